@@ -1,0 +1,1 @@
+"""cardledger's import package. Every module is internal; the command and the routes are the interface."""

@@ -1,0 +1,1 @@
+"""One interface to the cluster, with a Kubernetes and an embedded back end."""

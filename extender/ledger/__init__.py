@@ -1,0 +1,1 @@
+"""What is booked and held, per card and per node."""

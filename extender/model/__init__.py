@@ -1,0 +1,1 @@
+"""Immutable values and the formats that they are read from."""

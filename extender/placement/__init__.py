@@ -1,0 +1,1 @@
+"""Decisions: what fits, what is best, and who must leave."""

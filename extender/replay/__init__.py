@@ -1,0 +1,1 @@
+"""Offline runs of the placement code on traces and dumps."""

@@ -1,0 +1,1 @@
+"""The asynchronous flows that own the ledger."""

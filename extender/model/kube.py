@@ -1,0 +1,256 @@
+"""The parts of Kubernetes objects that are read. Decoding skips every other field."""
+
+from typing import TypeVar
+
+import msgspec
+
+from extender.model.errors import InputError
+
+T = TypeVar("T")
+# The API server always sends strings; hand-written YAML has numbers too.
+Quantity = str | int | float
+
+
+class Object(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    """The base of everything in this module."""
+
+
+def decode(raw: bytes | msgspec.Raw, kind: type[T]) -> T:
+    """Decodes JSON, turning every way that it can fail into an `InputError`."""
+    try:
+        return msgspec.json.decode(raw, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(str(error)) from None
+    except RecursionError:
+        raise InputError("JSON is nested too deeply") from None
+
+
+class Owner(Object, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Metadata(Object, frozen=True):
+    name: str = ""
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
+
+
+class Named(Object, frozen=True):
+    """Any object, read for its metadata alone."""
+
+    metadata: Metadata
+
+
+class Requirement(Object, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Object, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+class Resources(Object, frozen=True):
+    limits: dict[str, Quantity] = {}
+    requests: dict[str, Quantity] = {}
+
+
+class Port(Object, frozen=True):
+    host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
+class Container(Object, frozen=True):
+    name: str = ""
+    resources: Resources = msgspec.field(default_factory=Resources)
+    restart_policy: str | None = None
+    ports: tuple[Port, ...] = ()
+
+
+class AffinityTerm(Object, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class WeightedTerm(Object, frozen=True):
+    pod_affinity_term: AffinityTerm | None = None
+
+
+class NodeAffinity(Object, frozen=True):
+    preferred: tuple[WeightedTerm, ...] = msgspec.field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class PodAffinity(NodeAffinity, frozen=True):
+    required: tuple[AffinityTerm, ...] = msgspec.field(
+        default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class Affinity(Object, frozen=True):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Object, frozen=True):
+    when_unsatisfiable: str = ""
+
+
+class Toleration(Object, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class Gate(Object, frozen=True):
+    name: str = ""
+
+
+class PodSpec(Object, frozen=True):
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] = {}
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = "PreemptLowerPriority"
+    active_deadline_seconds: int | None = None
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_gates: tuple[Gate, ...] = ()
+
+
+class Terminated(Object, frozen=True):
+    exit_code: int = 0
+
+
+class ContainerState(Object, frozen=True):
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Object, frozen=True):
+    name: str = ""
+    state: ContainerState | None = None
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
+class Condition(Object, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class PodStatus(Object, frozen=True):
+    phase: str = "Pending"
+    nominated_node_name: str = ""
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    metadata: Metadata
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    @property
+    def uid(self) -> str:
+        """The UID, or the name where a hand-written pod has none."""
+        return self.metadata.uid or f"{self.metadata.namespace}/{self.metadata.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+
+class Taint(Object, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Object, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Object, frozen=True):
+    allocatable: dict[str, Quantity] = {}
+
+
+class Node(Object, frozen=True):
+    metadata: Metadata
+    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
+    status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+
+class JobSpec(Object, frozen=True):
+    parallelism: int = 1
+    completions: int | None = None
+
+
+class JobStatus(Object, frozen=True):
+    succeeded: int = 0
+
+
+class Job(Object, frozen=True):
+    metadata: Metadata
+    spec: JobSpec = msgspec.field(default_factory=JobSpec)
+    status: JobStatus = msgspec.field(default_factory=JobStatus)
+
+
+class ScopeRequirement(Object, frozen=True):
+    scope_name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Object, frozen=True):
+    match_expressions: tuple[ScopeRequirement, ...] = ()
+
+
+class QuotaSpec(Object, frozen=True):
+    hard: dict[str, Quantity] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector | None = None
+
+
+class ResourceQuota(Object, frozen=True):
+    metadata: Metadata
+    spec: QuotaSpec = msgspec.field(default_factory=QuotaSpec)
+
+
+class BudgetSpec(Object, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Object, frozen=True):
+    disruptions_allowed: int = 0
+
+
+class DisruptionBudget(Object, frozen=True):
+    metadata: Metadata
+    spec: BudgetSpec = msgspec.field(default_factory=BudgetSpec)
+    status: BudgetStatus = msgspec.field(default_factory=BudgetStatus)

@@ -1,0 +1,132 @@
+"""ResourceQuotas on card memory and cores."""
+
+from functools import lru_cache
+
+import msgspec
+
+from extender.model import names
+from extender.model.errors import InputError
+from extender.model.kube import AffinityTerm, Pod, ResourceQuota, ScopeRequirement
+from extender.model.quantity import mebibytes, whole_number
+from extender.model.reasons import Reason
+
+MEMORY_KEY = f"limits.{names.GPU_MEMORY}"
+CORES_KEY = f"limits.{names.GPU_CORES}"
+
+
+class QuotaScope(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """What a quota's scopes can ask about a pod."""
+
+    priority_class: str = ""
+    has_deadline: bool = False
+    best_effort: bool = False
+    crosses_namespaces: bool = False
+
+
+class Quota(msgspec.Struct, frozen=True):
+    namespace: str
+    name: str
+    memory: int | None
+    cores: int | None
+    scopes: tuple[ScopeRequirement, ...] = ()
+    # Why a limit could not be read. Such a limit counts as 0.
+    problem: str | None = None
+
+    def covers(self, scope: QuotaScope) -> bool:
+        return all(_in_scope(requirement, scope) for requirement in self.scopes)
+
+
+class Cap(msgspec.Struct, frozen=True):
+    """One limit of one quota, with what is booked against it."""
+
+    quota: str
+    key: str
+    used: int
+    limit: int
+    problem: str | None = None
+
+    @property
+    def left(self) -> int:
+        return max(0, self.limit - self.used)
+
+    def refusal(self, asked: int) -> str:
+        text = f"{self.key} of quota {self.quota}: used {self.used}, asked {asked}, limit {self.limit}"
+        return Reason.QUOTA.because(text if self.problem is None else f"{text} ({self.problem})")
+
+
+class Allowance(msgspec.Struct, frozen=True):
+    """The tightest caps that apply to a pod."""
+
+    memory: Cap | None
+    cores: Cap | None
+
+    def refusal(self, memory: int, cores: int) -> str | None:
+        for cap, asked in ((self.memory, memory), (self.cores, cores)):
+            if cap is not None and asked > cap.left:
+                return cap.refusal(asked)
+        return None
+
+
+def read_quota(quota: ResourceQuota) -> Quota | None:
+    """None for a quota that limits neither card memory nor cores."""
+    limits: dict[str, int] = {}
+    problem = None
+    for key, read in ((MEMORY_KEY, mebibytes), (CORES_KEY, whole_number)):
+        if key in quota.spec.hard:
+            try:
+                limits[key] = read(key, quota.spec.hard[key])
+            except InputError as error:
+                limits[key], problem = 0, str(error)
+    if not limits:
+        return None
+    scopes = tuple(ScopeRequirement(name) for name in quota.spec.scopes)
+    if quota.spec.scope_selector is not None:
+        scopes += quota.spec.scope_selector.match_expressions
+    meta = quota.metadata
+    return Quota(meta.namespace, meta.name, limits.get(MEMORY_KEY), limits.get(CORES_KEY), scopes, problem)
+
+
+def scope_of(pod: Pod) -> QuotaScope:
+    spec = pod.spec
+    blocks = [container.resources for container in (*spec.containers, *spec.init_containers)]
+    if spec.resources is not None:
+        blocks.append(spec.resources)
+    sized = any(
+        amounts.get(resource, 0) not in (0, "0")
+        for block in blocks
+        for amounts in (block.requests, block.limits)
+        for resource in ("cpu", "memory")
+    )
+    crosses = spec.affinity is not None and any(
+        term.namespaces or term.namespace_selector is not None for term in _affinity_terms(pod)
+    )
+    return _shared_scope(
+        spec.priority_class_name, spec.active_deadline_seconds is not None, not sized, crosses
+    )
+
+
+_shared_scope = lru_cache(maxsize=1024)(QuotaScope)
+
+
+def _affinity_terms(pod: Pod) -> list[AffinityTerm]:
+    affinity = pod.spec.affinity
+    terms: list[AffinityTerm] = []
+    for rules in (affinity.pod_affinity, affinity.pod_anti_affinity) if affinity else ():
+        if rules is not None:
+            terms += rules.required
+            terms += [term.pod_affinity_term for term in rules.preferred if term.pod_affinity_term]
+    return terms
+
+
+def _in_scope(requirement: ScopeRequirement, scope: QuotaScope) -> bool:
+    if requirement.scope_name == "PriorityClass":
+        listed = bool(scope.priority_class) and scope.priority_class in requirement.values
+        by_operator = {"In": listed, "NotIn": not listed, "DoesNotExist": not scope.priority_class}
+        return by_operator.get(requirement.operator, bool(scope.priority_class))
+    return {
+        "Terminating": scope.has_deadline,
+        "NotTerminating": not scope.has_deadline,
+        "BestEffort": scope.best_effort,
+        "NotBestEffort": not scope.best_effort,
+        "CrossNamespacePodAffinity": scope.crosses_namespaces,
+    }.get(requirement.scope_name, False)

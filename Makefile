@@ -19,6 +19,20 @@ lint: $(VENV)/.dev
 unit: $(VENV)/.dev
 	$(BIN)/pytest tests/unit
 
+.PHONY: sandbox soak trace-run
+
+sandbox: $(VENV)/.dev
+	$(BIN)/python -m tests.harness.sandbox
+
+SEED ?= 1
+FAULTS ?= 210
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.harness.soak --seed $(SEED) --faults $(FAULTS)
+
+trace-run: $(VENV)/.dev
+	$(BIN)/python -m tests.harness.trace_run $(if $(TRACES),--traces $(TRACES))
+
 $(VENV)/.runtime: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements.txt --editable .

@@ -1,6 +1,6 @@
 """Recounts a node each time a pod is bound to it, so that no passing fault goes unseen."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from tests.harness import records, recount
 from tests.harness.kubelet import Kubelet
@@ -18,6 +18,7 @@ class Auditor:
         self.removals: Counter[str] = Counter()
         self._kubelet = kubelet
         self._nodes: dict[str, Json] = {}
+        self._uids_by_node: dict[str, set[str]] = defaultdict(set)
         self._complaints: list[str] = []
         kubelet.pods.listeners.append(self._on_pod)
 
@@ -34,6 +35,7 @@ class Auditor:
             self.removals[name_of(before)] += 1
         if pod is None or not (node_name := records.node_of(pod)):
             return
+        self._uids_by_node[node_name].add(records.uid_of(pod))
         # A pod created with its node set has no PodScheduled condition: a test placed it, not a scheduler.
         scheduled = any(each["type"] == "PodScheduled" for each in pod["status"].get("conditions", []))
         if scheduled and not (before and records.node_of(before)):
@@ -43,10 +45,8 @@ class Auditor:
     def _check(self, pod: Json, node_name: str) -> list[str]:
         if node_name not in self._nodes:
             return [f"{records.key_of(pod)} is bound to the unknown node {node_name}"]
-        everyone = self._kubelet.pods.by_uid.values()
-        tenants = [
-            each for each in everyone if records.node_of(each) == node_name and records.occupies_node(each)
-        ]
+        current = map(self._kubelet.pods.by_uid.get, self._uids_by_node[node_name])
+        tenants = [each for each in current if each and records.occupies_node(each)]
         count = recount.NodeCount(self._nodes[node_name], tenants)
         complaints = count.over_bookings() + recount.wrong_shares(pod, count.cards, self.settings)
         if len(waiting := [records.key_of(each) for each in tenants if records.awaits_allocate(each)]) > 1:

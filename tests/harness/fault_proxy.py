@@ -108,15 +108,18 @@ class FaultProxy:
     def resume_watch(self, resource: str) -> None:
         self._paused.discard(resource)
 
-    def silence_watch(self, resource: str) -> None:
-        """The open connections stay open and deliver nothing ever again. New ones work."""
-        self._silenced.update(watch for watch, watched in self._watches.items() if watched == resource)
+    def silence_watch(self, resource: str) -> bool:
+        """The open connections, if any, stay open and deliver nothing ever again. New ones work."""
+        watches = self._open_watches(resource)
+        self._silenced.update(watches)
+        return bool(watches)
 
-    def cut_watch(self, resource: str) -> None:
-        """Drops the open connections, and the events that were queued on them."""
-        for watch, watched in self._watches.items():
-            if watched == resource:
-                watch.cancel()
+    def cut_watch(self, resource: str) -> bool:
+        """Drops the open connections, if any, and the events that were queued on them."""
+        watches = self._open_watches(resource)
+        for watch in watches:
+            watch.cancel()
+        return bool(watches)
 
     def expire_watch(self, resource: str) -> None:
         """Cuts the watch, and answers each new one with 410 until the resource has been listed again."""
@@ -133,6 +136,9 @@ class FaultProxy:
 
     def landed(self, pattern: str) -> list[Write]:
         return [write for write in self.writes if write.status < 300 and re.match(pattern, write.call)]
+
+    def _open_watches(self, resource: str) -> list[asyncio.Task[None]]:
+        return [watch for watch, watched in self._watches.items() if watched == resource]
 
     def _add(self, fault: Fault) -> Fault:
         self._faults.append(fault)

@@ -28,7 +28,8 @@ class Kubelet:
         self.mix_ups: list[str] = []
         self._api = api
         self._seen: set[str] = set()
-        self._allocating: set[str] = set()
+        # The node of each pod whose Allocate calls have begun.
+        self._allocating: dict[str, str] = {}
         self._ending: set[str] = set()
         self._kept: set[str] = set()
         self._stalls: dict[str, asyncio.Event] = {}
@@ -57,6 +58,9 @@ class Kubelet:
     def resume(self, node_name: str) -> None:
         if stall := self._stalls.pop(node_name, None):
             stall.set()
+
+    def is_allocating(self, node_name: str) -> bool:
+        return node_name in self._allocating.values()
 
     def keep_terminating(self, *pod_names: str) -> None:
         """Once deleted, these pods linger until `let_go`, as in a long grace period."""
@@ -100,13 +104,13 @@ class Kubelet:
                     await stall.wait()
                 if not self._is_wanted(uid):
                     return
-                self._allocating.add(uid)
+                self._allocating[uid] = node_name
                 try:
                     await self._allocate(node_name, pod)
                 except AllocateError as error:
                     self.mix_ups.append(f"{records.key_of(pod)} failed admission: {error}")
                     status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": str(error)}
-                self._allocating.discard(uid)
+                del self._allocating[uid]
         if self._is_wanted(uid):
             await self._set_status(pod, status)
         elif uid in self.pods.by_uid:

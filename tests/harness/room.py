@@ -19,13 +19,18 @@ USE_MODELS = "nvidia.com/use-gputype"
 def needless_waits(nodes: list[Json], pods: list[Json], settings: Json) -> list[str]:
     counts = count_nodes(nodes, pods)
     complaints = []
+    rooms: dict[str, Counter[tuple[str, ...]]] = {}
     for members in _units(pods):
         waiting = [pod for pod in members if not records.node_of(pod) and not records.is_finished(pod)]
         if not waiting or len(members) < int(annotations_of(members[0]).get(GROUP_SIZE, 1)):
             continue
         if len(records.gpu_containers(waiting[0])) > 1:
             continue
-        room = _room_by_domain(waiting[0], counts, settings)
+        wishes = [annotations_of(waiting[0]).get(key) for key in (USE_MODELS, CARD_POLICY, REQUIRED_TOPOLOGY)]
+        shape = repr((waiting[0]["spec"], wishes))
+        if shape not in rooms:
+            rooms[shape] = _room_by_domain(waiting[0], counts, settings)
+        room = rooms[shape]
         occupied = {records.node_of(pod) for pod in members}
         settled = {_domain(waiting[0], count.node, settings) for count in counts if count.name in occupied}
         if fitting := [domain for domain in settled or room if room[domain] >= len(waiting)]:

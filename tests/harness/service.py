@@ -24,7 +24,7 @@ class Service:
     def __init__(
         self,
         folder: Path,
-        kubeconfig: Path,
+        kubeconfig: Path | None,
         settings: Json | None = None,
         *,
         name: str = "cardledger",
@@ -40,7 +40,7 @@ class Service:
         self.url = f"http://{LOOPBACK}:{self.port}"
         self.settings_file = folder / f"{name}-settings.yaml"
         self.settings_file.write_text(yaml.safe_dump(self.settings))
-        sources = [f"--kubeconfig={kubeconfig}", f"--config={self.settings_file}"]
+        sources = [f"--config={self.settings_file}", *([f"--kubeconfig={kubeconfig}"] if kubeconfig else [])]
         serve = [*command, "serve", *sources, f"--listen={LOOPBACK}:{self.port}", *flags]
         self.process = Process(serve, folder / f"{name}.log", env=env)
 

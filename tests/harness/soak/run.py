@@ -1,0 +1,117 @@
+"""Sets the scene, deals the faults, and gives the verdict."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+
+from tests.harness.auditor import Auditor
+from tests.harness.cluster import Cluster
+from tests.harness.control_plane import ControlPlane
+from tests.harness.fault_proxy import EVICTION
+from tests.harness.kubelet import Kubelet
+from tests.harness.objects import BLOCK, GROUP_NAME, RACK, Json
+from tests.harness.polling import eventually
+from tests.harness.service import CARDLEDGER
+from tests.harness.soak.faults import FAULTS, NODE_NAMES, RECOVERY_SECONDS, Scene, Strike, soak_node
+from tests.harness.soak.replica import Replica
+from tests.harness.soak.workload import RIVAL, Workload
+from tests.harness.verdict import Verdict, final_recount
+
+# Short, so that holds, rooms and views really do time out during a run.
+TIMEOUTS = {"hold": 5, "bind": 10, "group": 10, "room": 15, "stale": 3, "stuckLock": 3}
+SETTINGS: Json = {"topologyLevels": [BLOCK, RACK], "timeouts": TIMEOUTS}
+ATTEMPTS = 10
+
+
+async def soak(
+    plane: ControlPlane,
+    seed: int,
+    count: int,
+    *,
+    faults: Mapping[str, Strike] = FAULTS,
+    command: Sequence[str] = CARDLEDGER,
+) -> Verdict:
+    """Ends early at the first complaint."""
+    began = time.monotonic()
+    async with AsyncExitStack() as stack:
+        scene = await _set_scene(stack, plane, seed, command)
+        cluster, replicas = scene.cluster, [*scene.pair, scene.rival]
+        workload, stop = Workload(cluster.api, cluster.kubelet, seed), asyncio.Event()
+        load = asyncio.create_task(workload.run(stop))
+        stack.callback(load.cancel)
+        struck = await _deal(scene, faults, count, seed)
+        stop.set()
+        await load
+        services = [replica.service for replica in replicas]
+        complaints = scene.complaints or await final_recount(cluster.api, cluster.auditor, services)
+        bound = cluster.auditor.bound
+        figures = {
+            "Seed": seed,
+            "Faults that struck": struck.total(),
+            **{f"  {name}": struck[name] for name in faults},
+            "Pods created": workload.created,
+            "Pods bound, each followed by a recount": len(bound),
+            "  members of groups": sum(GROUP_NAME in pod["metadata"].get("labels", {}) for pod in bound),
+            "  by the second install": sum(pod["spec"]["schedulerName"] == RIVAL for pod in bound),
+            "Evictions": sum(len(replica.proxy.landed(EVICTION)) for replica in replicas),
+            "Seconds": round(time.monotonic() - began),
+        }
+        return Verdict(figures, complaints)
+
+
+async def _set_scene(stack: AsyncExitStack, plane: ControlPlane, seed: int, command: Sequence[str]) -> Scene:
+    api = await stack.enter_async_context(plane.api())
+    kubelet = await stack.enter_async_context(Kubelet(api, allocate_seconds=0.02))
+    setups = {"first": SETTINGS, "second": SETTINGS, RIVAL: {**SETTINGS, "schedulerName": RIVAL}}
+    first, second, rival = [
+        await stack.enter_async_context(
+            Replica(plane, f"soak-{name}", settings, command, elected=name != RIVAL)
+        )
+        for name, settings in setups.items()
+    ]
+    for replica in (first, second, rival):
+        await replica.service.until_ready()
+    cluster = Cluster(api, kubelet, Auditor(kubelet, SETTINGS), first.service)
+    await cluster.add_nodes(*map(soak_node, NODE_NAMES))
+    return Scene(plane, cluster, [first, second], rival, random.Random(f"faults {seed}"))
+
+
+async def _deal(scene: Scene, faults: Mapping[str, Strike], count: int, seed: int) -> Counter[str]:
+    """In shuffled rounds, so that even a short run has every kind."""
+    shuffler = random.Random(f"order {seed}")
+    order = [
+        name for _ in range(0, count, len(faults)) for name in shuffler.sample(list(faults), len(faults))
+    ]
+    struck: Counter[str] = Counter()
+    for name in order[:count]:
+        if scene.complaints or scene.cluster.auditor.complaints:
+            break
+        print(f"{time.strftime('%H:%M:%S')} fault {struck.total() + 1} of {count}: {name}", flush=True)
+        try:
+            await _strike(scene, faults[name])
+        except (AssertionError, ChildProcessError) as error:
+            scene.complaints.append(f"during '{name}': {error}")
+        else:
+            struck[name] += 1
+    return struck
+
+
+async def _strike(scene: Scene, fault: Strike) -> None:
+    """Then waits for a pod to be bound, so that the next fault hits a working scheduler, not a dead one."""
+    for _ in range(ATTEMPTS):
+        if await fault(scene):
+            break
+        await asyncio.sleep(0.5)
+    else:
+        raise AssertionError(f"nothing to strike in {ATTEMPTS} attempts")
+    bound = scene.cluster.auditor.bound
+    before = len(bound)
+
+    async def binding_again() -> bool:
+        await scene.leader()
+        return any(pod["spec"]["schedulerName"] != RIVAL for pod in bound[before:])
+
+    await eventually(binding_again, "pods to be bound again", timeout=RECOVERY_SECONDS)

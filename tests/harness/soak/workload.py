@@ -1,0 +1,79 @@
+"""A seeded stream of pods that keeps the cluster a little more than full."""
+
+import asyncio
+import itertools
+import random
+
+from tests.harness import records
+from tests.harness.api import Api
+from tests.harness.device_plugin import persistently
+from tests.harness.kubelet import Kubelet
+from tests.harness.objects import RACK, Json, container, gpu_pod, in_group, manifest, name_of, pod
+
+RIVAL = "rival"
+URGENT = manifest("scheduling.k8s.io/v1", "PriorityClass", "soak-urgent", value=1000)
+KINDS = {"single": 40, "rival": 30, "group": 12, "preemptor": 10, "urgent group": 3, "cpu": 5}
+STEP_SECONDS = 0.1
+# A unit is one pod or one group.
+LIVE_UNITS = 32
+
+
+class Workload:
+    def __init__(self, api: Api, kubelet: Kubelet, seed: int) -> None:
+        self.created = 0
+        self._api = api
+        self._kubelet = kubelet
+        self._random = random.Random(f"workload {seed}")
+        self._live: list[list[Json]] = []
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Stops between steps only, so that no group is left half made."""
+        await self._api.ensure(URGENT)
+        for number in itertools.count():
+            if len(self._live) >= LIVE_UNITS:
+                await self._end(self._live.pop(self._random.randrange(len(self._live))))
+            (kind,) = self._random.choices(list(KINDS), list(KINDS.values()))
+            unit = self._build(kind, f"{kind.replace(' ', '-')}-{number}")
+            for member in unit:
+                await self._create(member)
+            self._live.append(unit)
+            self.created += len(unit)
+            await asyncio.sleep(STEP_SECONDS)
+            if stop.is_set():
+                return
+
+    def _build(self, kind: str, name: str) -> list[Json]:
+        choose = self._random.choice
+        if kind == "cpu":
+            return [pod(name, container(cpu=choose([1, 8])))]
+        request: Json = choose(
+            [
+                {"gpumem": choose([2000, 4000, 6000, 9000, 12000])},
+                {"gpumem": choose([2000, 4000]), "cores": choose([30, 60])},
+                {"gpumem": choose([3000, 7000]), "gpus": 2},
+                {"percent": choose([0, 25, 50])},
+            ]
+        )
+        if kind == "rival":
+            request["schedulerName"] = RIVAL
+        if kind in ("preemptor", "urgent group"):
+            request["priorityClassName"] = name_of(URGENT)
+        if kind.endswith("group"):
+            members = [gpu_pod(f"{name}-{rank}", **request) for rank in range(choose([2, 3, 4]))]
+            return in_group(members, name, required=RACK)
+        return [gpu_pod(name, cpu=1, **request)]
+
+    async def _create(self, member: Json) -> None:
+        await persistently(lambda: self._api.ensure(member))
+
+    async def _end(self, unit: list[Json]) -> None:
+        succeeds = self._random.random() < 0.2
+        names = set(map(name_of, unit))
+        for current in [each for each in self._kubelet.pods.by_uid.values() if name_of(each) in names]:
+            if succeeds and records.phase_of(current) == "Running":
+                await self._kubelet.end(current, "Succeeded")
+        for name in sorted(names):
+            await self._delete(name)
+
+    async def _delete(self, name: str) -> None:
+        await persistently(lambda: self._api.delete("Pod", name))

@@ -25,27 +25,27 @@ class Edit(msgspec.Struct, frozen=True):
     value: object
 
 
-class _Variable(kube.Object):
+class _Variable(kube.Object, frozen=True):
     name: str = ""
     value: str = ""
 
 
-class _SecurityContext(kube.Object):
+class _SecurityContext(kube.Object, frozen=True):
     privileged: bool = False
 
 
-class _Container(kube.Container):
+class _Container(kube.Container, frozen=True):
     env: tuple[_Variable, ...] = ()
     security_context: _SecurityContext | None = None
 
 
-class _Spec(kube.PodSpec):
+class _Spec(kube.PodSpec, frozen=True):
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
     runtime_class_name: str | None = None
 
 
-class _Pod(kube.Pod):
+class _Pod(kube.Pod, frozen=True):
     """With the fields that only admission reads, which the watches need not decode."""
 
     spec: _Spec = msgspec.field(default_factory=_Spec)

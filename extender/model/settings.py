@@ -47,6 +47,12 @@ class PreemptionExempt(Section, frozen=True):
                     )
 
 
+class Webhook(Section, frozen=True):
+    runtime_class_name: Name | None = None
+    overwrite_env: bool = False
+    core_policy: Literal["default", "force", "disable"] = "default"
+
+
 class Settings(Section, frozen=True):
     scheduler_name: Name = "cardledger"
     extra_scheduler_names: tuple[Name, ...] = ()
@@ -60,6 +66,7 @@ class Settings(Section, frozen=True):
     preemption: Literal["evict", "report", "never"] = "evict"
     preemption_exempt: PreemptionExempt = msgspec.field(default_factory=PreemptionExempt)
     timeouts: Timeouts = msgspec.field(default_factory=Timeouts)
+    webhook: Webhook = msgspec.field(default_factory=Webhook)
 
     def __post_init__(self) -> None:
         for policy in self.card_policy.split(","):

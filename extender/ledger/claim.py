@@ -1,0 +1,85 @@
+"""What one pod takes of one node."""
+
+import enum
+import sys
+
+import msgspec
+
+from extender.model.allocation import CardUse, Grants, is_initialised, largest_use, peak_use, recorded_grants
+from extender.model.errors import InputError
+from extender.model.kube import Pod
+from extender.model.pod import PodFacts, read_pod
+from extender.model.preferences import read_card_policy
+from extender.model.request import Request
+from extender.model.resources import Amounts, host_request
+
+
+class Kind(enum.StrEnum):
+    BOUND = "bound"
+    # A single pod's hold, from its last filter or prioritize call until its bind.
+    SINGLE = "single"
+    # The pod's bind is in line for the node lock, or under way.
+    BINDING = "binding"
+    GROUP = "group"
+    # Kept for a preemptor. It overlaps its victims until they are gone.
+    ROOM = "room"
+    # What HAMi's scheduler has booked on a pod that it has yet to bind.
+    HAMI = "hami"
+
+
+class Claim(msgspec.Struct, frozen=True, gc=False):
+    pod: PodFacts
+    node: str
+    kind: Kind
+    host: Amounts = ()
+    grants: Grants = ()
+    uses: tuple[CardUse, ...] = ()
+    # The mutex policy: no other pod may join its cards.
+    exclusive: bool = False
+    # Why the pod's cards are unknown. It may then hold any card of its node.
+    unreadable: str | None = None
+    expires: float | None = None
+    # Orders the claims that this process made; None for those read from the cluster.
+    turn: int | None = None
+    # The pod's annotation has changed since it was bound, so the claim can only grow.
+    edited: bool = False
+
+
+def granted_claim(
+    pod: PodFacts, node: str, kind: Kind, request: Request, grants: Grants, expires: float | None = None
+) -> Claim:
+    """A claim on cards that the fit rule chose."""
+    exclusive = bool(grants) and request.card_policy.exclusive
+    return Claim(pod, node, kind, request.host, grants, peak_use(grants), exclusive, expires=expires)
+
+
+def recorded_claim(pod: Pod, node: str, kind: Kind, card_policy: str, expires: float | None = None) -> Claim:
+    """A claim on the cards that the pod's annotation names. `card_policy` is the configured default."""
+    host: Amounts = ()
+    grants: Grants = ()
+    unreadable = None
+    try:
+        host = host_request(pod)
+        grants = recorded_grants(pod)
+    except InputError as error:
+        unreadable = str(error)
+    uses = peak_use(grants, initialised=is_initialised(pod)) if grants else ()
+    exclusive = bool(grants) and read_card_policy(pod.metadata.annotations, card_policy).exclusive
+    return Claim(read_pod(pod), sys.intern(node), kind, host, grants, uses, exclusive, unreadable, expires)
+
+
+def after_update(held: Claim, recorded: Claim) -> Claim:
+    """A bound pod's claim after a change to the pod. Editing an annotation never frees anything."""
+    changed = recorded.grants != held.grants or (recorded.unreadable is None) != (held.unreadable is None)
+    exclusive = held.exclusive or recorded.exclusive
+    if not (changed or held.edited):
+        return msgspec.structs.replace(recorded, exclusive=exclusive, turn=held.turn)
+    uses = largest_use((*held.uses, *recorded.uses))
+    return msgspec.structs.replace(
+        held, pod=recorded.pod, host=recorded.host, uses=uses, exclusive=exclusive, edited=True
+    )
+
+
+def is_unlimited(claim: Claim) -> bool:
+    """Whether an older HAMi recorded 0 MiB, so that the pod runs with no memory limit."""
+    return any(use.memory is None for use in claim.uses)

@@ -1,0 +1,185 @@
+"""The nodes' accounts as arrays, so that a call does no Python work per card.
+
+Node arrays have one entry per row of the ledger. Card arrays are `[position on the node, row]`.
+"""
+
+import copy
+import zlib
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.ledger.claim import Kind
+from extender.ledger.node_state import NodeState
+from extender.model.kube import Taint
+from extender.model.node import NodeFacts
+from extender.model.reasons import Reason
+
+Mask = NDArray[np.bool_]
+Rows = NDArray[np.intp]
+Integers = NDArray[np.int64]
+Scores = NDArray[np.float64]
+CardColumn = NDArray[np.int32]
+_Element = TypeVar("_Element", bound=np.generic)
+
+# `closure` is 0 for a card that takes pods, and otherwise tells the causes apart.
+CLOSURES = {None: 0, Reason.CARD_UNHEALTHY: 1, Reason.CARD_CORDONED: 2, Reason.CARD_MIG: 3}
+_NO_PRIORITY = np.iinfo(np.int64).max
+
+
+class Columns:
+    def __init__(self) -> None:
+        self._registered: NDArray[np.int32] = np.zeros((5, 0, 0), np.int32)
+        self._booked: NDArray[np.int32] = np.zeros((7, 0, 0), np.int32)
+        self._host: Integers = np.zeros((1, 0), np.int64)
+        self._totals: Integers = np.zeros((9, 0), np.int64)
+        self._ratios: Scores = np.zeros((2, 0), np.float64)
+        self._resources = {"pods": 0}
+        self._facts: dict[int, NodeFacts | None] = {}
+        self._card_kinds: dict[int, int] = {}
+        self._share_needs: dict[int, CardColumn] = {}
+        # Numbers for each (model, mode) and each set of taints, in the order first seen.
+        self.models: dict[tuple[str, str], int] = {}
+        self.taint_sets: dict[tuple[Taint, ...], int] = {(): 0}
+        # Where each UUID stands in the card arrays. A card that has moved can be on two nodes for a while.
+        self.places: dict[str, tuple[tuple[int, int], ...]] = {}
+        self._name_views()
+
+    def _name_views(self) -> None:
+        self.present, self.closure, self.model, self.memory, self.cores = self._registered
+        (
+            self.free_memory,
+            self.free_cores,
+            self.free_slots,
+            self.used_slots,
+            self.exclusive_pods,
+            # The free memory of a card that can take one more pod; 0 on any other, which no ask fits.
+            self.open_memory,
+            # The same, for an ask of no cores: that also needs some compute to be left.
+            self.open_memory_without_cores,
+        ) = self._booked
+        (
+            self.generation,
+            # Equal for nodes whose cards are alike and equally booked.
+            self.state,
+            self.known,
+            # 0 where the cards may be booked; otherwise equal for equal refusals.
+            self.gate,
+            self.card_count,
+            self.smallest_memory,
+            self.lowest_priority,
+            self.taint_set,
+            self.crowded,
+        ) = self._totals
+        # HAMi's node score, and the share of the node's CPU that is free.
+        self.usage, self.idle_cpu = self._ratios
+
+    def __len__(self) -> int:
+        return len(self.generation)
+
+    def copy(self) -> "Columns":
+        """For a draft, which changes claims and never what is registered."""
+        twin = copy.copy(self)
+        twin._booked, twin._host = self._booked.copy(), self._host.copy()
+        twin._totals, twin._ratios = self._totals.copy(), self._ratios.copy()
+        twin._name_views()
+        return twin
+
+    def free(self, resource: str) -> Integers:
+        if resource not in self._resources:
+            return np.zeros(len(self), np.int64)
+        column: Integers = self._host[self._resources[resource]]
+        return column
+
+    def share_of_memory(self, percent: int) -> CardColumn:
+        if percent not in self._share_needs:
+            need = np.maximum(1, self.memory.astype(np.int64) * percent // 100)
+            self._share_needs[percent] = need.astype(np.int32)
+        return self._share_needs[percent]
+
+    def grow(self, rows: int, cards: int, resources: set[str]) -> None:
+        for resource in sorted(resources - self._resources.keys()):
+            self._resources[resource] = len(self._resources)
+        rows, cards = max(rows, len(self)), max(cards, len(self.memory))
+        if (rows, cards, len(self._resources)) == (len(self), len(self.memory), len(self._host)):
+            return
+        self._registered = _padded(self._registered, (len(self._registered), cards, rows))
+        self._booked = _padded(self._booked, (len(self._booked), cards, rows))
+        self._host = _padded(self._host, (len(self._resources), rows))
+        self._totals = _padded(self._totals, (len(self._totals), rows))
+        self._ratios = _padded(self._ratios, (len(self._ratios), rows))
+        self._share_needs = {}
+        self._name_views()
+
+    def write(self, row: int, node: NodeState) -> None:
+        if row not in self._facts or self._facts[row] is not node.facts:
+            self._write_registered(row, node)
+        if node.cards:
+            self._write_booked(row, node)
+        self._host[:, row] = [node.free(resource) for resource in self._resources]
+        refusal = node.cards_refusal()
+        priorities = [claim.pod.priority for claim in node.claims.values() if claim.kind is Kind.BOUND]
+        taints = node.facts.taints if node.facts else ()
+        self._totals[:, row] = (
+            node.generation,
+            hash((self._card_kinds[row], *node.loads)),
+            node.facts is not None,
+            0 if refusal is None else 1 + zlib.crc32(refusal.encode(errors="replace")),
+            len(node.cards),
+            min([card.memory for card in node.cards], default=0),
+            min(priorities, default=_NO_PRIORITY),
+            self.taint_sets.setdefault(taints, len(self.taint_sets)),
+            node.crowded,
+        )
+        cpu = node.facts.allocatable.get("cpu", 0) if node.facts else 0
+        self._ratios[:, row] = (node_usage(node), node.free("cpu") / cpu if cpu else 0)
+
+    def _write_registered(self, row: int, node: NodeState) -> None:
+        old = self._facts.get(row)
+        for card in old.cards if old else ():
+            if others := tuple(place for place in self.places.pop(card.uuid) if place[1] != row):
+                self.places[card.uuid] = others
+        self._facts[row] = node.facts
+        self._card_kinds[row] = hash(tuple(card.kind for card in node.cards))
+        self._share_needs = {}
+        self._registered[:, :, row] = 0
+        self._booked[:, :, row] = 0
+        for position, card in enumerate(node.cards):
+            self.places[card.uuid] = (*self.places.get(card.uuid, ()), (position, row))
+            model = self.models.setdefault((card.model, card.mode), len(self.models))
+            self._registered[:, position, row] = (1, CLOSURES[card.closed], model, card.memory, card.cores)
+
+    def _write_booked(self, row: int, node: NodeState) -> None:
+        figures = []
+        for card, load in zip(node.cards, node.loads, strict=True):
+            memory = card.memory - load.memory if card.memory > load.memory else 0
+            cores = card.cores - load.cores if card.cores > load.cores else 0
+            slots = card.slots - load.slots if card.slots > load.slots else 0
+            open_memory = memory if slots and card.closed is None and not load.exclusive_pods else 0
+            with_compute = open_memory if cores or not card.cores else 0
+            figures.append((memory, cores, slots, load.slots, load.exclusive_pods, open_memory, with_compute))
+        self._booked[:, : len(figures), row].T[:] = figures
+
+
+def node_usage(node: NodeState) -> float:
+    """HAMi's node score, from 0 to 30: how much of the cards' slots, cores and memory is booked."""
+    slots = cores = memory = used_slots = used_cores = used_memory = 0
+    for card, load in zip(node.cards, node.loads, strict=True):
+        slots, cores, memory = slots + card.slots, cores + card.cores, memory + card.memory
+        used_slots, used_cores, used_memory = (
+            used_slots + load.slots,
+            used_cores + load.cores,
+            used_memory + load.memory,
+        )
+    return 10 * (
+        (used_slots / slots if slots else 0)
+        + (used_cores / cores if cores else 0)
+        + (used_memory / memory if memory else 0)
+    )
+
+
+def _padded(array: NDArray[_Element], shape: tuple[int, ...]) -> NDArray[_Element]:
+    larger = np.zeros(shape, array.dtype)
+    larger[tuple(slice(size) for size in array.shape)] = array
+    return larger

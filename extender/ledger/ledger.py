@@ -1,0 +1,179 @@
+"""The ledger: every node's accounts, updated per event."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Protocol
+
+from extender.ledger.claim import Claim, Kind
+from extender.ledger.columns import Columns
+from extender.ledger.domains import Domains
+from extender.ledger.node_state import NodeState
+from extender.ledger.usage import NamespaceUsage
+from extender.model.node import NodeFacts
+
+# Stands for every name that the ledger does not know. It offers nothing.
+UNKNOWN_ROW = 0
+
+
+class View(Protocol):
+    """What placement reads: the ledger itself, or a draft of it."""
+
+    nodes: list[NodeState]
+    rows: dict[str, int]
+
+    @property
+    def columns(self) -> Columns: ...
+
+    @property
+    def domains(self) -> Domains: ...
+
+    def node(self, name: str) -> NodeState: ...
+
+
+class Ledger:
+    def __init__(self, levels: int = 0) -> None:
+        self.nodes = [NodeState("")]
+        self.rows: dict[str, int] = {}
+        # By pod UID. A pod has at most one claim; `holds` are those of unbound pods.
+        self.claims: dict[str, Claim] = {}
+        self.holds: dict[str, Claim] = {}
+        self.rooms: dict[str, Claim] = {}
+        self.usage = NamespaceUsage()
+        # Rises with every change that could let a refused pod fit.
+        self.openings = 0
+        self._levels = levels
+        self._columns = Columns()
+        self._domains: Domains | None = None
+        self._changed = {UNKNOWN_ROW}
+        self._registered = {UNKNOWN_ROW}
+        self._spare_rows: list[int] = []
+        self._turns = itertools.count()
+
+    @property
+    def columns(self) -> Columns:
+        if self._registered:
+            nodes = [self.nodes[row] for row in self._registered]
+            resources = {name for node in nodes if node.facts for name in node.facts.allocatable}
+            self._columns.grow(len(self.nodes), max(len(node.cards) for node in nodes), resources)
+            self._registered.clear()
+        while self._changed:
+            row = self._changed.pop()
+            self._columns.write(row, self.nodes[row])
+        return self._columns
+
+    @property
+    def domains(self) -> Domains:
+        if self._domains is None:
+            self._domains = Domains(self.nodes, self._levels)
+        return self._domains
+
+    def node(self, name: str) -> NodeState:
+        return self.nodes[self.rows.get(name, UNKNOWN_ROW)]
+
+    def set_node(self, facts: NodeFacts) -> None:
+        if self.node(facts.name).facts != facts:
+            self._register(self._row(facts.name), facts)
+            self.openings += 1
+
+    def remove_node(self, name: str) -> None:
+        """Its pods stay booked until they are gone too, since the node may come back."""
+        if name in self.rows:
+            self._register(self.rows[name], None)
+            self._release_if_unused(name)
+
+    def set_congestion(self, name: str, *, stuck: str | None, crowded: bool) -> None:
+        node = self.node(name)
+        if node.facts is not None and (node.stuck, node.crowded) != (stuck, crowded):
+            self.openings += node.stuck is not None and stuck is None
+            node.stuck, node.crowded = stuck, crowded
+            node.touch()
+            self._changed.add(self.rows[name])
+
+    def next_turn(self) -> int:
+        return next(self._turns)
+
+    def put(self, claim: Claim) -> None:
+        """Books the claim in place of any that its pod had."""
+        uid = claim.pod.uid
+        old = self.claims.get(uid)
+        if old == claim:
+            return
+        if old is not None and _footprint(old) == _footprint(claim):
+            node = self.node(claim.node)
+            node.claims[uid] = claim
+            if Kind.BOUND in (old.kind, claim.kind):
+                node.touch()
+                self._changed.add(self.rows[claim.node])
+        else:
+            self.drop(uid)
+            row = self._row(claim.node)
+            self.nodes[row].add(claim)
+            self.usage.count(claim, self.nodes[row], 1)
+            self._changed.add(row)
+        self.claims[uid] = claim
+        for index, belongs in (
+            (self.holds, claim.kind is not Kind.BOUND),
+            (self.rooms, claim.kind is Kind.ROOM),
+        ):
+            if belongs:
+                index[uid] = claim
+            else:
+                index.pop(uid, None)
+
+    def drop(self, uid: str) -> Claim | None:
+        claim = self.claims.pop(uid, None)
+        if claim is not None:
+            self.holds.pop(uid, None)
+            self.rooms.pop(uid, None)
+            row = self.rows[claim.node]
+            self.nodes[row].remove(uid)
+            self.usage.count(claim, self.nodes[row], -1)
+            self._changed.add(row)
+            self.openings += 1
+            self._release_if_unused(claim.node)
+        return claim
+
+    def expire(self, now: float) -> list[Claim]:
+        """Ends the holds whose time is up, and returns them."""
+        expired = [hold for hold in self.holds.values() if hold.expires is not None and hold.expires <= now]
+        for hold in expired:
+            self.drop(hold.pod.uid)
+        return expired
+
+    def known_nodes(self) -> Iterable[NodeState]:
+        return (node for node in self.nodes if node.facts is not None)
+
+    def _row(self, name: str) -> int:
+        if name not in self.rows:
+            if not self._spare_rows:
+                self._spare_rows.append(len(self.nodes))
+                self.nodes.append(NodeState(""))
+            row = self.rows[name] = self._spare_rows.pop()
+            self.nodes[row] = NodeState(name)
+            self._registered.add(row)
+            self._changed.add(row)
+            self._domains = None
+        return self.rows[name]
+
+    def _register(self, row: int, facts: NodeFacts | None) -> None:
+        old = self.nodes[row]
+        new = self.nodes[row] = NodeState(old.name, facts)
+        if facts is not None:
+            new.stuck, new.crowded = old.stuck, old.crowded
+        for claim in old.claims.values():
+            self.usage.count(claim, old, -1)
+            new.add(claim)
+            self.usage.count(claim, new, 1)
+        if (old.facts and old.facts.path) != (facts and facts.path):
+            self._domains = None
+        self._registered.add(row)
+        self._changed.add(row)
+
+    def _release_if_unused(self, name: str) -> None:
+        node = self.node(name)
+        if node.facts is None and not node.claims:
+            self._spare_rows.append(self.rows.pop(name))
+
+
+def _footprint(claim: Claim) -> tuple[object, ...]:
+    return (claim.node, claim.uses, claim.host, claim.exclusive, claim.unreadable, claim.pod.scope)

@@ -1,0 +1,123 @@
+"""One node's accounts."""
+
+import itertools
+
+import msgspec
+
+from extender.ledger.claim import Claim
+from extender.model.allocation import CardUse
+from extender.model.cards import Card
+from extender.model.node import NodeFacts
+from extender.model.reasons import Reason
+
+# One counter for the ledger and all drafts, so that a generation names one state of one node.
+_generations = itertools.count(1)
+
+
+class Load(msgspec.Struct, frozen=True, gc=False):
+    """What is booked and held on one card."""
+
+    memory: int = 0
+    cores: int = 0
+    slots: int = 0
+    exclusive_pods: int = 0
+
+
+_EMPTY = Load()
+
+
+class NodeState:
+    """`facts` is None while pods name a node that does not exist."""
+
+    __slots__ = (
+        "cards",
+        "claims",
+        "crowded",
+        "facts",
+        "generation",
+        "host_used",
+        "loads",
+        "name",
+        "positions",
+        "stuck",
+        "unreadable",
+    )
+
+    def __init__(self, name: str, facts: NodeFacts | None = None) -> None:
+        self.name = name
+        self.facts = facts
+        self.cards: tuple[Card, ...] = facts.cards if facts else ()
+        self.positions = {card.uuid: position for position, card in enumerate(self.cards)}
+        self.loads = [_EMPTY] * len(self.cards)
+        self.claims: dict[str, Claim] = {}
+        self.host_used: dict[str, int] = {}
+        # The UIDs of pods whose cards are unknown.
+        self.unreadable: frozenset[str] = frozenset()
+        # The refusal that names the holder of a stuck lock.
+        self.stuck: str | None = None
+        # Binds wait so long here that new pods should go elsewhere if they can.
+        self.crowded = False
+        self.generation = next(_generations)
+
+    def copy(self) -> "NodeState":
+        twin = NodeState.__new__(NodeState)
+        twin.name, twin.facts, twin.cards, twin.positions = self.name, self.facts, self.cards, self.positions
+        twin.unreadable, twin.stuck, twin.crowded = self.unreadable, self.stuck, self.crowded
+        twin.loads, twin.claims, twin.host_used = self.loads.copy(), self.claims.copy(), self.host_used.copy()
+        twin.generation = self.generation
+        return twin
+
+    def add(self, claim: Claim) -> None:
+        self.claims[claim.pod.uid] = claim
+        if claim.unreadable is not None:
+            self.unreadable |= {claim.pod.uid}
+        self._count(claim, 1)
+
+    def remove(self, uid: str) -> Claim:
+        claim = self.claims.pop(uid)
+        if claim.unreadable is not None:
+            self.unreadable -= {uid}
+        self._count(claim, -1)
+        return claim
+
+    def touch(self) -> None:
+        self.generation = next(_generations)
+
+    def _count(self, claim: Claim, sign: int) -> None:
+        used = self.host_used
+        for name, value in claim.host:
+            used[name] = used.get(name, 0) + sign * value
+        for use in claim.uses:
+            # A use of a card that is not registered now is counted when the card returns.
+            if (position := self.positions.get(use.uuid)) is not None:
+                load = self.loads[position]
+                self.loads[position] = Load(
+                    load.memory + sign * (use.memory or self.cards[position].memory),
+                    load.cores + sign * use.cores,
+                    load.slots + sign * use.slots,
+                    load.exclusive_pods + sign * claim.exclusive,
+                )
+        self.generation = next(_generations)
+
+    def memory_of(self, use: CardUse) -> int:
+        """The MiB that a use counts for; one with no limit counts for its whole card."""
+        if use.memory is not None:
+            return use.memory
+        position = self.positions.get(use.uuid)
+        return 0 if position is None else self.cards[position].memory
+
+    def free(self, resource: str) -> int:
+        allocatable = self.facts.allocatable.get(resource, 0) if self.facts else 0
+        used = len(self.claims) if resource == "pods" else self.host_used.get(resource, 0)
+        return max(0, allocatable - used)
+
+    def cards_refusal(self) -> str | None:
+        """Why no GPU pod can come here, whatever it asks for."""
+        if self.facts is None:
+            return Reason.NODE_UNREGISTERED.value
+        if self.facts.cards_refusal is None and self.unreadable:
+            claim = self.claims[min(self.unreadable)]
+            return Reason.NODE_BOOKING_UNREADABLE.because(
+                f"pod {claim.pod} may hold any card: {claim.unreadable}"
+            )
+        return self.facts.cards_refusal or self.stuck

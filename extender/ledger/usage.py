@@ -1,0 +1,74 @@
+"""What each namespace has booked, and the quotas that cap it."""
+
+from collections.abc import Iterable
+
+from extender.ledger.claim import Claim
+from extender.ledger.node_state import NodeState
+from extender.model.pod import PodFacts
+from extender.model.quota import CORES_KEY, MEMORY_KEY, Allowance, Cap, Quota, QuotaScope
+
+# A pod, and the MiB and cores by which to correct what is booked for it.
+Correction = tuple[PodFacts, int, int]
+
+
+def totals(claim: Claim, node: NodeState) -> tuple[int, int]:
+    """The claim's MiB and cores over all of its cards."""
+    memory = cores = 0
+    for use in claim.uses:
+        memory, cores = memory + node.memory_of(use), cores + use.cores
+    return memory, cores
+
+
+class NamespaceUsage:
+    def __init__(self) -> None:
+        self.quotas: dict[str, dict[str, Quota]] = {}
+        self._booked: dict[str, dict[QuotaScope, tuple[int, int]]] = {}
+
+    def set_quota(self, namespace: str, name: str, quota: Quota | None) -> bool:
+        """None removes the quota. Returns whether anything changed."""
+        quotas = self.quotas.setdefault(namespace, {})
+        old = quotas.pop(name, None)
+        if quota is not None:
+            quotas[name] = quota
+        if not quotas:
+            del self.quotas[namespace]
+        return old != quota
+
+    def count(self, claim: Claim, node: NodeState, sign: int) -> None:
+        if not claim.uses:
+            return
+        by_scope = self._booked.setdefault(claim.pod.namespace, {})
+        memory, cores = by_scope.pop(claim.pod.scope, (0, 0))
+        more_memory, more_cores = totals(claim, node)
+        booked = (memory + sign * more_memory, cores + sign * more_cores)
+        if any(booked):
+            by_scope[claim.pod.scope] = booked
+        if not by_scope:
+            del self._booked[claim.pod.namespace]
+
+    def used(self, quota: Quota, corrections: Iterable[Correction] = ()) -> tuple[int, int]:
+        """The MiB and cores that count against the quota, holds included."""
+        parts = [each for scope, each in self._booked.get(quota.namespace, {}).items() if quota.covers(scope)]
+        parts += [
+            (memory, cores)
+            for pod, memory, cores in corrections
+            if pod.namespace == quota.namespace and quota.covers(pod.scope)
+        ]
+        return sum(memory for memory, _ in parts), sum(cores for _, cores in parts)
+
+    def allowance(self, pod: PodFacts, corrections: Iterable[Correction] = ()) -> Allowance | None:
+        """None where no quota covers the pod."""
+        if pod.namespace not in self.quotas:
+            return None
+        corrections = list(corrections)
+        caps: dict[str, list[Cap]] = {MEMORY_KEY: [], CORES_KEY: []}
+        for quota in self.quotas[pod.namespace].values():
+            if quota.covers(pod.scope):
+                limits = (quota.memory, quota.cores)
+                for key, used, limit in zip(caps, self.used(quota, corrections), limits, strict=True):
+                    if limit is not None:
+                        caps[key].append(Cap(quota.name, key, used, limit, quota.problem))
+        memory, cores = (
+            min(each, key=lambda cap: (cap.left, cap.quota), default=None) for each in caps.values()
+        )
+        return None if memory is None and cores is None else Allowance(memory, cores)

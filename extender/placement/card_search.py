@@ -1,0 +1,137 @@
+"""The ways to give all of a pod's containers their cards on one node."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from extender.ledger.node_state import Load, NodeState
+from extender.model.allocation import CardUse, Grant, Grants
+from extender.model.request import Ask, Request, Role
+from extender.placement.card_order import best_linked_first, preferred_order
+from extender.placement.card_rule import ask_refusal, card_refusal
+
+# Bounds the search for pods with many containers. Past it the node is refused, never over-booked.
+_MOST_STEPS = 2000
+
+# For each ask so far, the positions of its cards.
+Picks = tuple[tuple[int, ...], ...]
+
+
+class CardSearch:
+    """Yields the policy's first choice, then the others. Swapping alike cards is no new choice."""
+
+    def __init__(self, node: NodeState, request: Request) -> None:
+        self._node = node
+        self._request = request
+        self._steps = 0
+        # Why the first choice led nowhere.
+        self.dead_end: str | None = None
+
+    def __iter__(self) -> Iterator[Grants]:
+        return (grants_for(self._node, self._request, picks) for picks in self._extend(()))
+
+    def _extend(self, picks: Picks) -> Iterator[Picks]:
+        node, request = self._node, self._request
+        ask = request.asks[len(picks)]
+        loads = loads_beside(node, request, picks)
+        passing = [
+            position
+            for position, (card, load) in enumerate(zip(node.cards, loads, strict=True))
+            if card_refusal(card, load, ask, request) is None
+        ]
+        pools = self._pools(loads, passing, ask, picks)
+        if not pools and self.dead_end is None:
+            self.dead_end = ask_refusal(node.cards, loads, ask, request)
+        for pool in pools:
+            for chosen in self._subsets(pool, ask.count, picks):
+                self._steps += 1
+                if self._steps > _MOST_STEPS:
+                    return
+                if len(picks) + 1 == len(request.asks):
+                    yield (*picks, chosen)
+                else:
+                    yield from self._extend((*picks, chosen))
+
+    def _pools(self, loads: Sequence[Load], passing: list[int], ask: Ask, picks: Picks) -> list[list[int]]:
+        """The sets of cards from which a container may draw, each in order of preference."""
+        node, request = self._node, self._request
+        pools = [preferred_order(node, loads, passing, ask, request)]
+        if request.numa_bind:
+            by_numa: dict[int, list[int]] = {}
+            for position in pools[0]:
+                by_numa.setdefault(node.cards[position].numa, []).append(position)
+            pools = list(by_numa.values())
+        pools = [pool for pool in pools if len(pool) >= ask.count]
+        if request.card_policy.by_links and node.facts is not None and node.facts.links is not None:
+            pools = [best_linked_first(pool, ask.count, node.facts.links) for pool in pools]
+        if ask.role is Role.INIT and picks:
+            # On a card that the pod has anyway, an init container may cost nothing more.
+            taken = {position for chosen in picks for position in chosen}
+            pools = [sorted(pool, key=lambda position: position not in taken) for pool in pools]
+        return pools
+
+    def _subsets(self, pool: list[int], count: int, picks: Picks) -> Iterator[tuple[int, ...]]:
+        first = tuple(pool[:count])
+        yield first
+        alike: dict[Hashable, list[int]] = {}
+        for position in pool:
+            mine = tuple(position in chosen for chosen in picks)
+            alike.setdefault((self._node.cards[position].kind, self._node.loads[position], mine), []).append(
+                position
+            )
+        for chosen in _draws(list(alike.values()), count):
+            if set(chosen) != set(first):
+                yield chosen
+
+
+def _draws(piles: list[list[int]], count: int) -> Iterator[tuple[int, ...]]:
+    """Every way to take `count` items from the tops of the piles."""
+    if count == 0:
+        yield ()
+        return
+    spare = sum(map(len, piles[1:]))
+    for taken in range(min(count, len(piles[0])), max(0, count - spare) - 1, -1):
+        for rest in _draws(piles[1:], count - taken):
+            yield (*piles[0][:taken], *rest)
+
+
+def loads_beside(node: NodeState, request: Request, picks: Picks) -> Sequence[Load]:
+    """The cards' loads as the next container meets them: with the pod's others that run at its time."""
+    if not picks:
+        return node.loads
+    ask = request.asks[len(picks)]
+    loads = node.loads.copy()
+    for other, chosen in zip(request.asks, picks, strict=False):
+        if ask.role is not Role.INIT or (other.role is Role.SIDECAR and other.position < ask.position):
+            for position in chosen:
+                load, memory = loads[position], other.memory.on(node.cards[position].memory)
+                loads[position] = Load(
+                    load.memory + memory, load.cores + other.cores, load.slots + 1, load.exclusive_pods
+                )
+    return loads
+
+
+def grants_for(node: NodeState, request: Request, picks: Picks) -> Grants:
+    cards = node.cards
+    grants = [
+        Grant(
+            ask.position,
+            ask.role,
+            tuple([CardUse(cards[at].uuid, ask.memory.on(cards[at].memory), ask.cores) for at in chosen]),
+        )
+        for ask, chosen in zip(request.asks, picks, strict=True)
+    ]
+    return tuple(grants if len(grants) == 1 else sorted(grants, key=lambda grant: grant.position))
+
+
+def picks_for(node: NodeState, request: Request, uuids: Sequence[Sequence[str]]) -> Picks | None:
+    """The positions of cards named per container, in the pod's order. None if they cannot be its cards."""
+    in_order = sorted(ask.position for ask in request.asks)
+    if len(uuids) != len(in_order):
+        return None
+    by_position = dict(zip(in_order, uuids, strict=True))
+    picks = []
+    for ask in request.asks:
+        named = by_position[ask.position]
+        if len(named) != ask.count or len(node.positions.keys() & named) != ask.count:
+            return None
+        picks.append(tuple(node.positions[uuid] for uuid in named))
+    return tuple(picks)

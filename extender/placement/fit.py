@@ -1,0 +1,121 @@
+"""The fit rule: whether a pod fits a node, and on which cards. Every other answer derives from it."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+from extender.ledger.claim import Claim
+from extender.ledger.node_state import NodeState
+from extender.model.allocation import Grants, peak_use
+from extender.model.reasons import Reason
+from extender.model.request import Request, Role
+from extender.placement.card_rule import ask_refusal, card_refusal
+from extender.placement.card_search import CardSearch, grants_for, loads_beside, picks_for
+
+# Picks one of the ways in which the pod fits. There is always a first: the card policy's choice.
+Chooser = Callable[[NodeState, Request, Iterator[Grants]], Grants]
+_CARDS_CHANGED = Reason.TOO_FEW_PASSED.because("the cards held for the pod have changed")
+
+
+def fit(node: NodeState, request: Request, choose: Chooser | None = None) -> Grants | str:
+    """The pod's cards on the node, or the refusal."""
+    if (refusal := _node_refusal(node, request)) is not None:
+        return refusal
+    if not request.asks:
+        return _host_refusal(node, request) or ()
+    if (refusal := _host_refusal(node, request)) is not None:
+        return _lone_ask_refusal(node, request) or refusal
+    if len(request.asks) > 1 and (refusal := _lone_ask_refusal(node, request)) is not None:
+        return refusal
+    search = CardSearch(node, request)
+    options, over_quota = iter(search), None
+    for grants in options:
+        if (refusal := _quota_refusal(request, grants)) is None:
+            if choose is None:
+                return grants
+            others = (option for option in options if _quota_refusal(request, option) is None)
+            return choose(node, request, chain((grants,), others))
+        over_quota = over_quota or refusal
+    return over_quota or search.dead_end or Reason.TOO_FEW_PASSED.value
+
+
+def fits(node: NodeState, request: Request) -> bool:
+    return not isinstance(fit(node, request), str)
+
+
+def claim_refusal(node: NodeState, request: Request, claim: Claim) -> str | None:
+    """The same rule for cards that are already chosen. `node` must not count the claim itself."""
+    if (refusal := _node_refusal(node, request) or _host_refusal(node, request)) is not None:
+        return refusal
+    picks = picks_for(node, request, [[use.uuid for use in grant.cards] for grant in claim.grants])
+    if picks is None or grants_for(node, request, picks) != claim.grants:
+        return _CARDS_CHANGED
+    for done, (ask, chosen) in enumerate(zip(request.asks, picks, strict=True)):
+        loads = loads_beside(node, request, picks[:done])
+        if request.numa_bind and len({node.cards[position].numa for position in chosen}) > 1:
+            return _CARDS_CHANGED
+        for position in chosen:
+            card, load = node.cards[position], loads[position]
+            reason = card_refusal(card, load, ask, request)
+            if (
+                reason is Reason.CARD_COMPUTE
+                and load.cores - _cores_since(node, claim, card.uuid) < card.cores
+            ):
+                continue
+            if reason is not None:
+                return f"1/{len(node.cards)} {reason.value}"
+    return _quota_refusal(request, claim.grants)
+
+
+def _cores_since(node: NodeState, claim: Claim, uuid: str) -> int:
+    """Cores of claims made after this one. They were let in beside it, so they cannot shut it out."""
+    if claim.turn is None:
+        return 0
+    later = (other for other in node.claims.values() if other.turn is not None and other.turn > claim.turn)
+    return sum(use.cores for other in later for use in other.uses if use.uuid == uuid)
+
+
+def total_asked(request: Request, card_memory: int) -> tuple[int, int]:
+    """The least MiB and cores that the pod books in all, on cards of that size."""
+    lasting = [ask for ask in request.asks if ask.role is not Role.INIT]
+    moments = [lasting, *([ask] for ask in request.asks if ask.role is Role.INIT)]
+    return (
+        max(sum(ask.count * ask.memory.on(card_memory) for ask in moment) for moment in moments),
+        max(sum(ask.count * ask.cores for ask in moment) for moment in moments),
+    )
+
+
+def _node_refusal(node: NodeState, request: Request) -> str | None:
+    if node.facts is None:
+        return Reason.NODE_UNREGISTERED.value
+    if not node.free("pods"):
+        return Reason.NODE_NO_POD_SLOT.value
+    if not request.asks:
+        return None
+    if (refusal := node.cards_refusal()) is not None:
+        return refusal
+    for ask in request.asks:
+        if ask.count > len(node.cards):
+            return Reason.NODE_TOO_FEW_CARDS.because(
+                f"{ask.count} cards asked, the node has {len(node.cards)}"
+            )
+    if request.allowance is not None:
+        return request.allowance.refusal(*total_asked(request, min(card.memory for card in node.cards)))
+    return None
+
+
+def _host_refusal(node: NodeState, request: Request) -> str | None:
+    short = [name for name, value in request.host if value > node.free(name)]
+    return Reason.NODE_RESOURCE.because(", ".join(short)) if short else None
+
+
+def _lone_ask_refusal(node: NodeState, request: Request) -> str | None:
+    """The refusal of the first container that would not fit even alone."""
+    refusals = (ask_refusal(node.cards, node.loads, ask, request) for ask in request.asks)
+    return next(filter(None, refusals), None)
+
+
+def _quota_refusal(request: Request, grants: Grants) -> str | None:
+    if request.allowance is None:
+        return None
+    uses = peak_use(grants)
+    return request.allowance.refusal(sum(use.memory or 0 for use in uses), sum(use.cores for use in uses))

@@ -1,0 +1,184 @@
+"""Places single pods: the fit rule, the quotas and the node policy, put together."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import numpy as np
+
+from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.columns import Rows, Scores
+from extender.ledger.ledger import Ledger, View
+from extender.ledger.node_state import NodeState
+from extender.ledger.usage import Correction, totals
+from extender.model.allocation import Grants
+from extender.model.kube import Toleration
+from extender.model.pod import PodFacts
+from extender.model.request import Request
+from extender.model.selectors import untolerated
+from extender.model.settings import NodePolicy
+from extender.placement.fit import claim_refusal, fit, fits
+from extender.placement.offer import Offer
+from extender.placement.policy import ByUsage, Policy
+from extender.placement.refusals import RefusalMemory
+from extender.placement.survey import candidates, is_exact
+
+# kube-scheduler pays for every name in a reply, so above this many candidates it gets a shortlist.
+FULL_ACCOUNT = 100
+SHORTLIST = 8
+# How many of the cluster's best nodes are looked for among the offered ones before all names are read.
+_FAVOURITES = 32
+
+Tolerations = tuple[Toleration, ...]
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    # Best first.
+    passed: list[str]
+    refused: dict[str, str]
+
+
+class Placer:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.refusals = RefusalMemory()
+        self.policies: dict[NodePolicy, Policy] = {
+            "binpack": ByUsage(fullest=True),
+            "spread": ByUsage(fullest=False),
+        }
+
+    def observe(self, request: Request) -> None:
+        for policy in self.policies.values():
+            policy.observe(request)
+
+    def under_quota(self, pod: PodFacts, request: Request, corrections: Iterable[Correction] = ()) -> Request:
+        """The request with what its namespace has left. The pod's own claim does not count against it."""
+        usage = self.ledger.usage
+        if not request.asks or pod.namespace not in usage.quotas:
+            return request
+        own = self.ledger.claims.get(pod.uid)
+        allowance = usage.allowance(pod, [*corrections, *self.refunds([own] if own else [])])
+        largest = int(self.ledger.columns.memory.max(initial=0))
+        most_memory = sum(ask.count * ask.memory.on(largest) for ask in request.asks)
+        most_cores = sum(ask.count * ask.cores for ask in request.asks)
+        if allowance is None or allowance.refusal(most_memory, most_cores) is None:
+            return request
+        return msgspec.structs.replace(request, allowance=allowance)
+
+    def refunds(self, claims: Iterable[Claim]) -> list[Correction]:
+        booked = ((claim.pod, totals(claim, self.ledger.node(claim.node))) for claim in claims)
+        return [(pod, -memory, -cores) for pod, (memory, cores) in booked]
+
+    def outranked_rooms(self, priority: int) -> list[Claim]:
+        """The rooms that a pod of this priority may take from their preemptors."""
+        return [room for room in self.ledger.rooms.values() if room.pod.priority < priority]
+
+    def fit(self, node: NodeState, request: Request) -> Grants | str:
+        return fit(node, request, self.policies[request.node_policy].choose)
+
+    def claim(
+        self, pod: PodFacts, request: Request, name: str, kind: Kind, expires: float | None
+    ) -> Claim | str:
+        """The pod's claim on that node, or the refusal. Cards held there are kept if they still fit."""
+        request = self.under_quota(pod, request)
+        node = self.ledger.node(name)
+        held = node.claims.get(pod.uid)
+        rooms = [
+            room for room in self.outranked_rooms(pod.priority) if room.node == name and room is not held
+        ]
+        # Another pod's room is taken only where nothing else will do.
+        views = [_minus(node, [held] if held else [])]
+        if rooms:
+            views.append(_minus(views[0], rooms))
+        if (
+            held is not None
+            and held.kind is not Kind.HAMI
+            and claim_refusal(views[-1], request, held) is None
+        ):
+            return msgspec.structs.replace(held, pod=pod, kind=kind, expires=expires, host=request.host)
+        refusal = ""
+        for view in views:
+            outcome = self.fit(view, request)
+            if not isinstance(outcome, str):
+                claim = granted_claim(pod, name, kind, request, outcome, expires)
+                return msgspec.structs.replace(claim, turn=self.ledger.next_turn())
+            refusal = outcome
+        return refusal
+
+    def judge(
+        self, view: View, request: Request, offer: Offer, tolerations: Tolerations, *, complete: bool = False
+    ) -> Verdict:
+        """Filters and ranks. `complete` asks for every node that passes, however many."""
+        many = len(offer.names) > FULL_ACCOUNT
+        if many and not complete and (favourites := self._favourites(view, request, offer, tolerations)):
+            return Verdict(favourites, {})
+        rows = offer.rows
+        refusals = self.refusals.about(view, request, rows)
+        passing = rows[refusals.passing[rows]]
+        refused = {}
+        if not many or not len(passing):
+            refused = dict(zip(offer.names, refusals.texts[rows].tolist(), strict=True))
+        most = SHORTLIST if many and not complete else len(passing)
+        passed = list(dict.fromkeys(_names(view, self.best(view, request, passing, tolerations, most))))
+        for name in passed if refused else ():
+            del refused[name]
+        return Verdict(passed, refused)
+
+    def place(self, view: View, request: Request, tolerations: Tolerations = ()) -> tuple[str, Grants] | None:
+        """The best of all nodes, and the cards there."""
+        rows = self.passing(view, request, np.arange(len(view.nodes)))
+        if not len(rows):
+            return None
+        node = view.nodes[self.best(view, request, rows, tolerations, 1)[0]]
+        grants = self.fit(node, request)
+        return None if isinstance(grants, str) else (node.name, grants)
+
+    def passing(self, view: View, request: Request, rows: Rows) -> Rows:
+        """Those of the rows on which the pod fits."""
+        rows = rows[candidates(view, request)[rows]]
+        return rows if is_exact(request) else rows[self.refusals.about(view, request, rows).passing[rows]]
+
+    def scores(self, view: View, request: Request, rows: Rows, tolerations: Tolerations) -> Scores:
+        """The policy's scores, with crowded nodes below the others, and repelling taints below those."""
+        columns = view.columns
+        scores = self.policies[request.node_policy].scores(view, request, rows)
+        tiers = columns.crowded[rows] * bool(request.asks)
+        for taints, number in columns.taint_sets.items():
+            if taints and untolerated(taints, tolerations, soft=True):
+                tiers += 2 * (columns.taint_set[rows] == number)
+        return scores - tiers * (np.ptp(scores) + 1) if tiers.any() else scores
+
+    def best(self, view: View, request: Request, rows: Rows, tolerations: Tolerations, count: int) -> Rows:
+        """The best `count` of the rows, best first. Ties go to the lower row, whatever the order offered."""
+        if len(rows) < 2:
+            return rows
+        scores = self.scores(view, request, rows, tolerations)
+        if count < len(rows):
+            contenders = scores >= np.partition(scores, -count)[-count]
+            rows, scores = rows[contenders], scores[contenders]
+        return rows[np.lexsort((rows, -scores))[:count]]
+
+    def _favourites(self, view: View, request: Request, offer: Offer, tolerations: Tolerations) -> list[str]:
+        """The best offered nodes, where some are among the cluster's best. Usually they are."""
+        rows = np.flatnonzero(candidates(view, request))
+        names = _names(view, self.best(view, request, rows, tolerations, _FAVOURITES))
+        offered = set(names).intersection(offer.names) if names else set()
+        favourites: list[str] = []
+        for name in names:
+            if name in offered and (is_exact(request) or fits(view.node(name), request)):
+                favourites.append(name)
+                if len(favourites) == SHORTLIST:
+                    break
+        return favourites
+
+
+def _names(view: View, rows: Rows) -> list[str]:
+    return [view.nodes[row].name for row in rows.tolist()]
+
+
+def _minus(node: NodeState, claims: Sequence[Claim]) -> NodeState:
+    if not claims:
+        return node
+    node = node.copy()
+    for claim in claims:
+        node.remove(claim.pod.uid)
+    return node

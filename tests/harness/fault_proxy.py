@@ -58,9 +58,8 @@ class FaultProxy:
 
     def __init__(self, plane: ControlPlane) -> None:
         self._port = free_port()
-        self.kubeconfig = plane.write_kubeconfig(
-            f"proxy-{self._port}", server=f"http://{LOOPBACK}:{self._port}"
-        )
+        self.url = f"http://{LOOPBACK}:{self._port}"
+        self.kubeconfig = plane.write_kubeconfig(f"proxy-{self._port}", server=self.url)
         self.writes: list[Write] = []
         self.lists: Counter[str] = Counter()
         self.watch_lag: dict[str, float] = defaultdict(float)

@@ -1,0 +1,77 @@
+"""What the service needs of a cluster. Objects travel as raw JSON, to be decoded by whoever reads them."""
+
+from collections.abc import AsyncIterator, Mapping
+from http import HTTPStatus
+from typing import Any, Protocol
+
+import msgspec
+
+Json = Mapping[str, Any]
+
+
+class Resource(msgspec.Struct, frozen=True):
+    api: str
+    plural: str
+    kind: str
+
+
+NODES = Resource("api/v1", "nodes", "Node")
+PODS = Resource("api/v1", "pods", "Pod")
+EVENTS = Resource("api/v1", "events", "Event")
+QUOTAS = Resource("api/v1", "resourcequotas", "ResourceQuota")
+BUDGETS = Resource("apis/policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
+JOBS = Resource("apis/batch/v1", "jobs", "Job")
+
+
+class Page(msgspec.Struct, frozen=True):
+    items: list[msgspec.Raw]
+    version: str
+
+
+class WatchEvent(msgspec.Struct, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class ApiError(Exception):
+    """A call failed. `status` is None if no answer came, and a write may then have landed all the same."""
+
+    def __init__(self, status: int | None, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_conflict(self) -> bool:
+        return self.status == HTTPStatus.CONFLICT
+
+    @property
+    def is_missing(self) -> bool:
+        return self.status == HTTPStatus.NOT_FOUND
+
+    @property
+    def is_transient(self) -> bool:
+        return self.status is None or self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= 500
+
+
+class Cluster(Protocol):
+    """`namespace` is None for objects that have none. Every call may raise `ApiError`."""
+
+    def list(self, resource: Resource, field_selector: str | None = None) -> AsyncIterator[Page]:
+        """The current objects of all namespaces, page by page."""
+
+    def watch(self, resource: Resource, version: str, seconds: int) -> AsyncIterator[WatchEvent]:
+        """The changes after `version`. It ends after `seconds`; silence for longer is an error."""
+
+    async def get(self, resource: Resource, namespace: str | None, name: str) -> bytes: ...
+
+    async def patch(self, resource: Resource, namespace: str | None, name: str, patch: Json) -> bytes:
+        """A JSON merge patch. A `resourceVersion` or `uid` in its metadata is a precondition."""
+
+    async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes: ...
+
+    async def bind(self, namespace: str, name: str, node: str, metadata: Json) -> None:
+        """`metadata` holds the Binding's preconditions, and annotations to merge into the pod."""
+
+    async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,114 @@
+"""The back end with no cluster: objects from a file, in memory, on nodes that start every pod at once."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+import orjson
+
+from extender.cluster.api import EVENTS, NODES, PODS, ApiError, Json, Page, Resource, WatchEvent
+from extender.cluster.store import Key, Stores, merged
+from extender.model import kube, names
+from extender.model.lock import Holder, parse_lock
+
+_PAGE_SIZE = 500
+_KEPT_EVENTS = 1000
+
+
+class EmbeddedCluster:
+    """Nothing is written back to the file."""
+
+    def __init__(self, objects: Iterable[dict[str, Any]] = ()) -> None:
+        self.stores = Stores()
+        self._pods_by_node: dict[str, set[Key]] = {}
+        for body in objects:
+            self.put(body)
+
+    def put(self, body: dict[str, Any]) -> bytes:
+        """Creates or replaces an object, filling in what an API server would."""
+        metadata = body["metadata"]
+        namespace = None if body["kind"] == NODES.kind else metadata.get("namespace", "default")
+        key = (namespace, metadata["name"])
+        defaults = {"uid": metadata.get("uid") or "/".join(filter(None, key))}
+        if body["kind"] == PODS.kind and (node := body.get("spec", {}).get("nodeName")):
+            self._pods_by_node.setdefault(node, set()).add(key)
+        return self.stores[body["kind"]].write(key, body | {"metadata": metadata | defaults})
+
+    def adopt(self, pod: kube.Pod, raw: msgspec.Raw) -> None:
+        """Creates a pod that a filter call brings, since no one else can. A new UID replaces the old pod."""
+        key, pods = (pod.metadata.namespace, pod.metadata.name), self.stores[PODS.kind]
+        if key in pods.objects:
+            if kube.decode(pods.objects[key], kube.Pod).uid == pod.uid:
+                return
+            self.delete(PODS, *key)
+        body = orjson.loads(bytes(raw))
+        self.put(body | {"kind": PODS.kind, "metadata": body["metadata"] | {"name": key[1]}})
+
+    def delete(self, resource: Resource, namespace: str | None, name: str) -> None:
+        store = self.stores[resource.kind]
+        if resource == PODS:
+            node = store.load((namespace, name)).get("spec", {}).get("nodeName")
+            self._pods_by_node.get(node, set()).discard((namespace, name))
+        store.delete((namespace, name))
+
+    async def list(self, resource: Resource, field_selector: str | None = None) -> AsyncIterator[Page]:
+        store = self.stores[resource.kind]
+        keys: Iterable[Key] = store.objects
+        if field_selector is not None:
+            keys = self._pods_by_node.get(field_selector.removeprefix("spec.nodeName="), ())
+        items, version = [store.objects[key] for key in keys], str(store.version)
+        for start in range(0, max(1, len(items)), _PAGE_SIZE):
+            yield Page([msgspec.Raw(item) for item in items[start : start + _PAGE_SIZE]], version)
+
+    def watch(self, resource: Resource, version: str, seconds: int) -> AsyncIterator[WatchEvent]:
+        return self.stores[resource.kind].watch(int(version), seconds)
+
+    async def get(self, resource: Resource, namespace: str | None, name: str) -> bytes:
+        return self.stores[resource.kind].read((namespace, name))
+
+    async def patch(self, resource: Resource, namespace: str | None, name: str, patch: Json) -> bytes:
+        return self.stores[resource.kind].patch((namespace, name), patch)
+
+    async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes:
+        store = self.stores[resource.kind]
+        if (namespace, body["metadata"]["name"]) in store.objects:
+            raise ApiError(
+                HTTPStatus.CONFLICT, f'{resource.plural} "{body["metadata"]["name"]}" already exists'
+            )
+        if resource == EVENTS and len(store.objects) >= _KEPT_EVENTS:
+            store.delete(next(iter(store.objects)))
+        return self.put(merged(body, {"kind": resource.kind, "metadata": {"namespace": namespace}}))
+
+    async def bind(self, namespace: str, name: str, node: str, metadata: Json) -> None:
+        pod = self.stores[PODS.kind].load((namespace, name), metadata)
+        if pod.get("spec", {}).get("nodeName") or "deletionTimestamp" in pod["metadata"]:
+            raise ApiError(HTTPStatus.CONFLICT, f'pod "{name}" is already bound or being deleted')
+        annotations = metadata.get("annotations", {})
+        change = {"kind": PODS.kind, "metadata": {"annotations": annotations}, "spec": {"nodeName": node}}
+        self.put(merged(pod, change))
+        self.admit(Holder(namespace, name), node, has_cards=names.TO_ALLOCATE in annotations)
+
+    def admit(self, pod: Holder, node: str, *, has_cards: bool) -> None:
+        asyncio.get_running_loop().call_soon(self.start, pod, node, has_cards)
+
+    def start(self, pod: Holder, node: str, has_cards: bool) -> None:
+        """Plays the kubelet and the device plugin."""
+        served = {names.BIND_PHASE: "success", names.TO_ALLOCATE: ";"} if has_cards else {}
+        with suppress(ApiError):
+            running = {"metadata": {"annotations": served}, "status": {"phase": "Running"}}
+            self.stores[PODS.kind].patch((pod.namespace, pod.name), running)
+            nodes = self.stores[NODES.kind]
+            lock = kube.decode(nodes.read((None, node)), kube.Named).metadata.annotations.get(names.LOCK)
+            if lock is not None and parse_lock(lock).holder == pod:
+                nodes.patch((None, node), {"metadata": {"annotations": {names.LOCK: None}}})
+
+    async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None:
+        self.stores[PODS.kind].load((namespace, name), {"uid": uid})
+        if not dry_run:
+            self.delete(PODS, namespace, name)
+
+    async def close(self) -> None:
+        """There is nothing to release."""

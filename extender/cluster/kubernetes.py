@@ -1,0 +1,230 @@
+"""The back end for a real API server."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+
+from extender.cluster.api import PODS, ApiError, Json, Page, Resource, WatchEvent
+from extender.model.errors import InputError
+from extender.model.kube import decode
+
+_PAGE_SIZE = 500
+_CALL_TIMEOUT = aiohttp.ClientTimeout(total=10)
+_PAGE_TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=5)
+_WATCH_GRACE_SECONDS = 5
+_THROTTLED_TRIES = 3
+_LONGEST_RETRY_AFTER_SECONDS = 5
+_RELOAD_CREDENTIALS_SECONDS = 10
+
+
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _List(msgspec.Struct):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class _Status(msgspec.Struct):
+    code: int | None = None
+    message: str = ""
+
+
+async def connect(kubeconfig: Path | None) -> "KubernetesCluster":
+    """With no file: the pod's own credentials, else the usual kubeconfig."""
+    configuration = await _credentials(kubeconfig)
+    try:
+        return KubernetesCluster(configuration, kubeconfig)
+    except OSError as error:
+        raise InputError(f"the cluster's certificates cannot be used: {error}") from None
+
+
+async def _credentials(kubeconfig: Path | None) -> Configuration:
+    configuration = Configuration()
+    in_cluster = kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ
+    path = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+    if not in_cluster and not any(Path(each).expanduser().exists() for each in path.split(os.pathsep)):
+        advice = "" if kubeconfig else "; give --kubeconfig, --cluster or --demo"
+        raise InputError(f"kubeconfig {path}: no such file{advice}")
+    try:
+        if in_cluster:
+            config.load_incluster_config(client_configuration=configuration)
+        else:
+            await config.load_kube_config(path, client_configuration=configuration, persist_config=False)
+    # The loader reports a malformed file with whatever exception it runs into.
+    except Exception as error:
+        source = "in-cluster credentials" if in_cluster else f"kubeconfig {path}"
+        raise InputError(f"{source} cannot be used: {' '.join(str(error).split())}") from None
+    return configuration
+
+
+class KubernetesCluster:
+    def __init__(self, configuration: Configuration, kubeconfig: Path | None) -> None:
+        self._configuration = configuration
+        self._kubeconfig = kubeconfig
+        self._client = RESTClientObject(configuration)
+        self._loaded = time.monotonic()
+
+    async def list(self, resource: Resource, field_selector: str | None = None) -> AsyncIterator[Page]:
+        query = {"limit": str(_PAGE_SIZE)} | ({"fieldSelector": field_selector} if field_selector else {})
+        timeout = _CALL_TIMEOUT if field_selector else _PAGE_TIMEOUT
+        while True:
+            body = await self._call("GET", _path(resource), query=query, timeout=timeout)
+            with self._failures():
+                page = decode(body, _List)
+            yield Page(page.items or [], page.metadata.resource_version)
+            if not page.metadata.next_page:
+                return
+            query["continue"] = page.metadata.next_page
+
+    async def watch(self, resource: Resource, version: str, seconds: int) -> AsyncIterator[WatchEvent]:
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        timeout = aiohttp.ClientTimeout(
+            connect=_WATCH_GRACE_SECONDS, sock_read=seconds + _WATCH_GRACE_SECONDS
+        )
+        with self._failures():
+            async with await self._request("GET", _path(resource), query, None, timeout) as response:
+                # An object can be longer than aiohttp's line reader allows.
+                unfinished = b""
+                async for chunk in response.content.iter_any():
+                    *lines, unfinished = (unfinished + chunk).split(b"\n")
+                    for line in filter(None, lines):
+                        event = decode(line, WatchEvent)
+                        if event.type == "ERROR":
+                            status = decode(event.object, _Status)
+                            raise ApiError(status.code, status.message)
+                        yield event
+
+    async def get(self, resource: Resource, namespace: str | None, name: str) -> bytes:
+        return await self._call("GET", _path(resource, namespace, name))
+
+    async def patch(self, resource: Resource, namespace: str | None, name: str, patch: Json) -> bytes:
+        return await self._call("PATCH", _path(resource, namespace, name), patch)
+
+    async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes:
+        return await self._call("POST", _path(resource, namespace), body)
+
+    async def bind(self, namespace: str, name: str, node: str, metadata: Json) -> None:
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": name, **metadata},
+            "target": {"kind": "Node", "name": node},
+        }
+        await self._call("POST", _path(PODS, namespace, name) + "/binding", binding)
+
+    async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name, "namespace": namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}} | ({"dryRun": ["All"]} if dry_run else {}),
+        }
+        # Here 429 means that a disruption budget says no, which waiting a second will not change.
+        await self._call("POST", _path(PODS, namespace, name) + "/eviction", eviction, tries=1)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        query: dict[str, str] | None = None,
+        timeout: aiohttp.ClientTimeout = _CALL_TIMEOUT,
+        tries: int = _THROTTLED_TRIES,
+    ) -> bytes:
+        with self._failures():
+            async with await self._request(method, path, query, body, timeout, tries) as response:
+                return await response.read()
+
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None,
+        body: Json | None,
+        timeout: aiohttp.ClientTimeout,
+        tries: int = _THROTTLED_TRIES,
+    ) -> aiohttp.ClientResponse:
+        headers = {
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+            "Accept": "application/json",
+            "User-Agent": "cardledger",
+        }
+        for credential in (await self._configuration.auth_settings()).values():
+            headers[credential["key"]] = credential["value"]
+        url = f"{self._configuration.host.rstrip('/')}/{path}"
+        response: aiohttp.ClientResponse = await self._client.request(
+            method, url, query, headers, body, _preload_content=False, _request_timeout=timeout
+        )
+        if response.status < HTTPStatus.MULTIPLE_CHOICES:
+            return response
+        async with response:
+            message = _message(await response.read()) or f"HTTP {response.status}"
+        if response.status == HTTPStatus.TOO_MANY_REQUESTS and tries > 1:
+            wait = response.headers.get("Retry-After", "")
+            await asyncio.sleep(min(int(wait) if wait.isdecimal() else 1, _LONGEST_RETRY_AFTER_SECONDS))
+            return await self._request(method, path, query, body, timeout, tries - 1)
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            await self._reload_token()
+        raise ApiError(response.status, message)
+
+    async def _reload_token(self) -> None:
+        """The library never refreshes a kubeconfig's token, and cloud tokens expire within the hour."""
+        if time.monotonic() - self._loaded > _RELOAD_CREDENTIALS_SECONDS:
+            self._loaded = time.monotonic()
+            self._configuration.api_key = (await _credentials(self._kubeconfig)).api_key
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, OSError, InputError) as error:
+            cause = str(error) or "timed out"
+            raise ApiError(
+                None, f"no answer from the API server at {self._configuration.host}: {cause}"
+            ) from None
+
+
+def _path(resource: Resource, namespace: str | None = None, name: str | None = None) -> str:
+    parts = [resource.api]
+    if namespace is not None:
+        parts += ["namespaces", _segment(namespace)]
+    parts.append(resource.plural)
+    if name is not None:
+        parts.append(_segment(name))
+    return "/".join(parts)
+
+
+def _segment(name: str) -> str:
+    if not name.strip("."):
+        raise ApiError(HTTPStatus.NOT_FOUND, f"no object can be named {name!r}")
+    return quote(name, safe="")
+
+
+def _message(body: bytes) -> str:
+    try:
+        return decode(body, _Status).message
+    except InputError:
+        return body[:200].decode(errors="replace").strip()

@@ -1,0 +1,37 @@
+"""The back end of a shadow: it reads a cluster and can write nothing to it."""
+
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+
+from extender.cluster.api import ApiError, Cluster, Json, Page, Resource, WatchEvent
+
+SHADOW_REFUSAL = "this cardledger is a shadow, and writes nothing"
+
+
+class ReadOnlyCluster:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def list(self, resource: Resource, field_selector: str | None = None) -> AsyncIterator[Page]:
+        return self._cluster.list(resource, field_selector)
+
+    def watch(self, resource: Resource, version: str, seconds: int) -> AsyncIterator[WatchEvent]:
+        return self._cluster.watch(resource, version, seconds)
+
+    async def get(self, resource: Resource, namespace: str | None, name: str) -> bytes:
+        return await self._cluster.get(resource, namespace, name)
+
+    async def patch(self, resource: Resource, namespace: str | None, name: str, patch: Json) -> bytes:
+        raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
+
+    async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes:
+        raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
+
+    async def bind(self, namespace: str, name: str, node: str, metadata: Json) -> None:
+        raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
+
+    async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None:
+        raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
+
+    async def close(self) -> None:
+        await self._cluster.close()

@@ -1,0 +1,68 @@
+"""Cluster dumps: what `kubectl get nodes,pods -A -o yaml` (or `json`) prints."""
+
+from typing import Any
+
+import orjson
+import yaml
+
+from extender.model import kube
+from extender.model.errors import InputError, quoted
+from extender.model.settings import yaml_problem
+
+Json = dict[str, Any]
+
+KINDS: dict[str, type[kube.Object]] = {
+    "Node": kube.Node,
+    "Pod": kube.Pod,
+    "ResourceQuota": kube.ResourceQuota,
+    "PodDisruptionBudget": kube.DisruptionBudget,
+    "Job": kube.Job,
+}
+
+
+def parse_dump(content: bytes) -> list[Json]:
+    """The objects of the kinds that matter, in file order. Takes lists and streams of documents."""
+    try:
+        objects = [each for document in _documents(content) for each in _objects(document, None)]
+    except RecursionError:
+        raise InputError("it is nested too deeply") from None
+    for each in objects:
+        try:
+            if not kube.decode(orjson.dumps(each), kube.Named).metadata.name:
+                raise InputError("it has no metadata.name")
+            kube.decode(orjson.dumps(each), KINDS[each["kind"]])
+        except (InputError, orjson.JSONEncodeError) as error:
+            name = each["metadata"].get("name", "") if isinstance(each.get("metadata"), dict) else ""
+            raise InputError(f"{each['kind']} {quoted(name)}: {error}") from None
+    if not any(each["kind"] == "Node" for each in objects):
+        raise InputError("it has no Node; write it with: kubectl get nodes,pods -A -o yaml")
+    return objects
+
+
+def _documents(content: bytes) -> list[object]:
+    try:
+        return [orjson.loads(content)]
+    except orjson.JSONDecodeError:
+        pass
+    # YAML reads JSON too, with a byte order mark or in UTF-16, and its errors give the line.
+    try:
+        return [document for document in yaml.safe_load_all(content) if document is not None]
+    except yaml.YAMLError as error:
+        raise InputError(yaml_problem(error)) from None
+
+
+def _objects(document: object, implied_kind: str | None) -> list[Json]:
+    if isinstance(document, list):
+        return [each for item in document for each in _objects(item, implied_kind)]
+    kind = document.get("kind", implied_kind) if isinstance(document, dict) else None
+    if not isinstance(document, dict) or not isinstance(kind, str):
+        raise InputError(f"{quoted(document)} is not a Kubernetes object")
+    if kind.endswith("List"):
+        return _objects(document.get("items") or [], kind.removesuffix("List") or None)
+    return [_without_nulls(document) | {"kind": kind}] if kind in KINDS else []
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

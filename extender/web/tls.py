@@ -1,0 +1,81 @@
+"""A TLS context whose certificate can be replaced while it serves."""
+
+import asyncio
+import logging
+import ssl
+import tempfile
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 2.0
+
+
+class CertificateError(Exception):
+    pass
+
+
+class ServingCertificate:
+    """Give `context` to the listener. Handshakes fail until the first `use`."""
+
+    def __init__(self) -> None:
+        self.context = _server_context()
+        # Loading into a context in use would break it if the pair were bad, so each
+        # pair gets its own, and every handshake is pointed at the newest.
+        self.context.sni_callback = self._choose_context
+        self._current: ssl.SSLContext | None = None
+        self._pem = b""
+
+    @property
+    def loaded(self) -> bool:
+        return self._current is not None
+
+    def use(self, certificate: bytes, key: bytes) -> None:
+        """Serves this PEM pair from the next handshake on. A bad pair changes nothing."""
+        pem = certificate + b"\n" + key
+        if pem == self._pem:
+            return
+        context = _server_context()
+        # The ssl module reads only from files.
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(pem)
+            file.flush()
+            try:
+                # Without a password, OpenSSL would prompt for an encrypted key's.
+                context.load_cert_chain(file.name, password="")
+            except ssl.SSLError as error:
+                raise CertificateError(f"not a PEM certificate with its unencrypted key ({error})") from error
+        self._current, self._pem = context, pem
+        log.info("the webhook serves a new certificate")
+
+    def read(self, folder: Path) -> None:
+        """Uses tls.crt and tls.key, as a mounted Secret has them."""
+        try:
+            self.use((folder / "tls.crt").read_bytes(), (folder / "tls.key").read_bytes())
+        except OSError as error:
+            raise CertificateError(f"cannot read {error.filename}: {error.strerror}") from error
+        except CertificateError as error:
+            raise CertificateError(f"tls.crt and tls.key in {folder}: {error}") from error
+
+    async def follow(self, folder: Path) -> None:
+        """Rereads the folder until cancelled."""
+        reported = None
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            try:
+                self.read(folder)
+                reported = None
+            except CertificateError as error:
+                if str(error) != reported:
+                    log.warning("the webhook keeps its previous certificate: %s", error)
+                reported = str(error)
+
+    def _choose_context(
+        self, connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _context: object
+    ) -> None:
+        if self._current is not None:
+            connection.context = self._current
+
+
+def _server_context() -> ssl.SSLContext:
+    return ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

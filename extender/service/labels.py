@@ -1,0 +1,58 @@
+"""Labels bound GPU pods with their node, by which HAMi's node monitor selects them."""
+
+import asyncio
+import logging
+from itertools import islice
+
+from extender.cluster.api import ApiError
+from extender.ledger.claim import Claim
+from extender.model import kube, names
+from extender.service.state import State
+
+log = logging.getLogger(__name__)
+
+_LONGEST_LABEL_VALUE = 63
+# Few at a time, so that binds keep the API server's attention.
+_AT_ONCE = 4
+
+
+class Labeller:
+    """It works from what bound pods lack, so a restart repairs whatever was left undone."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._unlabelled: dict[str, Claim] = {}
+        # Patched or given up on, while the watch may still show them unlabelled.
+        self._done: set[str] = set()
+
+    def see(self, pod: kube.Pod, claim: Claim, *, bound_by_us: bool) -> None:
+        if names.ASSIGNED_NODE in pod.metadata.labels:
+            self.forget(pod.uid)
+        elif claim.grants and len(claim.node) <= _LONGEST_LABEL_VALUE and pod.uid not in self._done:
+            ours = bound_by_us or self._state.settings.serves(pod.spec.scheduler_name)
+            if ours and not self._state.shadow:
+                self._unlabelled[pod.uid] = claim
+
+    def forget(self, uid: str) -> None:
+        self._unlabelled.pop(uid, None)
+        self._done.discard(uid)
+
+    async def work(self) -> None:
+        while self._unlabelled and self._state.active:
+            batch = list(islice(self._unlabelled.values(), _AT_ONCE))
+            if not all(await asyncio.gather(*map(self._label, batch))):
+                return
+            await asyncio.sleep(0)
+
+    async def _label(self, claim: Claim) -> bool:
+        change = {"labels": {names.ASSIGNED_NODE: claim.node}, "annotations": {names.ROOM: None}}
+        try:
+            await self._state.patch_pod(claim.pod, change)
+        except ApiError as error:
+            if error.is_transient:
+                return False
+            if not error.is_missing:
+                log.warning("a pod was not labelled", extra={"pod": str(claim.pod), "cause": str(error)})
+        if self._unlabelled.pop(claim.pod.uid, None) is not None:
+            self._done.add(claim.pod.uid)
+        return True

@@ -1,0 +1,141 @@
+"""The unbound pods that we are asked about."""
+
+from dataclasses import dataclass, field
+
+from extender.model import kube
+from extender.model.environment import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode
+from extender.model.errors import InputError
+from extender.model.group import has_topology_annotation, pinned_by_kueue, read_membership
+from extender.model.pod import PodFacts, read_pod
+from extender.model.reasons import Reason
+from extender.model.request import Request, resolve_request
+from extender.model.room import Room
+from extender.model.settings import Settings
+from extender.placement.offer import KeptOffer
+
+
+@dataclass(slots=True)
+class Sleep:
+    """A pod that kube-scheduler has put aside."""
+
+    since: float
+    # The ledger's `openings` when the pod was last found not to fit.
+    openings: int
+    # When to wake it whether or not it fits.
+    wake_at: float | None = None
+    wakes: int = 0
+
+
+@dataclass(slots=True)
+class Preempting:
+    """A pod's dealings with preemption, ours and kube-scheduler's."""
+
+    room: Room | None = None
+    # Room annotations that we wrote or have acted on, so that a late event brings none back.
+    seen: set[str] = field(default_factory=set)
+    # The room annotation as the watch last showed it.
+    watched: str | None = None
+    # Pods that could not be evicted or did not leave in time, and when to consider them again.
+    spared: dict[str, float] = field(default_factory=dict)
+    # The nominated node on which room has been kept.
+    nomination: str | None = None
+    # No search for victims before this time.
+    not_before: float | None = None
+    # The ledger's newest generation, and the offer, at the last search that found none.
+    searched: tuple[int, KeptOffer] | None = None
+    needs_budget: bool = False
+    # What was last decided or reported, in words.
+    note: str | None = None
+
+
+@dataclass(slots=True)
+class Pending:
+    pod: kube.Pod
+    facts: PodFacts
+    # A string is the refusal of a pod that can go nowhere as it is written.
+    request: Request | str
+    last_heard: float
+    # Whether the watch has shown the pod, and will therefore show its end.
+    watched: bool = False
+    observed: bool = False
+    # The nodes offered when the pod was last refused, or at a group member's last filter.
+    offer: KeptOffer | None = None
+    sleep: Sleep | None = None
+    preempting: Preempting = field(default_factory=Preempting)
+
+    @property
+    def uid(self) -> str:
+        return self.facts.uid
+
+
+class PendingPods:
+    def __init__(self, settings: Settings, gpu_mode: GpuMode) -> None:
+        self._settings = settings
+        self._gpu_mode = gpu_mode
+        self.by_uid: dict[str, Pending] = {}
+        self.sleeping: dict[str, Pending] = {}
+
+    def get(self, uid: str) -> Pending | None:
+        return self.by_uid.get(uid)
+
+    def find(self, namespace: str, name: str) -> Pending | None:
+        named = (
+            e
+            for e in reversed(self.by_uid.values())
+            if (e.facts.namespace, e.facts.name) == (namespace, name)
+        )
+        return next(named, None)
+
+    def read(self, pod: kube.Pod, now: float) -> Pending:
+        """An entry that is not kept."""
+        return Pending(pod, read_pod(pod), self._resolve(pod), now)
+
+    def note(self, pod: kube.Pod, now: float) -> Pending:
+        """Keeps the pod as a call or the watch shows it, unless a newer version is known."""
+        entry = self.by_uid.get(pod.uid)
+        if entry is None:
+            entry = self.by_uid[pod.uid] = self.read(pod, now)
+        elif pod != entry.pod and not _is_older(pod, entry.pod):
+            entry.pod, entry.facts, entry.request = pod, read_pod(pod), self._resolve(pod)
+        entry.last_heard = now
+        return entry
+
+    def remove(self, uid: str) -> Pending | None:
+        self.sleeping.pop(uid, None)
+        return self.by_uid.pop(uid, None)
+
+    def put_to_sleep(self, entry: Pending, openings: int, now: float) -> Sleep:
+        entry.sleep = Sleep(entry.sleep.since if entry.sleep else now, openings)
+        if entry.uid in self.by_uid:
+            self.sleeping[entry.uid] = entry
+        return entry.sleep
+
+    def mark_awake(self, entry: Pending) -> None:
+        entry.sleep = None
+        self.sleeping.pop(entry.uid, None)
+
+    def wake_at(self, entry: Pending, when: float) -> None:
+        """Has a sleeping pod woken at that time, unless it is due earlier."""
+        if entry.sleep is not None and (entry.sleep.wake_at is None or when < entry.sleep.wake_at):
+            entry.sleep.wake_at = when
+
+    def _resolve(self, pod: kube.Pod) -> Request | str:
+        levels = self._settings.topology_levels
+        try:
+            request = resolve_request(pod, self._settings)
+        except InputError as error:
+            return Reason.INVALID_REQUEST.because(str(error))
+        if request.asks and isinstance(self._gpu_mode, CpuOnlyCluster):
+            return Reason.CPU_ONLY.because(CPU_ONLY_CAUSE)
+        if has_topology_annotation(pod.metadata.annotations) and not pinned_by_kueue(pod, levels):
+            try:
+                read_membership(pod, None, levels)
+            except InputError as error:
+                return Reason.GROUP_INVALID.because(str(error))
+        return request
+
+
+def _is_older(pod: kube.Pod, known: kube.Pod) -> bool:
+    """Only a guess, as versions are opaque. A wrong one costs a Binding's retry and nothing else."""
+    version, known_version = pod.metadata.resource_version, known.metadata.resource_version
+    return bool(version) and (len(version), version) < (len(known_version), known_version)

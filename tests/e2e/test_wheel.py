@@ -1,0 +1,33 @@
+"""The package, built and installed away from the checkout with only its declared dependencies."""
+
+import subprocess
+import sys
+import venv
+
+from tests.harness.binaries import REPOSITORY
+from tests.harness.objects import gpu_pod, node
+from tests.harness.service import Service
+
+
+def pip(*arguments):
+    done = subprocess.run([sys.executable, "-m", "pip", *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+async def test_an_installed_wheel_schedules_a_pod_and_ships_the_demo(start, tmp_path):
+    pip("wheel", "--no-deps", "--wheel-dir", tmp_path, REPOSITORY)
+    (wheel,) = tmp_path.glob("cardledger-*.whl")
+    venv.create(tmp_path / "venv", symlinks=True)
+    python, command = tmp_path / "venv/bin/python", str(tmp_path / "venv/bin/cardledger")
+    pip("--python", python, "install", "--no-compile", "--constraint", REPOSITORY / "requirements.txt", wheel)
+
+    cluster = await start(node("n1", 16000), command=[command])
+    (web,) = await cluster.run(gpu_pod("web", 4000))
+    assert cluster.kubelet.env(web)["CUDA_DEVICE_MEMORY_LIMIT_0"] == "4000m"
+
+    demo = Service(tmp_path, None, name="demo", command=[command], flags=["--demo"])
+    try:
+        await demo.start()
+        assert any(each["cards"] for each in (await demo.nodes()).values())
+    finally:
+        demo.kill()

@@ -1,0 +1,71 @@
+{{/*
+Always starts with "cardledger": the API server calls webhooks in the order of their
+configurations' names, and a canary must come before "hami-webhook".
+*/}}
+{{- define "cardledger.name" -}}
+{{- $name := ternary .Release.Name (print "cardledger-" .Release.Name) (hasPrefix "cardledger" .Release.Name) -}}
+{{- $name = replace "." "-" $name -}}
+{{- if gt (len $name) 55 -}}
+{{- $name = printf "%s-%s" (trunc 46 $name) (sha256sum $name | trunc 8) -}}
+{{- end -}}
+{{- $name -}}
+{{- end -}}
+
+{{/* For objects that no namespace keeps apart. */}}
+{{- define "cardledger.clusterName" -}}
+{{ include "cardledger.name" . }}.{{ .Release.Namespace }}
+{{- end -}}
+
+{{- define "cardledger.selectorLabels" -}}
+app.kubernetes.io/name: cardledger
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "cardledger.labels" -}}
+{{ include "cardledger.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* Takes the root context and a suffix for the name. */}}
+{{- define "cardledger.metadata" -}}
+{{- $root := first . -}}
+name: {{ include "cardledger.name" $root }}{{ last . }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "cardledger.labels" $root | nindent 2 }}
+{{- end -}}
+
+{{- define "cardledger.schedulerName" -}}
+{{ dig "schedulerName" "cardledger" (.Values.settings | default dict) }}
+{{- end -}}
+
+{{/* A JSON list: the install's own name, then the others that it serves. */}}
+{{- define "cardledger.schedulerNames" -}}
+{{- $extra := dig "extraSchedulerNames" list (.Values.settings | default dict) -}}
+{{ prepend $extra (include "cardledger.schedulerName" .) | uniq | toJson }}
+{{- end -}}
+
+{{/* Vendors report versions such as v1.33.4-eks-abc123, for which no upstream image exists. */}}
+{{- define "cardledger.kubeSchedulerTag" -}}
+{{ .Values.kubeScheduler.image.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) }}
+{{- end -}}
+
+{{/* Where the webhook's certificate comes from: "self", "secret" or "cert-manager". Empty with no webhook. */}}
+{{- define "cardledger.certificateSource" -}}
+{{- if and .Values.webhook.enabled (not .Values.shadow) -}}
+{{- with .Values.webhook.certificate -}}
+{{- if and .existingSecret .certManager.enabled -}}
+{{- fail "webhook.certificate: set existingSecret or certManager.enabled, not both" -}}
+{{- else if ne (empty .existingSecret) (empty .caBundle) -}}
+{{- fail "webhook.certificate: existingSecret and caBundle go together, since the API server needs the CA that signed the Secret's certificate" -}}
+{{- else if .existingSecret -}}
+secret
+{{- else if .certManager.enabled -}}
+cert-manager
+{{- else -}}
+self
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

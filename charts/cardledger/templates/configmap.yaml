@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "cardledger.metadata" (list . "") | nindent 2 }}
+data:
+  settings.yaml: |
+    {{- .Values.settings | default dict | toYaml | nindent 4 }}
+  {{- if not .Values.shadow }}
+  # What `cardledger scheduler-config` prints for these settings.
+  scheduler.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+  {{- end }}

@@ -1,0 +1,82 @@
+{{- $certificate := include "cardledger.certificateSource" . -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "cardledger.metadata" (list . "") | nindent 2 }}
+spec:
+  replicas: {{ if .Values.shadow }}1{{ else }}{{ .Values.replicas }}{{ end }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      {{- include "cardledger.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      {{- $labels := merge (include "cardledger.labels" . | fromYaml) (dict "hami.io/webhook" "ignore") (.Values.podLabels | default dict) }}
+      labels:
+        {{- toYaml $labels | nindent 8 }}
+      {{- $checksum := include (print .Template.BasePath "/configmap.yaml") . | sha256sum }}
+      annotations:
+        {{- merge (dict "checksum/config" $checksum) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "cardledger.name" . }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      # Long enough for the slowest bind in flight to finish.
+      terminationGracePeriodSeconds: {{ dig "timeouts" "bind" 60 (.Values.settings | default dict) | ceil | add 15 }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      affinity:
+        {{- if .Values.affinity }}
+        {{- toYaml .Values.affinity | nindent 8 }}
+        {{- else }}
+        # Only preferred, so that a rollout on a single node can finish.
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "cardledger.selectorLabels" . | nindent 20 }}
+        {{- end }}
+      containers:
+        - {{ include "cardledger.extender" . | indent 10 | trim }}
+        {{- if not .Values.shadow }}
+        - {{ include "cardledger.kubeScheduler" . | indent 10 | trim }}
+        {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "cardledger.name" . }}
+        # Python's ssl module reads keys only from files; memory keeps them off the node's disk.
+        - name: tmp
+          emptyDir:
+            medium: Memory
+            sizeLimit: 16Mi
+        {{- if has $certificate (list "secret" "cert-manager") }}
+        - name: tls
+          secret:
+            secretName: {{ .Values.webhook.certificate.existingSecret | default (print (include "cardledger.name" .) "-issued") | quote }}
+        {{- end }}

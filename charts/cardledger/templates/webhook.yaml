@@ -1,0 +1,72 @@
+{{- $source := include "cardledger.certificateSource" . -}}
+
+{{/* The operator's selector, with HAMi's opt-out label. */}}
+{{- define "cardledger.webhookSelector" -}}
+{{- $selector := deepCopy (. | default dict) -}}
+{{- $optOut := dict "key" "hami.io/webhook" "operator" "NotIn" "values" (list "ignore") -}}
+{{- set $selector "matchExpressions" (prepend ($selector.matchExpressions | default list) $optOut) | toYaml -}}
+{{- end -}}
+
+{{- define "cardledger.webhookCall" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+timeoutSeconds: 10
+# A later webhook may add a container.
+reinvocationPolicy: IfNeeded
+clientConfig:
+  {{- with .Values.webhook.certificate.caBundle }}
+  caBundle: {{ b64enc . }}
+  {{- end }}
+  service:
+    namespace: {{ .Release.Namespace | quote }}
+    name: {{ include "cardledger.name" . }}-webhook
+    port: {{ .Values.webhook.port }}
+    path: /webhook
+rules:
+  - apiGroups: [""]
+    apiVersions: [v1]
+    operations: [CREATE]
+    resources: [pods]
+namespaceSelector:
+  {{- include "cardledger.webhookSelector" .Values.webhook.namespaceSelector | nindent 2 }}
+objectSelector:
+  {{- include "cardledger.webhookSelector" .Values.webhook.objectSelector | nindent 2 }}
+matchConditions:
+  - name: names-no-other-scheduler
+    expression: |-
+      object.spec.schedulerName == "default-scheduler" ||
+      object.spec.schedulerName in {{ include "cardledger.schedulerNames" . }}
+{{- end -}}
+
+{{- if $source -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ include "cardledger.clusterName" . }}
+  labels:
+    {{- include "cardledger.labels" . | nindent 4 }}
+  {{- if eq $source "cert-manager" }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "cardledger.name" . }}
+  {{- end }}
+webhooks:
+  # Unedited, these pods would run wrongly or never, so they fail while the webhook is down.
+  - name: pods.cardledger.io
+    failurePolicy: Fail
+    {{- include "cardledger.webhookCall" . | nindent 4 }}
+      # The API server has copied limits to requests by now.
+      - name: asks-for-gpu-or-topology
+        expression: |-
+          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : [])).exists(c,
+            has(c.resources) && has(c.resources.requests) && c.resources.requests.exists(name,
+              name.matches("^nvidia[.]com/(gpu|gpumem|gpumem-percentage|gpucores|priority)$") &&
+              (c.resources.requests[name] != "0" || !("nvidia.com/gpu" in c.resources.requests))))
+          || has(object.metadata.annotations) && object.metadata.annotations.exists(key,
+            key.matches("^kueue[.]x-k8s[.]io/podset-((required|preferred|unconstrained)-topology|slice-.*)$"))
+  {{- if dig "webhook" "overwriteEnv" false (.Values.settings | default dict) }}
+  # CPU pods need the edit too, but must never wait for this webhook.
+  - name: cpu-pods.cardledger.io
+    failurePolicy: Ignore
+    {{- include "cardledger.webhookCall" . | nindent 4 }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,74 @@
+image:
+  # No image is published: build the Dockerfile, push it, and name it here.
+  repository: cardledger
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The settings file (docs/settings.md). Each install in a cluster needs a schedulerName of its own.
+settings: {}
+
+# The extender's environment. GPU_LIMITS has three states, and GPU_REQUESTS follows it:
+#   absent or null      a container that names GPU memory or cores but no count gets one card
+#   "nvidia.com/gpu=2"  it gets two
+#   ""                  the cluster is CPU-only, and GPU pods are refused
+env: {}
+
+# Only watch and compare: one replica, read-only rights, no webhook and no kube-scheduler.
+shadow: false
+
+# One leads; the others stand by and admit pods.
+replicas: 2
+
+resources:
+  requests:
+    cpu: 250m
+    memory: 256Mi
+
+kubeScheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Empty: the cluster's version, without a vendor's suffix.
+    tag: ""
+    pullPolicy: IfNotPresent
+  resources:
+    requests:
+      cpu: 100m
+      memory: 128Mi
+
+webhook:
+  enabled: true
+  # The API server must be able to reach this port on the pods.
+  port: 9443
+  # Label selectors that narrow the pods that this install takes.
+  namespaceSelector: {}
+  objectSelector: {}
+  # With neither of these, cardledger makes and renews its own certificate.
+  certificate:
+    # A Secret with tls.crt and tls.key, and the PEM of the CA that signed it.
+    existingSecret: ""
+    caBundle: ""
+    certManager:
+      enabled: false
+      # Empty: the chart creates a CA and an Issuer.
+      issuerRef: {}
+
+# The read-only listener: probes, metrics, the API and the dashboard.
+status:
+  port: 9395
+
+# Needs the Prometheus Operator's resource definitions.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# Where cardledger's own pods run. settings.nodeSelector chooses the nodes whose cards it books.
+nodeSelector: {}
+tolerations: []
+# Empty: replicas prefer different nodes.
+affinity: {}
+priorityClassName: system-cluster-critical
+podLabels: {}
+podAnnotations: {}

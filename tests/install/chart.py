@@ -1,0 +1,67 @@
+"""Runs helm on the chart."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from tests.harness.binaries import REPOSITORY, binary
+from tests.harness.objects import Json, name_of
+
+CHART = REPOSITORY / "charts" / "cardledger"
+NAMESPACE = "cardledger"
+
+
+class HelmError(Exception):
+    pass
+
+
+def helm(*arguments: str | Path, values: Json | None = None) -> str:
+    command = [binary("helm"), *arguments, *(() if values is None else ("--values", "-"))]
+    done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise HelmError(done.stderr + done.stdout)
+    return done.stdout
+
+
+def template(
+    values: Json | None = None,
+    *flags: str,
+    release: str = "cardledger",
+    namespace: str = NAMESPACE,
+    chart: Path = CHART,
+) -> str:
+    return helm("template", release, chart, f"--namespace={namespace}", *flags, values=values)
+
+
+class Manifests:
+    def __init__(self, text: str) -> None:
+        self.objects: list[Json] = [each for each in yaml.safe_load_all(text) if each]
+
+    def all(self, kind: str) -> list[Json]:
+        return [each for each in self.objects if each["kind"] == kind]
+
+    def one(self, kind: str) -> Json:
+        (only,) = self.all(kind)
+        return only
+
+    def named(self, kind: str, name: str) -> Json:
+        (only,) = [each for each in self.all(kind) if name_of(each) == name]
+        return only
+
+    @property
+    def pod(self) -> Json:
+        return self.one("Deployment")["spec"]["template"]["spec"]
+
+    @property
+    def containers(self) -> dict[str, Json]:
+        return {each["name"]: each for each in self.pod["containers"]}
+
+
+def render(values: Json | None = None, *flags: str, **options: str | Path) -> Manifests:
+    return Manifests(template(values, *flags, **options))
+
+
+def flags_of(container: Json) -> dict[str, str]:
+    return dict(word.partition("=")[::2] for word in container["command"] if word.startswith("--"))

@@ -1,0 +1,124 @@
+"""The chart, installed with helm into the real API server."""
+
+import asyncio
+from pathlib import Path
+
+from tests.harness import objects, records
+from tests.harness.api import Api, ApiError
+from tests.harness.control_plane import ControlPlane
+from tests.harness.objects import Json, name_of
+from tests.harness.polling import eventually
+from tests.harness.processes import LOOPBACK, free_port
+from tests.install.chart import CHART, Manifests, helm
+from tests.install.local_pod import LocalPod
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+
+class Release:
+    """Lives in a namespace of its own, so that no test meets an earlier one's Lease."""
+
+    def __init__(self, plane: ControlPlane, api: Api, folder: Path, name: str = "cardledger") -> None:
+        self.name = name
+        self.webhook_port = free_port()
+        self.namespace = f"install-{self.webhook_port}"
+        self.manifests = Manifests("")
+        self.pods: list[LocalPod] = []
+        self._plane = plane
+        self._api = api
+        self._folder = folder
+
+    async def install(self, values: Json | None = None) -> "Release":
+        """Installs or upgrades."""
+        values = dict(values or {})
+        values["webhook"] = {**values.get("webhook", {}), "port": self.webhook_port}
+        await self._helm("upgrade", "--install", "--create-namespace", self.name, CHART, values=values)
+        self.manifests = Manifests(await self._helm("get", "manifest", self.name))
+        for service in self.manifests.all("Service"):
+            # No kube-proxy runs here. The API server still checks the certificate against the Service's name.
+            local = {"spec": {"type": "ExternalName", "externalName": LOOPBACK}}
+            await self._api.patch("Service", name_of(service), local, self.namespace)
+        return self
+
+    async def uninstall(self) -> None:
+        for pod in self.pods:
+            pod.kill()
+        await self._helm("uninstall", "--ignore-not-found", self.name)
+
+    async def token(self) -> str:
+        return await self._api.service_account_token(self.manifests.pod["serviceAccountName"], self.namespace)
+
+    async def new_pod(self, *, behind_service: bool = True, extender_server: str | None = None) -> LocalPod:
+        """A replica, not yet started. One replica at a time can be the one that the Service reaches."""
+        name = f"{self.namespace}-{len(self.pods)}"
+        token = await self.token()
+        kubeconfigs = {
+            container: self._plane.write_kubeconfig(f"{name}-{container}", token=token, server=server)
+            for container, server in {"extender": extender_server, "kube-scheduler": None}.items()
+        }
+        ports = {self.webhook_port: self.webhook_port} if behind_service else {}
+        pod = LocalPod(self.manifests.pod, self._folder / name, kubeconfigs, ports)
+        await pod.mount_volumes(self._api, self.namespace)
+        self.pods.append(pod)
+        return pod
+
+    async def run(self, *containers: str, behind_service: bool = True) -> LocalPod:
+        """Starts a replica with these containers, or all, and waits until it is ready."""
+        pod = await self.new_pod(behind_service=behind_service)
+        for name in containers or self.manifests.containers:
+            pod.start(name)
+        await pod.until_ready()
+        return pod
+
+    async def roll_out(self, values: Json) -> LocalPod:
+        """An upgrade, with the new replica in place of the old ones."""
+        await self.install(values)
+        for pod in self.pods:
+            await asyncio.gather(*(asyncio.to_thread(each.terminate) for each in pod.processes.values()))
+        return await self.run()
+
+    async def lease_holder(self) -> str | None:
+        lease = await self._api.find("Lease", "cardledger", self.namespace)
+        return lease and lease["spec"].get("holderIdentity")
+
+    async def _helm(self, *arguments: str | Path, values: Json | None = None) -> str:
+        target = (f"--kubeconfig={self._plane.kubeconfig}", f"--namespace={self.namespace}")
+        return await asyncio.to_thread(helm, *arguments, *target, values=values)
+
+
+def users_pod(name: str, *containers: Json, **fields: object) -> Json:
+    """As people write it: limits only, and no scheduler named."""
+    limits_only = [{**each, "resources": {"limits": each["resources"]["limits"]}} for each in containers]
+    return objects.pod(name, *limits_only, **{"schedulerName": DEFAULT_SCHEDULER, **fields})
+
+
+def users_gpu_pod(name: str, gpumem: int = 1000, **fields: object) -> Json:
+    return users_pod(name, objects.container(gpus=1, gpumem=gpumem), **fields)
+
+
+async def dry_run(api: Api, pod: Json) -> Json:
+    """The pod as admission leaves it."""
+    path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods"
+    return await api.request("POST", path, pod, {"dryRun": "All"})
+
+
+async def until_routed(api: Api, scheduler_name: str, **fields: object) -> None:
+    """The API server learns of a webhook, its certificate or its removal through a watch of its own."""
+
+    async def is_routed() -> bool:
+        try:
+            admitted = await dry_run(api, users_gpu_pod("probe", **fields))
+        except ApiError as error:
+            raise AssertionError(error) from error
+        return admitted["spec"]["schedulerName"] == scheduler_name
+
+    await eventually(is_routed, f"GPU pods to go to {scheduler_name}")
+
+
+async def running(api: Api, pod: Json) -> Json:
+    async def check() -> Json | None:
+        current = await api.get("Pod", name_of(pod), pod["metadata"]["namespace"])
+        assert records.phase_of(current) == "Running", current["status"]
+        return current
+
+    return await eventually(check, f"{name_of(pod)} to run", timeout=90)

@@ -1,0 +1,273 @@
+"""What `helm template` gives, with no cluster."""
+
+import json
+import subprocess
+import tomllib
+
+import msgspec
+import pytest
+import yaml
+
+from extender.model.settings import Settings, parse_settings
+from tests.harness.binaries import REPOSITORY
+from tests.harness.objects import Json, name_of
+from tests.harness.service import CARDLEDGER
+from tests.install.chart import CHART, NAMESPACE, HelmError, Manifests, flags_of, helm, render, template
+
+CA = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+MONITORED = {"serviceMonitor": {"enabled": True}, "alerts": {"enabled": True}}
+CERT_MANAGER = {"webhook": {"certificate": {"certManager": {"enabled": True}}}}
+EXISTING_SECRET = {"webhook": {"certificate": {"existingSecret": "mine", "caBundle": CA}}}
+VARIANTS = {
+    "default": {},
+    "shadow": {"shadow": True, **MONITORED},
+    "no webhook": {"webhook": {"enabled": False}},
+    "cert-manager": {**CERT_MANAGER, **MONITORED},
+    "existing secret": EXISTING_SECRET,
+}
+
+
+@pytest.fixture(scope="module")
+def default() -> Manifests:
+    return render()
+
+
+def rights(manifests: Manifests) -> set[tuple[str, str, tuple[str, ...]]]:
+    """(verb, resource, the names that it is limited to) from the chart's own roles."""
+    rules = [
+        rule for kind in ("Role", "ClusterRole") for role in manifests.all(kind) for rule in role["rules"]
+    ]
+    return {
+        (verb, resource, tuple(rule.get("resourceNames", ())))
+        for rule in rules
+        for verb in rule["verbs"]
+        for resource in rule["resources"]
+    }
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_lints_and_renders_the_same_bytes_each_time(variant):
+    assert "0 chart(s) failed" in helm("lint", "--strict", CHART, values=VARIANTS[variant])
+    assert template(VARIANTS[variant]) == template(VARIANTS[variant])
+
+
+def test_versions_follow_the_package():
+    version = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {
+            "schedulerName": "arm-b",
+            "extraSchedulerNames": ["hami-scheduler", "arm-b"],
+            "timeouts": {"bind": 7.5},
+        },
+        {"defaultMemory": 2_000_000, "timeouts": {"bind": 90}},
+    ],
+)
+def test_profile_is_the_one_that_the_command_prints(settings, tmp_path):
+    manifests = render({"settings": settings})
+    files = manifests.one("ConfigMap")["data"]
+    assert parse_settings(files["settings.yaml"]) == parse_settings(json.dumps(settings))
+    (tmp_path / "settings.yaml").write_text(files["settings.yaml"])
+    flags = flags_of(manifests.containers["extender"])
+    arguments = [
+        f"--url=http://{flags['--listen']}",
+        "--config=settings.yaml",
+        f"--lease-namespace={NAMESPACE}",
+    ]
+    printed = subprocess.check_output([*CARDLEDGER, "scheduler-config", *arguments], cwd=tmp_path)
+    profile = yaml.safe_load(files["scheduler.yaml"])
+    assert profile == yaml.safe_load(printed)
+    assert flags["--leader-lease"] == "{resourceNamespace}/{resourceName}".format(**profile["leaderElection"])
+
+
+def test_schema_knows_every_setting():
+    def keys_of_schema(schema: Json) -> Json:
+        return {key: keys_of_schema(inner) for key, inner in schema.get("properties", {}).items()}
+
+    def keys_of_type(kind: msgspec.inspect.Type) -> Json:
+        return {field.encode_name: keys_of_type(field.type) for field in getattr(kind, "fields", ())}
+
+    schema = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]
+    assert keys_of_schema(schema) == keys_of_type(msgspec.inspect.type_info(Settings))
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"replica": 3}, "replica"),
+        ({"settings": {"nodePolcy": "spread"}}, "nodePolcy"),
+        ({"settings": {"preemption": "yes"}}, "preemption"),
+        ({"settings": {"schedulerName": "default-scheduler"}}, "schedulerName"),
+        ({"status": {"port": 8888}}, "status.port"),
+        ({"status": {"port": 9443}}, "status.port and webhook.port"),
+        ({"webhook": {"certificate": {"existingSecret": "mine"}}}, "existingSecret and caBundle go together"),
+        (
+            {
+                "webhook": {
+                    "certificate": {"existingSecret": "s", "caBundle": CA, "certManager": {"enabled": True}}
+                }
+            },
+            "not both",
+        ),
+    ],
+)
+def test_bad_values_fail_with_the_cause(values, cause):
+    with pytest.raises(HelmError, match=cause):
+        render(values)
+
+
+@pytest.mark.parametrize("version", ["v1.33.4-eks-abc123", "v1.33.4+k3s1", "1.33.4-gke.1200"])
+def test_scheduler_tag_is_the_clusters_version_without_the_vendors_suffix(version):
+    image = render(None, f"--kube-version={version}").containers["kube-scheduler"]["image"]
+    assert image == "registry.k8s.io/kube-scheduler:v1.33.4"
+
+
+def test_images_can_be_replaced():
+    manifests = render(
+        {
+            "image": {"repository": "example.com/cardledger", "tag": "mine"},
+            "kubeScheduler": {"image": {"repository": "example.com/scheduler", "tag": "v1.34.3"}},
+            "imagePullSecrets": [{"name": "pull"}],
+        }
+    )
+    images = [each["image"] for each in manifests.containers.values()]
+    assert images == ["example.com/cardledger:mine", "example.com/scheduler:v1.34.3"]
+    assert manifests.pod["imagePullSecrets"] == [{"name": "pull"}]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_bind_stays_on_loopback_and_probes_use_the_read_only_listener(variant):
+    manifests = render(VARIANTS[variant])
+    extender = manifests.containers["extender"]
+    flags = flags_of(extender)
+    ports = {each["name"]: each["containerPort"] for each in extender["ports"]}
+    assert flags["--listen"] == "127.0.0.1:8888"
+    assert 8888 not in ports.values()
+    assert "hostNetwork" not in manifests.pod
+    assert {port["targetPort"] for each in manifests.all("Service") for port in each["spec"]["ports"]} == set(
+        ports
+    )
+    probes = [c[key]["httpGet"] for c in manifests.containers.values() for key in c if key.endswith("Probe")]
+    assert {f":{ports.get(probe['port'], probe['port'])}" for probe in probes} == {flags["--status-listen"]}
+    assert "/readyz" not in {probe["path"] for probe in probes}
+
+
+def test_readiness_follows_the_webhook_alone(default):
+    assert default.containers["extender"]["readinessProbe"]["httpGet"]["path"] == "/readyz/webhook"
+    assert "readinessProbe" not in default.containers["kube-scheduler"]
+
+
+def test_containers_are_unprivileged_and_read_only(default):
+    assert default.pod["securityContext"]["runAsNonRoot"]
+    for container in default.containers.values():
+        assert container["securityContext"] == {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        }
+
+
+def test_nothing_blocks_a_rollout_or_a_drain_on_one_node(default):
+    assert list(default.pod["affinity"]["podAntiAffinity"]) == [
+        "preferredDuringSchedulingIgnoredDuringExecution"
+    ]
+    assert "topologySpreadConstraints" not in default.pod
+    assert not any("hostPort" in port for port in default.containers["extender"]["ports"])
+    assert default.one("PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
+
+
+def test_grace_period_outlasts_the_slowest_bind():
+    pod = render({"settings": {"timeouts": {"bind": 200}}}).pod
+    pause = pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert pod["terminationGracePeriodSeconds"] > 200 + pause
+
+
+def test_changed_settings_restart_the_pods(default):
+    def annotations(manifests: Manifests) -> Json:
+        return manifests.one("Deployment")["spec"]["template"]["metadata"]["annotations"]
+
+    assert annotations(render({"settings": {"nodePolicy": "spread"}})) != annotations(default)
+
+
+def test_secrets_and_webhooks_are_granted_by_name_and_only_for_our_own_certificate(default):
+    def sensitive(manifests: Manifests) -> set[tuple[str, ...]]:
+        guarded = ("secrets", "mutatingwebhookconfigurations", "*")
+        return {names for _, resource, names in rights(manifests) if resource in guarded}
+
+    own = {(name_of(default.one(kind)),) for kind in ("Secret", "MutatingWebhookConfiguration")}
+    assert sensitive(default) == own
+    assert sensitive(render(CERT_MANAGER)) == sensitive(render(EXISTING_SECRET)) == set()
+
+
+def test_eviction_is_granted_only_where_it_is_used(default):
+    eviction = ("create", "pods/eviction", ())
+    assert eviction in rights(default)
+    assert eviction not in rights(render({"settings": {"preemption": "report"}}))
+
+
+def test_shadow_is_one_value():
+    manifests = render({"shadow": True})
+    kinds = {"ServiceAccount", "ClusterRole", "ClusterRoleBinding", "ConfigMap", "Deployment", "Service"}
+    assert sorted(each["kind"] for each in manifests.objects) == sorted(kinds)
+    assert {verb for verb, _, _ in rights(manifests)} == {"get", "list", "watch"}
+    (extender,) = manifests.containers.values()
+    assert set(flags_of(extender)) == {"--config", "--listen", "--status-listen", "--shadow"}
+
+
+def test_cert_manager_issues_the_mounted_secret_for_the_called_name():
+    manifests = render(CERT_MANAGER)
+    configuration = manifests.one("MutatingWebhookConfiguration")
+    certificate = manifests.named("Certificate", "cardledger")["spec"]
+    service = configuration["webhooks"][0]["clientConfig"]["service"]
+    assert configuration["metadata"]["annotations"] == {
+        "cert-manager.io/inject-ca-from": f"{NAMESPACE}/cardledger"
+    }
+    assert certificate["dnsNames"] == ["{name}.{namespace}.svc".format(**service)]
+    assert certificate["secretName"] == manifests.pod["volumes"][-1]["secret"]["secretName"]
+    issuer = manifests.named("Issuer", certificate["issuerRef"]["name"])["spec"]
+    assert issuer["ca"]["secretName"] == manifests.named("Certificate", "cardledger-ca")["spec"]["secretName"]
+
+
+def test_cert_manager_can_use_the_operators_issuer():
+    issuer = {"kind": "ClusterIssuer", "name": "company"}
+    manifests = render({"webhook": {"certificate": {"certManager": {"enabled": True, "issuerRef": issuer}}}})
+    assert manifests.one("Certificate")["spec"]["issuerRef"] == issuer
+    assert not manifests.all("Issuer")
+
+
+def test_service_monitor_selects_the_status_service_alone(default):
+    manifests = render(MONITORED)
+    wanted = manifests.one("ServiceMonitor")["spec"]["selector"]["matchLabels"].items()
+    (service,) = [each for each in manifests.all("Service") if wanted <= each["metadata"]["labels"].items()]
+    assert (
+        service["spec"]["ports"][0]["name"] == manifests.one("ServiceMonitor")["spec"]["endpoints"][0]["port"]
+    )
+    assert not default.all("ServiceMonitor")
+
+
+@pytest.mark.parametrize("values", [MONITORED, CERT_MANAGER])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"release": "a"}, {"release": "b"}),
+        ({"namespace": "a"}, {"namespace": "b"}),
+        ({"release": "x" * 52 + "a"}, {"release": "x" * 52 + "b"}),
+    ],
+)
+def test_two_arms_share_no_object(values, first, second):
+    def identities(manifests: Manifests) -> set[tuple[str, ...]]:
+        assert all(len(name_of(each)) <= 63 for each in manifests.all("Service"))
+        lease = flags_of(manifests.containers["extender"])["--leader-lease"]
+        named = {
+            (each["kind"], each["metadata"].get("namespace"), name_of(each)) for each in manifests.objects
+        }
+        return {(lease,), *named}
+
+    arm_a = identities(render(values, **first))
+    arm_b = identities(render({**values, "settings": {"schedulerName": "arm-b"}}, **second))
+    assert not arm_a & arm_b

@@ -15,6 +15,7 @@ from extender.placement.placer import Placer
 from extender.service.events import Events
 from extender.service.follower import Follower
 from extender.service.lines import Lines
+from extender.service.meters import Meters
 from extender.service.pending import PendingPods
 
 
@@ -29,6 +30,7 @@ class State:
         self.pending = PendingPods(settings, gpu_mode)
         self.lines = Lines()
         self.events = Events(cluster, settings.scheduler_name)
+        self.meters = Meters(settings.scheduler_name)
         self.followers: list[Follower] = []
         self.loaded = False
         # A standby or a shadow follows the cluster, and starts no write of its own accord.

@@ -1,0 +1,27 @@
+"""The `cardledger` command."""
+
+import sys
+
+import typer
+
+from extender.cli.terminal import printable
+from extender.model.errors import InputError
+
+app = typer.Typer(
+    help="A kube-scheduler extender that shares GPUs card by card.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def options() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        sys.exit(f"cardledger: {printable(str(error))}")

@@ -1,0 +1,32 @@
+"""What `GET /api/v1/shadow` returns."""
+
+from typing import Literal
+
+import msgspec
+
+from extender.replay.outcome import Outcome
+
+Finding = Literal[
+    "agreed", "differentNode", "differentCards", "differentAmounts", "wouldRefuse", "couldPlace"
+]
+
+
+class Comparison(msgspec.Struct, rename="camel", frozen=True):
+    # NAMESPACE/NAME
+    pod: str
+    scheduler: str
+    # Seconds since 1970.
+    time: float
+    finding: Finding
+    actual: Outcome
+    shadow: Outcome
+
+
+class ShadowReport(msgspec.Struct, rename="camel", frozen=True):
+    # When the shadow began to compare, in seconds since 1970.
+    since: float
+    compared: int
+    # Every finding, zeros included. They sum to `compared`.
+    findings: dict[Finding, int]
+    # The latest comparisons that did not agree, newest first.
+    differences: list[Comparison]

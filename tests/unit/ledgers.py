@@ -1,0 +1,103 @@
+"""Builds the synchronous core's objects from the plain dicts of `tests.harness.objects`."""
+
+import json
+
+from extender.ledger.claim import Kind, recorded_claim
+from extender.ledger.ledger import Ledger
+from extender.model import kube
+from extender.model.node import read_node
+from extender.model.pod import read_pod
+from extender.model.quota import read_quota
+from extender.model.request import resolve_request
+from extender.model.settings import Settings
+from extender.placement.fit import fit
+from extender.placement.offer import Offer
+from extender.placement.placer import Placer
+from tests.harness.objects import already_bound, gpu_pod, manifest, name_of
+
+DEFAULTS = Settings()
+
+
+def decoded(obj, kind=kube.Pod):
+    return kube.decode(json.dumps(obj).encode(), kind)
+
+
+def request_of(pod, settings=DEFAULTS):
+    return resolve_request(decoded(pod), settings)
+
+
+def facts_of(pod):
+    """A pod with no UID is known as `namespace/name`."""
+    return read_pod(decoded(pod))
+
+
+def node_facts(node, settings=DEFAULTS):
+    return read_node(decoded(node, kube.Node), settings)
+
+
+def running(name, node_name, mib, cores=0, *, card=0, **gpu_pod_fields):
+    """A bound pod with a share of one card."""
+    return already_bound(gpu_pod(name, mib, cores=cores, **gpu_pod_fields), node_name, (card, mib, cores))
+
+
+def bound_claim(pod, settings=DEFAULTS):
+    return recorded_claim(decoded(pod), pod["spec"]["nodeName"], Kind.BOUND, settings.card_policy)
+
+
+def quota(name="team", namespace="default", *, memory=None, cores=None, **spec):
+    hard = {"limits.nvidia.com/gpumem": memory, "limits.nvidia.com/gpucores": cores}
+    given = {key: str(value) for key, value in hard.items() if value is not None}
+    return manifest("v1", "ResourceQuota", name, namespace, spec={"hard": given, **spec})
+
+
+def ledger_of(*objects, settings=DEFAULTS):
+    """A ledger of nodes, bound pods and ResourceQuotas, given in any order."""
+    ledger = Ledger(len(settings.topology_levels))
+    add(ledger, *objects, settings=settings)
+    return ledger
+
+
+def add(ledger, *objects, settings=DEFAULTS):
+    for obj in objects:
+        if obj["kind"] == "Node":
+            ledger.set_node(node_facts(obj, settings))
+        elif obj["kind"] == "Pod":
+            ledger.put(bound_claim(obj, settings))
+        else:
+            limits = read_quota(decoded(obj, kube.ResourceQuota))
+            ledger.usage.set_quota(obj["metadata"]["namespace"], name_of(obj), limits)
+
+
+def placer_of(*objects, settings=DEFAULTS):
+    return Placer(ledger_of(*objects, settings=settings))
+
+
+def offer_of(view, *names):
+    """An offer of the named nodes, or of all."""
+    return Offer(list(names or view.rows), view)
+
+
+def judge(placer, pod, *names, settings=DEFAULTS, complete=False):
+    """What filter would say of the named nodes, or of all."""
+    request = placer.under_quota(facts_of(pod), request_of(pod, settings))
+    offer = offer_of(placer.ledger, *names)
+    return placer.judge(placer.ledger, request, offer, decoded(pod).spec.tolerations, complete=complete)
+
+
+def hold(placer, pod, node_name, kind=Kind.SINGLE, expires=None, *, settings=DEFAULTS):
+    """Books the pod on the node if it fits. Returns the claim, or the refusal."""
+    claim = placer.claim(facts_of(pod), request_of(pod, settings), node_name, kind, expires)
+    if not isinstance(claim, str):
+        placer.ledger.put(claim)
+    return claim
+
+
+def fit_on(node, pod, *bound_pods, settings=DEFAULTS):
+    """The refusal, or for each GPU container in the pod's order its card indexes."""
+    state = ledger_of(node, *bound_pods, settings=settings).node(name_of(node))
+    outcome = fit(state, request_of(pod, settings))
+    return outcome if isinstance(outcome, str) else card_indexes(outcome)
+
+
+def card_indexes(grants):
+    return [sorted(int(use.uuid.rpartition("-")[2]) for use in grant.cards) for grant in grants]

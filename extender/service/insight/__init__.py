@@ -1,0 +1,1 @@
+"""Answers about the ledger for people and monitors. Nothing here books or writes."""

@@ -61,7 +61,7 @@ class Columns:
         ) = self._booked
         (
             self.generation,
-            # Equal for nodes whose cards are alike and equally booked.
+            # Equal for nodes whose cards are alike, and equally linked and booked.
             self.state,
             self.known,
             # 0 where the cards may be booked; otherwise equal for equal refusals.
@@ -141,7 +141,7 @@ class Columns:
             if others := tuple(place for place in self.places.pop(card.uuid) if place[1] != row):
                 self.places[card.uuid] = others
         self._facts[row] = node.facts
-        self._card_kinds[row] = hash(tuple(card.kind for card in node.cards))
+        self._card_kinds[row] = hash((node.facts and node.facts.links, *(card.kind for card in node.cards)))
         self._share_needs = {}
         self._registered[:, :, row] = 0
         self._booked[:, :, row] = 0

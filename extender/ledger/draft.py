@@ -16,6 +16,7 @@ class Draft:
         self._base = base
         self.nodes = base.nodes.copy()
         self.rows = base.rows
+        self.reused_rows = base.reused_rows
         self._columns: Columns | None = None
         self._changed: set[int] = set()
         for claim in without:

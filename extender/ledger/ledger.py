@@ -20,6 +20,7 @@ class View(Protocol):
 
     nodes: list[NodeState]
     rows: dict[str, int]
+    reused_rows: list[int]
 
     @property
     def columns(self) -> Columns: ...
@@ -34,6 +35,8 @@ class Ledger:
     def __init__(self, levels: int = 0) -> None:
         self.nodes = [NodeState("")]
         self.rows: dict[str, int] = {}
+        # Each time that a deleted node's row went to another name, oldest first.
+        self.reused_rows: list[int] = []
         # By pod UID. A pod has at most one claim; `holds` are those of unbound pods.
         self.claims: dict[str, Claim] = {}
         self.holds: dict[str, Claim] = {}
@@ -149,6 +152,8 @@ class Ledger:
                 self._spare_rows.append(len(self.nodes))
                 self.nodes.append(NodeState(""))
             row = self.rows[name] = self._spare_rows.pop()
+            if self.nodes[row].name not in ("", name):
+                self.reused_rows.append(row)
             self.nodes[row] = NodeState(name)
             self._registered.add(row)
             self._changed.add(row)

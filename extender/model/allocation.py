@@ -38,7 +38,8 @@ Grants = tuple[Grant, ...]
 
 def peak_use(grants: Grants, *, initialised: bool = False) -> tuple[CardUse, ...]:
     """The most that the pod uses of each card at any one time, from now on."""
-    if len(grants) == 1 and not initialised:
+    # A MIG record may name one card twice, so only a lone card needs no adding up.
+    if len(grants) == 1 and len(grants[0].cards) == 1 and not initialised:
         return grants[0].cards
     running: dict[str, CardUse] = {}
     moments = []
@@ -123,8 +124,8 @@ def recorded_grants(pod: Pod) -> Grants:
         # Whose entry is whose is unknown, so all count as running together.
         return tuple(Grant(position, Role.APP, cards) for position, cards in enumerate(entries))
     if entries and len(entries) < len(wanted):
-        # HAMi up to 2.8 records app containers alone.
-        wanted = [container for container in wanted if container[1] is Role.APP]
+        # HAMi up to 2.8 records app containers alone. A sidecar lasts, so its cards must be known.
+        wanted = [container for container in wanted if container[1] is not Role.INIT]
     if len(entries) != len(wanted) or any(len(e) < w[2] for e, w in zip(entries, wanted, strict=True)):
         raise InputError(f"{names.ALLOCATED} is missing, or lists fewer cards than the pod asks for")
     return tuple(

@@ -64,7 +64,10 @@ def parse_cards(register: str, cordon: str = "") -> tuple[Card, ...]:
     """Reads any plugin version's register annotation. The cards come sorted by index."""
     try:
         text = register.strip()
-        listed = decode(text.encode(), list[_Registered]) if text.startswith("[") else _parse_legacy(text)
+        if text == "null":
+            # How Go writes a list of no cards.
+            return ()
+        listed = decode(text, list[_Registered]) if text.startswith("[") else _parse_legacy(text)
         if len(listed) > MAX_CARDS_PER_NODE:
             raise InputError(f"it lists {len(listed)} cards; the limit is {MAX_CARDS_PER_NODE}")
         if len({entry.id for entry in listed}) < len(listed):
@@ -109,8 +112,8 @@ def parse_links(annotations: Mapping[str, str], cards: tuple[Card, ...]) -> Link
     if names.LINKS not in annotations:
         return None
     try:
-        listed = decode(annotations[names.LINKS].encode(), list[_Scored])
-    except (InputError, UnicodeError):
+        listed = decode(annotations[names.LINKS], list[_Scored])
+    except InputError:
         return None
     scores = {(entry.uuid, other): score for entry in listed for other, score in (entry.score or {}).items()}
 

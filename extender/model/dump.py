@@ -1,13 +1,13 @@
 """Cluster dumps: what `kubectl get nodes,pods -A -o yaml` (or `json`) prints."""
 
+import json
 from typing import Any
 
 import orjson
-import yaml
 
 from extender.model import kube
 from extender.model.errors import InputError, quoted
-from extender.model.settings import yaml_problem
+from extender.model.yaml_files import TypedLoader, yaml_documents
 
 Json = dict[str, Any]
 
@@ -41,14 +41,11 @@ def parse_dump(content: bytes) -> list[Json]:
 
 def _documents(content: bytes) -> list[object]:
     try:
-        return [orjson.loads(content)]
-    except orjson.JSONDecodeError:
-        pass
-    # YAML reads JSON too, with a byte order mark or in UTF-16, and its errors give the line.
-    try:
-        return [document for document in yaml.safe_load_all(content) if document is not None]
-    except yaml.YAMLError as error:
-        raise InputError(yaml_problem(error)) from None
+        # Unlike orjson, this takes a byte order mark and UTF-16, which PowerShell's `>` writes.
+        return [json.loads(content)]
+    except ValueError:
+        # For broken JSON too, since YAML's errors give the line.
+        return yaml_documents(content, TypedLoader)
 
 
 def _objects(document: object, implied_kind: str | None) -> list[Json]:
@@ -59,6 +56,9 @@ def _objects(document: object, implied_kind: str | None) -> list[Json]:
         raise InputError(f"{quoted(document)} is not a Kubernetes object")
     if kind.endswith("List"):
         return _objects(document.get("items") or [], kind.removesuffix("List") or None)
+    if kind not in KINDS and kind.strip().lower() in map(str.lower, KINDS):
+        # Skipping a misspelt pod would show its cards as free.
+        raise InputError(f"kind {quoted(kind)} is misspelt; write one of {', '.join(KINDS)}")
     return [_without_nulls(document) | {"kind": kind}] if kind in KINDS else []
 
 

@@ -9,5 +9,9 @@ class InputError(ValueError):
 
 def quoted(value: object) -> str:
     """Someone else's text, made short and printable for use inside a message."""
-    text = str(value)
+    try:
+        text = str(value)
+    except (ValueError, RecursionError):
+        # Python prints neither an integer of thousands of digits nor deep nesting.
+        text = "…"
     return repr(text if len(text) <= _QUOTED_LENGTH else text[:_QUOTED_LENGTH] + "…")

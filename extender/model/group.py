@@ -182,11 +182,12 @@ def _slices(annotations: Mapping[str, str], levels: tuple[str, ...]) -> Slices |
 
 def _slice_constraint(text: str, levels: tuple[str, ...]) -> Slices:
     try:
-        constraints = decode(text.encode(), list[_SliceConstraint])
+        constraints = decode(text, list[_SliceConstraint])
     except InputError as error:
         raise InputError(f"{names.SLICE_CONSTRAINTS} is {quoted(text)}: {error}") from None
-    if len(constraints) != 1 or constraints[0].size < 1:
+    if len(constraints) != 1 or not 1 <= constraints[0].size <= MAX_GROUP_SIZE:
         raise InputError(
-            f"{names.SLICE_CONSTRAINTS} is {quoted(text)}; give one level, with a size of 1 or more"
+            f"{names.SLICE_CONSTRAINTS} is {quoted(text)}; "
+            f"give one level, with a size from 1 to {MAX_GROUP_SIZE}"
         )
     return Slices(_level(names.SLICE_CONSTRAINTS, constraints[0].topology, levels), constraints[0].size)

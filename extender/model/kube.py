@@ -1,6 +1,6 @@
 """The parts of Kubernetes objects that are read. Decoding skips every other field."""
 
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -9,13 +9,15 @@ from extender.model.errors import InputError
 T = TypeVar("T")
 # The API server always sends strings; hand-written YAML has numbers too.
 Quantity = str | int | float
+# As in the API. A larger number would overflow the ledger's columns.
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 
 
 class Object(msgspec.Struct, rename="camel", frozen=True, gc=False):
     """The base of everything in this module."""
 
 
-def decode(raw: bytes | msgspec.Raw, kind: type[T]) -> T:
+def decode(raw: bytes | str | msgspec.Raw, kind: type[T]) -> T:
     """Decodes JSON, turning every way that it can fail into an `InputError`."""
     try:
         return msgspec.json.decode(raw, type=kind)
@@ -129,7 +131,7 @@ class PodSpec(Object, frozen=True):
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
     overhead: dict[str, Quantity] = {}
-    priority: int = 0
+    priority: Int32 = 0
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
     active_deadline_seconds: int | None = None
@@ -207,12 +209,12 @@ class Node(Object, frozen=True):
 
 
 class JobSpec(Object, frozen=True):
-    parallelism: int = 1
-    completions: int | None = None
+    parallelism: Int32 = 1
+    completions: Int32 | None = None
 
 
 class JobStatus(Object, frozen=True):
-    succeeded: int = 0
+    succeeded: Int32 = 0
 
 
 class Job(Object, frozen=True):
@@ -247,7 +249,7 @@ class BudgetSpec(Object, frozen=True):
 
 
 class BudgetStatus(Object, frozen=True):
-    disruptions_allowed: int = 0
+    disruptions_allowed: Int32 = 0
 
 
 class DisruptionBudget(Object, frozen=True):

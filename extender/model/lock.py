@@ -1,11 +1,13 @@
 """The node lock, through which the device plugin learns which pod it is serving."""
 
+import re
 from datetime import UTC, datetime
 
 import msgspec
 
 # HAMi's own expiry for locks and allocations that nobody follows up.
 HAMI_EXPIRY_SECONDS = 300
+_OBJECT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -47,4 +49,4 @@ def _parse_time(text: str) -> float | None:
 
 
 def _is_object_name(text: str) -> bool:
-    return text.isascii() and text[:1].isalnum() and text.replace("-", "").replace(".", "").isalnum()
+    return _OBJECT_NAME.fullmatch(text) is not None

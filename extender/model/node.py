@@ -31,15 +31,14 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
 def read_node(node: Node, settings: Settings) -> NodeFacts:
     """Never fails: a node that cannot be read offers nothing, and says why."""
     meta = node.metadata
-    allocatable: dict[str, int] = {}
+    allocatable, problem = _read_allocatable(node)
     cards: tuple[Card, ...] = ()
     try:
-        allocatable = {name: amount(name, value) for name, value in node.status.allocatable.items()}
         cards = parse_cards(meta.annotations.get(names.REGISTER, ""), meta.annotations.get(names.CORDON, ""))
-        refusal = _cards_refusal(cards, allocatable, has_labels(meta.labels, settings.node_selector))
     except InputError as error:
-        refusal = Reason.NODE_UNREADABLE.because(str(error))
+        problem = str(error)
     labels = {names.HOSTNAME: meta.name} | meta.labels
+    refusal = _cards_refusal(cards, allocatable, problem, has_labels(labels, settings.node_selector))
     placed = all(level in labels for level in settings.topology_levels)
     return NodeFacts(
         name=meta.name,
@@ -53,9 +52,24 @@ def read_node(node: Node, settings: Settings) -> NodeFacts:
     )
 
 
-def _cards_refusal(cards: tuple[Card, ...], allocatable: dict[str, int], selected: bool) -> str | None:
+def _read_allocatable(node: Node) -> tuple[dict[str, int], str | None]:
+    """The amounts that can be read, and what is wrong with any other."""
+    allocatable, problem = {}, None
+    for name, value in node.status.allocatable.items():
+        try:
+            allocatable[name] = amount(name, value)
+        except InputError as error:
+            problem = f"allocatable {error}"
+    return allocatable, problem
+
+
+def _cards_refusal(
+    cards: tuple[Card, ...], allocatable: dict[str, int], problem: str | None, selected: bool
+) -> str | None:
     if not selected:
         return Reason.NODE_NOT_SELECTED.because("its labels do not match the nodeSelector setting")
+    if problem is not None:
+        return Reason.NODE_UNREADABLE.because(problem)
     if not cards:
         return Reason.NODE_UNREGISTERED.value
     if not allocatable.get(names.GPU):

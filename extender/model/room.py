@@ -26,6 +26,6 @@ def format_room(room: Room) -> str:
 def parse_room(text: str) -> Room | None:
     """None for a garbled annotation, which keeps no room."""
     try:
-        return decode(text.encode(), Room)
+        return decode(text, Room)
     except InputError:
         return None

@@ -1,23 +1,26 @@
 """The settings file."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import msgspec
-import yaml
 
 from extender.model import names
 from extender.model.errors import InputError, quoted
 from extender.model.kube import LabelSelector
 from extender.model.limits import MAX_CARD_AMOUNT
+from extender.model.yaml_files import TextLoader, yaml_documents
 
 NodePolicy = Literal["binpack", "spread", "pack"]
 CARD_POLICIES = ("binpack", "spread", "topology-aware", "mutex", "numa")
 _MAX_LEVELS = 16
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
-Name = Annotated[str, msgspec.Meta(min_length=1)]
+# An object's name or a label's key. With any other character it could never match.
+Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._/-]*\Z")]
 
 
 class Section(msgspec.Struct, rename="camel", frozen=True):
@@ -57,7 +60,7 @@ class Settings(Section, frozen=True):
     scheduler_name: Name = "cardledger"
     extra_scheduler_names: tuple[Name, ...] = ()
     hami_scheduler_names: tuple[Name, ...] = ("hami-scheduler",)
-    node_selector: dict[str, str] = {}
+    node_selector: dict[Name, str] = {}
     default_memory: Annotated[int, msgspec.Meta(ge=0, le=MAX_CARD_AMOUNT)] = 0
     default_cores: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
     node_policy: NodePolicy = "binpack"
@@ -86,28 +89,19 @@ class Settings(Section, frozen=True):
 
 
 def parse_settings(content: bytes | str) -> Settings:
+    documents = yaml_documents(content, TextLoader) or [{}]
+    if len(documents) > 1:
+        raise InputError(f"it has {len(documents)} YAML documents; keep the settings in one")
+    if not isinstance(documents[0], Mapping):
+        raise InputError(f"it holds {quoted(documents[0])}; write one setting per line, as key: value")
     try:
-        document = yaml.safe_load(content)
-    except yaml.YAMLError as error:
-        raise InputError(yaml_problem(error)) from None
-    except RecursionError:
-        raise InputError("YAML is nested too deeply") from None
-    checked = _checked({} if document is None else document, msgspec.inspect.type_info(Settings), "")
-    try:
-        return msgspec.convert(checked, Settings)
-    except msgspec.ValidationError as error:
+        return msgspec.convert(_checked(documents[0], msgspec.inspect.type_info(Settings), ""), Settings)
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(str(error).replace("`$.", "`")) from None
 
 
-def yaml_problem(error: yaml.YAMLError) -> str:
-    """PyYAML's several-line report as one line."""
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark is not None:
-        return f"line {error.problem_mark.line + 1}: {error.problem}"
-    return " ".join(str(error).split())
-
-
 def _checked(value: object, kind: msgspec.inspect.Type, path: str) -> object:
-    """Refuses unknown keys and choices with a suggestion, and drops keys that were left blank."""
+    """Gives text its type, refuses unknown keys with a suggestion, and drops keys that were left blank."""
     if isinstance(kind, msgspec.inspect.StructType) and isinstance(value, Mapping):
         fields = {field.encode_name: field.type for field in kind.fields}
         for key in value:
@@ -122,6 +116,33 @@ def _checked(value: object, kind: msgspec.inspect.Type, path: str) -> object:
     if isinstance(kind, msgspec.inspect.VarTupleType) and isinstance(value, list):
         return [_checked(item, kind.item_type, path) for item in value]
     if isinstance(kind, msgspec.inspect.LiteralType) and value not in kind.values:
-        choices = ", ".join(map(str, kind.values))
-        raise InputError(f"{path.rstrip('.')} is {quoted(value)}; choose from {choices}")
+        raise _bad_value(path, value, f"choose from {', '.join(map(str, kind.values))}")
+    if isinstance(kind, msgspec.inspect.StrType) and kind.pattern and not re.match(kind.pattern, str(value)):
+        raise _bad_value(path, value, "write a name of letters, digits and . _ - /")
+    if isinstance(kind, msgspec.inspect.BoolType):
+        if (flag := _FLAGS.get(str(value).lower())) is None:
+            raise _bad_value(path, value, "write true or false")
+        return flag
+    if isinstance(kind, msgspec.inspect.IntType):
+        return _number(value, int, kind, path, f"write a whole number from {kind.ge} to {kind.le}")
+    if isinstance(kind, msgspec.inspect.FloatType):
+        return _number(value, float, kind, path, f"write a number above {kind.gt}, up to {kind.le}")
     return value
+
+
+def _number(
+    value: object,
+    base: type,
+    kind: msgspec.inspect.IntType | msgspec.inspect.FloatType,
+    path: str,
+    advice: str,
+) -> object:
+    bounded = Annotated[base, msgspec.Meta(gt=kind.gt, ge=kind.ge, le=kind.le)]  # type: ignore[valid-type]
+    try:
+        return msgspec.convert(value, bounded, strict=False)
+    except msgspec.ValidationError:
+        raise _bad_value(path, value, f"{advice}, with no unit") from None
+
+
+def _bad_value(path: str, value: object, advice: str) -> InputError:
+    return InputError(f"{path.rstrip('.')} is {quoted(value)}; {advice}")

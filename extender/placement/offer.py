@@ -34,25 +34,29 @@ class Offer:
             [self.names[at] for at in np.flatnonzero(self.rows == UNKNOWN_ROW)] if mask[UNKNOWN_ROW] else []
         )
         mask[UNKNOWN_ROW] = False
-        return KeptOffer(np.packbits(mask).tobytes(), frozenset(unknown))
+        return KeptOffer(np.packbits(mask).tobytes(), frozenset(unknown), len(self._view.reused_rows))
 
 
 class KeptOffer:
     """An offer in a form small enough to keep for every waiting pod."""
 
-    __slots__ = ("_bits", "_unknown")
+    __slots__ = ("_bits", "_reuses", "_unknown")
 
-    def __init__(self, bits: bytes, unknown: frozenset[str] = frozenset()) -> None:
+    def __init__(self, bits: bytes, unknown: frozenset[str] = frozenset(), reuses: int | None = None) -> None:
         self._bits = bits.rstrip(b"\0")
         # Nodes that kube-scheduler saw before we did.
         self._unknown = unknown
+        # How many rows had been reused by then. One reused since is a node that was never offered.
+        self._reuses = reuses
 
     @classmethod
     def of(cls, mask: Mask) -> "KeptOffer":
         return cls(np.packbits(mask).tobytes())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, KeptOffer) and (self._bits, self._unknown) == (other._bits, other._unknown)
+        return isinstance(other, KeptOffer) and all(
+            getattr(self, name) == getattr(other, name) for name in self.__slots__
+        )
 
     def __hash__(self) -> int:
         return hash(self._bits)
@@ -61,5 +65,7 @@ class KeptOffer:
         mask = np.zeros(len(view.nodes), np.bool_)
         bits = np.unpackbits(np.frombuffer(self._bits, np.uint8))[: len(mask)]
         mask[: len(bits)] = bits
+        if self._reuses is not None:
+            mask[view.reused_rows[self._reuses :]] = False
         mask[[view.rows[name] for name in self._unknown if name in view.rows]] = True
         return mask

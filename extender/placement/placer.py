@@ -94,7 +94,8 @@ class Placer:
             and held.kind is not Kind.HAMI
             and claim_refusal(views[-1], request, held) is None
         ):
-            return msgspec.structs.replace(held, pod=pod, kind=kind, expires=expires, host=request.host)
+            kept = granted_claim(pod, name, kind, request, held.grants, expires)
+            return msgspec.structs.replace(kept, turn=held.turn)
         refusal = ""
         for view in views:
             outcome = self.fit(view, request)

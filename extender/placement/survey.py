@@ -52,7 +52,6 @@ def memory_needed(columns: Columns, ask: Ask) -> CardColumn | int:
 def passing_cards(view: View, request: Request, ask: Ask) -> Mask:
     columns = view.columns
     need = memory_needed(columns, ask)
-    passing: Mask
     if ask.cores:
         passing = (columns.open_memory >= need) & (columns.free_cores >= ask.cores)
     else:
@@ -63,7 +62,7 @@ def passing_cards(view: View, request: Request, ask: Ask) -> Mask:
         passing &= (columns.used_slots == 0) | (columns.cores != WHOLE_CARD_CORES)
     if request.card_filter is not None:
         passing &= accepted_cards(view, request.card_filter)
-    return passing
+    return np.asarray(passing)
 
 
 def accepted_cards(view: View, card_filter: CardFilter) -> Mask:

@@ -1,0 +1,75 @@
+"""Cluster dumps."""
+
+import json
+
+import pytest
+import yaml
+
+from extender.model.dump import parse_dump
+from extender.model.errors import InputError
+from tests.harness.objects import gpu_pod, manifest, node
+
+NODE, POD = node("n1", 16000), gpu_pod("p", 4000, annotations={"note": "Zürich 🙂"})
+
+
+def listing(*items, kind="List"):
+    return {"apiVersion": "v1", "items": list(items), "kind": kind}
+
+
+def without_kind(obj):
+    return {key: value for key, value in obj.items() if key != "kind"}
+
+
+AS_JSON, AS_YAML = json.dumps(listing(NODE, POD), indent="\t"), yaml.safe_dump(listing(NODE, POD))
+SAVED_AS = {
+    "JSON": AS_JSON.encode(),
+    "JSON with a byte order mark": AS_JSON.encode("utf-8-sig"),
+    "JSON in UTF-16": AS_JSON.encode("utf-16"),
+    "a bare array": json.dumps([NODE, POD]).encode(),
+    "YAML": AS_YAML.encode(),
+    "YAML in UTF-16 with CRLF": AS_YAML.replace("\n", "\r\n").encode("utf-16"),
+    "documents": yaml.safe_dump_all([NODE, None, manifest("v1", "Service", "s"), POD]).encode(),
+    "the API's own lists": yaml.safe_dump_all(
+        [listing(without_kind(NODE), kind="NodeList"), listing(without_kind(POD), kind="PodList")]
+    ).encode(),
+    "with nulls": json.dumps([NODE, POD | {"status": None}]).encode(),
+}
+
+
+@pytest.mark.parametrize("content", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_dump_reads_the_same_however_it_was_saved(content):
+    assert parse_dump(content) == [NODE, POD]
+
+
+def test_text_that_yaml_would_take_for_something_else_stays_text():
+    (read,) = parse_dump(b"kind: Node\nmetadata: {name: n1, labels: {a: =, b: 2026-13-45, c: 2026-03-09}}")
+    assert read["metadata"]["labels"] == {"a": "=", "b": "2026-13-45", "c": "2026-03-09"}
+
+
+BAD_DUMPS = {
+    "empty": ("", "it has no Node; write it with: kubectl get nodes,pods -A -o yaml"),
+    "a table": ("NAME STATUS\nn1 Ready\n", "'NAME STATUS n1 Ready' is not a Kubernetes object"),
+    "cut short": (AS_YAML[: AS_YAML.rindex("- apiVersion")], "is not a Kubernetes object"),
+    "JSON cut short": (json.dumps(listing(NODE))[:-30], "line 1: "),
+    # Read as one list, these would show a node with none of its pods.
+    "two lists joined with >>": (
+        yaml.safe_dump(listing(POD)) + yaml.safe_dump(listing(NODE)),
+        "the key 'apiVersion' appears twice",
+    ),
+    "a misspelt kind": ("kind: pod", "kind 'pod' is misspelt; write one of Node, Pod"),
+    "no name": ("kind: Node\nmetadata: {}", "Node '': it has no metadata.name"),
+    "a wrong type": (
+        "kind: Node\nmetadata: {name: n1, labels: {a: 1}}",
+        "Node 'n1': Expected `str`, got `int`",
+    ),
+    "a huge number": ("kind: Node\nmetadata: {name: 0x" + "f" * 4000 + "}", "Node '…': "),
+    "deep": ("[" * 100_000, "it is nested too deeply"),
+}
+
+
+@pytest.mark.parametrize(("text", "message"), BAD_DUMPS.values(), ids=BAD_DUMPS)
+def test_a_bad_dump_gets_one_line_with_the_cause(text, message):
+    with pytest.raises(InputError) as raised:
+        parse_dump(text.encode())
+    assert message in str(raised.value)
+    assert "\n" not in str(raised.value)

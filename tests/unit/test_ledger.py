@@ -1,0 +1,164 @@
+"""What the ledger books, and for how long."""
+
+import pytest
+
+from extender.ledger.claim import Kind, after_update, is_unlimited
+from extender.ledger.draft import Draft
+from extender.ledger.node_state import Load
+from extender.model.settings import Settings
+from tests.harness.objects import (
+    ALLOCATED,
+    BLOCK,
+    CARD_POLICY,
+    RACK,
+    container,
+    gpu_pod,
+    node,
+    pod,
+    with_metadata,
+)
+from tests.unit.ledgers import add, bound_claim, hold, ledger_of, offer_of, placer_of, running
+
+
+def entry(mib, cores=0, card=0):
+    return f"GPU-n-{card},NVIDIA,{mib},{cores}:"
+
+
+def recorded(shown, text):
+    return with_metadata(shown, annotations={ALLOCATED: text})
+
+
+def after(*versions):
+    """The node's state once the watch has shown each version of one pod."""
+    claim = bound_claim(versions[0])
+    for version in versions[1:]:
+        claim = after_update(claim, bound_claim(version))
+    ledger = ledger_of(node("n", 16000, 16000))
+    ledger.put(claim)
+    return ledger.node("n")
+
+
+def with_exits(shown, **codes):
+    statuses = [{"name": name, "state": {"terminated": {"exitCode": code}}} for name, code in codes.items()]
+    return shown | {"status": {"initContainerStatuses": statuses}}
+
+
+STARTING = recorded(
+    pod(
+        "p",
+        container("app", gpus=1),
+        init=[container("side", gpus=1, sidecar=True), container("load", gpus=1), container("plain")],
+        nodeName="n",
+    ),
+    f"{entry(6000, 10)};{entry(9000, 5)};;{entry(8000, 20)};",
+)
+
+
+@pytest.mark.parametrize(
+    ("exits", "memory"),
+    [({}, 15000), ({"load": 0}, 15000), ({"load": 0, "plain": 1}, 15000), ({"load": 0, "plain": 0}, 14000)],
+)
+def test_a_booking_shrinks_once_every_init_container_has_succeeded(exits, memory):
+    assert after(STARTING, with_exits(STARTING, **exits)).loads == [Load(memory, 30, 2), Load()]
+
+
+def test_a_record_of_0_mib_counts_as_the_whole_card():
+    unlimited = running("p", "n", 0)
+    assert after(unlimited).loads[0] == Load(16000, 0, 1)
+    assert is_unlimited(bound_claim(unlimited))
+
+
+@pytest.mark.parametrize(
+    ("text", "loads"),
+    [
+        (entry(1, 1), [Load(8000, 50, 1), Load()]),
+        ("", [Load(8000, 50, 1), Load()]),
+        ("garbled", [Load(8000, 50, 1), Load()]),
+        (entry(9000, 1), [Load(9000, 50, 1), Load()]),
+        (entry(0, 1), [Load(16000, 50, 1), Load()]),
+        (entry(100, 1, card=1), [Load(8000, 50, 1), Load(100, 1, 1)]),
+    ],
+)
+def test_an_edit_never_shrinks_a_booking_nor_does_undoing_it(text, loads):
+    original = running("p", "n", 8000, 50)
+    assert after(original, recorded(original, text)).loads == loads
+    undone = after(original, recorded(original, text), original)
+    assert (undone.loads, undone.cards_refusal()) == (loads, None)
+
+
+def test_an_edit_never_shrinks_a_record_that_names_one_card_twice():
+    twice = recorded(gpu_pod("p", gpus=2, nodeName="n"), entry(5000) + entry(5000))
+    assert after(twice, recorded(twice, "")).loads[0] == Load(10000, 0, 2)
+
+
+def test_an_edit_does_not_lift_the_mutex_policy():
+    exclusive = running("p", "n", 1, annotations={CARD_POLICY: "mutex"})
+    assert after(exclusive, running("p", "n", 1)).loads[0].exclusive_pods == 1
+
+
+def test_an_edit_does_not_reopen_a_node_whose_booking_was_unreadable():
+    readable = running("p", "n", 1)
+    assert after(recorded(readable, ""), readable).cards_refusal().startswith("NodeBookingUnreadable")
+
+
+def test_bookings_outlive_their_node_and_its_plugin():
+    ledger = ledger_of(running("p", "n", 8000, card=1))
+    for absence in (lambda: None, lambda: add(ledger, node("n")), lambda: ledger.remove_node("n")):
+        absence()
+        assert ledger.node("n").cards_refusal() == "node unregistered"
+        add(ledger, node("n", 16000, 16000))
+        assert ledger.node("n").loads == [Load(), Load(8000, 0, 1)]
+
+
+def test_a_node_is_forgotten_with_its_last_pod():
+    ledger = ledger_of(node("n", 16000), running("p", "n", 8000))
+    ledger.remove_node("n")
+    ledger.drop("default/p")
+    assert (ledger.rows, ledger.claims) == ({}, {})
+
+
+def test_only_holds_whose_time_is_up_expire():
+    placer = placer_of(node("n", 16000), running("bound", "n", 1))
+    due = hold(placer, gpu_pod("due", 10), "n", expires=30)
+    hold(placer, gpu_pod("later", 100), "n", expires=31)
+    hold(placer, gpu_pod("binding", 1000), "n", Kind.BINDING)
+    assert placer.ledger.expire(30) == [due]
+    assert placer.ledger.node("n").loads == [Load(1101, 0, 3)]
+
+
+def test_a_draft_leaves_the_ledger_untouched():
+    ledger = ledger_of(node("n", 16000), running("old", "n", 8000))
+    draft = Draft(ledger, [ledger.claims["default/old"]])
+    draft.add(bound_claim(running("new", "n", 1000)))
+    row = ledger.rows["n"]
+    assert (draft.node("n").loads[0].memory, draft.columns.free_memory[0, row]) == (1000, 15000)
+    assert (ledger.node("n").loads[0].memory, ledger.columns.free_memory[0, row]) == (8000, 8000)
+
+
+def test_a_domain_is_its_whole_label_path():
+    nodes = [node("a", block="b2", rack="r1"), node("b", block="b1", rack="r1"), node("c", rack="r1")]
+    ledger = ledger_of(*nodes, settings=Settings(topology_levels=(BLOCK, RACK)))
+    domains, rows = ledger.domains, [ledger.rows[name] for name in "abc"]
+    assert [domains.names[1][number] for number in domains.numbers[1][rows]] == ["b2/r1", "b1/r1", "c"]
+    assert domains.labelled[rows].tolist() == [True, True, False]
+
+
+def offered(kept, ledger):
+    return {ledger.nodes[row].name for row in kept.mask(ledger).nonzero()[0]}
+
+
+def test_a_kept_offer_includes_a_node_that_the_watch_shows_later():
+    ledger = ledger_of(node("a"), node("b"))
+    kept = offer_of(ledger, "a", "late").keep()
+    add(ledger, node("late"), node("other"))
+    assert offered(kept, ledger) == {"a", "late"}
+
+
+def test_a_kept_offer_does_not_pass_from_a_deleted_node_to_a_new_one():
+    ledger = ledger_of(node("a"), node("gone"))
+    kept = offer_of(ledger).keep()
+    ledger.remove_node("gone")
+    add(ledger, node("new"))
+    assert offered(kept, ledger) == {"a"}
+    assert offered(offer_of(ledger).keep(), ledger) == {"a", "new"}
+    assert offer_of(ledger).keep() != kept

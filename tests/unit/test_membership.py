@@ -1,0 +1,123 @@
+"""How a pod's labels and annotations name its group."""
+
+import pytest
+
+from extender.model.errors import InputError
+from extender.model.group import (
+    GroupKey,
+    Membership,
+    Mode,
+    Slices,
+    Source,
+    Topology,
+    group_key,
+    pinned_by_kueue,
+    read_membership,
+)
+from tests.harness.objects import (
+    BLOCK,
+    GROUP_INDEX,
+    GROUP_NAME,
+    GROUP_SIZE,
+    HOSTNAME,
+    PREFERRED_TOPOLOGY,
+    RACK,
+    REQUIRED_TOPOLOGY,
+    UNCONSTRAINED_TOPOLOGY,
+    pod,
+)
+from tests.unit.ledgers import decoded
+
+LEVELS = (BLOCK, RACK)
+KUEUE, LWS = "kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/"
+SLICE_LEVEL, SLICE_SIZE = KUEUE + "podset-slice-required-topology", KUEUE + "podset-slice-size"
+SLICES = SLICE_LEVEL + "-constraints"
+JOB_RANK = "batch.kubernetes.io/job-completion-index"
+
+
+def member(labels=None, annotations=None, *, owner=None, **spec):
+    built = pod("p", namespace="team", labels=labels, annotations=annotations, **spec)
+    if owner:
+        built["metadata"]["ownerReferences"] = [{"kind": owner, "name": "train", "uid": "u1"}]
+    return decoded(built)
+
+
+@pytest.mark.parametrize(
+    ("shown", "key"),
+    [
+        (member(), None),
+        (member({GROUP_NAME: "a"}), GroupKey(Source.PLAIN, "team", "a")),
+        (member({GROUP_NAME: "a"}, {GROUP_NAME: "b"}), GroupKey(Source.PLAIN, "team", "b")),
+        (
+            member({LWS + "name": "a", LWS + "group-index": "2"}),
+            GroupKey(Source.LEADER_WORKER_SET, "team", "a-2"),
+        ),
+        (member({}, {REQUIRED_TOPOLOGY: RACK}, owner="Job"), GroupKey(Source.JOB, "team", "train", "u1")),
+        (member(owner="Job"), None),
+        (member({}, {REQUIRED_TOPOLOGY: RACK}, owner="ReplicaSet"), None),
+        (member({"jobset.sigs.k8s.io/jobset-name": "s"}, {REQUIRED_TOPOLOGY: RACK}, owner="Job"), None),
+    ],
+)
+def test_group_key(shown, key):
+    assert group_key(shown) == key
+
+
+@pytest.mark.parametrize(
+    ("source", "labels", "annotations", "expected"),
+    [
+        (Source.PLAIN, {GROUP_INDEX: "0"}, {GROUP_SIZE: "4"}, Membership(size=4, rank=0)),
+        (Source.PLAIN, {GROUP_INDEX: "first"}, {}, Membership()),
+        (Source.PLAIN, {GROUP_INDEX: "0", "r": "3"}, {GROUP_INDEX + "-label": "r"}, Membership(rank=3)),
+        (Source.JOB, {}, {JOB_RANK: "2", GROUP_SIZE: "4"}, Membership(rank=2)),
+        (
+            Source.LEADER_WORKER_SET,
+            {LWS + "worker-index": "0"},
+            {LWS + "size": "3"},
+            Membership(size=3, rank=0, is_leader=True),
+        ),
+        (None, {}, {REQUIRED_TOPOLOGY: RACK}, Membership(topology=Topology(Mode.REQUIRED, 1))),
+        (None, {}, {PREFERRED_TOPOLOGY: BLOCK}, Membership(topology=Topology(Mode.PREFERRED, 0))),
+        (None, {}, {UNCONSTRAINED_TOPOLOGY: "true"}, Membership(topology=Topology(Mode.UNCONSTRAINED))),
+        (None, {}, {UNCONSTRAINED_TOPOLOGY: "false"}, Membership()),
+        (None, {}, {SLICE_LEVEL: RACK, SLICE_SIZE: "2"}, Membership(slices=Slices(1, 2))),
+        (None, {}, {SLICES: f'[{{"topology": "{RACK}", "size": 2}}]'}, Membership(slices=Slices(1, 2))),
+    ],
+)
+def test_membership(source, labels, annotations, expected):
+    assert read_membership(member(labels, annotations), source, LEVELS) == expected
+
+
+@pytest.mark.parametrize(
+    ("annotations", "cause"),
+    [
+        ({GROUP_SIZE: "0"}, "total-count is '0', which is not a number from 1 to 10000"),
+        ({GROUP_SIZE: "10001"}, "total-count is '10001'"),
+        ({GROUP_SIZE: "four"}, "total-count is 'four'"),
+        ({REQUIRED_TOPOLOGY: "zone"}, f"'zone', which is not a configured topology level ({BLOCK}, {RACK})"),
+        ({REQUIRED_TOPOLOGY: RACK, PREFERRED_TOPOLOGY: RACK}, "both required and preferred topology"),
+        ({SLICE_SIZE: "2"}, "must be set together"),
+        ({REQUIRED_TOPOLOGY: RACK, SLICE_LEVEL: BLOCK, SLICE_SIZE: "2"}, f"{BLOCK} is wider than {RACK}"),
+        ({SLICES: "[]"}, "give one level, with a size from 1 to 10000"),
+        ({SLICES: f'[{{"topology": "{RACK}", "size": {2**63}}}]'}, "with a size from 1 to 10000"),
+        ({SLICES: "[{"}, "constraints is '[{': "),
+    ],
+)
+def test_bad_membership(annotations, cause):
+    with pytest.raises(InputError) as raised:
+        read_membership(member({}, annotations), Source.PLAIN, LEVELS)
+    assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("shown", "pinned"),
+    [
+        (member({KUEUE + "tas": "true"}), True),
+        (member(schedulingGates=[{"name": KUEUE + "topology"}]), True),
+        (member({KUEUE + "queue-name": "q"}, nodeSelector={RACK: "r1"}), True),
+        (member({}, {KUEUE + "workload": "w"}, nodeSelector={HOSTNAME: "n1"}), True),
+        (member({KUEUE + "queue-name": "q"}, nodeSelector={BLOCK: "b1"}), False),
+        (member(nodeSelector={RACK: "r1"}), False),
+    ],
+)
+def test_pinned_by_kueue(shown, pinned):
+    assert pinned_by_kueue(shown, LEVELS) is pinned

@@ -1,31 +1,134 @@
-"""The read-only routes."""
+"""The read-only routes: the API, the metrics and the dashboard."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Annotated, TypeVar
 
 import msgspec
 from aiohttp import web
 
+from extender.model.errors import InputError, quoted
+from extender.service.insight.explain import explain
 from extender.service.insight.nodes import hold_report, node_report
-from extender.service.insight.pacing import paced
+from extender.service.insight.overview import find_nodes, find_waiting, summarise
+from extender.service.insight.reports import WaitingPod
 from extender.service.service import Service
+from extender.web.dashboard import dashboard_routes
+from extender.web.metrics import CONTENT_TYPE, scrape
+from extender.web.streaming import JSON, json_listing, json_reply, stream
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+T = TypeVar("T")
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+
+
+class _Query(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):
+    """The query of a route that takes no parameters, and the base of the others."""
+
+
+class _DomainQuery(_Query, frozen=True):
+    domain: str | None = None
+
+
+class _PageQuery(_Query, frozen=True):
+    search: str = ""
+    offset: _Count = 0
+    limit: _Count | None = None
+
+    def page(self, items: list[T]) -> list[T]:
+        return items[self.offset :][: self.limit]
+
+
+class _NodesQuery(_PageQuery, frozen=True):
+    domain: str | None = None
+    gpu_only: bool = False
 
 
 def status_routes(service: Service) -> list[web.RouteDef]:
-    state = service.state
+    api = _Api(service)
+    handlers = {
+        "summary": api.summary,
+        "nodes": api.nodes,
+        "nodes/{name}": api.node,
+        "holds": api.holds,
+        "waiting": api.waiting,
+        "explain/{namespace}/{name}": api.explanation,
+    }
 
-    async def listing(key: str, items: Iterable[object]) -> web.Response:
-        if not state.loaded:
-            return web.json_response({"error": state.why_not_ready()}, status=503)
-        listed = [item async for item in paced(items)]
-        body = msgspec.json.encode({"stale": state.why_not_ready(), key: listed})
-        return web.Response(body=body, content_type="application/json")
+    async def metrics(request: web.Request) -> web.StreamResponse:
+        return await stream(request, CONTENT_TYPE, scrape(service.state))
 
-    async def nodes(_: web.Request) -> web.Response:
-        known = list(state.ledger.known_nodes())
-        return await listing("nodes", (node_report(state, node, time.time()) for node in known))
+    routes = [web.get(f"/api/v1/{path}", api.guarded(handler)) for path, handler in handlers.items()]
+    return [*routes, web.get("/metrics", metrics), *dashboard_routes()]
 
-    async def holds(_: web.Request) -> web.Response:
-        return await listing("holds", map(hold_report, list(state.ledger.holds.values())))
 
-    return [web.get("/api/v1/nodes", nodes), web.get("/api/v1/holds", holds)]
+class _Api:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._state = service.state
+
+    def guarded(self, handler: Handler) -> Handler:
+        async def answer(request: web.Request) -> web.StreamResponse:
+            if not self._state.loaded:
+                return json_reply({"error": self._state.why_not_ready()}, 503)
+            try:
+                return await handler(request)
+            except InputError as error:
+                return json_reply({"error": str(error)}, 400)
+
+        return answer
+
+    async def summary(self, request: web.Request) -> web.StreamResponse:
+        return json_reply(await summarise(self._state, _read_query(request, _DomainQuery).domain))
+
+    async def nodes(self, request: web.Request) -> web.StreamResponse:
+        state, query = self._state, _read_query(request, _NodesQuery)
+        names = await find_nodes(state, domain=query.domain, search=query.search, gpu_only=query.gpu_only)
+        # Each is looked up when its turn comes, by which time it may be gone.
+        nodes = (state.ledger.node(name) for name in query.page(names))
+        reports = (node_report(state, node, time.time()) for node in nodes if node.facts is not None)
+        return await self._listing(request, "nodes", len(names), reports)
+
+    async def node(self, request: web.Request) -> web.StreamResponse:
+        _read_query(request, _Query)
+        name = request.match_info["name"]
+        node = self._state.ledger.node(name)
+        if node.facts is None:
+            return json_reply({"error": f"there is no node {quoted(name)}"}, 404)
+        return json_reply(node_report(self._state, node, time.time()))
+
+    async def holds(self, request: web.Request) -> web.StreamResponse:
+        _read_query(request, _Query)
+        holds = list(self._state.ledger.holds.values())
+        return await self._listing(request, "holds", len(holds), map(hold_report, holds))
+
+    async def waiting(self, request: web.Request) -> web.StreamResponse:
+        query = _read_query(request, _PageQuery)
+        entries = await find_waiting(self._state, query.search)
+        pods = (
+            WaitingPod(e.facts.namespace, e.facts.name, e.facts.priority, e.pod.metadata.creation_timestamp)
+            for e in query.page(entries)
+        )
+        return await self._listing(request, "pods", len(entries), pods)
+
+    async def explanation(self, request: web.Request) -> web.StreamResponse:
+        _read_query(request, _Query)
+        namespace, name = request.match_info["namespace"], request.match_info["name"]
+        explanation = await explain(self._service, namespace, name)
+        if explanation is None:
+            cause = "it does not exist, has finished, or waits for another scheduler"
+            return json_reply({"error": f"no pod {quoted(f'{namespace}/{name}')} is known: {cause}"}, 404)
+        return json_reply(explanation)
+
+    async def _listing(
+        self, request: web.Request, key: str, total: int, items: Iterable[object]
+    ) -> web.StreamResponse:
+        head = {"stale": self._state.why_not_ready(), "total": total}
+        return await stream(request, JSON, json_listing(head, key, items))
+
+
+def _read_query(request: web.Request, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(dict(request.query), kind, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"the query cannot be read: {str(error).replace('`$.', '`')}") from None

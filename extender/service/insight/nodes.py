@@ -1,10 +1,13 @@
 """Nodes, cards and holds as the read-only API reports them."""
 
+from collections.abc import Iterable
+
 from extender.ledger.claim import Claim, Kind
-from extender.ledger.node_state import Load, NodeState
+from extender.ledger.node_state import NodeState
 from extender.model import names
-from extender.model.cards import Card
+from extender.model.allocation import CardUse
 from extender.model.lock import format_time
+from extender.model.reasons import Reason, reasons_in
 from extender.model.settings import Settings
 from extender.service.insight.reports import Booking, CardReport, Hold, LockReport, NodeReport
 from extender.service.state import State
@@ -24,28 +27,46 @@ def domain_of(node: NodeState, depth: int) -> str | None:
     return UNLABELLED if node.facts.path is None else "/".join(node.facts.path[:depth])
 
 
-def stranded_memory(card: Card, load: Load) -> int:
-    """Free MiB that no pod can book, because the card's slots or cores are gone or a pod has it alone."""
-    shut = load.slots >= card.slots or load.exclusive_pods or load.cores >= card.cores > 0
-    return max(0, card.memory - load.memory) if shut and card.closed is None else 0
+def is_gpu_node(node: NodeState) -> bool:
+    """Whether the node registers cards, readably or not."""
+    refusal = node.facts.cards_refusal if node.facts else None
+    return bool(node.cards) or (refusal or "").startswith(Reason.NODE_UNREADABLE)
+
+
+def faults_of(node: NodeState) -> set[Reason]:
+    """What keeps the node, or some of its cards, from every GPU pod."""
+    faults = {card.closed for card in node.cards if card.closed is not None}
+    if is_gpu_node(node) and (refusal := node.cards_refusal()) is not None:
+        faults.update(reasons_in(refusal))
+    return faults
+
+
+def stranded_memory(node: NodeState) -> list[int]:
+    """For each card, the free MiB that no pod can book because something else has run out."""
+    no_pod_slot = not node.free("pods")
+    return [
+        max(0, card.memory - load.memory)
+        if card.closed is None
+        and (no_pod_slot or load.slots >= card.slots or load.exclusive_pods or load.cores >= card.cores > 0)
+        else 0
+        for card, load in zip(node.cards, node.loads, strict=True)
+    ]
+
+
+def copy_without(node: NodeState, claims: Iterable[Claim]) -> NodeState:
+    """A private copy, which stays as it is while the ledger moves on."""
+    twin = node.copy()
+    for claim in claims:
+        twin.remove(claim.pod.uid)
+    return twin
 
 
 def card_reports(node: NodeState) -> list[CardReport]:
     bookings: dict[str, list[Booking]] = {card.uuid: [] for card in node.cards}
     for claim in node.claims.values():
-        pod, bound = claim.pod, claim.kind is Kind.BOUND
         for use in claim.uses:
             if use.uuid in bookings:
-                amounts = (node.memory_of(use), use.cores, use.slots, pod.priority)
-                booking = Booking(
-                    pod.namespace,
-                    pod.name,
-                    pod.uid,
-                    *amounts,
-                    "bound" if bound else "held",
-                    None if bound else claim.kind.value,
-                )
-                bookings[use.uuid].append(booking)
+                bookings[use.uuid].append(_booking(node, claim, use))
     return [
         CardReport(
             uuid=card.uuid,
@@ -57,12 +78,27 @@ def card_reports(node: NodeState) -> list[CardReport]:
             used_cores=load.cores,
             slots=card.slots,
             used_slots=load.slots,
-            stranded_memory=stranded_memory(card, load),
+            stranded_memory=stranded,
             closed=card.closed,
             bookings=bookings[card.uuid],
         )
-        for card, load in zip(node.cards, node.loads, strict=True)
+        for card, load, stranded in zip(node.cards, node.loads, stranded_memory(node), strict=True)
     ]
+
+
+def _booking(node: NodeState, claim: Claim, use: CardUse) -> Booking:
+    bound = claim.kind is Kind.BOUND
+    return Booking(
+        namespace=claim.pod.namespace,
+        pod=claim.pod.name,
+        uid=claim.pod.uid,
+        memory=node.memory_of(use),
+        cores=use.cores,
+        slots=use.slots,
+        priority=claim.pod.priority,
+        state="bound" if bound else "held",
+        hold=None if bound else claim.kind.value,
+    )
 
 
 def node_report(state: State, node: NodeState, now: float) -> NodeReport:

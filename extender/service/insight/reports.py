@@ -72,3 +72,76 @@ class Hold(Report, frozen=True):
     node: str
     kind: str
     expires: str | None
+
+
+class Usage(Report, frozen=True):
+    """Sums over GPU nodes."""
+
+    nodes: int = 0
+    cards: int = 0
+    idle_cards: int = 0
+    memory: int = 0
+    used_memory: int = 0
+    stranded_memory: int = 0
+    cores: int = 0
+    used_cores: int = 0
+
+
+class DomainReport(Report, frozen=True):
+    name: str
+    usage: Usage
+    # How many nodes have each fault.
+    faults: dict[str, int]
+
+
+class Summary(Report, frozen=True):
+    stale: str | None
+    scheduler: str
+    role: Literal["leader", "standby", "shadow"]
+    waiting: int
+    holds: int
+    usage: Usage
+    faults: dict[str, int]
+    # The label that tells `domains` apart; None below the narrowest.
+    level: str | None
+    domains: list[DomainReport]
+
+
+class WaitingPod(Report, frozen=True):
+    namespace: str
+    pod: str
+    priority: int
+    created: str | None
+
+
+class RefusalCount(Report, frozen=True):
+    reason: str
+    meaning: str
+    nodes: int
+    examples: list[str]
+
+
+class Place(Report, frozen=True):
+    """Some cards of one node."""
+
+    node: str
+    text: str
+    cards: list[CardReport]
+
+
+class Explanation(Report, frozen=True):
+    namespace: str
+    pod: str
+    state: Literal["bound", "held", "waiting"]
+    summary: str
+    stale: str | None = None
+    asks: list[str] = []
+    # Where a bound or held pod is.
+    place: Place | None = None
+    # How many nodes were tried, and how many of them have room for the pod.
+    nodes: int = 0
+    fitting: int = 0
+    refusals: list[RefusalCount] = []
+    nearest: Place | None = None
+    remedies: list[str] = []
+    notes: list[str] = []

@@ -1,0 +1,76 @@
+"""`explain`: why a pod waits, or which cards it has."""
+
+from collections.abc import Iterator
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
+from extender.cli.screen import Line, show, show_json
+from extender.cli.usage_table import UsageTable
+from extender.model.errors import InputError, quoted
+from extender.service.insight.reports import Explanation, Place, RefusalCount
+
+_STATE_STYLES = {"bound": "bold green", "held": "bold cyan", "waiting": "bold yellow"}
+
+
+def explain(
+    pod: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Say why a pod waits and what would make it fit, or show the cards that it has."""
+    parts = pod.split("/")
+    if len(parts) != 2 or not all(part.strip(".") for part in parts) or not pod.isprintable():
+        raise InputError(f"the pod is given as {quoted(pod)}; write NAMESPACE/POD, such as default/trainer-0")
+    explanation = fetch(url, f"/api/v1/explain/{quote(pod)}", Explanation)
+    if as_json:
+        show_json(explanation)
+    else:
+        show(_lines(explanation))
+
+
+def _lines(told: Explanation) -> Iterator[Line]:
+    if told.stale:
+        yield [(told.stale, "bold yellow")]
+    yield [(f"{told.namespace}/{told.pod}", "bold"), (": ", ""), (told.state, _STATE_STYLES[told.state])]
+    yield [(told.summary, "")]
+    sections = {
+        "Asks for": _plain(told.asks),
+        "Has": _place(told.place),
+        f"Refused by {told.nodes - told.fitting} of {told.nodes} nodes": _refusals(told.refusals),
+        "Nearest miss": _place(told.nearest),
+        "What would make it fit": _plain([f"- {remedy}" for remedy in told.remedies]),
+        "Also": _plain([f"- {note}" for note in told.notes]),
+    }
+    for title, lines in sections.items():
+        if lines:
+            yield []
+            yield [(title, "bold")]
+            yield from ([("  ", ""), *line] for line in lines)
+
+
+def _plain(texts: list[str]) -> list[Line]:
+    return [[(text, "")] for text in texts]
+
+
+def _refusals(refusals: list[RefusalCount]) -> list[Line]:
+    width = max((len(str(each.nodes)) for each in refusals), default=0)
+    return [
+        [
+            (f"{each.nodes:>{width}}  {each.reason}", "bold"),
+            (f": {each.meaning} ", ""),
+            (f"({', '.join(each.examples)}{', ...' * (each.nodes > len(each.examples))})", "dim"),
+        ]
+        for each in refusals
+    ]
+
+
+def _place(place: Place | None) -> list[Line]:
+    if place is None:
+        return []
+    table = UsageTable(place.node)
+    for card in place.cards:
+        table.add_card(card)
+    return [[(place.text, "")], *(table.lines() if place.cards else ())]

@@ -1,0 +1,46 @@
+"""`top`: nodes, their cards, and the pods on each card."""
+
+from collections.abc import Iterator
+from typing import Annotated
+from urllib.parse import urlencode
+
+import typer
+
+from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
+from extender.cli.screen import Line, show, show_json
+from extender.cli.usage_table import UsageTable
+from extender.service.insight.reports import NodeList
+
+
+def top(
+    search: Annotated[
+        str, typer.Argument(help="Only nodes with this text in their name, a card's model, a pod or a fault.")
+    ] = "",
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Show the GPU nodes, their cards and the pods on each. Memory is in MiB."""
+    query = urlencode({"gpuOnly": "true", "search": search}, errors="replace")
+    listing = fetch(url, f"/api/v1/nodes?{query}", NodeList)
+    if as_json:
+        show_json(listing)
+    else:
+        show(_lines(listing, search))
+
+
+def _lines(listing: NodeList, search: str) -> Iterator[Line]:
+    if listing.stale:
+        yield [(listing.stale, "bold yellow")]
+    if not listing.nodes:
+        yield [(f"No GPU node matches {search!r}." if search else "No node registers cards.", "")]
+        return
+    table = UsageTable("NODE / CARD / POD")
+    for node in listing.nodes:
+        warnings = [node.refusal] if node.refusal else []
+        if node.lock and not node.lock.stuck:
+            warnings.append(f"locked for {node.lock.holder or 'an unnamed pod'}, {node.lock.age_seconds} s")
+        table.add_sum(node.name, node.cards, node.domain or "", "; ".join(warnings))
+        for card in node.cards:
+            table.add_card(card)
+    table.add_sum("all", [card for node in listing.nodes for card in node.cards])
+    yield from table.lines()

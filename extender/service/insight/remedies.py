@@ -1,0 +1,113 @@
+"""What would make a waiting pod fit. Each remedy has passed the fit rule on the node that it names."""
+
+from msgspec.structs import replace
+
+from extender.ledger.claim import Claim, Kind
+from extender.ledger.usage import totals
+from extender.model import names
+from extender.model.pod import PodFacts
+from extender.model.quota import CORES_KEY, MEMORY_KEY
+from extender.model.request import Ask, FixedMemory, Request
+from extender.placement.card_rule import card_refusal
+from extender.placement.fit import fits, total_asked
+from extender.service.insight import wording
+from extender.service.insight.nodes import copy_without
+from extender.service.insight.pacing import paced
+from extender.service.insight.trial import Near, Trial
+from extender.service.state import State
+
+_BARS = {
+    wording.SELECTOR_MISMATCH: "Widen the pod's nodeSelector: {} has room, but does not match it.",
+    wording.TAINTED: "Tolerate the taints of {}, or uncordon it: it has room.",
+    wording.NOT_OFFERED: "Check affinities, volumes and ports: {} has room, but was not offered.",
+}
+
+
+async def remedies_for(state: State, pod: PodFacts, trial: Trial) -> list[str]:
+    remedies = list(trial.what_ifs.found.values())
+    remedies += [_BARS[bar].format(node) for bar, node in trial.barred.items()]
+    if trial.over_quota is not None:
+        *booked, node = trial.over_quota
+        if raised := _raised_quotas(state, pod, *booked):
+            remedies.insert(
+                0, f"Raise {raised}, or end pods that count against it: it would then fit on {node}."
+            )
+        return remedies
+    limited = state.placer.under_quota(pod, trial.request)
+    if trial.nearest is not None and (smaller := _ask_for_less(trial.nearest, limited)):
+        remedies.append(smaller)
+    if trial.nearest_emptied is not None:
+        remedies.append(await _wait_for_room(state, pod, trial.nearest_emptied, trial.request))
+    elif not remedies or trial.nearest is not None:
+        remedies.append("Add a node that can hold it: none that is open to it could, even if empty.")
+    return remedies
+
+
+def _raised_quotas(state: State, pod: PodFacts, memory: int, cores: int) -> str:
+    """Every limit that booking so much would pass, with the value that it would need."""
+    usage, own = state.ledger.usage, state.ledger.claims.get(pod.uid)
+    refunds = state.placer.refunds([own] if own else [])
+    return wording.listed(
+        f"{key} of quota {quota.name} from {limit} to {used + asked}"
+        for quota in usage.quotas.get(pod.namespace, {}).values()
+        if quota.covers(pod.scope)
+        for key, limit, used, asked in zip(
+            (MEMORY_KEY, CORES_KEY),
+            (quota.memory, quota.cores),
+            usage.used(quota, refunds),
+            (memory, cores),
+            strict=True,
+        )
+        if limit is not None and asked and used + asked > limit
+    )
+
+
+def _ask_for_less(near: Near, request: Request) -> str | None:
+    ask = near.miss.ask
+    if ask is None:
+        return None
+    for smaller in _smaller_asks(near, ask, request):
+        asks = tuple(smaller if each == ask else each for each in request.asks)
+        if smaller != ask and fits(near.node, replace(request, asks=asks)):
+            changes = [f"{names.GPU}: {smaller.count}"] * (smaller.count != ask.count)
+            changes += [f"{names.GPU_MEMORY}: {smaller.memory.on(0)}"] * (smaller.memory != ask.memory)
+            changes += [f"{names.GPU_CORES}: {smaller.cores}"] * (smaller.cores != ask.cores)
+            whose = f" in container number {ask.position + 1}" if len(asks) > 1 else ""
+            return f"Ask for {wording.listed(changes)}{whose}: it would then fit on {near.node.name}."
+    return None
+
+
+def _smaller_asks(near: Near, ask: Ask, request: Request) -> list[Ask]:
+    """Less of each of the nearest cards, or else fewer cards."""
+    cards = [(near.node.cards[at], near.node.loads[at]) for at in near.miss.positions]
+    memory = min(card.memory - load.memory for card, load in cards)
+    cores = min(card.cores - load.cores for card, load in cards)
+    lacks_memory = any(ask.memory.on(card.memory) > card.memory - load.memory for card, load in cards)
+    smaller = []
+    if memory > 0 and (cores > 0 or not ask.cores):
+        less = FixedMemory(memory) if lacks_memory else ask.memory
+        smaller.append(replace(ask, count=len(cards), memory=less, cores=max(0, min(ask.cores, cores))))
+    if passing := sum(card_refusal(card, load, ask, request) is None for card, load in cards):
+        smaller.append(replace(ask, count=passing))
+    return smaller
+
+
+async def _wait_for_room(state: State, pod: PodFacts, near: Near, request: Request) -> str:
+    """Names pods whose end makes room, none of which could stay."""
+    node = near.node
+    wanted = {node.cards[at].uuid for at in near.miss.positions}
+
+    def keep_first(claim: Claim) -> tuple[bool, int]:
+        return any(use.uuid in wanted for use in claim.uses), totals(claim, node)[0]
+
+    emptied, leaving = copy_without(node, node.claims.values()), []
+    async for claim in paced(sorted(node.claims.values(), key=keep_first)):
+        emptied.add(claim)
+        if not fits(emptied, request):
+            leaving.append(emptied.remove(claim.pod.uid))
+    pods = wording.listed(f"{c.pod}{'' if c.kind is Kind.BOUND else ' (a hold)'}" for c in leaving)
+    text = f"It would fit on {node.name} once {pods} {'ends' if len(leaving) == 1 else 'end'}"
+    if not fits(emptied, state.placer.under_quota(pod, request, state.placer.refunds(leaving))):
+        booked = total_asked(request, max(card.memory for card in node.cards))
+        return f"{text}, if you also raise {_raised_quotas(state, pod, *booked)}."
+    return f"{text}."

@@ -1,0 +1,139 @@
+"""Tries a waiting pod on every node by the fit rule, and keeps what an explanation needs."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from extender.ledger.claim import Kind
+from extender.ledger.node_state import NodeState
+from extender.model.allocation import Grants, peak_use
+from extender.model.reasons import Reason, reasons_in
+from extender.model.request import Request
+from extender.model.selectors import has_labels, untolerated
+from extender.placement.fit import fit, fits
+from extender.service.insight import wording
+from extender.service.insight.nearness import Miss, measure, most_free_memory
+from extender.service.insight.nodes import copy_without
+from extender.service.insight.pacing import paced
+from extender.service.insight.what_ifs import WhatIfs
+from extender.service.pending import Pending
+from extender.service.state import State
+
+# kube-scheduler refuses a node for these too, so they are why it was not offered.
+_SHARED_REASONS = (Reason.NODE_UNREGISTERED, Reason.NODE_NO_POD_SLOT, Reason.NODE_RESOURCE)
+
+
+@dataclass(frozen=True, slots=True)
+class Near:
+    # A copy, as it was when it was tried.
+    node: NodeState
+    miss: Miss
+    refusal: str
+
+
+@dataclass(slots=True)
+class Trial:
+    # Without the quota, which is judged apart so that it hides no other cause.
+    request: Request
+    what_ifs: WhatIfs
+    tried: int = 0
+    fitting: list[str] = field(default_factory=list)
+    # The names of the nodes that refuse, by reason.
+    refusing: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    quota_refusal: str | None = None
+    # Where only the quota is in the way: the least MiB and cores that the pod would book, and the node.
+    over_quota: tuple[int, int, str] | None = None
+    # By reason, a node with room that kube-scheduler's own rules keep the pod from.
+    barred: dict[str, str] = field(default_factory=dict)
+    nearest: Near | None = None
+    # The nearest of the nodes that could hold the pod if they were empty.
+    nearest_emptied: Near | None = None
+    most_free: int = 0
+
+
+async def try_everywhere(state: State, entry: Pending, request: Request) -> Trial:
+    limited = state.placer.under_quota(entry.facts, request)
+    trial = Trial(request, WhatIfs(limited))
+    offered = entry.offer.mask(state.ledger).tolist() if entry.offer is not None else None
+    async for row, node in paced(enumerate(state.ledger.nodes.copy())):
+        if node.facts is None:
+            continue
+        trial.tried += 1
+        node = _as_met_by(state, entry, node)
+        bar = _bar(entry, node, None if offered is None else offered[row])
+        outcome = fit(node, limited)
+        if bar is not None:
+            _note_barred(trial, node, bar, outcome)
+        elif isinstance(outcome, str):
+            _note_refusal(trial, node, outcome)
+        else:
+            trial.fitting.append(node.name)
+    return trial
+
+
+def _as_met_by(state: State, entry: Pending, node: NodeState) -> NodeState:
+    """Without the pod's own hold, and the rooms that it outranks."""
+    if entry.uid not in node.claims and not state.ledger.rooms:
+        return node
+    yielding = [
+        claim
+        for uid, claim in node.claims.items()
+        if uid == entry.uid or (claim.kind is Kind.ROOM and claim.pod.priority < entry.facts.priority)
+    ]
+    return copy_without(node, yielding) if yielding else node
+
+
+def _bar(entry: Pending, node: NodeState, offered: bool | None) -> str | None:
+    """Why kube-scheduler keeps the pod from the node. `offered` is None if it has made no offer."""
+    if offered or node.facts is None:
+        return None
+    if not has_labels(node.facts.labels, entry.pod.spec.node_selector):
+        return wording.SELECTOR_MISMATCH
+    if untolerated(node.facts.taints, entry.pod.spec.tolerations, soft=False):
+        return wording.TAINTED
+    return None if offered is None else wording.NOT_OFFERED
+
+
+def _note_barred(trial: Trial, node: NodeState, bar: str, outcome: Grants | str) -> None:
+    if not isinstance(outcome, str):
+        trial.barred.setdefault(bar, node.name)
+    elif bar == wording.NOT_OFFERED and outcome.startswith(_SHARED_REASONS):
+        _note_refusal(trial, node, outcome)
+        return
+    trial.refusing[bar].append(node.name)
+
+
+def _note_refusal(trial: Trial, node: NodeState, refusal: str) -> None:
+    for reason in reasons_in(refusal):
+        trial.refusing[reason.value].append(node.name)
+    if refusal.startswith(Reason.QUOTA):
+        trial.quota_refusal = trial.quota_refusal or refusal
+        outcome = fit(node, trial.request)
+        if not isinstance(outcome, str):
+            uses = peak_use(outcome)
+            booked = (sum(node.memory_of(use) for use in uses), sum(use.cores for use in uses), node.name)
+            trial.over_quota = min(trial.over_quota or booked, booked)
+            return
+        refusal = outcome
+    if trial.fitting:
+        return
+    trial.what_ifs.consider(node)
+    if not trial.request.asks or node.cards_refusal() is None:
+        _note_nearness(trial, node, refusal)
+
+
+def _note_nearness(trial: Trial, node: NodeState, refusal: str) -> None:
+    request = trial.request
+    miss = measure(node, request)
+    if miss is None:
+        return
+    if request.asks:
+        trial.most_free = max(trial.most_free, most_free_memory(node, request))
+    if trial.nearest is None or miss.gap < trial.nearest.miss.gap:
+        trial.nearest = Near(node.copy(), miss, refusal)
+    best = trial.nearest_emptied
+    # Leaving cards out never narrows the gap, so most nodes need no second look.
+    if best is None or miss.gap < best.miss.gap:
+        miss = measure(node, request, when_emptied=True)
+        is_nearer = miss is not None and (best is None or miss.gap < best.miss.gap)
+        if miss is not None and is_nearer and fits(NodeState(node.name, node.facts), request):
+            trial.nearest_emptied = Near(node.copy(), miss, refusal)

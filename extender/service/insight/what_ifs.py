@@ -1,0 +1,76 @@
+"""Single changes, to the pod or to a node, after which the fit rule would pass the pod."""
+
+from msgspec.structs import replace
+
+from extender.ledger.node_state import NodeState
+from extender.model import names
+from extender.model.reasons import Reason
+from extender.model.request import Request
+from extender.placement.fit import fit, fits
+from extender.service.insight.wording import listed
+
+_MENDABLE = {Reason.CARD_UNHEALTHY: "healthy", Reason.CARD_CORDONED: "uncordoned"}
+
+
+class WhatIfs:
+    """Keeps, for each kind of change, the first node on which it works."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._untried = _relaxations(request)
+        self.found: dict[str, str] = {}
+
+    def consider(self, node: NodeState) -> None:
+        """`node` refuses the pod as it is."""
+        for change, relaxed in self._untried.items():
+            if change not in self.found and fits(node, relaxed):
+                self.found[change] = f"{change}: it would then fit on {node.name}."
+        if node.stuck is not None and "lock" not in self.found:
+            self._try_unlocked(node, node.stuck)
+        if node.facts is not None and node.facts.cards_refusal and "plugin" not in self.found:
+            self._try_with_plugin(node)
+        if "cards" not in self.found and any(card.closed in _MENDABLE for card in node.cards):
+            self._try_mended(node)
+
+    def _try_unlocked(self, node: NodeState, stuck: str) -> None:
+        unlocked = node.copy()
+        unlocked.stuck = None
+        if fits(unlocked, self._request):
+            self.found["lock"] = (
+                f"It would fit on {node.name}, but {stuck.partition(': ')[2]}. Check that node's "
+                "device plugin and kubelet, or delete the lock's holder."
+            )
+
+    def _try_with_plugin(self, node: NodeState) -> None:
+        facts = node.facts
+        if facts is not None and (facts.cards_refusal or "").startswith(Reason.NODE_NO_PLUGIN):
+            slots = {names.GPU: sum(card.slots for card in facts.cards)}
+            served = node.copy()
+            served.facts = replace(facts, cards_refusal=None, allocatable=facts.allocatable | slots)
+            if fits(served, self._request):
+                self.found["plugin"] = f"Start the device plugin on {node.name}: it would then fit there."
+
+    def _try_mended(self, node: NodeState) -> None:
+        mended = node.copy()
+        mended.cards = tuple(replace(c, closed=None) if c.closed in _MENDABLE else c for c in node.cards)
+        grants = fit(mended, self._request)
+        if not isinstance(grants, str):
+            used = {use.uuid for grant in grants for use in grant.cards}
+            changes = [
+                f"card {card.index} were {_MENDABLE[card.closed]}"
+                for card in node.cards
+                if card.uuid in used and card.closed is not None
+            ]
+            self.found["cards"] = f"It would fit on {node.name} if {listed(changes)}."
+
+
+def _relaxations(request: Request) -> dict[str, Request]:
+    relaxed = {}
+    if request.card_filter is not None:
+        relaxed["Accept any card model, UUID and mode"] = replace(request, card_filter=None)
+    if request.numa_bind:
+        relaxed[f"Drop {names.NUMA_BIND}"] = replace(request, numa_bind=False)
+    if request.card_policy.exclusive:
+        sharing = replace(request.card_policy, exclusive=False)
+        relaxed[f"Drop mutex from {names.CARD_POLICY}"] = replace(request, card_policy=sharing)
+    return relaxed

@@ -1,0 +1,107 @@
+"""Requests and reasons in plain words."""
+
+from collections.abc import Iterable
+
+from extender.model import kube, names
+from extender.model.preferences import CardFilter
+from extender.model.reasons import Reason
+from extender.model.request import Ask, FixedMemory, Request, Role, containers_of, declared
+
+# kube-scheduler's own filters, which act before the fit rule is asked.
+SELECTOR_MISMATCH = "NodeSelectorMismatch"
+TAINTED = "NodeTaintNotTolerated"
+NOT_OFFERED = "NodeNotOffered"
+
+_MEANINGS: dict[str, str] = {
+    Reason.CARD_UNHEALTHY: "a card is unhealthy",
+    Reason.CARD_CORDONED: "a card is cordoned",
+    Reason.CARD_MIG: "a card is in MIG mode",
+    Reason.CARD_TYPE: "the pod does not accept a card's model or mode",
+    Reason.CARD_UUID: "the pod does not accept a card's UUID",
+    Reason.CARD_SLOTS: "a card has no slot left",
+    Reason.CARD_EXCLUSIVE: "this pod or another must have a card to itself",
+    Reason.CARD_MEMORY: "too little free memory on a card",
+    Reason.CARD_CORES: "too few free cores on a card",
+    Reason.CARD_COMPUTE: "all of a card's cores are booked",
+    Reason.CARD_NUMA: "the free cards are on different NUMA nodes",
+    Reason.TOO_FEW_PASSED: "some cards have room, but too few",
+    Reason.NODE_UNREGISTERED: "the node registers no cards",
+    Reason.NODE_NOT_SELECTED: "the node is outside cardledger's nodeSelector setting",
+    Reason.NODE_UNREADABLE: "the node's list of cards cannot be read",
+    Reason.NODE_NO_PLUGIN: "the node's device plugin is not running",
+    Reason.NODE_BOOKING_UNREADABLE: "the cards of a pod on the node are unknown",
+    Reason.NODE_LOCK_STUCK: "the node's lock is stuck",
+    Reason.NODE_TOO_FEW_CARDS: "the node has too few cards",
+    Reason.NODE_NO_POD_SLOT: "the node runs as many pods as it may",
+    Reason.NODE_RESOURCE: "too little CPU, memory or another resource of the node",
+    Reason.QUOTA: "the namespace's quota would be exceeded",
+    SELECTOR_MISMATCH: "the node does not match the pod's nodeSelector",
+    TAINTED: "the node is cordoned, or has a taint that the pod does not tolerate",
+    NOT_OFFERED: "kube-scheduler did not offer the node, by a rule of its own",
+}
+_ROLES = {Role.APP: "container", Role.INIT: "init container", Role.SIDECAR: "sidecar"}
+_MEBIBYTE = 2**20
+_MOST_NAMED = 5
+
+
+def meaning(reason: str) -> str:
+    return _MEANINGS.get(reason, reason)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Iterable[object]) -> str:
+    """`a, b and c`, cut short where there are many."""
+    words = [str(item) for item in items]
+    if len(words) > _MOST_NAMED + 1:
+        words[_MOST_NAMED:] = [f"{len(words) - _MOST_NAMED} more"]
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def host_amount(resource: str, value: int) -> str:
+    if resource == "cpu":
+        return f"{value / 1000:g} CPU"
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        return f"{-(-value // _MEBIBYTE)} MiB of {resource}"
+    return f"{value} {resource}"
+
+
+def describe_request(pod: kube.Pod, request: Request) -> list[str]:
+    containers = [container for _, _, container in containers_of(pod)]
+    lines = [_describe_ask(ask, containers[ask.position]) for ask in request.asks] or ["no GPU"]
+    if host := [host_amount(name, value) for name, value in request.host if name != names.GPU]:
+        lines.append(f"of the node: {', '.join(host)}")
+    if request.card_filter is not None:
+        lines += _describe_filter(request.card_filter)
+    if request.numa_bind:
+        lines.append("each container's cards on one NUMA node")
+    if request.card_policy.exclusive:
+        lines.append("cards that no other pod uses")
+    return lines
+
+
+def _describe_ask(ask: Ask, container: kube.Container) -> str:
+    if isinstance(ask.memory, FixedMemory):
+        memory = f"{ask.memory.mebibytes} MiB"
+    else:
+        memory = "all of the memory" if ask.memory.percent == 100 else f"{ask.memory.percent}% of the memory"
+    if all(declared(container, name) is None for name in (names.GPU_MEMORY, names.GPU_MEMORY_PERCENTAGE)):
+        memory += " (the default)"
+    cores = counted(ask.cores, "core") if ask.cores else "no core limit"
+    if ask.cores and declared(container, names.GPU_CORES) is None:
+        cores += " (the default)"
+    cards = "1 card with" if ask.count == 1 else f"{ask.count} cards, each with"
+    return f"{_ROLES[ask.role]} {container.name}: {cards} {memory} and {cores}"
+
+
+def _describe_filter(card_filter: CardFilter) -> list[str]:
+    rules = (
+        ("only models whose name has", card_filter.use_models),
+        ("no model whose name has", card_filter.avoid_models),
+        ("only the cards", sorted(card_filter.use_uuids)),
+        ("not the cards", sorted(card_filter.avoid_uuids)),
+        ("only cards in mode", [card_filter.modes] if card_filter.modes else []),
+    )
+    return [f"{rule} {', '.join(values)}" for rule, values in rules if values]

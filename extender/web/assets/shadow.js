@@ -1,0 +1,41 @@
+// A shadow's comparison with the scheduler that really places the pods.
+
+import { age, bar, counted, h, number } from "./dom.js";
+
+const FINDINGS = {
+  agreed: "Agreed",
+  differentNode: "Another node",
+  differentCards: "Other cards",
+  differentAmounts: "Other amounts",
+  wouldRefuse: "Would refuse",
+  couldPlace: "Could place",
+};
+const MOST_SHOWN = 50;
+
+function outcome({ node, cards, refusal }) {
+  if (node == null) return h("td.quiet", null, refusal ?? "not placed");
+  const shares = cards.map((each) => {
+    const memory = each.memory === null ? "unlimited" : number(each.memory);
+    return h("p.quiet", null, `${each.card}: ${memory} MiB, ${each.cores} cores`);
+  });
+  return h("td", null, node, shares);
+}
+
+export function shadow(report) {
+  const name = (finding) => FINDINGS[finding] ?? finding;
+  const findings = Object.entries(report.findings).map(([finding, count]) =>
+    h(".finding", null, h("strong", null, number(count)), name(finding), bar(count, report.compared)),
+  );
+  const titles = ["Pod", "Finding", "What happened", "What cardledger would do"];
+  const rows = report.differences
+    .slice(0, MOST_SHOWN)
+    .map((each) =>
+      h("tr", null, h("td", null, each.pod), h("td", null, name(each.finding)), outcome(each.actual), outcome(each.shadow)),
+    );
+  const extent = `${counted(report.compared, "pod")} compared in ${age(report.since * 1000)}`;
+  return [
+    h(".heading", null, h("h2", null, "Shadow"), h("span.quiet", null, extent)),
+    h(".findings", null, findings),
+    rows.length > 0 && h("table", null, h("tr", null, titles.map((title) => h("th", null, title))), rows),
+  ];
+}

@@ -1,0 +1,164 @@
+"""HAMi's scheduler metrics, under its names and labels.
+
+The text is written here because prometheus-client builds a whole reply in one go, which for the half a
+million series of a large cluster would stop the service for seconds.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+
+from extender.ledger.claim import Claim
+from extender.ledger.node_state import Load, NodeState
+from extender.ledger.usage import NamespaceUsage
+from extender.model import names
+from extender.model.allocation import CardUse
+from extender.model.cards import Card
+from extender.model.request import Role
+from extender.service.insight.pacing import paced
+
+MEBIBYTE = 2**20
+_ZONE = 'zone="vGPU"'
+
+# For each name: its help, and what follows the labels that all cards' series have.
+_CARD_SERIES: dict[str, tuple[str, Callable[[Card, Load], str]]] = {
+    "gpu_memory_limit_bytes": ("The card's memory", lambda card, _: f"}} {card.memory * MEBIBYTE}"),
+    "gpu_core_limit_ratio": ("The card's cores; 100 is one card", lambda card, _: f"}} {card.cores}"),
+    "gpu_core_allocated_ratio": ("Cores booked on the card", lambda _, load: f"}} {load.cores}"),
+    "gpu_shared_count": ("Containers that share the card", lambda _, load: f"}} {load.slots}"),
+    "gpu_memory_allocated_bytes": (
+        "Memory booked on the card",
+        lambda card, load: f',device_cores="{card.cores}"}} {load.memory * MEBIBYTE}',
+    ),
+    "node_gpu_memory_allocated_ratio": (
+        "The share of the card's memory that is booked, from 0 to 1",
+        lambda card, load: f"}} {load.memory / card.memory if card.memory else 0:.6g}",
+    ),
+    "node_gpu_overview": (
+        "Memory booked on the card, in bytes",
+        lambda card, load: (
+            f',device_cores="{card.cores}",device_memory_limit="{card.memory}"}} {load.memory * MEBIBYTE}'
+        ),
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSample:
+    """One node at one moment, so that its series agree however long the scrape takes."""
+
+    name: str
+    cards: tuple[Card, ...]
+    loads: tuple[Load, ...]
+    claims: tuple[Claim, ...]
+
+    @classmethod
+    def of(cls, node: NodeState) -> "NodeSample":
+        return cls(node.name, node.cards, tuple(node.loads), tuple(node.claims.values()))
+
+
+async def hami_series(nodes: list[NodeSample], usage: NamespaceUsage) -> AsyncIterator[str]:
+    yield _head("build_info", "The scheduler's version")
+    yield f'hami_build_info{{version="cardledger-{_version()}",{_ZONE}}} 1\n'
+    labels = [_card_labels(node) async for node in paced(nodes)]
+    for name, (text, tail) in _CARD_SERIES.items():
+        yield _head(name, text)
+        async for node, shared in paced(zip(nodes, labels, strict=True)):
+            cards = zip(shared, node.cards, node.loads, strict=True)
+            yield "".join([f"hami_{name}{{{each}{tail(card, load)}\n" for each, card, load in cards])
+    for name, text, figure, scale in (
+        ("vgpu_memory_allocated_bytes", "Card memory booked for the container", 0, MEBIBYTE),
+        ("vgpu_core_allocated_ratio", "Cores booked for the container", 1, 1),
+    ):
+        yield _head(name, text)
+        async for node in paced(nodes):
+            shares = _container_shares(node).items()
+            yield "".join([f"hami_{name}{{{each}}} {share[figure] * scale}\n" for each, share in shares])
+    async for piece in _quota_series(usage):
+        yield piece
+
+
+def _card_labels(node: NodeSample) -> tuple[str, ...]:
+    return tuple(
+        f'node="{_escaped(node.name)}",device_uuid="{_escaped(card.uuid)}",device_index="{card.index}",'
+        f'device_type="{_escaped(card.model)}",{_ZONE}'
+        for card in node.cards
+    )
+
+
+def _container_shares(node: NodeSample) -> dict[str, tuple[int, int]]:
+    """MiB and cores by their labels. Equal labels are summed, since a scrape may not repeat a series."""
+    cards = {
+        card.uuid: (card.memory, f'node="{_escaped(node.name)}",device_uuid="{_escaped(card.uuid)}",{_ZONE}')
+        for card in node.cards
+    }
+    shares: dict[str, tuple[int, int]] = {}
+    for claim in node.claims:
+        if not claim.uses:
+            continue
+        pod = f'namespace="{_escaped(claim.pod.namespace)}",pod="{_escaped(claim.pod.name)}"'
+        for use in claim.uses:
+            if use.uuid in cards:
+                size, card = cards[use.uuid]
+                for position, memory, cores in _split(claim, use, size):
+                    labels = f'{pod},container_index="{position}",{card}'
+                    before = shares.get(labels, (0, 0))
+                    shares[labels] = (before[0] + memory, before[1] + cores)
+    return shares
+
+
+def _split(claim: Claim, use: CardUse, size: int) -> Iterator[tuple[int, int, int]]:
+    """The pod's use of a card by container. An init container counts for what it needs beyond the others."""
+    memory, cores = use.memory or size, use.cores
+    if len(claim.grants) == 1:
+        yield claim.grants[0].position, memory, cores
+        return
+    first = None
+    for grant in claim.grants:
+        for part in grant.cards:
+            if part.uuid == use.uuid:
+                first = grant.position if first is None else first
+                if grant.role is not Role.INIT:
+                    share = (min(memory, part.memory or size), min(cores, part.cores))
+                    yield grant.position, *share
+                    memory, cores = memory - share[0], cores - share[1]
+    if memory or cores:
+        yield first or 0, memory, cores
+
+
+async def _quota_series(usage: NamespaceUsage) -> AsyncIterator[str]:
+    tightest = [each async for space in paced(list(usage.quotas)) for each in _tightest_limits(usage, space)]
+    yield _head("resource_quota_limit", "The namespace's limit, in MiB or cores")
+    async for labels, limit, _ in paced(tightest):
+        yield f"hami_resource_quota_limit{{{labels}}} {limit}\n"
+    yield _head("resource_quota_used", "What counts against the namespace's limit")
+    async for labels, limit, used in paced(tightest):
+        yield f'hami_resource_quota_used{{{labels},limit="{limit}"}} {used}\n'
+
+
+def _tightest_limits(usage: NamespaceUsage, namespace: str) -> Iterator[tuple[str, int, int]]:
+    """HAMi's labels have room for one quota per resource, so it is the one with the least left."""
+    quotas = usage.quotas.get(namespace, {}).values()
+    for figure, resource in enumerate((names.GPU_MEMORY, names.GPU_CORES)):
+        caps = [
+            (limit, usage.used(quota)[figure])
+            for quota in quotas
+            if (limit := (quota.memory, quota.cores)[figure]) is not None
+        ]
+        if caps:
+            labels = f'namespace="{_escaped(namespace)}",quota_name="{resource}",{_ZONE}'
+            yield labels, *min(caps, key=lambda cap: cap[0] - cap[1])
+
+
+def _head(name: str, text: str) -> str:
+    return f"# HELP hami_{name} {text}\n# TYPE hami_{name} gauge\n"
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+
+
+@cache
+def _version() -> str:
+    return version("cardledger")

@@ -19,6 +19,7 @@ class Domains:
         paths = [node.facts.path if node.facts else None for node in nodes]
         self.labelled: Mask = np.array([path is not None for path in paths], np.bool_)
         order = sorted(range(len(nodes)), key=lambda row: (paths[row] is None, paths[row], nodes[row].name))
+        self.in_order: Rows = np.array(order, np.intp)
         self.numbers: list[Rows] = []
         self.names: list[list[str]] = []
         for level in range(levels + 1):
@@ -33,6 +34,10 @@ class Domains:
                 numbers[row], last = len(names) - 1, prefix
             self.numbers.append(np.array(numbers, np.intp))
             self.names.append(names)
+        self._starts = [np.searchsorted(each[order], np.arange(each.max() + 2)) for each in self.numbers]
+
+    def rows_of(self, level: int, domain: int) -> Rows:
+        return self.in_order[self._starts[level][domain] : self._starts[level][domain + 1]]
 
     @property
     def node_level(self) -> int:

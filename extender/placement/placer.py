@@ -18,6 +18,7 @@ from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
 from extender.placement.fit import claim_refusal, fit, fits
 from extender.placement.offer import Offer
+from extender.placement.pack import Pack
 from extender.placement.policy import ByUsage, Policy
 from extender.placement.refusals import RefusalMemory
 from extender.placement.survey import candidates, is_exact
@@ -35,6 +36,14 @@ class Verdict(msgspec.Struct, frozen=True):
     # Best first.
     passed: list[str]
     refused: dict[str, str]
+    # No change to any node could help, so kube-scheduler need not look for victims.
+    unresolvable: bool = False
+
+
+def only(name: str, offer: Offer, refusal: str) -> Verdict:
+    """Passes one node, which forces kube-scheduler's hand."""
+    others = offer.names if len(offer.names) <= FULL_ACCOUNT else ()
+    return Verdict([name], {other: refusal for other in others if other != name})
 
 
 class Placer:
@@ -44,6 +53,7 @@ class Placer:
         self.policies: dict[NodePolicy, Policy] = {
             "binpack": ByUsage(fullest=True),
             "spread": ByUsage(fullest=False),
+            "pack": Pack(),
         }
 
     def observe(self, request: Request) -> None:

@@ -1,0 +1,139 @@
+"""The answers for all nodes at once are those that `fit` gives node by node."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from extender.ledger.draft import Draft
+from extender.placement.fit import fit
+from extender.placement.offer import Offer
+from extender.placement.placer import FULL_ACCOUNT, SHORTLIST
+from extender.placement.survey import candidates, is_exact, outcome_keys
+from tests.harness.objects import REGISTER, already_bound, gpu_pod, node
+from tests.unit.ledgers import add, bound_claim, facts_of, judge, ledger_of, placer_of, quota, request_of
+from tests.unit.random_clusters import random_cards, random_node, random_pod, random_tenant, randoms
+
+
+class Scene:
+    """A cluster of a few node shapes, with tenants."""
+
+    def __init__(self, rng, size):
+        self.rng = rng
+        self.names = [f"n{number}" for number in range(size)]
+        self.shapes = [random_cards(rng) for _ in range(5)]
+        self.placer = placer_of(quota(namespace="capped", memory=9000, cores=150))
+        self.ledger = self.placer.ledger
+        for name in self.names:
+            self.register(name)
+        add(self.ledger, *(self.tenant() for _ in range(size)))
+
+    def register(self, name):
+        add(self.ledger, random_node(self.rng, name, self.rng.choice(self.shapes)))
+
+    def tenant(self):
+        name = self.rng.choice(list(self.ledger.rows))
+        return random_tenant(self.rng, f"t{self.rng.random()}", name, len(self.ledger.node(name).cards))
+
+    def request(self):
+        asking = random_pod(
+            self.rng, "p", self.names, namespace=self.rng.choice(("default", "default", "capped"))
+        )
+        return self.placer.under_quota(facts_of(asking), request_of(asking))
+
+    def change(self):
+        rng, ledger = self.rng, self.ledger
+        for name in rng.sample(self.names, 3):
+            ledger.remove_node(name)
+        self.names.append(f"n{len(self.names)}")
+        for name in (*rng.sample(self.names, 3), self.names[-1]):
+            self.register(name)
+        for name in rng.sample(self.names, 3):
+            ledger.set_congestion(
+                name, stuck=rng.choice((None, f"NodeLockStuck: {name}")), crowded=rng.random() < 0.5
+            )
+        for uid in rng.sample(list(ledger.claims), 10):
+            ledger.drop(uid)
+        add(ledger, *(self.tenant() for _ in range(10)))
+
+    def draft(self):
+        draft = Draft(self.ledger, self.rng.sample(list(self.ledger.claims.values()), 10))
+        draft.add(bound_claim(self.tenant()))
+        return draft
+
+    def offer(self):
+        names = [*self.names, "stranger"]
+        return self.rng.sample(names, len(names) - self.rng.randrange(10))
+
+
+def refusals_by_row(view, request):
+    outcomes = (fit(state, request) for state in view.nodes)
+    return [outcome if isinstance(outcome, str) else None for outcome in outcomes]
+
+
+@given(randoms)
+@settings(max_examples=25)
+def test_candidates_and_outcome_keys_follow_fit(rng):
+    scene = Scene(rng, 60)
+    for _ in range(2):
+        for view in (scene.ledger, scene.draft()):
+            for request in (scene.request() for _ in range(6)):
+                refusals = refusals_by_row(view, request)
+                fitting, mask = np.array([each is None for each in refusals]), candidates(view, request)
+                assert (mask == fitting).all() if is_exact(request) else mask[fitting].all()
+                keys = outcome_keys(view, request).tolist()
+                assert len(set(zip(keys, refusals, strict=True))) == len(set(keys))
+        scene.change()
+
+
+def check_verdict(placer, view, request, names):
+    refusals = refusals_by_row(view, request)
+    refused = {name: text for name in names if (text := refusals[view.rows.get(name, 0)])}
+    rows = np.array(sorted(view.rows[name] for name in names if name not in refused), np.intp)
+    scores = placer.scores(view, request, rows, ()) if len(rows) else rows
+    ranked = [view.nodes[row].name for row in rows[np.argsort(-scores, kind="stable")]]
+    assert placer.judge(view, request, Offer(names, view), (), complete=True).passed == ranked
+    verdict = placer.judge(view, request, Offer(names, view), ())
+    if len(names) <= FULL_ACCOUNT or not ranked:
+        assert (verdict.passed, verdict.refused) == (ranked, refused)
+    else:
+        assert 1 <= len(verdict.passed) <= SHORTLIST
+        assert (verdict.passed, verdict.refused) == (ranked[: len(verdict.passed)], {})
+    best = placer.place(view, request)
+    assert (best is None) == all(refusals)
+
+
+@pytest.mark.parametrize("size", [20, 45, 130])
+@given(rng=randoms)
+@settings(max_examples=8)
+def test_verdicts_follow_fit_across_changes_and_drafts(size, rng):
+    scene = Scene(rng, size)
+    # The same requests return, so that remembered refusals are put to the test.
+    requests = [scene.request() for _ in range(5)]
+    for _ in range(3):
+        for view in (scene.ledger, scene.draft()):
+            for request in requests:
+                check_verdict(scene.placer, view, request, scene.offer())
+        scene.change()
+
+
+def test_a_shortlist_is_found_where_none_of_the_best_nodes_is_offered():
+    placer = placer_of(*(node(f"n{number}", 8000) for number in range(150)))
+    offered = [f"n{number}" for number in range(149, 39, -1)]
+    assert judge(placer, gpu_pod("p"), *offered).passed == [f"n{number}" for number in range(40, 48)]
+
+
+@given(randoms)
+@settings(max_examples=15)
+def test_a_garbled_node_or_pod_closes_its_own_node_and_no_other(rng):
+    nodes = [random_node(rng, f"n{number}", random_cards(rng)) for number in range(30)]
+    sound = ledger_of(*nodes, node("a", 16000), node("b", 16000))
+    garbled = placer_of(
+        *nodes,
+        node("a", 16000, annotations={REGISTER: "[{"}),
+        node("b", 16000),
+        already_bound(gpu_pod("x"), "b"),
+    )
+    asking = random_pod(rng, "p", [])
+    request = request_of(asking)
+    expected = {name for name in sound.rows if not isinstance(fit(sound.node(name), request), str)}
+    assert set(judge(garbled, asking).passed) == expected - ({"a", "b"} if request.asks else set())

@@ -13,7 +13,7 @@ Quantity = str | int | float
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 
 
-class Object(msgspec.Struct, rename="camel", frozen=True, gc=False):
+class Object(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
     """The base of everything in this module."""
 
 
@@ -91,13 +91,28 @@ class WeightedTerm(Object, frozen=True):
     pod_affinity_term: AffinityTerm | None = None
 
 
-class NodeAffinity(Object, frozen=True):
+class NodeTerm(Object, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Object, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+class _Preferring(Object, frozen=True):
     preferred: tuple[WeightedTerm, ...] = msgspec.field(
         default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
     )
 
 
-class PodAffinity(NodeAffinity, frozen=True):
+class NodeAffinity(_Preferring, frozen=True):
+    required: NodeSelector | None = msgspec.field(
+        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class PodAffinity(_Preferring, frozen=True):
     required: tuple[AffinityTerm, ...] = msgspec.field(
         default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
     )

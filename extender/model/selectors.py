@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from extender.model.kube import LabelSelector, Requirement, Taint, Toleration
+from extender.model.kube import LabelSelector, NodeSelector, Requirement, Taint, Toleration
+from extender.model.quantity import counting_number
 
 
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
@@ -18,7 +19,22 @@ def selects(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:
     )
 
 
+def selects_node(selector: NodeSelector, name: str, labels: Mapping[str, str]) -> bool:
+    """A required node affinity: any one term will do, and an empty term matches nothing."""
+    return any(
+        (term.match_expressions or term.match_fields)
+        and all(_meets(requirement, labels) for requirement in term.match_expressions)
+        and all(_meets(requirement, {"metadata.name": name}) for requirement in term.match_fields)
+        for term in selector.node_selector_terms
+    )
+
+
 def _meets(requirement: Requirement, labels: Mapping[str, str]) -> bool:
+    if requirement.operator in ("Gt", "Lt"):
+        value, bound = map(counting_number, (labels.get(requirement.key, ""), "".join(requirement.values)))
+        if value is None or bound is None:
+            return False
+        return value > bound if requirement.operator == "Gt" else value < bound
     if requirement.operator in ("In", "NotIn"):
         return (labels.get(requirement.key) in requirement.values) == (requirement.operator == "In")
     return (requirement.key in labels) == (requirement.operator == "Exists")

@@ -1,0 +1,70 @@
+"""Where cardledger would put a pod when no kube-scheduler is there to offer nodes."""
+
+from collections import Counter
+
+import numpy as np
+
+from extender.ledger.columns import Rows
+from extender.ledger.ledger import View
+from extender.model import kube, names
+from extender.model.allocation import Grants
+from extender.model.errors import InputError
+from extender.model.reasons import reasons_in
+from extender.model.request import Request, card_count, containers_of, declared, names_share
+from extender.model.selectors import has_labels, selects_node, untolerated
+from extender.placement.placer import Placer
+
+_BARRED = "kept away by a taint, node selector or node affinity"
+
+
+def asks_for_gpu(pod: kube.Pod) -> bool:
+    """Whatever the settings, and even if the request cannot be read."""
+    try:
+        return any(
+            card_count(container) or (names_share(container) and declared(container, names.GPU) is None)
+            for _, _, container in containers_of(pod)
+        )
+    except InputError:
+        return True
+
+
+def decide(placer: Placer, view: View, pod: kube.PodSpec, request: Request) -> tuple[str, Grants] | str:
+    """The node and the cards, or why there are none. Groups and preemption play no part."""
+    offered = _offered(view, pod)
+    rows = placer.passing(view, request, offered)
+    if not len(rows):
+        return refusal(placer, view, request, offered)
+    node = view.nodes[placer.best(view, request, rows, pod.tolerations, 1)[0]]
+    grants = placer.fit(node, request)
+    return grants if isinstance(grants, str) else (node.name, grants)
+
+
+def refusal(placer: Placer, view: View, request: Request, offered: Rows | None = None) -> str:
+    """The reasons, commonest first, each with the number of nodes that give it."""
+    known = np.flatnonzero(view.columns.known)
+    rows = known if offered is None else offered
+    texts = Counter(placer.refusals.about(view, request, rows).texts[rows].tolist())
+    counts = Counter({_BARRED: len(known) - len(rows)})
+    for text, nodes in texts.items():
+        counts.update(dict.fromkeys((reason.value for reason in reasons_in(text)), nodes))
+    parts = [f"{reason} ({nodes}/{len(known)} nodes)" for reason, nodes in counts.most_common() if nodes]
+    return ", ".join(parts) or "there are no nodes"
+
+
+def _offered(view: View, pod: kube.PodSpec) -> Rows:
+    """The nodes that kube-scheduler's rules on taints and node labels leave."""
+    columns = view.columns
+    tolerated = [
+        n for taints, n in columns.taint_sets.items() if not untolerated(taints, pod.tolerations, soft=False)
+    ]
+    rows = np.flatnonzero((columns.known > 0) & np.isin(columns.taint_set, tolerated))
+    required = pod.affinity.node_affinity.required if pod.affinity and pod.affinity.node_affinity else None
+    if required is None and not pod.node_selector:
+        return rows
+    selected = [
+        facts is not None
+        and has_labels(facts.labels, pod.node_selector)
+        and (required is None or selects_node(required, facts.name, facts.labels))
+        for facts in (view.nodes[row].facts for row in rows.tolist())
+    ]
+    return rows[np.array(selected, np.bool_)]

@@ -1,0 +1,131 @@
+"""Traces in the format of Alibaba's 2023 GPU cluster trace, as the ledger's nodes and requests."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import msgspec
+
+from extender.model.cards import Card
+from extender.model.errors import InputError, quoted
+from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
+from extender.model.node import NodeFacts
+from extender.model.preferences import CardFilter, read_card_policy
+from extender.model.request import Ask, FixedMemory, Request
+from extender.model.settings import NodePolicy
+from extender.replay.table import Row, read_rows
+
+# A trace's card has one unit of memory per thousandth, so no share is rounded.
+MILLI = 1000
+_NO_LIMIT = MAX_CARD_AMOUNT
+_POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+_TIME_COLUMNS = ("creation_time", "deletion_time")
+
+
+class Shape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """What a pod of a trace asks for."""
+
+    cpu: int
+    memory: int
+    cards: int
+    # Thousandths of each card.
+    share: int
+    # Empty where any will do.
+    models: tuple[str, ...] = ()
+
+    @property
+    def gpu(self) -> int:
+        return self.cards * self.share
+
+
+class TracePod(msgspec.Struct, frozen=True, gc=False):
+    name: str
+    shape: Shape
+    created: int = 0
+    # None for a pod that never ends.
+    deleted: int | None = None
+
+
+def parse_nodes(content: bytes) -> list[NodeFacts]:
+    rows = read_rows(content, ("sn", "cpu_milli", "memory_mib", "gpu", "model"))
+    nodes = [
+        trace_node(
+            name,
+            row.number("cpu_milli"),
+            row.number("memory_mib"),
+            row.number("gpu", MAX_CARDS_PER_NODE),
+            row.text("model"),
+        )
+        for name, row in _named(rows, "sn")
+    ]
+    if not any(node.cards for node in nodes):
+        raise InputError("it lists no node with a GPU")
+    return nodes
+
+
+def trace_node(name: str, cpu: int, memory: int, cards: int, model: str) -> NodeFacts:
+    return NodeFacts(
+        name,
+        allocatable={"cpu": cpu, "memory": memory, "pods": _NO_LIMIT},
+        cards=tuple(Card(f"{name}/{at}", at, _exact(model), MILLI, 0, _NO_LIMIT) for at in range(cards)),
+    )
+
+
+def parse_pods(content: bytes, *, timed: bool = False) -> list[TracePod]:
+    """In file order. The times are read only if `timed`."""
+    rows = read_rows(content, _POD_COLUMNS + (_TIME_COLUMNS if timed else ()), ("gpu_spec",))
+    pods = [
+        TracePod(name, _shape(row), *(_times(row) if timed else ())) for name, row in _named(rows, "name")
+    ]
+    if not pods:
+        raise InputError("it lists no pod")
+    return pods
+
+
+@lru_cache(maxsize=4096)
+def trace_request(shape: Shape, node_policy: NodePolicy, card_policy: str) -> Request:
+    host = tuple((name, value) for name, value in (("cpu", shape.cpu), ("memory", shape.memory)) if value)
+    if not shape.cards:
+        return Request(host=host, node_policy=node_policy)
+    return Request(
+        asks=(Ask(shape.cards, FixedMemory(shape.share)),),
+        host=host,
+        card_filter=model_filter(shape),
+        card_policy=read_card_policy({}, card_policy),
+        node_policy=node_policy,
+    )
+
+
+def model_filter(shape: Shape) -> CardFilter | None:
+    return CardFilter(use_models=tuple(map(_exact, shape.models))) if shape.models else None
+
+
+def _exact(model: str) -> str:
+    """Card filters match substrings, and a trace's A10 must not match its A100."""
+    return f"<{model.upper()}>"
+
+
+def _named(rows: Iterator[Row], column: str) -> Iterator[tuple[str, Row]]:
+    lines: dict[str, int] = {}
+    for row in rows:
+        name = row.text(column)
+        if not name:
+            raise row.error(f"{column} is empty")
+        if lines.setdefault(name, row.line) != row.line:
+            raise row.error(f"{quoted(name)} is on line {lines[name]} too")
+        yield name, row
+
+
+def _shape(row: Row) -> Shape:
+    cards, share = row.number("num_gpu", MAX_CARD_AMOUNT), row.number("gpu_milli", MILLI)
+    if bool(cards) != bool(share):
+        raise row.error(f"num_gpu is {cards} and gpu_milli is {share}; both must be 0, or neither")
+    models = {model.strip().upper() for model in row.text("gpu_spec").split("|")} - {""}
+    return Shape(row.number("cpu_milli"), row.number("memory_mib"), cards, share, tuple(sorted(models)))
+
+
+def _times(row: Row) -> tuple[int, int | None]:
+    created = row.number("creation_time")
+    deleted = row.number("deletion_time") if row.text("deletion_time") else None
+    if deleted is not None and deleted < created:
+        raise row.error(f"deletion_time {deleted} is before creation_time {created}")
+    return created, deleted

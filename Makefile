@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 run: $(VENV)/.runtime
 	$(BIN)/cardledger serve --demo
 
-test: lint
+test: lint browser
 	$(BIN)/pytest
 
 lint: $(VENV)/.dev
@@ -18,6 +18,11 @@ lint: $(VENV)/.dev
 
 unit: $(VENV)/.dev
 	$(BIN)/pytest tests/unit
+
+.PHONY: browser
+
+browser: $(VENV)/.dev
+	$(BIN)/python -m tests.harness.browser
 
 .PHONY: sandbox soak trace-run
 

@@ -63,6 +63,10 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+# A PrometheusRule with the alerts of docs/metrics.md.
+alerts:
+  enabled: false
+  labels: {}
 
 # Where cardledger's own pods run. settings.nodeSelector chooses the nodes whose cards it books.
 nodeSelector: {}

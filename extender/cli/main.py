@@ -4,7 +4,9 @@ import sys
 
 import typer
 
+from extender.cli.explain import explain
 from extender.cli.terminal import printable
+from extender.cli.top import top
 from extender.model.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +20,10 @@ app = typer.Typer(
 @app.callback()
 def options() -> None:
     pass
+
+
+app.command()(top)
+app.command()(explain)
 
 
 def main() -> None:

@@ -1,0 +1,57 @@
+"""The reference pages say what the code does."""
+
+import re
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from extender.model.reasons import Reason, reasons_in
+from extender.model.settings import Settings, parse_settings
+from tests.harness.objects import node
+from tests.unit.ledgers import hold, placer_of
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def page(name):
+    return (DOCS / name).read_text(encoding="utf-8")
+
+
+def examples(name):
+    return re.findall(r"```yaml\n(.*?)```", page(name), re.DOTALL)
+
+
+def flattened(settings, prefix=""):
+    for key, value in settings.items():
+        if isinstance(value, dict) and value:
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def test_every_reason_is_listed_once():
+    assert sorted(re.findall(r"^\| `(.+?)` \|", page("reasons.md"), re.MULTILINE)) == sorted(Reason)
+
+
+def test_reasons_are_read_back_from_refusals():
+    assert reasons_in("1/4 CardNotHealth, 3/4 NumaNotFit") == (Reason.CARD_UNHEALTHY, Reason.CARD_NUMA)
+    assert [reasons_in(reason.because("1/2 x: y, z")) for reason in Reason] == [(each,) for each in Reason]
+
+
+def test_every_setting_is_listed_with_its_default():
+    rows = re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", page("settings.md"), re.MULTILINE)
+    defaults = msgspec.json.decode(msgspec.json.encode(Settings()))
+    assert {key: yaml.safe_load(default) for key, default in rows} == dict(flattened(defaults))
+
+
+def test_the_example_settings_are_valid():
+    (example,) = examples("settings.md")
+    assert parse_settings(example).timeouts.bind == 90
+
+
+def test_the_example_pod_gets_what_the_page_says():
+    asking, quota = map(yaml.safe_load, examples("requests.md"))
+    quota["metadata"]["namespace"] = "default"
+    claim = hold(placer_of(node("n", 16000, 16000), quota), asking, "n")
+    assert [(use.memory, use.cores) for use in claim.uses] == [(4000, 25)] * 2

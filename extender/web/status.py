@@ -1,11 +1,13 @@
 """The read-only routes: the API, the metrics and the dashboard."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
+from http import HTTPStatus
 from typing import Annotated, TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from extender.model.errors import InputError, quoted
 from extender.service.insight.explain import explain
@@ -13,11 +15,11 @@ from extender.service.insight.nodes import hold_report, node_report
 from extender.service.insight.overview import find_nodes, find_waiting, summarise
 from extender.service.insight.reports import WaitingPod
 from extender.service.service import Service
+from extender.web.bodies import json_reply
 from extender.web.dashboard import dashboard_routes
 from extender.web.metrics import CONTENT_TYPE, scrape
-from extender.web.streaming import JSON, json_listing, json_reply, stream
+from extender.web.streaming import JSON, json_listing, stream
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 T = TypeVar("T")
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
@@ -70,11 +72,11 @@ class _Api:
     def guarded(self, handler: Handler) -> Handler:
         async def answer(request: web.Request) -> web.StreamResponse:
             if not self._state.loaded:
-                return json_reply({"error": self._state.why_not_ready()}, 503)
+                return json_reply({"error": self._state.why_not_ready()}, HTTPStatus.SERVICE_UNAVAILABLE)
             try:
                 return await handler(request)
             except InputError as error:
-                return json_reply({"error": str(error)}, 400)
+                return json_reply({"error": str(error)}, HTTPStatus.BAD_REQUEST)
 
         return answer
 
@@ -94,7 +96,7 @@ class _Api:
         name = request.match_info["name"]
         node = self._state.ledger.node(name)
         if node.facts is None:
-            return json_reply({"error": f"there is no node {quoted(name)}"}, 404)
+            return _not_found(f"there is no node {quoted(name)}")
         return json_reply(node_report(self._state, node, time.time()))
 
     async def holds(self, request: web.Request) -> web.StreamResponse:
@@ -117,7 +119,7 @@ class _Api:
         explanation = await explain(self._service, namespace, name)
         if explanation is None:
             cause = "it does not exist, has finished, or waits for another scheduler"
-            return json_reply({"error": f"no pod {quoted(f'{namespace}/{name}')} is known: {cause}"}, 404)
+            return _not_found(f"no pod {quoted(f'{namespace}/{name}')} is known: {cause}")
         return json_reply(explanation)
 
     async def _listing(
@@ -125,6 +127,10 @@ class _Api:
     ) -> web.StreamResponse:
         head = {"stale": self._state.why_not_ready(), "total": total}
         return await stream(request, JSON, json_listing(head, key, items))
+
+
+def _not_found(cause: str) -> web.Response:
+    return json_reply({"error": cause}, HTTPStatus.NOT_FOUND)
 
 
 def _read_query(request: web.Request, kind: type[T]) -> T:

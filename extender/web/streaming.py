@@ -9,17 +9,11 @@ from aiohttp import web
 from extender.service.insight.pacing import paced
 
 JSON = "application/json"
-# The replies hold users' text, which a browser must never take for a page.
-HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 _CHUNK_BYTES = 2**17
 
 
-def json_reply(body: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), status=status, content_type=JSON, headers=HEADERS)
-
-
 async def stream(request: web.Request, content_type: str, pieces: AsyncIterator[bytes]) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": content_type, **HEADERS})
+    response = web.StreamResponse(headers={"Content-Type": content_type})
     if request.method == "HEAD":
         return response
     # aiohttp compresses large chunks on another thread.

@@ -10,7 +10,13 @@ from pathlib import Path
 import rattler
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-PACKAGES = ("kubernetes-server ==1.34.3", "kubernetes-client ==1.34.3", "etcd", "kubernetes-helm")
+PACKAGES = (
+    "kubernetes-server ==1.34.3",
+    "kubernetes-client ==1.34.3",
+    "etcd",
+    "kubernetes-helm",
+    "prometheus",
+)
 
 
 def binary(name: str) -> Path:

@@ -17,7 +17,7 @@ from extender.service.insight.trial import Near, Trial
 from extender.service.state import State
 
 _BARS = {
-    wording.SELECTOR_MISMATCH: "Widen the pod's nodeSelector: {} has room, but does not match it.",
+    wording.SELECTOR_MISMATCH: "Widen the pod's nodeSelector or node affinity: {} has room.",
     wording.TAINTED: "Tolerate the taints of {}, or uncordon it: it has room.",
     wording.NOT_OFFERED: "Check affinities, volumes and ports: {} has room, but was not offered.",
 }

@@ -35,7 +35,7 @@ _MEANINGS: dict[str, str] = {
     Reason.NODE_NO_POD_SLOT: "the node runs as many pods as it may",
     Reason.NODE_RESOURCE: "too little CPU, memory or another resource of the node",
     Reason.QUOTA: "the namespace's quota would be exceeded",
-    SELECTOR_MISMATCH: "the node does not match the pod's nodeSelector",
+    SELECTOR_MISMATCH: "the node does not match the pod's nodeSelector or node affinity",
     TAINTED: "the node is cordoned, or has a taint that the pod does not tolerate",
     NOT_OFFERED: "kube-scheduler did not offer the node, by a rule of its own",
 }

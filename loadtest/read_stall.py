@@ -1,0 +1,129 @@
+"""Measures what each read-only route costs on a large cluster, and how long it holds up filter calls.
+
+Run it with `python -m loadtest.read_stall`. The service is this process; its callers are child processes.
+"""
+
+import argparse
+import asyncio
+import json
+import random
+import statistics
+import time
+import urllib.request
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from http.client import HTTPConnection
+from multiprocessing import get_context
+
+import uvloop
+from aiohttp import web
+from prometheus_client import REGISTRY
+
+from extender.cluster.embedded import EmbeddedCluster
+from extender.model.environment import GpuCluster
+from extender.model.settings import Settings
+from extender.service.service import Service
+from extender.web.app import Apps
+from tests.harness.objects import BLOCK, RACK, Json, already_bound, gpu_pod, node
+from tests.harness.processes import LOOPBACK, free_port
+
+CARDS, PODS_PER_NODE = 8, 30
+ROUTES = (
+    "/healthz",
+    "/metrics",
+    "/api/v1/nodes",
+    "/api/v1/nodes?search=pod-77&limit=60",
+    "/api/v1/summary",
+    "/api/v1/explain/default/too-large",
+)
+SECONDS_PER_ROUTE = 5
+
+
+def cluster_objects(nodes: int) -> Iterator[Json]:
+    chance = random.Random(1)
+    for number in range(nodes):
+        name = f"node-{number}"
+        yield node(name, *[81920] * CARDS, block=f"block-{number // 500}", rack=f"rack-{number // 20}")
+        for place in range(PODS_PER_NODE):
+            memory, cores = chance.randrange(4000, 20000), chance.choice((0, 10, 20))
+            unbound = gpu_pod(f"pod-{number}-{place}", memory, cores=cores, namespace=f"team-{place}")
+            yield already_bound(unbound, name, (place % CARDS, memory, cores))
+    yield gpu_pod("too-large", 80000)
+
+
+def read_repeatedly(port: int, route: str) -> tuple[int, int]:
+    """As Prometheus would. Returns how many replies were read, and the size of one."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    request = urllib.request.Request(f"http://{LOOPBACK}:{port}{route}", headers={"Accept-Encoding": "gzip"})
+    until, count, size = time.monotonic() + SECONDS_PER_ROUTE, 0, 0
+    while time.monotonic() < until:
+        with opener.open(request) as response:
+            body = response.read()
+            size = len(zlib.decompress(body, 31) if response.headers["Content-Encoding"] else body)
+        count += 1
+        time.sleep(0.01)
+    return count, size
+
+
+def filter_repeatedly(port: int, nodes: int) -> list[float]:
+    """The milliseconds of each call, made fifty times a second."""
+    body = json.dumps({"Pod": gpu_pod("probe", 1000), "NodeNames": [f"node-{at}" for at in range(nodes)]})
+    connection, until, times = HTTPConnection(LOOPBACK, port), time.monotonic() + SECONDS_PER_ROUTE, []
+    while time.monotonic() < until:
+        started = time.perf_counter()
+        connection.request("POST", "/filter", body.encode())
+        connection.getresponse().read()
+        times.append(1000 * (time.perf_counter() - started))
+        time.sleep(0.02)
+    return times
+
+
+def resident_mebibytes() -> float:
+    return (REGISTRY.get_sample_value("process_resident_memory_bytes") or 0) / 2**20
+
+
+async def measure(callers: ProcessPoolExecutor, port: int, route: str, nodes: int) -> str:
+    loop = asyncio.get_running_loop()
+    reading = loop.run_in_executor(callers, read_repeatedly, port, route)
+    cpu, memory, longest = time.process_time(), resident_mebibytes(), 0.0
+    most_memory, turns = memory, 0
+    while not reading.done():
+        # Processor time, so that other programs on the machine do not count as a stall.
+        turn = time.thread_time()
+        await asyncio.sleep(0.001)
+        longest = max(longest, time.thread_time() - turn)
+        if (turns := turns + 1) % 100 == 0:
+            most_memory = max(most_memory, resident_mebibytes())
+    (count, size), cpu = reading.result(), time.process_time() - cpu
+    times, _ = await asyncio.gather(
+        loop.run_in_executor(callers, filter_repeatedly, port, nodes),
+        loop.run_in_executor(callers, read_repeatedly, port, route),
+    )
+    return (
+        f"{route:38} {size / 2**20:9.1f} {1000 * cpu / count:7.0f} {most_memory - memory:10.0f} "
+        f"{1000 * longest:9.1f} {statistics.median(times):11.1f} {max(times):11.1f}"
+    )
+
+
+async def run(nodes: int) -> None:
+    settings = Settings(topology_levels=(BLOCK, RACK))
+    service = Service(settings, GpuCluster(), EmbeddedCluster(cluster_objects(nodes)))
+    running = asyncio.create_task(service.run())
+    await service.ready.wait()
+    runner, port = web.AppRunner(Apps(service).everything(), access_log=None), free_port()
+    await runner.setup()
+    await web.TCPSite(runner, LOOPBACK, port).start()
+    print(f"{nodes} nodes of {CARDS} cards, {nodes * PODS_PER_NODE} pods. Times in ms, sizes in MiB.")
+    print(f"{'route':38}     reply     CPU  added RSS     stall  filter p50  filter max")
+    with ProcessPoolExecutor(2, get_context("spawn")) as callers:
+        for route in ROUTES:
+            print(await measure(callers, port, route, nodes), flush=True)
+    await runner.cleanup()
+    running.cancel()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    uvloop.run(run(parser.parse_args().nodes))

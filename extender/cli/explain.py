@@ -38,9 +38,9 @@ def _lines(told: Explanation) -> Iterator[Line]:
     yield [(told.summary, "")]
     sections = {
         "Asks for": _plain(told.asks),
-        "Has": _place(told.place),
+        "Has": _place(told.place, told.summary),
         f"Refused by {told.nodes - told.fitting} of {told.nodes} nodes": _refusals(told.refusals),
-        "Nearest miss": _place(told.nearest),
+        "Nearest miss": _place(told.nearest, told.summary),
         "What would make it fit": _plain([f"- {remedy}" for remedy in told.remedies]),
         "Also": _plain([f"- {note}" for note in told.notes]),
     }
@@ -67,10 +67,10 @@ def _refusals(refusals: list[RefusalCount]) -> list[Line]:
     ]
 
 
-def _place(place: Place | None) -> list[Line]:
+def _place(place: Place | None, summary: str) -> list[Line]:
     if place is None:
         return []
     table = UsageTable(place.node)
     for card in place.cards:
         table.add_card(card)
-    return [[(place.text, "")], *(table.lines() if place.cards else ())]
+    return [*_plain([] if place.text in summary else [place.text]), *(table.lines() if place.cards else ())]

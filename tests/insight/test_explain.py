@@ -41,7 +41,7 @@ async def test_names_the_nearest_miss_its_holders_and_the_remedies(serve):
     ]
     assert told["remedies"] == [
         "It would fit on node-8 if card 0 were healthy.",
-        "Ask for nvidia.com/gpumem: 4000: it would then fit on node-7.",
+        "It would fit on node-7 if it asked for nvidia.com/gpumem: 4000.",
         "It would fit on node-7 once default/train ends.",
     ]
 
@@ -61,7 +61,7 @@ MISSES = {
     "cores": (
         [node("n1", 8000), running("a", "n1", 1000, 80), gpu_pod("p", 1000, cores=50)],
         "needs 50 cores; card 0 of n1 has 20 free",
-        "Ask for nvidia.com/gpucores: 20: it would then fit on n1.",
+        "It would fit on n1 if it asked for nvidia.com/gpucores: 20.",
     ),
     "slots": (
         [node("n1", card(8000, slots=1)), running("a", "n1", 1000), gpu_pod("p", 1000)],
@@ -71,17 +71,17 @@ MISSES = {
     "a share": (
         [node("n1", 8000), running("a", "n1", 5000), gpu_pod("p", percent=50)],
         "needs 4000 MiB (50% of the card); the most free on one card is 3000, on n1",
-        "Ask for nvidia.com/gpumem: 3000: it would then fit on n1.",
+        "It would fit on n1 if it asked for nvidia.com/gpumem: 3000.",
     ),
     "too few cards": (
         [node("n1", 8000), node("n2", 8000, 8000), gpu_pod("p", 1000, gpus=3)],
         "needs 3 cards on one node; n2 has 2 that it could use",
-        "Ask for nvidia.com/gpu: 2: it would then fit on n2.",
+        "It would fit on n2 if it asked for nvidia.com/gpu: 2.",
     ),
     "too few with room": (
         [node("n1", 8000, 8000), running("a", "n1", 8000, card=1), gpu_pod("p", 1000, gpus=2)],
         "needs 2 cards; n1 has room on 1",
-        "Ask for nvidia.com/gpu: 1: it would then fit on n1.",
+        "It would fit on n1 if it asked for nvidia.com/gpu: 1.",
     ),
     "larger than any card": (
         [node("n1", 8000), gpu_pod("p", 9000)],

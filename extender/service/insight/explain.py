@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from extender.ledger.claim import Claim, Kind, is_unlimited
 from extender.model import names
 from extender.model.lock import Holder, format_time
+from extender.model.reasons import Reason
 from extender.model.request import Request
 from extender.service.insight.nearness import describe_miss
 from extender.service.insight.nodes import card_reports, node_report
@@ -147,7 +148,7 @@ async def _explain_wait(service: Service, entry: Pending, request: Request) -> E
         fitting=len(trial.fitting),
         refusals=refusals,
         nearest=nearest,
-        remedies=[] if trial.fitting else await remedies_for(service.state, entry.facts, trial),
+        remedies=[] if trial.fitting else await remedies_for(service.state, entry, trial),
         notes=notes,
     )
 
@@ -172,4 +173,6 @@ def _verdict(trial: Trial, nearest: Place | None, refusals: list[RefusalCount]) 
         return f"No node has room: it {nearest.text}."
     if not refusals:
         return "The cluster has no nodes."
-    return f"No node can take it: on {counted(refusals[0].nodes, 'node')}, {refusals[0].meaning}."
+    # That the CPU nodes have no cards is seldom the news.
+    chief = min(refusals, key=lambda each: each.reason == Reason.NODE_UNREGISTERED)
+    return f"No node can take it: on {counted(chief.nodes, 'node')}, {chief.meaning}."

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.usage import totals
-from extender.model import names
+from extender.model import kube, names
 from extender.model.pod import PodFacts
 from extender.model.quota import CORES_KEY, MEMORY_KEY
 from extender.model.request import Ask, FixedMemory, Request
@@ -14,6 +14,7 @@ from extender.service.insight import wording
 from extender.service.insight.nodes import copy_without
 from extender.service.insight.pacing import paced
 from extender.service.insight.trial import Near, Trial
+from extender.service.pending import Pending
 from extender.service.state import State
 
 _BARS = {
@@ -23,7 +24,8 @@ _BARS = {
 }
 
 
-async def remedies_for(state: State, pod: PodFacts, trial: Trial) -> list[str]:
+async def remedies_for(state: State, entry: Pending, trial: Trial) -> list[str]:
+    pod = entry.facts
     remedies = list(trial.what_ifs.found.values())
     remedies += [_BARS[bar].format(node) for bar, node in trial.barred.items()]
     if trial.over_quota is not None:
@@ -34,7 +36,7 @@ async def remedies_for(state: State, pod: PodFacts, trial: Trial) -> list[str]:
             )
         return remedies
     limited = state.placer.under_quota(pod, trial.request)
-    if trial.nearest is not None and (smaller := _ask_for_less(trial.nearest, limited)):
+    if trial.nearest is not None and (smaller := _ask_for_less(entry.pod, trial.nearest, limited)):
         remedies.append(smaller)
     if trial.nearest_emptied is not None:
         remedies.append(await _wait_for_room(state, pod, trial.nearest_emptied, trial.request))
@@ -62,7 +64,7 @@ def _raised_quotas(state: State, pod: PodFacts, memory: int, cores: int) -> str:
     )
 
 
-def _ask_for_less(near: Near, request: Request) -> str | None:
+def _ask_for_less(pod: kube.Pod, near: Near, request: Request) -> str | None:
     ask = near.miss.ask
     if ask is None:
         return None
@@ -72,8 +74,8 @@ def _ask_for_less(near: Near, request: Request) -> str | None:
             changes = [f"{names.GPU}: {smaller.count}"] * (smaller.count != ask.count)
             changes += [f"{names.GPU_MEMORY}: {smaller.memory.on(0)}"] * (smaller.memory != ask.memory)
             changes += [f"{names.GPU_CORES}: {smaller.cores}"] * (smaller.cores != ask.cores)
-            whose = f" in container number {ask.position + 1}" if len(asks) > 1 else ""
-            return f"Ask for {wording.listed(changes)}{whose}: it would then fit on {near.node.name}."
+            whose = f" in container {wording.container_of(pod, ask).name}" if len(asks) > 1 else ""
+            return f"It would fit on {near.node.name} if it asked for {wording.listed(changes)}{whose}."
     return None
 
 

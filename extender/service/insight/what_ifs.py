@@ -7,6 +7,7 @@ from extender.model import names
 from extender.model.reasons import Reason
 from extender.model.request import Request
 from extender.placement.fit import fit, fits
+from extender.service.insight.nodes import copy_without
 from extender.service.insight.wording import listed
 
 _MENDABLE = {Reason.CARD_UNHEALTHY: "healthy", Reason.CARD_CORDONED: "uncordoned"}
@@ -29,6 +30,8 @@ class WhatIfs:
             self._try_unlocked(node, node.stuck)
         if node.facts is not None and node.facts.cards_refusal and "plugin" not in self.found:
             self._try_with_plugin(node)
+        if node.unreadable and "unreadable" not in self.found:
+            self._try_without_unreadable(node)
         if "cards" not in self.found and any(card.closed in _MENDABLE for card in node.cards):
             self._try_mended(node)
 
@@ -49,6 +52,14 @@ class WhatIfs:
             served.facts = replace(facts, cards_refusal=None, allocatable=facts.allocatable | slots)
             if fits(served, self._request):
                 self.found["plugin"] = f"Start the device plugin on {node.name}: it would then fit there."
+
+    def _try_without_unreadable(self, node: NodeState) -> None:
+        claims = [node.claims[uid] for uid in sorted(node.unreadable)]
+        if fits(copy_without(node, claims), self._request):
+            pods = listed(claim.pod for claim in claims)
+            self.found["unreadable"] = (
+                f"End {pods}, whose cards are unknown: it would then fit on {node.name}."
+            )
 
     def _try_mended(self, node: NodeState) -> None:
         mended = node.copy()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from extender.model import kube, names
 from extender.model.preferences import CardFilter
 from extender.model.reasons import Reason
-from extender.model.request import Ask, FixedMemory, Request, Role, containers_of, declared
+from extender.model.request import Ask, FixedMemory, Request, Role, declared
 
 # kube-scheduler's own filters, which act before the fit rule is asked.
 SELECTOR_MISMATCH = "NodeSelectorMismatch"
@@ -68,9 +68,12 @@ def host_amount(resource: str, value: int) -> str:
     return f"{value} {resource}"
 
 
+def container_of(pod: kube.Pod, ask: Ask) -> kube.Container:
+    return (*pod.spec.init_containers, *pod.spec.containers)[ask.position]
+
+
 def describe_request(pod: kube.Pod, request: Request) -> list[str]:
-    containers = [container for _, _, container in containers_of(pod)]
-    lines = [_describe_ask(ask, containers[ask.position]) for ask in request.asks] or ["no GPU"]
+    lines = [_describe_ask(ask, container_of(pod, ask)) for ask in request.asks] or ["no GPU"]
     if host := [host_amount(name, value) for name, value in request.host if name != names.GPU]:
         lines.append(f"of the node: {', '.join(host)}")
     if request.card_filter is not None:

@@ -12,11 +12,11 @@ export function totals({ usage, waiting, holds }) {
     h(".total.panel", null, h("h2", null, name), h("strong", null, figure), gauge, h("p", null, detail));
   const use = (name, used, whole, text) => tile(name, percent(used, whole), text, bar(used, whole));
   return [
-    tile("Cards", number(usage.cards), `on ${counted(usage.nodes, "node")}, ${number(usage.idleCards)} idle`),
+    tile("Cards", number(usage.cards), `${number(usage.idleCards)} idle, across ${counted(usage.nodes, "node")}`),
     use("Memory", usage.usedMemory, usage.memory, `${size(usage.usedMemory)} of ${size(usage.memory)}`),
     use("Cores", usage.usedCores, usage.cores, `${number(usage.usedCores)} of ${number(usage.cores)}`),
     tile("Stranded", size(usage.strandedMemory), "free, but no pod can book it"),
-    tile("Waiting", number(waiting), `in the cluster, ${counted(holds, "hold")}`),
+    tile("Waiting", number(waiting), `cluster-wide, with ${counted(holds, "hold")}`),
   ];
 }
 

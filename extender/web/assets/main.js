@@ -49,7 +49,7 @@ async function showCards(place, show) {
   const report = summary.role === "shadow" ? await read(["shadow"]) : null;
   show("problem", summary.stale, () => summary.stale);
   show("identity", [summary.scheduler, summary.role], () => [
-    `scheduler ${summary.scheduler}`,
+    `schedulerName: ${summary.scheduler}`,
     h("span.tag", null, summary.role),
   ]);
   show("totals", summary, () => totals(summary));

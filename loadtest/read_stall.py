@@ -5,12 +5,12 @@ Run it with `python -m loadtest.read_stall`. The service is this process; its ca
 
 import argparse
 import asyncio
+import gzip
 import json
 import random
 import statistics
 import time
 import urllib.request
-import zlib
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from http.client import HTTPConnection
@@ -31,13 +31,15 @@ from tests.harness.processes import LOOPBACK, free_port
 CARDS, PODS_PER_NODE = 8, 30
 ROUTES = (
     "/healthz",
+    # The first scrape renders every node; later ones only those that have changed.
+    "/metrics",
     "/metrics",
     "/api/v1/nodes",
     "/api/v1/nodes?search=pod-77&limit=60",
     "/api/v1/summary",
     "/api/v1/explain/default/too-large",
 )
-SECONDS_PER_ROUTE = 5
+SECONDS_PER_ROUTE = 3
 
 
 def cluster_objects(nodes: int) -> Iterator[Json]:
@@ -52,18 +54,17 @@ def cluster_objects(nodes: int) -> Iterator[Json]:
     yield gpu_pod("too-large", 80000)
 
 
-def read_repeatedly(port: int, route: str) -> tuple[int, int]:
-    """As Prometheus would. Returns how many replies were read, and the size of one."""
+def read(port: int, route: str, seconds: float = 0) -> int:
+    """Reads as Prometheus would, once or for that long. Returns the size of a reply."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     request = urllib.request.Request(f"http://{LOOPBACK}:{port}{route}", headers={"Accept-Encoding": "gzip"})
-    until, count, size = time.monotonic() + SECONDS_PER_ROUTE, 0, 0
-    while time.monotonic() < until:
+    until = time.monotonic() + seconds
+    while True:
         with opener.open(request) as response:
             body = response.read()
-            size = len(zlib.decompress(body, 31) if response.headers["Content-Encoding"] else body)
-        count += 1
+        if time.monotonic() >= until:
+            return len(gzip.decompress(body) if response.headers["Content-Encoding"] else body)
         time.sleep(0.01)
-    return count, size
 
 
 def filter_repeatedly(port: int, nodes: int) -> list[float]:
@@ -85,7 +86,7 @@ def resident_mebibytes() -> float:
 
 async def measure(callers: ProcessPoolExecutor, port: int, route: str, nodes: int) -> str:
     loop = asyncio.get_running_loop()
-    reading = loop.run_in_executor(callers, read_repeatedly, port, route)
+    reading = loop.run_in_executor(callers, read, port, route)
     cpu, memory, longest = time.process_time(), resident_mebibytes(), 0.0
     most_memory, turns = memory, 0
     while not reading.done():
@@ -95,13 +96,13 @@ async def measure(callers: ProcessPoolExecutor, port: int, route: str, nodes: in
         longest = max(longest, time.thread_time() - turn)
         if (turns := turns + 1) % 100 == 0:
             most_memory = max(most_memory, resident_mebibytes())
-    (count, size), cpu = reading.result(), time.process_time() - cpu
+    size, cpu = reading.result(), time.process_time() - cpu
     times, _ = await asyncio.gather(
         loop.run_in_executor(callers, filter_repeatedly, port, nodes),
-        loop.run_in_executor(callers, read_repeatedly, port, route),
+        loop.run_in_executor(callers, read, port, route, SECONDS_PER_ROUTE),
     )
     return (
-        f"{route:38} {size / 2**20:9.1f} {1000 * cpu / count:7.0f} {most_memory - memory:10.0f} "
+        f"{route:38} {size / 2**20:9.1f} {1000 * cpu:7.0f} {most_memory - memory:10.0f} "
         f"{1000 * longest:9.1f} {statistics.median(times):11.1f} {max(times):11.1f}"
     )
 
@@ -117,6 +118,8 @@ async def run(nodes: int) -> None:
     print(f"{nodes} nodes of {CARDS} cards, {nodes * PODS_PER_NODE} pods. Times in ms, sizes in MiB.")
     print(f"{'route':38}     reply     CPU  added RSS     stall  filter p50  filter max")
     with ProcessPoolExecutor(2, get_context("spawn")) as callers:
+        # Starts the callers, and keeps the cost of a first call out of the figures.
+        await measure(callers, port, ROUTES[0], nodes)
         for route in ROUTES:
             print(await measure(callers, port, route, nodes), flush=True)
     await runner.cleanup()

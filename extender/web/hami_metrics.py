@@ -4,10 +4,12 @@ The text is written here because prometheus-client builds a whole reply in one g
 million series of a large cluster would stop the service for seconds.
 """
 
+import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
+
+import msgspec
 
 from extender.ledger.claim import Claim
 from extender.ledger.node_state import Load, NodeState
@@ -16,10 +18,12 @@ from extender.model import names
 from extender.model.allocation import CardUse
 from extender.model.cards import Card
 from extender.model.request import Role
-from extender.service.insight.pacing import paced
+from extender.service.pacing import paced
 
 MEBIBYTE = 2**20
 _ZONE = 'zone="vGPU"'
+# Lines repeat their neighbours, and a small window is quicker to set up.
+_WINDOW_BITS = 11
 
 # For each name: its help, and what follows the labels that all cards' series have.
 _CARD_SERIES: dict[str, tuple[str, Callable[[Card, Load], str]]] = {
@@ -42,44 +46,50 @@ _CARD_SERIES: dict[str, tuple[str, Callable[[Card, Load], str]]] = {
         ),
     ),
 }
+# For each name: its help, and the factor from the ledger's unit to its own.
+_CONTAINER_SERIES = {
+    "vgpu_memory_allocated_bytes": ("Card memory booked for the container", MEBIBYTE),
+    "vgpu_core_allocated_ratio": ("Cores booked for the container", 1),
+}
 
 
-@dataclass(frozen=True, slots=True)
-class NodeSample:
+class NodeSeries(msgspec.Struct, frozen=True, gc=False):
     """One node at one moment, so that its series agree however long the scrape takes."""
 
-    name: str
+    labels: tuple[str, ...]
     cards: tuple[Card, ...]
     loads: tuple[Load, ...]
-    claims: tuple[Claim, ...]
-
-    @classmethod
-    def of(cls, node: NodeState) -> "NodeSample":
-        return cls(node.name, node.cards, tuple(node.loads), tuple(node.claims.values()))
+    # The lines of each container series, compressed, since they are kept until the node changes.
+    containers: tuple[bytes, ...]
 
 
-async def hami_series(nodes: list[NodeSample], usage: NamespaceUsage) -> AsyncIterator[str]:
+def node_series(node: NodeState) -> NodeSeries:
+    shares = _container_shares(node).items()
+    texts = (
+        "".join([f"hami_{name}{{{labels}}} {share[figure] * scale}\n" for labels, share in shares])
+        for figure, (name, (_, scale)) in enumerate(_CONTAINER_SERIES.items())
+    )
+    packed = tuple(zlib.compress(text.encode(), zlib.Z_BEST_SPEED, _WINDOW_BITS) for text in texts)
+    return NodeSeries(_card_labels(node), node.cards, tuple(node.loads), packed)
+
+
+async def hami_text(nodes: list[NodeSeries], usage: NamespaceUsage) -> AsyncIterator[bytes]:
     yield _head("build_info", "The scheduler's version")
-    yield f'hami_build_info{{version="cardledger-{_version()}",{_ZONE}}} 1\n'
-    labels = [_card_labels(node) async for node in paced(nodes)]
+    yield f'hami_build_info{{version="cardledger-{_version()}",{_ZONE}}} 1\n'.encode()
     for name, (text, tail) in _CARD_SERIES.items():
         yield _head(name, text)
-        async for node, shared in paced(zip(nodes, labels, strict=True)):
-            cards = zip(shared, node.cards, node.loads, strict=True)
-            yield "".join([f"hami_{name}{{{each}{tail(card, load)}\n" for each, card, load in cards])
-    for name, text, figure, scale in (
-        ("vgpu_memory_allocated_bytes", "Card memory booked for the container", 0, MEBIBYTE),
-        ("vgpu_core_allocated_ratio", "Cores booked for the container", 1, 1),
-    ):
+        async for node in paced(nodes):
+            cards = zip(node.labels, node.cards, node.loads, strict=True)
+            yield "".join([f"hami_{name}{{{each}{tail(card, load)}\n" for each, card, load in cards]).encode()
+    for figure, (name, (text, _)) in enumerate(_CONTAINER_SERIES.items()):
         yield _head(name, text)
         async for node in paced(nodes):
-            shares = _container_shares(node).items()
-            yield "".join([f"hami_{name}{{{each}}} {share[figure] * scale}\n" for each, share in shares])
+            yield zlib.decompress(node.containers[figure])
     async for piece in _quota_series(usage):
         yield piece
 
 
-def _card_labels(node: NodeSample) -> tuple[str, ...]:
+def _card_labels(node: NodeState) -> tuple[str, ...]:
     return tuple(
         f'node="{_escaped(node.name)}",device_uuid="{_escaped(card.uuid)}",device_index="{card.index}",'
         f'device_type="{_escaped(card.model)}",{_ZONE}'
@@ -87,14 +97,14 @@ def _card_labels(node: NodeSample) -> tuple[str, ...]:
     )
 
 
-def _container_shares(node: NodeSample) -> dict[str, tuple[int, int]]:
+def _container_shares(node: NodeState) -> dict[str, tuple[int, int]]:
     """MiB and cores by their labels. Equal labels are summed, since a scrape may not repeat a series."""
     cards = {
         card.uuid: (card.memory, f'node="{_escaped(node.name)}",device_uuid="{_escaped(card.uuid)}",{_ZONE}')
         for card in node.cards
     }
     shares: dict[str, tuple[int, int]] = {}
-    for claim in node.claims:
+    for claim in node.claims.values():
         if not claim.uses:
             continue
         pod = f'namespace="{_escaped(claim.pod.namespace)}",pod="{_escaped(claim.pod.name)}"'
@@ -127,14 +137,14 @@ def _split(claim: Claim, use: CardUse, size: int) -> Iterator[tuple[int, int, in
         yield first or 0, memory, cores
 
 
-async def _quota_series(usage: NamespaceUsage) -> AsyncIterator[str]:
+async def _quota_series(usage: NamespaceUsage) -> AsyncIterator[bytes]:
     tightest = [each async for space in paced(list(usage.quotas)) for each in _tightest_limits(usage, space)]
     yield _head("resource_quota_limit", "The namespace's limit, in MiB or cores")
     async for labels, limit, _ in paced(tightest):
-        yield f"hami_resource_quota_limit{{{labels}}} {limit}\n"
+        yield f"hami_resource_quota_limit{{{labels}}} {limit}\n".encode()
     yield _head("resource_quota_used", "What counts against the namespace's limit")
     async for labels, limit, used in paced(tightest):
-        yield f'hami_resource_quota_used{{{labels},limit="{limit}"}} {used}\n'
+        yield f'hami_resource_quota_used{{{labels},limit="{limit}"}} {used}\n'.encode()
 
 
 def _tightest_limits(usage: NamespaceUsage, namespace: str) -> Iterator[tuple[str, int, int]]:
@@ -151,8 +161,8 @@ def _tightest_limits(usage: NamespaceUsage, namespace: str) -> Iterator[tuple[st
             yield labels, *min(caps, key=lambda cap: cap[0] - cap[1])
 
 
-def _head(name: str, text: str) -> str:
-    return f"# HELP hami_{name} {text}\n# TYPE hami_{name} gauge\n"
+def _head(name: str, text: str) -> bytes:
+    return f"# HELP hami_{name} {text}\n# TYPE hami_{name} gauge\n".encode()
 
 
 def _escaped(value: str) -> str:

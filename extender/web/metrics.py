@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, field
 
+import msgspec
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -13,9 +14,9 @@ from extender.ledger.claim import Kind
 from extender.ledger.node_state import NodeState
 from extender.model.reasons import Reason
 from extender.service.insight.nodes import copy_without, faults_of, is_gpu_node, stranded_memory
-from extender.service.insight.pacing import paced
+from extender.service.pacing import paced
 from extender.service.state import State
-from extender.web.hami_metrics import MEBIBYTE, NodeSample, hami_series
+from extender.web.hami_metrics import MEBIBYTE, NodeSeries, hami_text, node_series
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FAULTS = (
@@ -29,6 +30,16 @@ _FAULTS = (
 )
 
 
+class _Sample(msgspec.Struct, frozen=True, gc=False):
+    """What a GPU node adds to a scrape. Only its bound pods count."""
+
+    generation: int
+    faults: tuple[Reason, ...]
+    stranded: int
+    overbooked: int
+    series: NodeSeries
+
+
 @dataclass(slots=True)
 class _Census:
     stranded: int = 0
@@ -37,48 +48,63 @@ class _Census:
     holds: Counter[Kind] = field(default_factory=Counter)
     binds_waiting: int = 0
     longest_wait: float = 0
-    samples: list[NodeSample] = field(default_factory=list)
+    series: list[NodeSeries] = field(default_factory=list)
 
 
-async def scrape(state: State) -> AsyncIterator[bytes]:
-    census = await _take_census(state) if state.loaded else None
-    async for collector in paced((state.meters.registry, PROCESS_COLLECTOR, _Gauges(state, census))):
-        yield generate_latest(collector)
-    # Dashboards made for HAMi sum over all targets, so a standby or a shadow would double their figures.
-    if census is not None and state.active:
-        async for piece in hami_series(census.samples, state.ledger.usage):
-            yield piece.encode()
+class Scraper:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        # By the ledger's row. Few nodes change between two scrapes.
+        self._samples: dict[int, _Sample] = {}
+
+    async def scrape(self) -> AsyncIterator[bytes]:
+        state = self._state
+        census = await self._take_census() if state.loaded else None
+        async for collector in paced((state.meters.registry, PROCESS_COLLECTOR, _Gauges(state, census))):
+            yield generate_latest(collector)
+        # Dashboards made for HAMi sum over all targets, so a standby or a shadow would double their figures.
+        if census is not None and state.active:
+            async for piece in hami_text(census.series, state.ledger.usage):
+                yield piece
+
+    async def _take_census(self) -> _Census:
+        state, census, now = self._state, _Census(), time.time()
+        async for row, node in paced(enumerate(state.ledger.nodes.copy())):
+            if (sample := self._sample(row, node)) is not None:
+                census.stranded += sample.stranded
+                census.overbooked += sample.overbooked
+                census.faults.update(sample.faults)
+                census.series.append(sample.series)
+        async for hold in paced(list(state.ledger.holds.values())):
+            census.holds[hold.kind] += 1
+        async for line in paced(list(state.lines.by_node.values())):
+            census.binds_waiting += line.waiting
+        async for entry in paced(list(state.pending.sleeping.values())):
+            if entry.sleep is not None:
+                census.longest_wait = max(census.longest_wait, now - entry.sleep.since)
+        return census
+
+    def _sample(self, row: int, node: NodeState) -> _Sample | None:
+        sample = self._samples.pop(row, None)
+        if sample is None or sample.generation != node.generation:
+            sample = _take_sample(node)
+        if sample is not None:
+            self._samples[row] = sample
+        return sample
 
 
-async def _take_census(state: State) -> _Census:
-    census, now = _Census(), time.time()
-    async for node in paced(state.ledger.nodes.copy()):
-        if is_gpu_node(node):
-            _count_node(census, node)
-    async for hold in paced(list(state.ledger.holds.values())):
-        census.holds[hold.kind] += 1
-    async for line in paced(list(state.lines.by_node.values())):
-        census.binds_waiting += line.waiting
-    async for entry in paced(list(state.pending.sleeping.values())):
-        if entry.sleep is not None:
-            census.longest_wait = max(census.longest_wait, now - entry.sleep.since)
-    return census
-
-
-def _count_node(census: _Census, node: NodeState) -> None:
+def _take_sample(node: NodeState) -> _Sample | None:
     faults = faults_of(node)
-    if Reason.NODE_NOT_SELECTED in faults:
-        return
-    if faults:
-        census.faults.update(faults)
-    holds = [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND]
-    bound = copy_without(node, holds) if holds else node
-    census.stranded += sum(stranded_memory(bound))
-    census.overbooked += sum(
+    if not is_gpu_node(node) or Reason.NODE_NOT_SELECTED in faults:
+        return None
+    bound = copy_without(node, [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND])
+    overbooked = sum(
         load.memory > card.memory or load.cores > card.cores or load.slots > card.slots
         for card, load in zip(bound.cards, bound.loads, strict=True)
     )
-    census.samples.append(NodeSample.of(bound))
+    return _Sample(
+        node.generation, tuple(faults), sum(stranded_memory(bound)), overbooked, node_series(bound)
+    )
 
 
 class _Gauges(Collector):

@@ -17,7 +17,7 @@ from extender.service.insight.reports import WaitingPod
 from extender.service.service import Service
 from extender.web.bodies import json_reply
 from extender.web.dashboard import dashboard_routes
-from extender.web.metrics import CONTENT_TYPE, scrape
+from extender.web.metrics import CONTENT_TYPE, Scraper
 from extender.web.streaming import JSON, json_listing, stream
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class _NodesQuery(_PageQuery, frozen=True):
 
 
 def status_routes(service: Service) -> list[web.RouteDef]:
-    api = _Api(service)
+    api, scraper = _Api(service), Scraper(service.state)
     handlers = {
         "summary": api.summary,
         "nodes": api.nodes,
@@ -58,7 +58,7 @@ def status_routes(service: Service) -> list[web.RouteDef]:
     }
 
     async def metrics(request: web.Request) -> web.StreamResponse:
-        return await stream(request, CONTENT_TYPE, scrape(service.state))
+        return await stream(request, CONTENT_TYPE, scraper.scrape())
 
     routes = [web.get(f"/api/v1/{path}", api.guarded(handler)) for path, handler in handlers.items()]
     return [*routes, web.get("/metrics", metrics), *dashboard_routes()]

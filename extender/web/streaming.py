@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from extender.service.insight.pacing import paced
+from extender.service.pacing import paced
 
 JSON = "application/json"
 _CHUNK_BYTES = 2**17

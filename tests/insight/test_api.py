@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from yarl import URL
 
-from extender.service.insight.pacing import paced
+from extender.service.pacing import paced
 from tests.harness.objects import HOSTNAME, REGISTER, card, gpu_pod, node
 from tests.insight.served import RACKS, awaiting_plugin
 from tests.unit.ledgers import running

@@ -44,6 +44,16 @@ async def test_hamis_names_labels_and_units(serve):
     }
 
 
+async def test_a_later_scrape_shows_what_has_changed(serve):
+    site, wanted = await serve(node("n1", 8000), node("n2", 8000)), gpu_pod("p", 1000)
+    await site.filter(wanted, "n1")
+    assert await site.metric("hami_gpu_shared_count", node="n1") == 0
+    await site.bind(wanted, "n1")
+    site.state.ledger.remove_node("n2")
+    assert await site.metric("hami_gpu_shared_count") == 1
+    assert await site.metric("hami_vgpu_memory_allocated_bytes", pod="p") == 1000 * MIB
+
+
 async def test_containers_sum_to_their_card(serve):
     sizes = {"init": 5000, "one": 1000, "two": 2000}
     first, *apps = (container(name, gpus=1, gpumem=size) for name, size in sizes.items())

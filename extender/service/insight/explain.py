@@ -11,11 +11,11 @@ from extender.model.reasons import Reason
 from extender.model.request import Request
 from extender.service.insight.nearness import describe_miss
 from extender.service.insight.nodes import card_reports, node_report
-from extender.service.insight.pacing import paced
 from extender.service.insight.remedies import remedies_for
 from extender.service.insight.reports import Explanation, Place, RefusalCount
 from extender.service.insight.trial import Trial, try_everywhere
 from extender.service.insight.wording import counted, describe_request, listed, meaning
+from extender.service.pacing import paced
 from extender.service.pending import Pending
 from extender.service.service import Service
 from extender.service.state import State

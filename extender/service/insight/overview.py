@@ -13,8 +13,8 @@ from extender.service.insight.nodes import (
     is_gpu_node,
     stranded_memory,
 )
-from extender.service.insight.pacing import paced
 from extender.service.insight.reports import DomainReport, Summary, Usage
+from extender.service.pacing import paced
 from extender.service.pending import Pending
 from extender.service.state import State
 

@@ -12,8 +12,8 @@ from extender.placement.card_rule import card_refusal
 from extender.placement.fit import fits, total_asked
 from extender.service.insight import wording
 from extender.service.insight.nodes import copy_without
-from extender.service.insight.pacing import paced
 from extender.service.insight.trial import Near, Trial
+from extender.service.pacing import paced
 from extender.service.pending import Pending
 from extender.service.state import State
 

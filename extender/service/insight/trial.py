@@ -13,8 +13,8 @@ from extender.placement.fit import fit, fits
 from extender.service.insight import wording
 from extender.service.insight.nearness import Miss, measure, most_free_memory
 from extender.service.insight.nodes import copy_without
-from extender.service.insight.pacing import paced
 from extender.service.insight.what_ifs import WhatIfs
+from extender.service.pacing import paced
 from extender.service.pending import Pending
 from extender.service.state import State
 

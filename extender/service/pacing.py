@@ -1,4 +1,4 @@
-"""Long reads share the event loop with kube-scheduler's calls, so they pause often."""
+"""Long work shares the event loop with kube-scheduler's calls, so it pauses often."""
 
 import asyncio
 import time

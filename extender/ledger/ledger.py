@@ -41,6 +41,7 @@ class Ledger:
         self.claims: dict[str, Claim] = {}
         self.holds: dict[str, Claim] = {}
         self.rooms: dict[str, Claim] = {}
+        self.terminating: dict[str, Claim] = {}
         self.usage = NamespaceUsage()
         # Rises with every change that could let a refused pod fit.
         self.openings = 0
@@ -117,6 +118,7 @@ class Ledger:
         for index, belongs in (
             (self.holds, claim.kind is not Kind.BOUND),
             (self.rooms, claim.kind is Kind.ROOM),
+            (self.terminating, claim.kind is Kind.BOUND and claim.pod.terminating),
         ):
             if belongs:
                 index[uid] = claim
@@ -128,6 +130,7 @@ class Ledger:
         if claim is not None:
             self.holds.pop(uid, None)
             self.rooms.pop(uid, None)
+            self.terminating.pop(uid, None)
             row = self.rows[claim.node]
             self.nodes[row].remove(uid)
             self.usage.count(claim, self.nodes[row], -1)

@@ -95,6 +95,12 @@ def pinned_by_kueue(pod: Pod, levels: tuple[str, ...]) -> bool:
     return admitted_by_kueue(pod) and any(key in selector for key in (names.HOSTNAME, *levels[-1:]))
 
 
+def waits_for_leader(pod: Pod) -> bool:
+    """Whether the pod is a LeaderWorkerSet's leader whose workers are not created until it is scheduled."""
+    meta = pod.metadata
+    return _LWS + "exclusive-topology" in meta.annotations and meta.labels.get(_LWS + "worker-index") == "0"
+
+
 def group_key(pod: Pod) -> GroupKey | None:
     meta = pod.metadata
     name = meta.annotations.get(names.GROUP_NAME) or meta.labels.get(names.GROUP_NAME)

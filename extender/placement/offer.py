@@ -61,6 +61,18 @@ class KeptOffer:
     def __hash__(self) -> int:
         return hash(self._bits)
 
+    def __or__(self, other: "KeptOffer") -> "KeptOffer":
+        size = max(len(self._bits), len(other._bits))
+        bits = int.from_bytes(self._bits, "little") | int.from_bytes(other._bits, "little")
+        reuses = min((each._reuses for each in (self, other) if each._reuses is not None), default=None)
+        return KeptOffer(bits.to_bytes(size, "little"), self._unknown | other._unknown, reuses)
+
+    def without(self, row: int) -> "KeptOffer":
+        bits = bytearray(self._bits)
+        if row // 8 < len(bits):
+            bits[row // 8] &= ~(0x80 >> row % 8)
+        return KeptOffer(bytes(bits), self._unknown, self._reuses)
+
     def mask(self, view: View) -> Mask:
         mask = np.zeros(len(view.nodes), np.bool_)
         bits = np.unpackbits(np.frombuffer(self._bits, np.uint8))[: len(mask)]

@@ -1,0 +1,1 @@
+"""Plans for whole pod groups, counted on real cards."""

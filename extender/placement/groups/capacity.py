@@ -1,0 +1,56 @@
+"""How many copies of a pod each node could take.
+
+The count is never too low. It is exact for a pod with one GPU container, unless that binds several cards
+to a NUMA node. The planner corrects the others when it comes to give out real cards.
+"""
+
+import numpy as np
+
+from extender.ledger.columns import Integers
+from extender.ledger.ledger import View
+from extender.model.request import WHOLE_CARD_CORES, Ask, Request, Role
+from extender.placement.survey import memory_needed, passing_cards
+
+
+def copies(view: View, request: Request) -> Integers:
+    columns = view.columns
+    room = columns.free("pods").copy()
+    for name, value in request.host:
+        np.minimum(room, columns.free(name) // value, out=room)
+    if request.asks:
+        room *= columns.gate == 0
+    for ask in request.asks:
+        np.minimum(room, _sets_of_cards(_copies_per_card(view, request, ask), ask.count), out=room)
+    lasting = [ask for ask in request.asks if ask.role is not Role.INIT]
+    if len(lasting) > 1:
+        smallest = np.maximum(1, columns.smallest_memory)
+        memory = sum(ask.count * _least_memory(ask, smallest) for ask in lasting)
+        np.minimum(room, columns.open_memory.sum(axis=0, dtype=np.int64) // memory, out=room)
+    return room
+
+
+def _copies_per_card(view: View, request: Request, ask: Ask) -> Integers:
+    columns = view.columns
+    passing = passing_cards(view, request, ask)
+    if request.card_policy.exclusive:
+        return passing.astype(np.int64)
+    room = np.minimum(columns.open_memory // memory_needed(columns, ask), columns.free_slots)
+    if ask.cores:
+        np.minimum(room, columns.free_cores // min(ask.cores, WHOLE_CARD_CORES), out=room)
+    return np.asarray(room * passing, np.int64)
+
+
+def _sets_of_cards(per_card: Integers, count: int) -> Integers:
+    """A pod takes `count` distinct cards, so room on one large card cannot make up for the others."""
+    sets: Integers = per_card.sum(axis=0) // count
+    while count > 1:
+        fewer = np.minimum(per_card, sets).sum(axis=0) // count
+        if (fewer == sets).all():
+            break
+        sets = fewer
+    return sets
+
+
+def _least_memory(ask: Ask, smallest: Integers) -> Integers:
+    sizes, spread = np.unique(smallest, return_inverse=True)
+    return np.array([ask.memory.on(size) for size in sizes.tolist()], np.int64)[spread]

@@ -1,0 +1,76 @@
+"""The final check of a plan: the fit rule again, with a running deduction per node, card and quota."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from extender.ledger.claim import Claim
+from extender.ledger.draft import Draft
+from extender.ledger.ledger import View
+from extender.ledger.usage import Correction, NamespaceUsage, totals
+from extender.model.pod import PodFacts
+from extender.model.quota import Allowance, QuotaScope
+from extender.placement.fit import claim_refusal, total_asked
+from extender.placement.groups.gang import Member
+
+
+class RunningQuota:
+    """The quotas, corrected by what one group gives back and takes."""
+
+    def __init__(self, usage: NamespaceUsage, corrections: Iterable[Correction] = ()) -> None:
+        self._usage = usage
+        self._corrections: dict[tuple[str, QuotaScope], Correction] = {}
+        for correction in corrections:
+            self.count(*correction)
+
+    def copy(self) -> "RunningQuota":
+        return RunningQuota(self._usage, self._corrections.values())
+
+    def applies_to(self, pod: PodFacts) -> bool:
+        return pod.namespace in self._usage.quotas
+
+    def allowance(self, pod: PodFacts) -> Allowance | None:
+        return self._usage.allowance(pod, self._corrections.values())
+
+    def count(self, pod: PodFacts, memory: int, cores: int) -> None:
+        _, earlier_memory, earlier_cores = self._corrections.get((pod.namespace, pod.scope), (pod, 0, 0))
+        self._corrections[pod.namespace, pod.scope] = (pod, earlier_memory + memory, earlier_cores + cores)
+
+
+def unfit_members(
+    view: View, members: Iterable[Member], claims: Sequence[Claim], quota: RunningQuota
+) -> dict[str, str]:
+    """The refusals, by UID, of the claims that do not fit. Neither `view` nor `quota` may count them."""
+    requests = {member.pod.uid: member.request for member in members}
+    draft, quota = Draft(view), quota.copy()
+    unfit = {}
+    for claim in claims:
+        request, node = requests[claim.pod.uid], draft.node(claim.node)
+        if request.asks and quota.applies_to(claim.pod):
+            request = msgspec.structs.replace(request, allowance=quota.allowance(claim.pod))
+        if (refusal := claim_refusal(node, request, claim)) is not None:
+            unfit[claim.pod.uid] = refusal
+        else:
+            draft.add(claim)
+            quota.count(claim.pod, *totals(claim, node))
+    return unfit
+
+
+def over_quota(view: View, members: Sequence[Member], quota: RunningQuota) -> str | None:
+    """The refusal of a group that would pass a quota even on the smallest cards."""
+    if not quota.applies_to(members[0].pod):
+        return None
+    columns = view.columns
+    smallest = int(columns.smallest_memory.min(initial=2**31, where=columns.card_count > 0))
+    by_scope: dict[QuotaScope, list[Member]] = {}
+    for member in members:
+        if member.request.asks and columns.card_count.any():
+            by_scope.setdefault(member.pod.scope, []).append(member)
+    quota = quota.copy()
+    for alike in by_scope.values():
+        memory, cores = map(sum, zip(*(total_asked(each.request, smallest) for each in alike), strict=True))
+        allowance = quota.allowance(alike[0].pod)
+        if allowance is not None and (refusal := allowance.refusal(memory, cores)) is not None:
+            return refusal
+        quota.count(alike[0].pod, memory, cores)
+    return None

@@ -1,0 +1,113 @@
+"""The victims whose end lets a whole group fit within some set of nodes."""
+
+from collections.abc import Sequence
+
+from extender.ledger.claim import Claim
+from extender.ledger.columns import Mask
+from extender.ledger.draft import Draft
+from extender.ledger.ledger import View
+from extender.placement.fit import claim_refusal
+from extender.placement.groups.check import RunningQuota
+from extender.placement.groups.filling import Fit
+from extender.placement.groups.gang import Gang
+from extender.placement.groups.planner import Planner
+from extender.placement.victims import (
+    Budgets,
+    Victim,
+    below,
+    ceilings,
+    claims_of,
+    dearest_first,
+    reprieve,
+    vacated,
+    within_budgets,
+)
+
+# Members planned, over all attempts to spare one more victim by seating the group differently.
+_REPLANNING_WORK = 2000
+
+
+class GroupEviction:
+    """`view` must count neither the members' own holds nor the pods that are leaving anyway."""
+
+    def __init__(self, view: View, gang: Gang, by_policy: Fit, quota: RunningQuota, within: Mask) -> None:
+        self._view = view
+        self._gang = gang
+        self._by_policy = by_policy
+        self._quota = quota
+        self._within = within
+        self._requests = {member.pod.uid: member.request for member in gang.members}
+
+    def cheapest(self, victims: list[Victim], budgets: Budgets) -> tuple[list[Victim], list[Claim]] | None:
+        """The victims, and the plan that holds once they are gone."""
+        if (plan := self._plan([])) is not None:
+            return [], plan
+        victims = [victim for victim in victims if within_budgets([victim], budgets)]
+        if self._plan(victims) is None:
+            return None
+        for ceiling in ceilings(victims):
+            pool = dearest_first(below(victims, ceiling))
+            for allowed in (pool, _as_budgets_allow(pool, budgets)):
+                if (found := self._fewest(allowed)) is None:
+                    break
+                if within_budgets(found[0], budgets):
+                    return found
+        return None
+
+    def _plan(self, victims: Sequence[Victim]) -> list[Claim] | None:
+        view = Draft(self._view, claims_of(victims))
+        return Planner(view, self._gang, self._by_policy, self._quota, self._within).plan()
+
+    def _fewest(self, pool: list[Victim]) -> tuple[list[Victim], list[Claim]] | None:
+        """First with room to choose among all of the pool, where the group is small enough to replan."""
+        if (plan := self._plan(pool)) is None:
+            return None
+        replans = _REPLANNING_WORK // len(plan)
+        doomed = pool if len(pool) <= replans else self._needed_by(plan, pool)
+
+        def fits_without(rest: Sequence[Victim]) -> bool:
+            nonlocal plan, replans
+            replans -= 1
+            other = self._plan(rest) if replans >= 0 else None
+            plan = other or plan
+            return other is not None
+
+        doomed = reprieve(doomed, fits_without)
+        return self._needed_by(plan, doomed), plan
+
+    def _needed_by(self, plan: list[Claim], pool: list[Victim]) -> list[Victim]:
+        """Spares each victim that these very seats can do without."""
+        seats: dict[str, list[Claim]] = {}
+        for claim in plan:
+            seats.setdefault(claim.node, []).append(claim)
+        doomed = {name: [victim for victim in pool if _is_on(victim, name)] for name in seats}
+        needed = []
+        for victim in pool:
+            names = {claim.node for claim in victim.claims} & seats.keys()
+            rest = {name: [other for other in doomed[name] if other is not victim] for name in names}
+            if all(self._seats_hold(seats[name], rest[name]) for name in names):
+                doomed |= rest
+            else:
+                needed.append(victim)
+        return needed
+
+    def _seats_hold(self, seats: list[Claim], victims: list[Victim]) -> bool:
+        node = vacated(self._view.node(seats[0].node), claims_of(victims))
+        for claim in seats:
+            if claim_refusal(node, self._requests[claim.pod.uid], claim) is not None:
+                return False
+            node.add(claim)
+        return True
+
+
+def _as_budgets_allow(pool: list[Victim], budgets: Budgets) -> list[Victim]:
+    """A part of the pool that could go all at once."""
+    guarded: list[Victim] = []
+    for victim in reversed(pool):
+        if victim.budgets and within_budgets([*guarded, victim], budgets):
+            guarded.append(victim)
+    return [victim for victim in pool if not victim.budgets or victim in guarded]
+
+
+def _is_on(victim: Victim, node: str) -> bool:
+    return any(claim.node == node for claim in victim.claims)

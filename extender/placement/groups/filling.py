@@ -1,0 +1,94 @@
+"""Gives several members their cards on one node, each by the fit rule and beside those before it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+
+from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.node_state import NodeState
+from extender.model.allocation import Grants
+from extender.model.request import Request
+from extender.placement.fit import fit
+from extender.placement.groups.gang import Member
+
+Fit = Callable[[NodeState, Request], Grants | str]
+
+_MOST_OPTIONS = 128
+_MOST_BACKTRACKING = 200
+# Also keeps the recursion shallow.
+_LONGEST_SEARCH = 32
+
+
+class Filler:
+    def __init__(self, by_policy: Fit) -> None:
+        self._by_policy = by_policy
+        # How often the fit rule has been asked, by which the planner bounds its work.
+        self.work = 0
+
+    def fill(self, node: NodeState, members: Sequence[Member]) -> list[Claim]:
+        """Claims for the members, or for as many of the first as fit."""
+        best = self._in_turn(node, members, self._by_policy)
+        if not best or len(best) == len(members):
+            return best
+        # The policy's choice for one pod can leave the next no way, as when it drains two of three cards.
+        best = max(best, self._in_turn(node, members, _evenly), key=len)
+        if len(best) < len(members) <= _LONGEST_SEARCH:
+            best = max(best, self._search(node, members, self.work + _MOST_BACKTRACKING), key=len)
+        return best
+
+    def _in_turn(self, node: NodeState, members: Sequence[Member], choose: Fit) -> list[Claim]:
+        claims: list[Claim] = []
+        for member in members:
+            if claims:
+                node = node if len(claims) > 1 else node.copy()
+                node.add(claims[-1])
+            self.work += 1
+            grants = choose(node, member.request)
+            if isinstance(grants, str):
+                break
+            claims.append(_claim(node, member, grants))
+        return claims
+
+    def _search(self, node: NodeState, members: Sequence[Member], give_up: int) -> list[Claim]:
+        best: list[Claim] = []
+        self.work += 1
+        for grants in _options(node, members[0].request):
+            claims = [_claim(node, members[0], grants)]
+            if len(members) > 1:
+                fuller = node.copy()
+                fuller.add(claims[0])
+                claims += self._search(fuller, members[1:], give_up)
+            best = max(best, claims, key=len)
+            if len(best) == len(members) or self.work > give_up:
+                break
+        return best
+
+
+def _claim(node: NodeState, member: Member, grants: Grants) -> Claim:
+    return granted_claim(member.pod, node.name, Kind.GROUP, member.request, grants)
+
+
+def _options(node: NodeState, request: Request) -> list[Grants]:
+    options: list[Grants] = []
+
+    def collect(_node: NodeState, _request: Request, found: Iterator[Grants]) -> Grants:
+        options.extend(islice(found, _MOST_OPTIONS))
+        return options[0]
+
+    return [] if isinstance(fit(node, request, collect), str) else options or [()]
+
+
+def _evenly(node: NodeState, request: Request) -> Grants | str:
+    """The cards with room for the most further copies."""
+
+    def copies_left(grants: Grants) -> int:
+        total = 0
+        for use in (use for grant in grants for use in grant.cards):
+            position = node.positions[use.uuid]
+            card, load = node.cards[position], node.loads[position]
+            limits = [card.slots - load.slots, (card.memory - load.memory) // node.memory_of(use)]
+            total += min([*limits, (card.cores - load.cores) // use.cores] if use.cores else limits)
+        return total
+
+    return fit(
+        node, request, lambda _node, _request, found: max(islice(found, _MOST_OPTIONS), key=copies_left)
+    )

@@ -1,5 +1,8 @@
 """Reading and writing the files that commands are given. Every failure names the file."""
 
+import os
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -21,3 +24,34 @@ def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
 
 def read_settings(path: Path | None) -> Settings:
     return Settings() if path is None else read_file(path, parse_settings)
+
+
+def check_output(path: Path | None, *inputs: Path | None) -> None:
+    """Fails before a long run starts, and never lets an output replace an input."""
+    if path is None:
+        return
+    if path.is_dir() or not path.parent.is_dir():
+        cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+        raise InputError(f"cannot write {path}: {cause}")
+    if path.is_file() and any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"cannot write {path}: it is one of the inputs")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: Permission denied")
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """A file is replaced whole or not at all. A pipe or a device, such as /dev/stdout, is written to."""
+    try:
+        if path.parent in (Path("/dev"), Path("/dev/fd")) or (path.exists() and not path.is_file()):
+            with path.open("ab") as stream:
+                stream.write(content)
+            return
+        target = path.resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".cardledger-") as folder:
+            draft = Path(folder, target.name)
+            draft.write_bytes(content)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -99,14 +99,14 @@ class Pack:
         costs -= outlook.card.take(cell, mode="clip")
         passing = passing_cards(view, request, ask)[:, at]
         costs += ~passing * _BARRED
-        sets = kind[0] * outlook.broken_sets.shape[1] + empties
+        sets = kind[0] * outlook.sets.shape[1] + empties
         if ask.count == 1:
-            costs += empty * (outlook.broken_sets.take(sets - 1) - outlook.broken_sets.take(sets))
+            costs += empty * (outlook.sets.take(sets) - outlook.sets.take(sets - 1))
             cost = costs.min(axis=0)
         else:
             opened = np.clip(ask.count - (passing & ~empty).sum(axis=0, dtype=np.int8), 0, empties)
             cost = _sum_of_least(costs, ask.count)
-            cost += outlook.broken_sets.take(sets - opened) - outlook.broken_sets.take(sets)
+            cost += outlook.sets.take(sets) - outlook.sets.take(sets - opened)
         taken = ask.count * np.maximum(sizes, core_sizes * (WHOLE // CORE_STEPS)).astype(np.float32)
         return cost[pick], taken.take(kind[0][pick])
 
@@ -136,5 +136,5 @@ def _grants_cost(
         shut = request.card_policy.exclusive or load.slots + use.slots >= card.slots
         cost += outlook.card.item(after + SHUT * shut) - outlook.card.item(cell)
         left_empty -= not load.slots
-    sets = outlook.broken_sets[kinds[0]]
-    return cost + float(sets[left_empty] - sets[empties])
+    sets = outlook.sets[kinds[0]]
+    return cost + float(sets[empties] - sets[left_empty])

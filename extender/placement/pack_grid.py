@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.ledger.columns import Columns, Integers, Mask, Rows
+from extender.ledger.columns import Columns, Integers, Mask, Rows, Scores
 
 Floats = NDArray[np.float32]
 _Amount = TypeVar("_Amount", int, Integers)
@@ -69,9 +69,9 @@ class CardGrid:
     def number(self, kind: CardKind) -> int:
         return self.kinds.setdefault(kind, len(self.kinds))
 
-    def supply(self) -> NDArray[np.float64]:
+    def supply(self) -> Scores:
         """The empty cards of each kind, and a little more, so that a kind that has run out is just dear."""
-        return np.bincount(self.kind[self.empty], minlength=len(self.kinds)) + 1.0
+        return np.bincount(self.kind[self.empty], minlength=len(self.kinds)).astype(np.float64) + 1
 
     def follow(self, columns: Columns) -> None:
         if self.cell.shape != columns.memory.shape:
@@ -100,8 +100,8 @@ class CardGrid:
         _, firsts, spread = np.unique(sizes << 32 | models, return_index=True, return_inverse=True)
         names = list(columns.models)
         # A place with no card never passes the fit rule, so any number will do for it.
-        numbers = [
-            self.number(CardKind(*names[models[at]], int(memory[at]), int(cores[at]))) if memory[at] else 0
-            for at in firsts
-        ]
-        self.kind[:, rows] = np.array(numbers, np.intp)[spread].reshape(-1, len(rows))
+        numbers = np.zeros(len(firsts), np.intp)
+        for place in np.flatnonzero(memory[firsts]):
+            model, size, compute = (int(figure[firsts[place]]) for figure in (models, memory, cores))
+            numbers[place] = self.number(CardKind(*names[model], size, compute))
+        self.kind[:, rows] = numbers[spread].reshape(-1, len(rows))

@@ -13,9 +13,9 @@ from extender.placement.pack_waste import ALL_LOST, LEFT, card_waste
 
 # Weights beside a card's expected waste, which counts 1.
 _SCARCITY = 0.5
-_BROKEN_SETS = 0.2
+_SETS = 0.25
 # Between choices that cost the same, the fuller card and the fuller node win.
-TIGHTNESS = 0.001
+TIGHTNESS = 0.004
 
 
 class Outlook:
@@ -23,9 +23,8 @@ class Outlook:
 
     def __init__(self, demand: Demand, kinds: Sequence[CardKind], supply: Scores) -> None:
         self.kinds = kinds
-        sized = [_sized(demand, kind) for kind in kinds]
-        sizes, core_sizes, fits = (np.array([each[part] for each in sized]) for part in range(3))
-        # From here on arrays are `[kind, sampled pod]`.
+        # Arrays are `[kind, sampled pod]`.
+        sizes, core_sizes, fits = map(np.array, zip(*(_sized(demand, kind) for kind in kinds), strict=True))
         portions = np.maximum(1, np.maximum(sizes, core_sizes * (WHOLE // CORE_STEPS)))
         room = fits / portions
         capacity = np.maximum(supply @ room, 1e-9)
@@ -34,14 +33,14 @@ class Outlook:
         weights = room / capacity * supply.sum()
         loads = weights * volume / max(1, volume.sum())
         grids = [
-            _card_costs(card_waste(sizes[at, fit], core_sizes[at, fit], weights[at, fit]), loads[at].sum())
+            _card_costs(sizes[at, fit], core_sizes[at, fit], weights[at, fit], loads[at, fit])
             for at, fit in enumerate(fits)
         ]
         # By cell of the grid.
         self.card: Floats = np.concatenate(grids, axis=None)
         # By kind of card and number of empty cards on the node.
-        self.broken_sets: Floats = np.array(
-            [_broken_sets(demand.count, load) for load in loads * (portions > WHOLE / 2)], np.float32
+        self.sets: Floats = np.array(
+            [_set_worth(demand.count, load) for load in loads * (portions > WHOLE / 2)], np.float32
         )
         placeable = fits.any(axis=0)
         self.hosts = [HostCurve(needs[placeable], volume[placeable]) for needs in demand.host]
@@ -53,14 +52,15 @@ def _sized(demand: Demand, kind: CardKind) -> tuple[Integers, Integers, Mask]:
     return *kind.steps(memory, demand.cores), fits
 
 
-def _card_costs(waste: Scores, price: float) -> Floats:
+def _card_costs(sizes: Integers, core_sizes: Integers, weights: Scores, loads: Scores) -> Floats:
     """Both of a kind's grids. Free room counts as a gain, the more so where pods compete for it."""
-    worth = _SCARCITY * price * LEFT + TIGHTNESS * LEFT**2 / WHOLE
-    return np.array([waste - worth, ALL_LOST - worth], np.float32)
+    worth = _SCARCITY * loads.sum() * LEFT + TIGHTNESS * LEFT**2 / WHOLE
+    return np.array([card_waste(sizes, core_sizes, weights, loads) - worth, ALL_LOST - worth], np.float32)
 
 
-def _broken_sets(counts: Integers, loads: Scores) -> Scores:
-    """The empty cards that pods of several cards would leave over, by the node's number of empty cards."""
+def _set_worth(counts: Integers, loads: Scores) -> Scores:
+    """By a node's number of empty cards: what pods of several cards could take of them."""
     load_by_count = np.bincount(np.minimum(counts, MAX_CARDS_PER_NODE), loads, MAX_CARDS_PER_NODE + 1)
-    left_over = np.arange(MAX_CARDS_PER_NODE + 1)[:, None] % np.arange(1, MAX_CARDS_PER_NODE + 1)
-    return np.asarray(_BROKEN_SETS * WHOLE * (left_over @ load_by_count[1:]))
+    several = np.arange(2, MAX_CARDS_PER_NODE + 1)
+    usable = np.arange(MAX_CARDS_PER_NODE + 1)[:, None] // several * several
+    return np.asarray(_SETS * WHOLE * (usable @ load_by_count[2:]))

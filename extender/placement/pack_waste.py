@@ -10,8 +10,9 @@ from extender.placement.pack_grid import CORE_STEPS, GRID, WHOLE, cell_at
 _OFFERS = 20
 # Of the pods that fit a gap the large ones tend to get it, since the policy steers them there.
 _SIZE_PREFERENCE = 3
-# The weight of room that some pods cannot use, even if others could fill it.
-_INFLEXIBILITY = 0.15
+# The weight of room that part of the demand cannot use, even if other pods could fill it. Without it
+# small pods would open every empty card.
+_INFLEXIBILITY = 0.5
 # These two bound the work, whatever the mix.
 _MOST_SHAPES = 48
 _SMALLEST_SIZE = 20
@@ -23,19 +24,18 @@ LEFT: Scores = np.minimum.outer(np.arange(GRID[0]) * _CORE_STEP, np.arange(GRID[
 ALL_LOST = (1 + _INFLEXIBILITY) * LEFT
 
 
-def card_waste(sizes: Integers, core_sizes: Integers, weights: Scores) -> Scores:
-    """Thousandths of the card, by `[free core steps, free memory steps]`, for pods of these sizes."""
+def card_waste(sizes: Integers, core_sizes: Integers, weights: Scores, loads: Scores) -> Scores:
+    """Thousandths of the card, by `[free core steps, free memory steps]`, for pods of these sizes.
+
+    `weights` is how often each pod comes to such a card, and `loads` how much GPU it brings.
+    """
     if not len(sizes):
         return ALL_LOST
-    cells = cell_at(np.maximum(sizes, _SMALLEST_SIZE), core_sizes)
-    shapes, spread = np.unique(cells, return_inverse=True)
+    shut_out = 1 - _total_that_fits(sizes, core_sizes, loads / loads.sum(), GRID)
+    shapes, spread = np.unique(cell_at(np.maximum(sizes, _SMALLEST_SIZE), core_sizes), return_inverse=True)
     shapes, shares = _thinned(shapes, np.bincount(spread, weights) / weights.sum())
     core_sizes, sizes = np.divmod(shapes, GRID[1])
-    # Where no pod asks for cores, one row of the grid stands for all.
-    left = LEFT if core_sizes.any() else LEFT[-1:]
-    misfit = np.maximum(0, 1 - _total_that_fits(sizes, core_sizes, shares, left.shape))
-    waste = _final_gap(sizes, core_sizes, shares, left, misfit) + _INFLEXIBILITY * misfit * left
-    return np.minimum(waste, ALL_LOST)
+    return np.minimum(_final_gap(sizes, core_sizes, shares), LEFT) + _INFLEXIBILITY * shut_out * LEFT
 
 
 def _thinned(shapes: Integers, shares: Scores) -> tuple[Integers, Scores]:
@@ -58,11 +58,13 @@ def _total_that_fits(
     return histogram.cumsum(axis=0).cumsum(axis=1)
 
 
-def _final_gap(sizes: Integers, core_sizes: Integers, shares: Scores, left: Scores, misfit: Scores) -> Scores:
+def _final_gap(sizes: Integers, core_sizes: Integers, shares: Scores) -> Scores:
     """The expected gap once the card has taken pods until none fits: a dynamic programme over gaps."""
+    # Where no pod asks for cores, one row of the grid stands for all.
+    left = LEFT if core_sizes.any() else LEFT[-1:]
     pull = shares * np.maximum(sizes, core_sizes * _CORE_STEP).astype(np.float64) ** _SIZE_PREFERENCE
     total_pull = _total_that_fits(sizes, core_sizes, pull, left.shape)
-    given_up = misfit**_OFFERS
+    given_up = np.maximum(0, 1 - _total_that_fits(sizes, core_sizes, shares, left.shape)) ** _OFFERS
     scale = np.divide(1 - given_up, total_pull, out=np.zeros(left.shape), where=total_pull > 0)
     # The margin of zeros is where pods that do not fit land, so they add nothing.
     top, side, step = int(core_sizes.max()), int(sizes.max()), int(sizes.min())

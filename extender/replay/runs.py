@@ -82,4 +82,4 @@ def _arm_for(policy: ReplayPolicy, trace: Sequence[TracePod]) -> Arm:
         return Arm(Settings(), BestFit(), reasons=False)
     if policy is ReplayPolicy.FGD:
         return Arm(Settings(), Fgd(trace), reasons=False)
-    return Arm(Settings(node_policy=policy.value), reasons=False)
+    return Arm(msgspec.convert({"nodePolicy": policy.value}, Settings), reasons=False)

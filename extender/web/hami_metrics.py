@@ -22,8 +22,6 @@ from extender.service.pacing import paced
 
 MEBIBYTE = 2**20
 _ZONE = 'zone="vGPU"'
-# Lines repeat their neighbours, and a small window is quicker to set up.
-_WINDOW_BITS = 11
 
 # For each name: its help, and what follows the labels that all cards' series have.
 _CARD_SERIES: dict[str, tuple[str, Callable[[Card, Load], str]]] = {
@@ -69,8 +67,13 @@ def node_series(node: NodeState) -> NodeSeries:
         "".join([f"hami_{name}{{{labels}}} {share[figure] * scale}\n" for labels, share in shares])
         for figure, (name, (_, scale)) in enumerate(_CONTAINER_SERIES.items())
     )
-    packed = tuple(zlib.compress(text.encode(), zlib.Z_BEST_SPEED, _WINDOW_BITS) for text in texts)
-    return NodeSeries(_card_labels(node), node.cards, tuple(node.loads), packed)
+    return NodeSeries(_card_labels(node), node.cards, tuple(node.loads), tuple(map(_packed, texts)))
+
+
+def _packed(text: str) -> bytes:
+    # Lines repeat their neighbours, so small tables do as well, and are far quicker to set up.
+    packer = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=11, memLevel=3)
+    return packer.compress(text.encode()) + packer.flush()
 
 
 async def hami_text(nodes: list[NodeSeries], usage: NamespaceUsage) -> AsyncIterator[bytes]:

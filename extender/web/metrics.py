@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
-from prometheus_client import PROCESS_COLLECTOR, generate_latest
+from prometheus_client import PROCESS_COLLECTOR, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -53,6 +53,8 @@ class _Census:
 
 class Scraper:
     def __init__(self, state: State) -> None:
+        # In this text format each counter's time of creation would be one more gauge.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._state = state
         # By the ledger's row. Few nodes change between two scrapes.
         self._samples: dict[int, _Sample] = {}

@@ -219,8 +219,9 @@ async def test_a_group_is_explained_as_a_whole(serve):
     for member in members:
         assert await site.filter(member, "n0", "n1") == []
     told = await site.explain("m0")
-    assert told["summary"].startswith("GroupNotFit")
+    assert told["summary"].startswith(f"GroupNotFit: 1 of 2 pods fit in {RACK} a/r0")
     assert "Apart from its group: It fits on 2 of 2 nodes, such as n0." in told["notes"]
+    assert told["remedies"] == ["Make room for the group's other pods, or let it spread over a wider domain."]
 
 
 async def test_an_incomplete_group(serve):

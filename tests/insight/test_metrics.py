@@ -134,4 +134,4 @@ async def test_the_manual_lists_exactly_what_is_served(serve):
     async with site.client.get("/metrics") as response:
         served = set(re.findall(r"^# TYPE ((?:cardledger|hami)_\w+)", await response.text(), re.MULTILINE))
     listed = re.findall(r"`((?:cardledger|hami)_\w+)`", (REPOSITORY / "docs" / "metrics.md").read_text())
-    assert set(listed) == {name for name in served if not name.endswith("_created")}
+    assert set(listed) == served

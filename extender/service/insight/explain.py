@@ -11,7 +11,7 @@ from extender.model.reasons import Reason
 from extender.model.request import Request
 from extender.service.insight.nearness import describe_miss
 from extender.service.insight.nodes import card_reports, node_report
-from extender.service.insight.remedies import remedies_for
+from extender.service.insight.remedies import group_remedies, remedies_for
 from extender.service.insight.reports import Explanation, Place, RefusalCount
 from extender.service.insight.trial import Trial, try_everywhere
 from extender.service.insight.wording import counted, describe_request, listed, meaning
@@ -127,6 +127,7 @@ async def _explain_wait(service: Service, entry: Pending, request: Request) -> E
     ]
     nearest = None if trial.fitting or trial.over_quota else _nearest(trial)
     alone = _verdict(trial, nearest, refusals)
+    remedies = [] if trial.fitting else await remedies_for(service.state, entry, trial)
     group, gates = service.groups.describe(entry), entry.pod.spec.scheduling_gates
     summary, notes = alone, []
     if gates:
@@ -148,7 +149,7 @@ async def _explain_wait(service: Service, entry: Pending, request: Request) -> E
         fitting=len(trial.fitting),
         refusals=refusals,
         nearest=nearest,
-        remedies=[] if trial.fitting else await remedies_for(service.state, entry, trial),
+        remedies=remedies if group is None else group_remedies(group, remedies),
         notes=notes,
     )
 

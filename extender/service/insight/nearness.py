@@ -100,7 +100,7 @@ def _card_shortfalls(
     ]
     if ask.count > 1:
         having = f"needs {ask.count} cards; {node.name} has room on {reasons.count(None)}"
-        return [f"{having}. For the last it {', and '.join(lacks)}"]
+        return [f"{having}. On each it {', and '.join(lacks)}"]
     return lacks
 
 

@@ -1,4 +1,4 @@
-"""What would make a waiting pod fit. Each remedy has passed the fit rule on the node that it names."""
+"""What would make a waiting pod fit. A remedy that names a node has passed the fit rule there."""
 
 from msgspec.structs import replace
 
@@ -7,6 +7,7 @@ from extender.ledger.usage import totals
 from extender.model import kube, names
 from extender.model.pod import PodFacts
 from extender.model.quota import CORES_KEY, MEMORY_KEY
+from extender.model.reasons import Reason
 from extender.model.request import Ask, FixedMemory, Request
 from extender.placement.card_rule import card_refusal
 from extender.placement.fit import fits, total_asked
@@ -22,6 +23,21 @@ _BARS = {
     wording.TAINTED: "Tolerate the taints of {}, or uncordon it: it has room.",
     wording.NOT_OFFERED: "Check affinities, volumes and ports: {} has room, but was not offered.",
 }
+_CORRECT_MEMBERS = "Correct the members' labels and annotations, and create them again."
+# By the start of a group's refusal. Trying these would mean planning the group, which cannot be paced.
+_GROUP_ADVICE: dict[str, str] = {
+    Reason.GROUP_NOT_FIT: "Make room for the group's other pods, or let it spread over a wider domain.",
+    Reason.GROUP_INCOMPLETE: "Create any member that is missing, and see that kube-scheduler takes each up.",
+    Reason.GROUP_INVALID: _CORRECT_MEMBERS,
+    Reason.GROUP_CONFLICT: _CORRECT_MEMBERS,
+    Reason.QUOTA: "Raise the quota so that it covers the whole group.",
+}
+
+
+def group_remedies(standing: str, own: list[str]) -> list[str]:
+    """`own` are the remedies of the member alone, which may not be enough for its group."""
+    advice = _GROUP_ADVICE.get(standing.partition(":")[0])
+    return [*filter(None, [advice]), *(f"Apart from its group: {remedy}" for remedy in own)]
 
 
 async def remedies_for(state: State, entry: Pending, trial: Trial) -> list[str]:

@@ -5,6 +5,8 @@ import sys
 import typer
 
 from extender.cli.explain import explain
+from extender.cli.profile import scheduler_config
+from extender.cli.serve import serve
 from extender.cli.terminal import printable
 from extender.cli.top import top
 from extender.model.errors import InputError
@@ -17,11 +19,8 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def options() -> None:
-    pass
-
-
+app.command()(serve)
+app.command()(scheduler_config)
 app.command()(top)
 app.command()(explain)
 

@@ -90,6 +90,7 @@ class Binder:
             return f"pod {pod} is already bound to node {claim.node}"
         if entry is not None and claim is not None:
             cards = ", ".join(f"{use.uuid} ({use.memory} MiB, {use.cores} cores)" for use in claim.uses)
+            state.meters.bound(succeeded=True)
             log.info("bound a pod", extra={"pod": str(pod), "node": node, "cards": cards})
             state.events.normal(entry.facts, "BindingSucceed", f"bound to {node}{cards and ': '}{cards}")
         return None
@@ -104,6 +105,7 @@ class Binder:
                 if before is not None and before.kind in (Kind.GROUP, Kind.ROOM):
                     state.ledger.put(before)
             self._groups.bind_failed(entry)
+            state.meters.bound(succeeded=False)
             log.info("a bind failed", extra={"pod": str(entry.facts), "node": node, "cause": cause})
             state.events.warning(entry.facts, "BindingFailed", f"not bound to {node}: {cause}")
         return cause
@@ -151,16 +153,17 @@ class Binder:
 
     async def _bind_cards(self, entry: Pending, line: Line, deadline: float) -> None:
         line.waiting += 1
+        joined = time.monotonic()
         self._state.lines.busy[line.node] = line
         self._locks.steer(line, time.time())
         try:
             async with asyncio.timeout_at(deadline):
                 await line.turn.acquire()
             try:
-                while not await self._try_under_lock(
-                    entry, line, await self._free_version(entry, line, deadline)
-                ):
-                    pass
+                version = await self._free_version(entry, line, deadline)
+                self._state.meters.waited_for_lock(time.monotonic() - joined)
+                while not await self._try_under_lock(entry, line, version):
+                    version = await self._free_version(entry, line, deadline)
             finally:
                 line.turn.release()
         except TimeoutError:
@@ -239,7 +242,7 @@ class Binder:
     async def _write_binding(
         self, entry: Pending, claim: Claim, guard: "tuple[_OwnLock, str] | None"
     ) -> None:
-        """`guard` is the lock, with a version of the pod that was read before it. None if there are no cards."""
+        """`guard` is the lock, with a version of the pod read before it. None if there are no cards."""
         pod = entry.pod
         holder = Holder(pod.metadata.namespace, pod.metadata.name)
         annotations = binding_annotations(pod, claim.node, claim.grants, time.time()) if guard else {}

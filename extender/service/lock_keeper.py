@@ -102,7 +102,7 @@ class LockKeeper:
     async def _clear_if_void(
         self, node: str, version: str, lock: Lock, held: HeldLock | None, *, for_holder: bool = False
     ) -> None:
-        """`held` is None for our own lock. `version` predates the fence, so a lock confirmed since survives."""
+        """`held` is None for our own lock. `version` predates the fence, so a confirmed lock survives."""
         if lock.holder is None:
             expired = held is not None and held.age(time.time()) > HAMI_EXPIRY_SECONDS
             cause = (
@@ -112,6 +112,7 @@ class LockKeeper:
             cause = await self._why_void(node, lock.holder, held, for_holder)
         if cause is not None:
             await self.set_lock(node, version, None)
+            self._state.meters.cleared_lock()
             log.info("cleared a node lock", extra={"node": node, "lock": lock.text, "cause": cause})
         elif held is not None and time.time() - held.seen >= _WRITER_GRACE_SECONDS:
             held.examined = True

@@ -30,20 +30,20 @@ class Sleep:
 class Preempting:
     """A pod's dealings with preemption, ours and kube-scheduler's."""
 
+    # The room annotation, as we last wrote or read it.
+    annotation: str | None = None
+    # The last room kept for it. Until that runs out, its victims must be gone before others are chosen.
     room: Room | None = None
-    # Room annotations that we wrote or have acted on, so that a late event brings none back.
-    seen: set[str] = field(default_factory=set)
-    # The room annotation as the watch last showed it.
-    watched: str | None = None
     # Pods that could not be evicted or did not leave in time, and when to consider them again.
     spared: dict[str, float] = field(default_factory=dict)
-    # The nominated node on which room has been kept.
-    nomination: str | None = None
     # No search for victims before this time.
-    not_before: float | None = None
-    # The ledger's newest generation, and the offer, at the last search that found none.
-    searched: tuple[int, KeptOffer] | None = None
-    needs_budget: bool = False
+    not_before: float = 0
+    # By node, the victims that kube-scheduler was given to choose from, and until when it may act.
+    proposed: dict[str, list[str]] = field(default_factory=dict)
+    left_to_scheduler: float = 0
+    nomination: str | None = None
+    # The nodes that kube-scheduler would offer if enough pods were evicted from them.
+    reachable: KeptOffer | None = None
     # What was last decided or reported, in words.
     note: str | None = None
 
@@ -57,6 +57,8 @@ class Pending:
     last_heard: float
     # Whether the watch has shown the pod, and will therefore show its end.
     watched: bool = False
+    # Whether kube-scheduler has called us about it.
+    called: bool = False
     observed: bool = False
     # The nodes offered when the pod was last refused, or at a group member's last filter.
     offer: KeptOffer | None = None
@@ -66,6 +68,10 @@ class Pending:
     @property
     def uid(self) -> str:
         return self.facts.uid
+
+    def nodes_within_reach(self) -> KeptOffer | None:
+        reachable = self.preempting.reachable
+        return self.offer | reachable if self.offer and reachable else self.offer or reachable
 
 
 class PendingPods:
@@ -118,6 +124,11 @@ class PendingPods:
         """Has a sleeping pod woken at that time, unless it is due earlier."""
         if entry.sleep is not None and (entry.sleep.wake_at is None or when < entry.sleep.wake_at):
             entry.sleep.wake_at = when
+
+    def wake_soon(self, entry: Pending, now: float) -> None:
+        """A pod that is already being woken is not hurried."""
+        if entry.sleep is not None and not entry.sleep.wakes:
+            self.wake_at(entry, now)
 
     def _resolve(self, pod: kube.Pod) -> Request | str:
         levels = self._settings.topology_levels

@@ -87,6 +87,7 @@ class PodTracker:
         if pod.uid in self._ended or self.is_bound(pod.uid):
             return self._state.pending.read(pod, now)
         entry = self._state.pending.note(pod, now)
+        entry.called = True
         self._groups.see_pending(entry)
         return entry
 

@@ -1,0 +1,1 @@
+topologyLevels: [example.com/block, example.com/rack]

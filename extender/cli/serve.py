@@ -1,0 +1,77 @@
+"""`serve`: its flags, checked and turned into options."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from extender.cli.files import read_file, read_settings
+from extender.cli.options import Address, ServeOptions, WebhookOptions, namespaced
+from extender.model.dump import parse_dump
+from extender.model.environment import read_gpu_mode
+from extender.model.errors import InputError
+
+_DEMO = Path(__file__).with_name("demo")
+_ADDRESS, _NAMESPACED = "HOST:PORT", "NAMESPACE/NAME"
+
+
+def serve(
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(help="The cluster. Default: in-cluster credentials, else the usual kubeconfig."),
+    ] = None,
+    cluster: Annotated[
+        Path | None, typer.Option(help="Run with no cluster, on `kubectl get nodes,pods -A -o yaml` output.")
+    ] = None,
+    demo: Annotated[bool, typer.Option("--demo", help="Run with no cluster, on an example.")] = False,
+    config: Annotated[Path | None, typer.Option(help="The settings file.")] = None,
+    listen: Annotated[
+        str, typer.Option(metavar=_ADDRESS, help="Serves everything, /bind too: keep it on loopback.")
+    ] = "127.0.0.1:8888",
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Write nothing; compare with what happens.")
+    ] = False,
+    status_listen: Annotated[
+        str | None, typer.Option(metavar=_ADDRESS, help="Serves the read-only routes alone.")
+    ] = None,
+    webhook_listen: Annotated[
+        str | None, typer.Option(metavar=_ADDRESS, help="Serves the webhook alone, over TLS.")
+    ] = None,
+    webhook_cert_dir: Annotated[
+        Path | None, typer.Option(help="A folder with the webhook's tls.crt and tls.key.")
+    ] = None,
+    webhook_secret: Annotated[
+        str | None, typer.Option(metavar=_NAMESPACED, help="Make and renew the certificate in this Secret.")
+    ] = None,
+    webhook_configuration: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The MutatingWebhookConfiguration that must trust it.")
+    ] = None,
+    leader_lease: Annotated[
+        str | None,
+        typer.Option(metavar=_NAMESPACED, help="Stand by unless this host's kube-scheduler holds the Lease."),
+    ] = None,
+) -> None:
+    """Run the extender."""
+    if (kubeconfig is not None) + (cluster is not None) + demo > 1:
+        raise InputError("give only one of --kubeconfig, --cluster and --demo")
+    if shadow and (webhook_listen or leader_lease):
+        raise InputError("a shadow writes nothing, so it takes neither --webhook-listen nor --leader-lease")
+    if demo:
+        cluster, config = _DEMO / "cluster.yaml", config or _DEMO / "settings.yaml"
+    options = ServeOptions(
+        settings=read_settings(config),
+        gpu_mode=read_gpu_mode(os.environ),
+        kubeconfig=kubeconfig,
+        listen=Address.parse("--listen", listen),
+        status_listen=None if status_listen is None else Address.parse("--status-listen", status_listen),
+        webhook=WebhookOptions.parse(webhook_listen, webhook_cert_dir, webhook_secret, webhook_configuration),
+        leader_lease=None if leader_lease is None else namespaced("--leader-lease", leader_lease),
+        shadow=shadow,
+        demo=demo,
+    )
+    # Imported here so that the other commands start without the server's libraries.
+    from extender.cli.server import run_server
+    from extender.cluster.embedded import EmbeddedCluster
+
+    run_server(options, None if cluster is None else EmbeddedCluster(read_file(cluster, parse_dump)))

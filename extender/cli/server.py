@@ -1,0 +1,170 @@
+"""The life of a `serve` process: connect, listen, run, and drain on a signal."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import uvloop
+from aiohttp import web
+
+from extender.cli.demo import greeting
+from extender.cli.logs import start_logging
+from extender.cli.options import Address, ServeOptions, WebhookOptions
+from extender.cluster.api import ApiError, Cluster
+from extender.cluster.kubernetes import connect
+from extender.cluster.readonly import ReadOnlyCluster
+from extender.model.errors import InputError
+from extender.service.certificates import CertificateKeeper
+from extender.service.leadership import Leadership
+from extender.service.service import Service
+from extender.web.app import Apps
+from extender.web.tls import CertificateError, ServingCertificate
+
+log = logging.getLogger(__name__)
+
+_LEASE_SECONDS = 1
+_CERTIFICATE_SECONDS = 2
+# Binds are drained first, so only a reader that has stalled is cut off.
+_SHUTDOWN_SECONDS = 2
+# kube-scheduler opens a connection for each bind of a burst.
+_BACKLOG = 1024
+
+
+def run_server(options: ServeOptions, embedded: Cluster | None) -> None:
+    start_logging(options.settings.scheduler_name)
+    uvloop.run(_serve(options, embedded))
+
+
+async def _serve(options: ServeOptions, embedded: Cluster | None) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    cluster = embedded or await connect(options.kubeconfig)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(cluster.close)
+        server = _Server(options, ReadOnlyCluster(cluster) if options.shadow else cluster, stack)
+        await server.start()
+        await server.run_until(stopping)
+
+
+class _Server:
+    def __init__(self, options: ServeOptions, cluster: Cluster, stack: AsyncExitStack) -> None:
+        self._options = options
+        self._cluster = cluster
+        self._stack = stack
+        self._service = Service(
+            options.settings,
+            options.gpu_mode,
+            cluster,
+            shadow=options.shadow,
+            standby=options.leader_lease is not None,
+        )
+        self._certificate = ServingCertificate()
+        self._tasks: list[asyncio.Task[Any]] = []
+        self._draining = False
+
+    async def start(self) -> None:
+        """The listeners open first, so that probes and the webhook answer while the cluster loads."""
+        options, probes = self._options, {"/readyz": self._why_not_ready}
+        self._stack.push_async_callback(self._stop_tasks)
+        if options.webhook is not None:
+            self._keep_certificate(options.webhook)
+            probes["/readyz/webhook"] = self._why_no_certificate
+        if options.leader_lease is not None:
+            leadership = Leadership(
+                self._cluster, options.leader_lease, socket.gethostname(), self._service.state
+            )
+            self._spawn(_every(_LEASE_SECONDS, "the Lease", lambda: leadership.sync(time.monotonic())))
+            probes["/healthz/leader"] = leadership.why_step_down
+        apps = Apps(self._service, probes)
+        address = await self._listen(apps.everything(), options.listen)
+        if options.status_listen is not None:
+            await self._listen(apps.read_only(), options.status_listen)
+        if options.webhook is not None:
+            await self._listen(apps.webhook(), options.webhook.listen, self._certificate.context)
+        self._spawn(self._service.run())
+        self._spawn(self._announce(address))
+
+    async def run_until(self, stopping: asyncio.Event) -> None:
+        self._spawn(stopping.wait())
+        done, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+        log.info("stopping, once the binds in flight have ended")
+        self._draining = True
+        await self._service.binder.drain()
+
+    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        """The process ends when any of these does."""
+        self._tasks.append(asyncio.create_task(work))
+
+    async def _stop_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _announce(self, address: Address) -> None:
+        await self._service.ready.wait()
+        url = f"http://{Address(address.host or '127.0.0.1', address.port)}"
+        log.info("serving", extra={"url": url})
+        if self._options.demo:
+            print(greeting(url), flush=True)
+        await asyncio.Event().wait()
+
+    async def _listen(
+        self, app: web.Application, address: Address, tls: ssl.SSLContext | None = None
+    ) -> Address:
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
+        await runner.setup()
+        self._stack.push_async_callback(runner.cleanup)
+        try:
+            await web.TCPSite(runner, address.host, address.port, ssl_context=tls, backlog=_BACKLOG).start()
+        except (OSError, UnicodeError) as error:
+            number = getattr(error, "errno", None) or 0
+            cause = os.strerror(number) if number > 0 else str(error)
+            raise InputError(f"cannot listen on {address}: {cause}") from None
+        return Address(address.host, runner.addresses[0][1])
+
+    def _keep_certificate(self, webhook: WebhookOptions) -> None:
+        source = webhook.certificate
+        if isinstance(source, Path):
+            try:
+                self._certificate.read(source)
+            except CertificateError as error:
+                raise InputError(str(error)) from None
+            self._spawn(self._certificate.follow(source))
+        else:
+            keeper = CertificateKeeper(
+                self._cluster, source.secret, source.configuration, self._certificate.use
+            )
+            self._spawn(
+                _every(_CERTIFICATE_SECONDS, "the certificate", lambda: keeper.sync(datetime.now(UTC)))
+            )
+
+    def _why_not_ready(self) -> str | None:
+        return "cardledger is shutting down" if self._draining else self._service.state.why_not_ready()
+
+    def _why_no_certificate(self) -> str | None:
+        return None if self._certificate.loaded else "the webhook has no certificate yet"
+
+
+async def _every(seconds: float, subject: str, sync: Callable[[], Awaitable[None]]) -> None:
+    reported = None
+    while True:
+        try:
+            await sync()
+            reported = None
+        except (ApiError, InputError, CertificateError) as error:
+            if str(error) != reported:
+                log.warning(f"cannot keep up with {subject}", extra={"cause": str(error)})
+            reported = str(error)
+        await asyncio.sleep(seconds)

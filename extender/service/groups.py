@@ -1,0 +1,251 @@
+"""Sorts pods into their groups, and answers for the members."""
+
+import sys
+import time
+from collections.abc import Iterable
+
+from extender.ledger.claim import Claim, Kind
+from extender.model import kube
+from extender.model.errors import InputError
+from extender.model.group import (
+    UNSIZED_ADVICE,
+    GroupKey,
+    Membership,
+    Source,
+    group_key,
+    has_topology_annotation,
+    pinned_by_kueue,
+    read_membership,
+)
+from extender.model.reasons import Reason
+from extender.model.selectors import untolerated
+from extender.placement.offer import Offer
+from extender.placement.placer import Verdict, only
+from extender.service.group import Group, JobSize
+from extender.service.group_plans import GroupPlans
+from extender.service.pacing import paced
+from extender.service.pending import Pending
+from extender.service.roster import Entrant, Standing
+from extender.service.state import State
+
+_ELSEWHERE = Reason.NODE_NOT_PLANNED.because("the plan of the pod's group has another node for it")
+_SURPLUS = Reason.GROUP_INCOMPLETE.because("the pod waits until the members planned before it are bound")
+
+
+class Groups:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.group_plans = GroupPlans(state)
+        self._jobs: dict[GroupKey, JobSize] = {}
+        self._job_keys: dict[tuple[str, str], GroupKey] = {}
+        self._by_key: dict[GroupKey, Group] = {}
+        self._by_uid: dict[str, Group] = {}
+        # The groups with waiting members; and those of them that have started, with their last `home_mark`.
+        self._unfinished: dict[GroupKey, Group] = {}
+        self._started: dict[Group, int | None] = {}
+
+    def uids(self) -> Iterable[str]:
+        return self._by_uid
+
+    def see_pending(self, entry: Pending) -> None:
+        if entry.facts.group is None and entry.uid not in self._by_uid:
+            return
+        ours = entry.called or self._state.settings.serves(entry.pod.spec.scheduler_name)
+        self._see(entry.pod, entry.facts.group, Standing.WAITING if ours else Standing.FOREIGN, entry)
+
+    def see_bound(self, pod: kube.Pod, claim: Claim) -> None:
+        self._see(pod, None if claim.pod.terminating else claim.pod.group, Standing.BOUND)
+
+    def see_finished(self, pod: kube.Pod) -> None:
+        if pod.status.phase == "Succeeded":
+            self._see(pod, group_key(pod), Standing.SUCCEEDED)
+
+    def see_foreign(self, pod: kube.Pod) -> None:
+        self._see(pod, group_key(pod), Standing.FOREIGN)
+
+    def forget(self, uid: str) -> None:
+        if (group := self._by_uid.pop(uid, None)) is not None:
+            group.roster.put(uid, None)
+            self._changed(group, keeps_plan=False)
+
+    def see_job(self, namespace: str, name: str, job: kube.Job | None) -> None:
+        old_key = self._job_keys.pop((namespace, name), None)
+        old = self._jobs.pop(old_key) if old_key else None
+        if job is not None:
+            spec, key = job.spec, GroupKey(Source.JOB, namespace, name, job.metadata.uid)
+            size = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
+            self._job_keys[namespace, name] = key
+            self._jobs[key] = JobSize(max(1, size), job.status.succeeded)
+            if key in self._unfinished and old != self._jobs[key]:
+                self._unfinished[key].dirty = True
+
+    def node_changed(self, name: str) -> None:
+        """Its labels, taints or cards may no longer suit the members planned there."""
+        ledger = self._state.ledger
+        node = ledger.node(name)
+        for claim in [each for each in node.claims.values() if each.kind in (Kind.GROUP, Kind.BINDING)]:
+            if (group := self._by_uid.get(claim.pod.uid)) is not None:
+                group.dirty, group.checked = True, False
+                if claim.kind is Kind.GROUP:
+                    ledger.drop(claim.pod.uid)
+        for group in self._unfinished.values() if node.facts and node.facts.taints else ():
+            for entry in group.roster.waiting.values():
+                assert node.facts is not None
+                if entry.offer and untolerated(node.facts.taints, entry.pod.spec.tolerations, soft=False):
+                    entry.offer = entry.offer.without(ledger.rows[name])
+
+    def group_of(self, entry: Pending) -> Group | None:
+        """None for a pod that is placed singly."""
+        group = self._by_uid.get(entry.uid)
+        if group is None or entry.uid not in group.roster.waiting or group.terms(time.time()) is None:
+            return None
+        return group
+
+    def plans(self, entry: Pending) -> bool:
+        return self.group_of(entry) is not None
+
+    def describe(self, entry: Pending) -> str | None:
+        """Where the pod's group stands. It books nothing."""
+        if (group := self.group_of(entry)) is None:
+            return None
+        held = self._state.ledger.holds.get(entry.uid)
+        if group.planned and held is not None:
+            return f"{group} has a plan, which puts this pod on node {held.node}"
+        return group.refusal or (_SURPLUS if group.planned else f"{group} is about to be planned")
+
+    def running_mates(self, claim: Claim) -> list[Claim] | None:
+        """The bound pods of the claim's group, itself included. None if it is in no group."""
+        group, claims = self._by_uid.get(claim.pod.uid), self._state.ledger.claims
+        if group is None or len(group.roster.entrants) < 2:
+            return None
+        return [
+            claims[uid] for uid in group.roster.entrants if uid in claims and claims[uid].kind is Kind.BOUND
+        ]
+
+    def filter(self, entry: Pending, offer: Offer, now: float) -> Verdict | None:
+        """None for a pod that is placed singly."""
+        state = self._state
+        if (group := self.group_of(entry)) is None:
+            self._warn_if_unsized(entry)
+            return None
+        kept = offer.keep()
+        # kube-scheduler first asks about a nominated node alone, which says nothing of the others.
+        if entry.offer is not None and offer.names == [entry.pod.status.nominated_node_name]:
+            kept |= entry.offer
+        group.dirty |= kept != entry.offer and not group.planned
+        entry.offer = kept
+        held = state.ledger.holds.get(entry.uid)
+        if held is not None and held.kind is Kind.GROUP and not self._still_fits(entry, held, offer):
+            state.ledger.drop(entry.uid)
+            group.dirty = True
+        if group.is_due(now):
+            group.settle(now)
+        held = state.ledger.holds.get(entry.uid)
+        if group.planned and held is not None and held.node in offer.names:
+            return only(held.node, offer, _ELSEWHERE)
+        return Verdict([], dict.fromkeys(offer.names, group.refusal or _SURPLUS))
+
+    def bind_refusal(self, entry: Pending, node: str, *, last: bool) -> str | None:
+        """`last`: nothing else is checked before the pod is bound."""
+        if (group := self.group_of(entry)) is None:
+            return None
+        now = time.time()
+        if group.dirty and not group.started:
+            group.settle(now)
+        held = self._state.ledger.holds.get(entry.uid)
+        if not group.planned or held is None or entry.offer is None:
+            return group.refusal or Reason.GROUP_INCOMPLETE.because(f"{group} has no plan for this pod yet")
+        if held.node != node:
+            return _ELSEWHERE
+        return group.final_refusal(now) if last and not group.started else None
+
+    def bind_failed(self, entry: Pending) -> None:
+        if (group := self.group_of(entry)) is not None:
+            group.dirty, group.checked = True, False
+            held = self._state.ledger.holds.get(entry.uid)
+            if not group.planned and held is not None and held.kind is Kind.GROUP:
+                self._state.ledger.drop(entry.uid)
+
+    def settle_started(self, now: float) -> None:
+        """Called before any other pod is placed, which gives these groups first claim on their domains."""
+        for group, mark in list(self._started.items()):
+            if not group.planned or group.dirty:
+                new_mark = group.home_mark(now)
+                if group.is_due(now) or new_mark != mark:
+                    group.settle(now)
+                    self._started[group] = group.home_mark(now)
+
+    async def tend(self) -> None:
+        now = time.time()
+        due = [group for group in self._unfinished.values() if group.is_due(now)]
+        async for group in paced(sorted(due, key=_precedence)):
+            if group.roster.waiting and self._state.why_not_ready() is None:
+                group.settle(time.time())
+
+    def _see(
+        self, pod: kube.Pod, key: GroupKey | None, standing: Standing, entry: Pending | None = None
+    ) -> None:
+        group = self._by_uid.get(pod.uid)
+        if group is not None and group.roster.key != key:
+            self.forget(pod.uid)
+        if key is None:
+            return
+        if key not in self._by_key:
+            self._by_key[key] = Group(key, self._state, self.group_plans, self._jobs)
+        group = self._by_uid[pod.uid] = self._by_key[key]
+        was_waiting = pod.uid in group.roster.waiting
+        if group.roster.put(pod.uid, self._entrant(pod, key, standing, entry), entry):
+            now = time.time()
+            if standing is Standing.WAITING and not was_waiting:
+                group.last_arrival, group.may_guess = now, True
+            if standing is Standing.BOUND and was_waiting:
+                group.note_progress(now)
+            self._changed(group, keeps_plan=standing is Standing.BOUND and was_waiting)
+
+    def _entrant(self, pod: kube.Pod, key: GroupKey, standing: Standing, entry: Pending | None) -> Entrant:
+        levels, scheduler = self._state.settings.topology_levels, sys.intern(pod.spec.scheduler_name)
+        if standing is not Standing.SUCCEEDED and pinned_by_kueue(pod, levels):
+            return Entrant(Standing.PINNED, Membership(), scheduler)
+        try:
+            says = read_membership(pod, key.source, levels)
+            if standing is Standing.WAITING and entry is not None and isinstance(entry.request, str):
+                raise InputError(entry.request)
+        except InputError as error:
+            waits = standing is Standing.WAITING
+            return Entrant(
+                standing, f"pod {pod.metadata.name}: {error}" if waits else Membership(), scheduler
+            )
+        return Entrant(standing, says, scheduler)
+
+    def _changed(self, group: Group, *, keeps_plan: bool) -> None:
+        roster = group.roster
+        # A large group's members bind one by one, and must not each cost a look at the whole plan.
+        holds = self._state.ledger.holds
+        group.dirty |= not (keeps_plan and group.planned and not holds.keys().isdisjoint(roster.waiting))
+        if roster.waiting:
+            self._unfinished[roster.key] = group
+        else:
+            self._unfinished.pop(roster.key, None)
+            group.rest()
+        if roster.waiting and group.started:
+            self._started.setdefault(group, None)
+        else:
+            self._started.pop(group, None)
+        if not roster.entrants:
+            del self._by_key[roster.key]
+
+    def _still_fits(self, entry: Pending, held: Claim, offer: Offer) -> bool:
+        if held.node not in offer.names or isinstance(entry.request, str):
+            return False
+        return self._state.placer.claim(entry.facts, entry.request, held.node, Kind.GROUP, None) == held
+
+    def _warn_if_unsized(self, entry: Pending) -> None:
+        pod, levels = entry.pod, self._state.settings.topology_levels
+        wants_company = entry.facts.group is not None or has_topology_annotation(pod.metadata.annotations)
+        if wants_company and self._state.pending.get(entry.uid) is entry and not pinned_by_kueue(pod, levels):
+            self._state.events.warning(entry.facts, "GroupUnsized", UNSIZED_ADVICE)
+
+
+def _precedence(group: Group) -> tuple[bool, int, float]:
+    priority = min((entry.facts.priority for entry in group.roster.waiting.values()), default=0)
+    return not group.started, -priority, group.last_arrival

@@ -1,0 +1,49 @@
+"""What each listener serves."""
+
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+
+from aiohttp import web
+
+from extender.model.limits import MAX_BODY_BYTES
+from extender.service.service import Service
+from extender.web.extender import ExtenderRoutes
+from extender.web.status import status_routes
+from extender.web.webhook import MAX_REVIEW_BYTES, WebhookRoute
+
+# By path: why the probe fails, or None while it passes.
+Probes = Mapping[str, Callable[[], str | None]]
+
+
+class Apps:
+    def __init__(self, service: Service, probes: Probes | None = None) -> None:
+        state = service.state
+        checks = {"/healthz": lambda: None, "/readyz": state.why_not_ready, **(probes or {})}
+        self._read_only = [*(_probe(*each) for each in checks.items()), *status_routes(service)]
+        self._webhook = [web.post("/webhook", WebhookRoute(state.settings, state.gpu_mode).handle)]
+        self._extender = ExtenderRoutes(service).routes()
+
+    def everything(self) -> web.Application:
+        """Whoever reaches this one can bind pods."""
+        return _app([*self._extender, *self._webhook, *self._read_only], MAX_BODY_BYTES)
+
+    def read_only(self) -> web.Application:
+        return _app(self._read_only, 1024)
+
+    def webhook(self) -> web.Application:
+        return _app(self._webhook, MAX_REVIEW_BYTES)
+
+
+def _app(routes: list[web.RouteDef], largest_body: int) -> web.Application:
+    app = web.Application(client_max_size=largest_body)
+    app.add_routes(routes)
+    return app
+
+
+def _probe(path: str, why_not: Callable[[], str | None]) -> web.RouteDef:
+    async def handle(_request: web.Request) -> web.Response:
+        cause = why_not()
+        status = HTTPStatus.OK if cause is None else HTTPStatus.SERVICE_UNAVAILABLE
+        return web.Response(text=f"{cause or 'ok'}\n", status=status)
+
+    return web.get(path, handle)

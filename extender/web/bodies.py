@@ -1,0 +1,25 @@
+"""Request and reply bodies."""
+
+from http import HTTPStatus
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from extender.model.errors import InputError
+
+_encode = msgspec.json.Encoder().encode
+
+
+async def read_body(request: web.Request) -> bytes:
+    """A body that declares itself too large is refused before it is read."""
+    if (request.content_length or 0) > request.client_max_size:
+        raise web.HTTPRequestEntityTooLarge(request.client_max_size, request.content_length or 0)
+    try:
+        return await request.read()
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
+        raise InputError(f"the body cannot be read: {' '.join(str(error).split())}") from None
+
+
+def json_reply(message: object, status: HTTPStatus = HTTPStatus.OK) -> web.Response:
+    return web.Response(body=_encode(message), status=status, content_type="application/json")

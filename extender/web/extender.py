@@ -1,0 +1,123 @@
+"""The routes that kube-scheduler calls."""
+
+import time
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from extender.cluster.api import PODS, ApiError
+from extender.cluster.embedded import EmbeddedCluster
+from extender.model import kube
+from extender.model.errors import InputError
+from extender.model.lock import Holder
+from extender.service.service import Service
+from extender.web import wire
+from extender.web.bodies import json_reply, read_body
+
+
+class _NotReadyError(Exception):
+    pass
+
+
+class ExtenderRoutes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        cluster = service.state.cluster
+        self._embedded = cluster if isinstance(cluster, EmbeddedCluster) else None
+
+    def routes(self) -> list[web.RouteDef]:
+        routes = [
+            # kube-scheduler discards the body of any status but 200, and shows an `Error` on the pod.
+            web.post("/filter", self._handler("filter", self._filter, HTTPStatus.OK)),
+            web.post("/bind", self._handler("bind", self._bind, HTTPStatus.OK)),
+            web.post("/prioritize", self._handler("prioritize", self._prioritize)),
+            web.post("/preempt", self._handler("preempt", self._preempt)),
+        ]
+        if self._embedded is not None:
+            routes.append(web.delete("/api/v1/pods/{namespace}/{name}", self._delete_pod))
+        return routes
+
+    def _handler(
+        self,
+        verb: str,
+        answer: Callable[[bytes], Awaitable[object]],
+        not_ready: HTTPStatus = HTTPStatus.SERVICE_UNAVAILABLE,
+    ) -> Handler:
+        meters = self._service.state.meters
+
+        async def handle(request: web.Request) -> web.Response:
+            started = time.perf_counter()
+            try:
+                reply = json_reply(await answer(await read_body(request)))
+            except InputError as error:
+                return json_reply(wire.Outcome(f"bad {verb} call: {error}"), HTTPStatus.BAD_REQUEST)
+            except _NotReadyError as error:
+                return json_reply(wire.Outcome(str(error)), not_ready)
+            meters.called(verb, time.perf_counter() - started)
+            return reply
+
+        return handle
+
+    def _require_ready(self) -> None:
+        if (cause := self._service.state.why_not_ready()) is not None:
+            raise _NotReadyError(cause)
+
+    def _accept(self, pod: kube.Pod, raw: msgspec.Raw) -> kube.Pod:
+        self._require_ready()
+        if self._embedded is not None:
+            self._embedded.adopt(pod, raw)
+        return pod
+
+    async def _filter(self, body: bytes) -> wire.FilterResult:
+        args = kube.decode(body, wire.FilterArgs)
+        names = args.names()
+        verdict = self._service.verbs.filter(self._accept(args.read_pod(), args.pod), names)
+        result = wire.FilterResult(failed_nodes={}, failed_and_unresolvable_nodes={})
+        if verdict.unresolvable:
+            result.failed_and_unresolvable_nodes = verdict.refused
+        else:
+            result.failed_nodes = verdict.refused
+        if args.nodes is None:
+            result.node_names = verdict.passed
+        else:
+            by_name = dict(zip(names, args.nodes.items or (), strict=True))
+            result.nodes = wire.NodeList([by_name[name] for name in verdict.passed])
+        return result
+
+    async def _prioritize(self, body: bytes) -> list[wire.HostPriority]:
+        args = kube.decode(body, wire.FilterArgs)
+        names = args.names()
+        scores = self._service.verbs.prioritize(self._accept(args.read_pod(), args.pod), names)
+        return [wire.HostPriority(*each) for each in scores.items()]
+
+    async def _bind(self, body: bytes) -> wire.Outcome:
+        args = kube.decode(body, wire.BindArgs)
+        if not (args.pod_name and args.pod_namespace and args.node):
+            raise InputError("PodName, PodNamespace and Node must not be empty")
+        self._require_ready()
+        pod = Holder(args.pod_namespace, args.pod_name)
+        return wire.Outcome(await self._service.binder.bind(pod, args.pod_uid, args.node) or "")
+
+    async def _preempt(self, body: bytes) -> wire.PreemptResult:
+        args = kube.decode(body, wire.PreemptArgs)
+        pod, offered = self._accept(args.read_pod(), args.pod), args.candidates()
+        proposed = {node: [victim.uid for victim in victims.pods or ()] for node, victims in offered.items()}
+        chosen = await self._service.preempt_verb.answer(pod, proposed)
+        return wire.PreemptResult(
+            {
+                node: wire.MetaVictims([wire.MetaPod(uid) for uid in uids], offered[node].violations)
+                for node, uids in chosen.items()
+            }
+        )
+
+    async def _delete_pod(self, request: web.Request) -> web.Response:
+        """With no cluster there is no kubectl, so this is how a pod ends."""
+        assert self._embedded is not None
+        try:
+            self._embedded.delete(PODS, request.match_info["namespace"], request.match_info["name"])
+        except ApiError as error:
+            return json_reply(wire.Outcome(str(error)), HTTPStatus.NOT_FOUND)
+        return json_reply(wire.Outcome())

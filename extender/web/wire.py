@@ -1,0 +1,103 @@
+"""kube-scheduler's extender messages."""
+
+import msgspec
+
+from extender.model import kube
+from extender.model.errors import InputError
+
+
+class Message(msgspec.Struct, rename="pascal", gc=False):
+    """Keys are as Go names them."""
+
+
+class NodeList(msgspec.Struct, gc=False):
+    items: list[msgspec.Raw] | None = None
+
+
+class _Name(msgspec.Struct, gc=False):
+    name: str
+
+
+class _NamedNode(msgspec.Struct, gc=False):
+    metadata: _Name
+
+
+class _AboutPod(Message):
+    pod: msgspec.Raw
+
+    def read_pod(self) -> kube.Pod:
+        try:
+            pod = kube.decode(self.pod, kube.Pod)
+        except InputError as error:
+            raise InputError(f"Pod: {error}") from None
+        if not pod.metadata.name:
+            raise InputError("Pod has no metadata.name")
+        return pod
+
+
+class FilterArgs(_AboutPod):
+    """`Nodes` is sent in place of `NodeNames` where `nodeCacheCapable` is off."""
+
+    nodes: NodeList | None = None
+    node_names: list[str] | None = None
+
+    def names(self) -> list[str]:
+        if self.nodes is not None:
+            return [kube.decode(item, _NamedNode).metadata.name for item in self.nodes.items or ()]
+        if self.node_names is None:
+            raise InputError("the call has neither NodeNames nor Nodes")
+        return self.node_names
+
+
+class FilterResult(Message):
+    nodes: NodeList | None = None
+    node_names: list[str] | None = None
+    failed_nodes: dict[str, str] | None = None
+    failed_and_unresolvable_nodes: dict[str, str] | None = None
+    error: str = ""
+
+
+class HostPriority(Message):
+    host: str
+    score: int
+
+
+class BindArgs(Message):
+    pod_name: str
+    node: str
+    pod_namespace: str = "default"
+    pod_uid: str = msgspec.field(default="", name="PodUID")
+
+
+class Outcome(Message):
+    error: str = ""
+
+
+class MetaPod(Message):
+    uid: str = msgspec.field(name="UID")
+
+
+class MetaVictims(Message):
+    pods: list[MetaPod] | None = None
+    violations: int = msgspec.field(default=0, name="NumPDBViolations")
+
+
+class Victims(Message):
+    pods: list[kube.Named] | None = None
+    violations: int = msgspec.field(default=0, name="NumPDBViolations")
+
+
+class PreemptArgs(_AboutPod):
+    node_name_to_victims: dict[str, Victims] | None = None
+    node_name_to_meta_victims: dict[str, MetaVictims] | None = None
+
+    def candidates(self) -> dict[str, MetaVictims]:
+        whole = {
+            node: MetaVictims([MetaPod(pod.metadata.uid) for pod in victims.pods or ()], victims.violations)
+            for node, victims in (self.node_name_to_victims or {}).items()
+        }
+        return whole | (self.node_name_to_meta_victims or {})
+
+
+class PreemptResult(Message):
+    node_name_to_meta_victims: dict[str, MetaVictims]

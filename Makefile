@@ -38,6 +38,11 @@ soak: $(VENV)/.dev
 trace-run: $(VENV)/.dev
 	$(BIN)/python -m tests.harness.trace_run $(if $(TRACES),--traces $(TRACES))
 
+.PHONY: packing
+
+packing: $(VENV)/.runtime
+	$(BIN)/python -m loadtest.packing $(if $(TRACES),--traces $(TRACES))
+
 $(VENV)/.runtime: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements.txt --editable .

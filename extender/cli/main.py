@@ -4,8 +4,10 @@ import sys
 
 import typer
 
+from extender.cli.ab import ab
 from extender.cli.explain import explain
 from extender.cli.profile import scheduler_config
+from extender.cli.replay import replay
 from extender.cli.serve import serve
 from extender.cli.terminal import printable
 from extender.cli.top import top
@@ -23,6 +25,8 @@ app.command()(serve)
 app.command()(scheduler_config)
 app.command()(top)
 app.command()(explain)
+app.command()(replay)
+app.command()(ab)
 
 
 def main() -> None:

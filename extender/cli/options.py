@@ -70,6 +70,7 @@ class ServeOptions:
     webhook: WebhookOptions | None
     leader_lease: tuple[str, str] | None
     shadow: bool
+    record: Path | None
     demo: bool
 
 

@@ -32,6 +32,9 @@ def serve(
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Write nothing; compare with what happens.")
     ] = False,
+    record: Annotated[
+        Path | None, typer.Option(help="With --shadow: append what is seen to this file, for `ab`.")
+    ] = None,
     status_listen: Annotated[
         str | None, typer.Option(metavar=_ADDRESS, help="Serves the read-only routes alone.")
     ] = None,
@@ -57,6 +60,8 @@ def serve(
         raise InputError("give only one of --kubeconfig, --cluster and --demo")
     if shadow and (webhook_listen or leader_lease):
         raise InputError("a shadow writes nothing, so it takes neither --webhook-listen nor --leader-lease")
+    if record is not None and not shadow:
+        raise InputError("--record needs --shadow")
     if demo:
         cluster, config = _DEMO / "cluster.yaml", config or _DEMO / "settings.yaml"
     options = ServeOptions(
@@ -68,6 +73,7 @@ def serve(
         webhook=WebhookOptions.parse(webhook_listen, webhook_cert_dir, webhook_secret, webhook_configuration),
         leader_lease=None if leader_lease is None else namespaced("--leader-lease", leader_lease),
         shadow=shadow,
+        record=record,
         demo=demo,
     )
     # Imported here so that the other commands start without the server's libraries.

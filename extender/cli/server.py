@@ -8,7 +8,7 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from extender.model.errors import InputError
 from extender.service.certificates import CertificateKeeper
 from extender.service.leadership import Leadership
 from extender.service.service import Service
+from extender.service.shadow_recorder import Recorder
 from extender.web.app import Apps
 from extender.web.tls import CertificateError, ServingCertificate
 
@@ -67,6 +68,7 @@ class _Server:
             cluster,
             shadow=options.shadow,
             standby=options.leader_lease is not None,
+            recorder=stack.enter_context(closing(Recorder(options.record))) if options.record else None,
         )
         self._certificate = ServingCertificate()
         self._tasks: list[asyncio.Task[Any]] = []

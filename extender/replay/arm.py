@@ -1,6 +1,7 @@
 """One set of settings at work on a run of steps, with the ledger and placer that serve live calls."""
 
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 
@@ -35,18 +36,16 @@ class Arm:
         self.placer = Placer(self.ledger)
         if baseline is not None:
             self.placer.policies = {settings.node_policy: baseline}
-        self.offered = 0
-        self.placed = 0
         self._reasons = reasons
         self._gpu_requests: Counter[Request] = Counter()
 
-    def take(self, step: Step) -> Outcome | None:
-        """The outcome, if the step is a pod to place. One that fits nowhere does not come again."""
+    def offer(self, step: Arrival | TracePod) -> Outcome:
+        """Places the pod now or not at all: there is no queue."""
+        return self._offer_from_trace(step) if isinstance(step, TracePod) else self._offer(step.pod)
+
+    def take(self, step: Step) -> None:
+        """Any step but a pod to place."""
         match step:
-            case TracePod():
-                return self._offer_from_trace(step)
-            case Arrival(pod):
-                return self._offer(pod)
             case Resident(pod):
                 self._settle(pod)
             case Departure(uid):
@@ -59,7 +58,6 @@ class Arm:
                 self.ledger.remove_node(name)
             case QuotaSeen(namespace, name, quota):
                 self.ledger.usage.set_quota(namespace, name, read_quota(quota) if quota else None)
-        return None
 
     def memory(self) -> tuple[int, int]:
         """The memory that is booked on all cards, and all that they have."""
@@ -87,10 +85,11 @@ class Arm:
         return self._book(PodFacts(pod.name, "trace", pod.name), request, *choice)
 
     def _offer(self, pod: kube.Pod) -> Outcome:
+        if (claim := self.ledger.claims.get(pod.uid)) is not None:
+            return placed(claim.node, claim.grants)
         try:
             request = resolve_request(pod, self.settings)
         except InputError as error:
-            self.offered += 1
             return Outcome(refusal=Reason.INVALID_REQUEST.because(str(error)))
         self._count(request)
         facts = read_pod(pod)
@@ -98,13 +97,11 @@ class Arm:
         return Outcome(refusal=choice) if isinstance(choice, str) else self._book(facts, request, *choice)
 
     def _count(self, request: Request) -> None:
-        self.offered += 1
         self.placer.observe(request)
         if request.asks:
             self._gpu_requests[request] += 1
 
     def _book(self, pod: PodFacts, request: Request, node: str, grants: Grants) -> Outcome:
-        self.placed += 1
         self.ledger.put(granted_claim(pod, node, Kind.BOUND, request, grants))
         return placed(node, grants)
 
@@ -113,7 +110,5 @@ class Arm:
         self.ledger.put(claim)
         # As after a restart, `pack` learns from the pods that are bound.
         if claim.grants:
-            try:
+            with suppress(InputError):
                 self.placer.observe(resolve_request(pod, self.settings))
-            except InputError:
-                return

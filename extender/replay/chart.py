@@ -27,7 +27,7 @@ class Axis:
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         first = math.floor(least / step)
-        self.ticks = [step * at for at in range(first, max(first + 1, math.ceil(most / step)) + 1)]
+        self.ticks: list[int] = [step * at for at in range(first, max(first + 1, math.ceil(most / step)) + 1)]
 
     def place(self, value: float, start: float, end: float) -> float:
         return round(start + (end - start) * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 1)

@@ -6,7 +6,7 @@ import msgspec
 
 from extender.model.allocation import Grants
 
-Difference = Literal["same", "node", "cards", "amounts", "onlyFirst", "onlySecond"]
+Difference = Literal["onlyA", "onlyB", "amounts", "node", "cards"]
 
 
 class Share(msgspec.Struct, frozen=True, gc=False):
@@ -25,29 +25,23 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     cards: tuple[Share, ...] = ()
     refusal: str | None = None
 
-    def __str__(self) -> str:
-        if self.node is None:
-            return f"refused: {self.refusal}"
-        shares = (f"{s.card} {s.memory or 'unlimited'} MiB, {s.cores} cores" for s in self.cards)
-        return f"{self.node}: {'; '.join(shares)}" if self.cards else self.node
-
 
 def placed(node: str, grants: Grants) -> Outcome:
     shares = (Share(use.uuid, use.memory, use.cores) for grant in grants for use in grant.cards)
     return Outcome(node, tuple(shares))
 
 
-def difference(first: Outcome, second: Outcome) -> Difference:
+def difference(a: Outcome, b: Outcome) -> Difference | None:
     """The weightiest way in which two outcomes differ. Two refusals agree, whatever their reasons."""
-    if first.node is None:
-        return "same" if second.node is None else "onlySecond"
-    if second.node is None:
-        return "onlyFirst"
-    if _amounts(first) != _amounts(second):
+    if a.node is None:
+        return None if b.node is None else "onlyB"
+    if b.node is None:
+        return "onlyA"
+    if _amounts(a) != _amounts(b):
         return "amounts"
-    if first.node != second.node:
+    if a.node != b.node:
         return "node"
-    return "same" if _cards(first) == _cards(second) else "cards"
+    return None if _cards(a) == _cards(b) else "cards"
 
 
 def _amounts(outcome: Outcome) -> list[tuple[int, int]]:

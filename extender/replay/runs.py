@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
-from extender.model.errors import InputError
 from extender.model.node import NodeFacts
 from extender.model.settings import Settings
 from extender.replay.arm import Arm
@@ -51,25 +50,24 @@ def replay(steps: Iterable[Step], policy: ReplayPolicy, trace: Sequence[TracePod
     capacity = arrived = allocated = 0
     booked: dict[str, int] = {}
     for step in steps:
-        outcome = arm.take(step)
+        if isinstance(step, TracePod):
+            outcome = run.outcomes[step.name] = arm.offer(step)
+            booked[step.name] = sum(share.memory or 0 for share in outcome.cards)
+            arrived, allocated = arrived + step.shape.gpu, allocated + booked[step.name]
+            run.arrived.append(100 * arrived / capacity)
+            run.allocated.append(100 * allocated / capacity)
+            continue
+        arm.take(step)
         if isinstance(step, NodeFacts):
             capacity += MILLI * len(step.cards)
         elif isinstance(step, Departure):
-            allocated -= booked.pop(step.uid, 0)
-        elif isinstance(step, TracePod) and outcome is not None:
-            booked[step.name] = sum(share.memory or 0 for share in outcome.cards)
-            arrived, allocated = arrived + step.shape.gpu, allocated + booked[step.name]
-            run.outcomes[step.name] = outcome
-            run.arrived.append(100 * arrived / capacity)
-            run.allocated.append(100 * allocated / capacity)
+            allocated -= booked.pop(step.uid)
     return run
 
 
 def replay_seeds(
     nodes: Sequence[NodeFacts], pods: Sequence[TracePod], policy: ReplayPolicy, seeds: int, progress: Progress
 ) -> Iterable[tuple[int, Run]]:
-    if not any(pod.shape.gpu for pod in pods):
-        raise InputError("no pod asks for a GPU, so the trace cannot be grown to the protocol's load")
     for number, seed in enumerate(range(FIRST_SEED, FIRST_SEED + seeds), start=1):
         yield (
             seed,

@@ -81,6 +81,8 @@ def by_protocol(nodes: Sequence[NodeFacts], pods: Sequence[TracePod], seed: int)
         while demand > target:
             demand -= offered.pop(chance.randrange(len(offered))).shape.gpu
     else:
+        if not demand:
+            raise ValueError("no pod asks for a GPU")
         while demand + (extra := chance.choice(originals)).shape.share <= target:
             offered.append(TracePod(f"{extra.name} copy {len(offered)}", extra.shape))
             demand += extra.shape.gpu

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -42,8 +41,6 @@ class PodTracker:
         self._lists = 0
         # By node and UID: the bound pods that the device plugin has yet to serve.
         self._awaiting: dict[str, dict[str, Holder]] = {}
-        # Called with each pod that the watch shows, before the ledger takes it in.
-        self.observers: list[Callable[[kube.Pod], None]] = []
 
     def begin_list(self) -> None:
         self._lists += 1
@@ -53,8 +50,6 @@ class PodTracker:
         pod, now = kube.decode(raw, kube.Pod), time.time()
         self._unlisted.discard(pod.uid)
         self._ended.pop(pod.uid, None)
-        for observer in self.observers:
-            observer(pod)
         if pod.finished:
             self.end(pod.uid, now)
             self._groups.see_finished(pod)

@@ -24,6 +24,8 @@ from extender.service.preempt_verb import PreemptVerb
 from extender.service.preemption import Preemption
 from extender.service.protections import Protections
 from extender.service.rooms import Rooms
+from extender.service.shadow import Shadow
+from extender.service.shadow_recorder import Recorder
 from extender.service.state import State
 from extender.service.verbs import Verbs
 from extender.service.waker import Waker
@@ -43,6 +45,7 @@ class Service:
         *,
         shadow: bool = False,
         standby: bool = False,
+        recorder: Recorder | None = None,
     ) -> None:
         """A `standby` starts no write of its own accord until `state.active` is set."""
         self.state = state = State(settings, gpu_mode, cluster, shadow=shadow)
@@ -66,6 +69,9 @@ class Service:
             JOBS: NamedMirror(kube.Job, self.groups.see_job),
             PODS: self.pods,
         }
+        self.shadow = Shadow(state, recorder) if shadow else None
+        if self.shadow is not None:
+            self.shadow.tap(mirrors)
         state.followers = [Follower(cluster, *each, settings.timeouts.stale) for each in mirrors.items()]
         self.ready = asyncio.Event()
         self._was_active = False

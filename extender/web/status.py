@@ -54,6 +54,7 @@ def status_routes(service: Service) -> list[web.RouteDef]:
         "nodes/{name}": api.node,
         "holds": api.holds,
         "waiting": api.waiting,
+        "shadow": api.shadow,
         "explain/{namespace}/{name}": api.explanation,
     }
 
@@ -112,6 +113,12 @@ class _Api:
             for e in query.page(entries)
         )
         return await self._listing(request, "pods", len(entries), pods)
+
+    async def shadow(self, request: web.Request) -> web.StreamResponse:
+        _read_query(request, _Query)
+        if self._service.shadow is None:
+            return json_reply({"error": "this cardledger is no shadow; start one with --shadow"}, 404)
+        return json_reply(self._service.shadow.report())
 
     async def explanation(self, request: web.Request) -> web.StreamResponse:
         _read_query(request, _Query)

@@ -1,0 +1,2 @@
+# A pod that names no memory gets 512 MiB.
+defaultMemory: 512

@@ -1,0 +1,54 @@
+"""A comparison as one HTML file that loads nothing and runs no script."""
+
+from collections.abc import Sequence
+from html import escape
+
+from extender.replay.chart import Series, line_chart
+from extender.replay.comparison import Report
+from extender.replay.wording import Row, difference_rows, summary_rows, verdict
+
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
+body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.5rem }
+h2 { font-size: 1.15rem; margin-top: 2rem }
+section { display: flex; flex-wrap: wrap; gap: 1rem 3rem; align-items: start }
+section > * { flex: 1 1 24rem; min-width: 0 }
+svg { max-width: 100%; height: auto }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+th, td { padding: .35rem .75rem .35rem 0; text-align: left; vertical-align: top }
+th, td { border-bottom: 1px solid #8884 }
+th { position: sticky; top: 0; background: Canvas }
+small { opacity: .75 }
+"""
+_STRANDED = "Stranded memory is free card memory that one of these GPU pods could not use, on average."
+
+
+def render(report: Report) -> str:
+    title = escape(f"A/B comparison on {report.source}")
+    curves = [Series("A", report.a.curve), Series("B", report.b.curve)]
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>{_STYLE}</style>
+<h1>{title}</h1>
+<section>
+<div>{_table(summary_rows(report))}<p><small>{_STRANDED}</small></p></div>
+{line_chart("GPU allocation", "Pods offered", "Card memory booked, %", curves)}
+</section>
+<h2>Differences</h2>
+<p>{escape(verdict(report))}</p>
+{_table(difference_rows(report)) if report.differences else ""}
+</html>
+"""
+
+
+def _table(rows: Sequence[Row]) -> str:
+    lines = (
+        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+        for tag, row in (("th", rows[0]), *(("td", row) for row in rows[1:]))
+    )
+    return "\n".join(("<table>", *lines, "</table>"))

@@ -1,6 +1,7 @@
 """Prints styled lines. Text never passes through Rich's markup, so a name cannot style or hide anything."""
 
 import json
+import sys
 from collections.abc import Iterable
 
 import msgspec
@@ -15,17 +16,17 @@ Line = list[Span]
 def show(lines: Iterable[Line]) -> None:
     # Imported here so that `serve` starts without them.
     from rich.console import Console
-    from rich.segment import Segment, Segments
     from rich.style import Style
 
     console = Console()
-    segments = []
+    coloured, encoding = console.color_system is not None and not console.no_color, console.encoding
     for line in lines:
-        for text, style in line:
-            shown = printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
-            segments.append(Segment(shown, Style.parse(style) if style else None))
-        segments.append(Segment.line())
-    console.print(Segments(segments), crop=False, end="")
+        texts = (
+            Style.parse(style).render(printable(text)) if coloured and style else printable(text)
+            for text, style in line
+        )
+        print("".join(texts).encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()
 
 
 def show_json(report: object) -> None:

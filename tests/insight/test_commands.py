@@ -66,6 +66,15 @@ async def test_json_is_the_apis_reply(site):
     ) == await site.explain("wide")
 
 
+async def test_colour_is_for_terminals_that_want_it(site, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[33m████████\x1b[0m" in await run("top", "--url", site.url)
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b" not in await run("top", "--url", site.url)
+
+
 async def test_top_searches(site):
     assert "default/train" in await run(
         "top", "CardNotHealth", "--url", site.url.removeprefix("http://") + "/"

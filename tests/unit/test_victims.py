@@ -1,0 +1,126 @@
+"""Whom to evict, on one node and for a whole group."""
+
+import random
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from extender.ledger.draft import Draft
+from extender.placement.fit import fits
+from extender.placement.groups.check import RunningQuota, unfit_members
+from extender.placement.groups.eviction import GroupEviction
+from extender.placement.placer import Placer
+from extender.placement.victims import Victim, cheapest, claims_of, cost, vacated, within_budgets
+from tests.harness.objects import container, gpu_pod, node, pod
+from tests.unit.exhaustive import random_case
+from tests.unit.gangs import cluster, planner_for
+from tests.unit.ledgers import ledger_of, request_of, running
+
+
+def victim(ledger, *names, budgets=()):
+    return Victim(tuple(ledger.claims[f"default/{name}"] for name in names), len(names) > 1, budgets)
+
+
+def evicted(ledger, wanted, victims, budgets=None):
+    chosen = cheapest(ledger.node("n1"), request_of(wanted), victims, budgets or {})
+    return chosen and {claim.pod.name for claim in claims_of(chosen)}
+
+
+def test_a_lower_top_priority_beats_fewer_victims():
+    pods = [
+        running("large", "n1", 16000, priority=5),
+        *(running(n, "n1", 8000, card=1, priority=1) for n in "ab"),
+    ]
+    ledger = ledger_of(node("n1", 16000, 16000), *pods)
+    assert evicted(ledger, gpu_pod("urgent"), [victim(ledger, name) for name in ("large", "a", "b")]) == {
+        "a",
+        "b",
+    }
+
+
+def test_a_group_goes_last_and_whole():
+    members = [running(name, "n1", 8000, priority=1) for name in "ab"]
+    ledger = ledger_of(node("n1", 16000, 16000), *members, running("single", "n1", 16000, card=1, priority=5))
+    group = victim(ledger, "a", "b")
+    assert evicted(ledger, gpu_pod("urgent", 4000), [group, victim(ledger, "single")]) == {"single"}
+    assert evicted(ledger, gpu_pod("urgent", 4000), [group]) == {"a", "b"}
+
+
+@pytest.mark.parametrize(("allowed", "expected"), [(2, {"a", "b"}), (1, None)])
+def test_a_budget_limits_the_victims_together(allowed, expected):
+    ledger = ledger_of(node("n1", 16000), *(running(name, "n1", 8000) for name in "ab"))
+    guarded = [victim(ledger, name, budgets=("web",)) for name in "ab"]
+    assert evicted(ledger, gpu_pod("urgent"), guarded, {"web": allowed}) == expected
+
+
+def random_victims(rng, ledger):
+    claims, victims = rng.sample(list(ledger.claims.values()), len(ledger.claims)), []
+    while claims:
+        taken = tuple(claims.pop() for _ in range(min(len(claims), rng.choice([1, 1, 1, 1, 2]))))
+        if rng.random() < 0.9:
+            victims.append(
+                Victim(taken, len(taken) > 1, ("web",) * len(taken) if rng.random() < 0.25 else ())
+            )
+    return victims, {"web": rng.randint(0, 2)}
+
+
+def crowded_node(rng):
+    cards, pods = rng.randint(1, 3), []
+    for index in range(cards):
+        for share in rng.choice([(4, 4, 8), (2, 6, 7), (16,), (5, 9), (3, 3)]):
+            fields = {"card": index, "cpu": rng.randint(0, 1), "priority": rng.randint(1, 3)}
+            pods.append(running(f"p{len(pods)}", "n1", share * 1000, share * rng.randint(0, 6), **fields))
+    return ledger_of(node("n1", *[16000] * cards, cpu=9), *pods)
+
+
+def test_on_a_node_the_pod_then_fits_and_no_other_victims_are_cheaper():
+    evictions = 0
+    for seed in range(250):
+        rng = random.Random(seed)
+        ledger = crowded_node(rng)
+        asks = [
+            container(
+                name, gpus=rng.choice([1, 1, 2]), gpumem=rng.randint(3, 12) * 1000, cores=rng.choice([0, 50])
+            )
+            for name in rng.choice(["a", "a", "ab"])
+        ]
+        request, state = request_of(pod("urgent", *asks, container(cpu=rng.randint(0, 8)))), ledger.node("n1")
+        victims, budgets = random_victims(rng, ledger)
+        subsets = (each for size in range(len(victims) + 1) for each in combinations(victims, size))
+        working = [
+            s for s in subsets if within_budgets(s, budgets) and fits(vacated(state, claims_of(s)), request)
+        ]
+        chosen = cheapest(state, request, victims, budgets)
+        if chosen is None:
+            assert working == [], seed
+            continue
+        evictions += bool(chosen)
+        assert set(chosen) in map(set, working), seed
+        assert not any(set(other) < set(chosen) for other in working), seed
+        assert cost(chosen)[:3] == min(cost(other)[:3] for other in working), seed
+    assert evictions > 80
+
+
+def test_a_group_then_fits_whole_and_no_victim_could_be_spared():
+    evictions = 0
+    for seed in range(300):
+        case = random_case(seed, mixed=seed % 2)
+        ledger = cluster(*case.objects)
+        gang, quota = case.gang(ledger), RunningQuota(ledger.usage)
+        victims, budgets = random_victims(random.Random(seed), ledger)
+        everywhere = np.ones(len(ledger.nodes), np.bool_)
+        found = GroupEviction(ledger, gang, Placer(ledger).fit, quota, everywhere).cheapest(victims, budgets)
+        if found is None:
+            unguarded = claims_of(each for each in victims if not each.budgets)
+            assert planner_for(Draft(ledger, unguarded), gang).plan() is None, seed
+            continue
+        chosen, claims = found
+        evictions += bool(chosen)
+        assert within_budgets(chosen, budgets), seed
+        assert len(claims) == len(gang.members), seed
+        assert unfit_members(Draft(ledger, claims_of(chosen)), gang.members, claims, quota) == {}, seed
+        for spared in chosen:
+            rest = claims_of(each for each in chosen if each is not spared)
+            assert planner_for(Draft(ledger, rest), gang).plan() is None, seed
+    assert evictions > 15

@@ -26,7 +26,7 @@ def alike(count, *ask, **fields):
 
 
 def gang_of(ledger, pods, topology=IN_RACK, *, slices=None, offers=None, bound=()):
-    """Ranks follow the order of `pods`. `offers` names nodes by rank; `bound` gives the first ranks' nodes."""
+    """Ranks follow `bound`, which names nodes, and then `pods`. `offers` names nodes by rank."""
     anchors = tuple(Anchor(name, rank, slices is not None) for rank, name in enumerate(bound))
     members = tuple(
         Member(

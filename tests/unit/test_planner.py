@@ -71,7 +71,8 @@ def test_a_node_without_the_labels_takes_only_unconstrained_groups():
 def test_room_is_counted_card_by_card():
     ledger = cluster(host("a1", *[10240] * 4))
     assert plan(ledger, alike(2, 16000)) == (
-        f"GroupNotFit: 0 of 2 pods fit in {RACK} east/a, the roomiest; then CardInsufficientMemory on 1 of 1 nodes"
+        f"GroupNotFit: 0 of 2 pods fit in {RACK} east/a, the roomiest; "
+        "then CardInsufficientMemory on 1 of 1 nodes"
     )
     add(ledger, host("b1", 16384, 16384), settings=LEVELS)
     assert plan(ledger, alike(2, 16000)) == ["b1", "b1"]

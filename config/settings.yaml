@@ -1,0 +1,10 @@
+# An example for `cardledger serve --config`. Every key is optional; docs/settings.md has them all.
+schedulerName: cardledger
+# MiB for a container that names no card memory. 0: the whole card.
+defaultMemory: 0
+nodePolicy: binpack
+cardPolicy: spread
+topologyLevels: [example.com/block, example.com/rack]
+preemption: evict
+preemptionExempt:
+  namespaces: [kube-system]

@@ -117,7 +117,7 @@ class _Api:
     async def shadow(self, request: web.Request) -> web.StreamResponse:
         _read_query(request, _Query)
         if self._service.shadow is None:
-            return json_reply({"error": "this cardledger is no shadow; start one with --shadow"}, 404)
+            return _not_found("this cardledger is no shadow; start one with --shadow")
         return json_reply(self._service.shadow.report())
 
     async def explanation(self, request: web.Request) -> web.StreamResponse:

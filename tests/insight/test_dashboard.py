@@ -9,7 +9,7 @@ from playwright.async_api import async_playwright, expect
 from extender.web.app import Apps
 from tests.harness.browser import launch
 from tests.harness.objects import card, gpu_pod, node
-from tests.harness.polling import PATIENCE
+from tests.harness.polling import PATIENCE, eventually
 from tests.insight.served import ODD_TEXT, RACKS, served
 from tests.unit.ledgers import running
 
@@ -105,6 +105,22 @@ async def test_it_refreshes_and_says_when_it_cannot(page):
     await page.clock.fast_forward(61_000)
     await expect(page.get_by_role("alert")).to_contain_text("cardledger cannot be reached")
     await expect(page.locator(".node")).to_have_count(1)
+
+
+async def test_a_shadows_comparison(page):
+    theirs = {"schedulerName": "hami-scheduler"}
+    objects = [
+        node("n1", 8000),
+        node("n2", 8000),
+        running("first", "n1", 1000),
+        gpu_pod("next", 2000, **theirs),
+    ]
+    async with served(*objects, shadow=True) as site:
+        site.cluster.put(running("next", "n2", 2000, **theirs))
+        await eventually(lambda: site.service.shadow.report().compared)
+        await page.goto(site.url)
+        await expect(page.locator(".finding", has_text="Another node")).to_have_text("1Another node")
+        await expect(page.locator("#shadow td")).to_contain_text(["default/next", "GPU-n2-0", "GPU-n1-0"])
 
 
 async def test_the_read_only_listener_works_behind_a_path_prefix(page):

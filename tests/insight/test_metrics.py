@@ -130,8 +130,11 @@ async def test_nodes_of_another_scheduler_are_left_out(serve):
 
 
 async def test_the_manual_lists_exactly_what_is_served(serve):
-    site = await serve(node("n1", 8000))
-    async with site.client.get("/metrics") as response:
-        served = set(re.findall(r"^# TYPE ((?:cardledger|hami)_\w+)", await response.text(), re.MULTILINE))
+    served = set()
+    for shadow in (False, True):
+        async with (await serve(node("n1", 8000), shadow=shadow)).client.get("/metrics") as response:
+            served |= set(
+                re.findall(r"^# TYPE ((?:cardledger|hami)_\w+)", await response.text(), re.MULTILINE)
+            )
     listed = re.findall(r"`((?:cardledger|hami)_\w+)`", (REPOSITORY / "docs" / "metrics.md").read_text())
     assert set(listed) == served

@@ -23,13 +23,11 @@ _BARS = {
     wording.TAINTED: "Tolerate the taints of {}, or uncordon it: it has room.",
     wording.NOT_OFFERED: "Check affinities, volumes and ports: {} has room, but was not offered.",
 }
-_CORRECT_MEMBERS = "Correct the members' labels and annotations, and create them again."
 # By the start of a group's refusal. Trying these would mean planning the group, which cannot be paced.
 _GROUP_ADVICE: dict[str, str] = {
     Reason.GROUP_NOT_FIT: "Make room for the group's other pods, or let it spread over a wider domain.",
     Reason.GROUP_INCOMPLETE: "Create any member that is missing, and see that kube-scheduler takes each up.",
-    Reason.GROUP_INVALID: _CORRECT_MEMBERS,
-    Reason.GROUP_CONFLICT: _CORRECT_MEMBERS,
+    Reason.GROUP_INVALID: "Correct the members' labels and annotations, and create them again.",
     Reason.QUOTA: "Raise the quota so that it covers the whole group.",
 }
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, closing
 from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ _CERTIFICATE_SECONDS = 2
 _SHUTDOWN_SECONDS = 2
 # kube-scheduler opens a connection for each bind of a burst.
 _BACKLOG = 1024
+_NO_RIGHTS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
 def run_server(options: ServeOptions, embedded: Cluster | None) -> None:
@@ -160,12 +162,15 @@ class _Server:
 
 
 async def _every(seconds: float, subject: str, sync: Callable[[], Awaitable[None]]) -> None:
-    reported = None
+    """Missing rights end the start. Lost later, they are only reported: the replica is still of use."""
+    reported, has_worked = None, False
     while True:
         try:
             await sync()
-            reported = None
+            reported, has_worked = None, True
         except (ApiError, InputError, CertificateError) as error:
+            if not has_worked and isinstance(error, ApiError) and error.status in _NO_RIGHTS:
+                raise InputError(f"cannot keep up with {subject}: {error}") from None
             if str(error) != reported:
                 log.warning(f"cannot keep up with {subject}", extra={"cause": str(error)})
             reported = str(error)

@@ -13,7 +13,9 @@ from tests.harness.binaries import binary
 from tests.harness.objects import Json
 from tests.harness.polling import eventually
 from tests.harness.processes import LOOPBACK, Process, free_port
+from tests.harness.service import CARDLEDGER
 
+UNDER_HOSTNAME = "import socket; socket.gethostname = lambda: {!r}; from extender.cli.main import main; main()"
 START_SECONDS = 120
 ADDRESS = re.compile(r"(?:127\.0\.0\.1|(?<=listen=)):(\d+)")
 
@@ -47,19 +49,18 @@ class LocalPod:
                 for name, encoded in source["data"].items():
                     (folder / name).write_bytes(base64.b64decode(encoded))
 
-    def start(self, name: str, **env: str) -> None:
+    def start(self, name: str, *, hostname: str | None = None) -> None:
+        """Local processes share one host name, so `hostname` lets an extender pass for another pod's."""
         container = self._containers[name]
         program, *arguments = (self._local_argument(container, word) for word in container["command"])
         if program == "cardledger":
-            command = [
-                Path(sys.executable).with_name(program),
-                *arguments,
-                f"--kubeconfig={self._kubeconfigs[name]}",
-            ]
+            renamed = (sys.executable, "-c", UNDER_HOSTNAME.format(hostname))
+            start = CARDLEDGER if hostname is None else renamed
+            command = [*start, *arguments, f"--kubeconfig={self._kubeconfigs[name]}"]
         else:
             command = [binary(program), *arguments]
         declared = {each["name"]: each.get("value", "") for each in container.get("env", [])}
-        self.processes[name] = Process(command, self._folder / f"{name}.log", env=declared | env).start()
+        self.processes[name] = Process(command, self._folder / f"{name}.log", env=declared).start()
 
     def kill(self) -> None:
         for process in self.processes.values():
@@ -94,6 +95,12 @@ class LocalPod:
         url = f"http://{LOOPBACK}:{self.port('status')}{path}"
         async with aiohttp.request("GET", url, raise_for_status=True) as response:
             return await response.json()
+
+    async def metric(self, name: str) -> float:
+        url = f"http://{LOOPBACK}:{self.port('status')}/metrics"
+        async with aiohttp.request("GET", url, raise_for_status=True) as response:
+            (value,) = re.findall(rf"^{name}\b\S* (\S+)$", await response.text(), re.MULTILINE)
+        return float(value)
 
     async def until_ready(self) -> None:
         """Waits for the readiness probe, and for the ledger too."""

@@ -105,7 +105,7 @@ async def test_stale_leader_goes_on_admitting_and_gives_the_lease_to_a_ready_sta
         created = await api.create(users_gpu_pod("waiting"))
 
         standby = await release.new_pod(behind_service=False)
-        standby.start("extender", HOSTNAME="standby")
+        standby.start("extender", hostname="standby")
         standby.start(SCHEDULER)
         await standby.until_ready()
         await eventually(is_told_to_step_down)

@@ -8,6 +8,5 @@ data:
   {{- if not .Values.shadow }}
   # What `cardledger scheduler-config` prints for these settings.
   scheduler.yaml: |
-    apiVersion: kubescheduler.config.k8s.io/v1
-    kind: KubeSchedulerConfiguration
+    {{- include "cardledger.profile" . | nindent 4 }}
   {{- end }}

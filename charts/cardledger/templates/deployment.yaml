@@ -27,7 +27,7 @@ spec:
       priorityClassName: {{ . | quote }}
       {{- end }}
       # Long enough for the slowest bind in flight to finish.
-      terminationGracePeriodSeconds: {{ dig "timeouts" "bind" 60 (.Values.settings | default dict) | ceil | add 15 }}
+      terminationGracePeriodSeconds: {{ include "cardledger.bindSeconds" . | add 15 }}
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true

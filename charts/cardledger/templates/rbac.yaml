@@ -44,7 +44,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   {{- if eq (dig "preemption" "evict" (.Values.settings | default dict)) "evict" }}
   - apiGroups: [""]
     resources: [pods/eviction]

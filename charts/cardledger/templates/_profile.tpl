@@ -1,0 +1,49 @@
+{{/* Whole seconds: the longest that kube-scheduler waits for a bind. */}}
+{{- define "cardledger.bindSeconds" -}}
+{{ dig "timeouts" "bind" 60 (.Values.settings | default dict) | ceil | int }}
+{{- end -}}
+
+{{/* A test holds this equal to extender/cli/profile.py, which gives the reasons. */}}
+{{- define "cardledger.profile" -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection:
+  qps: 500
+  burst: 1000
+leaderElection:
+  leaderElect: true
+  resourceName: {{ include "cardledger.schedulerName" . | quote }}
+  resourceNamespace: {{ .Release.Namespace | quote }}
+percentageOfNodesToScore: 100
+profiles:
+{{- range include "cardledger.schedulerNames" . | fromJsonArray }}
+  - schedulerName: {{ quote . }}
+    plugins:
+      score:
+        disabled:
+          - name: NodeResourcesFit
+          - name: NodeResourcesBalancedAllocation
+    pluginConfig:
+      - name: NodeResourcesFit
+        args:
+          ignoredResources:
+            - nvidia.com/gpumem
+            - nvidia.com/gpumem-percentage
+            - nvidia.com/gpucores
+            - nvidia.com/priority
+      - name: PodTopologySpread
+        args:
+          defaultingType: List
+          defaultConstraints: []
+{{- end }}
+extenders:
+  - urlPrefix: http://127.0.0.1:8888
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    bindVerb: bind
+    preemptVerb: preempt
+    weight: 1
+    nodeCacheCapable: true
+    ignorable: false
+    httpTimeout: {{ include "cardledger.bindSeconds" . }}s
+{{- end -}}

@@ -159,6 +159,7 @@ def test_a_kept_offer_does_not_pass_from_a_deleted_node_to_a_new_one():
     kept = offer_of(ledger).keep()
     ledger.remove_node("gone")
     add(ledger, node("new"))
-    assert offered(kept, ledger) == {"a"}
+    assert offered(kept, ledger) == offered(kept | kept, ledger) == {"a"}
+    assert offered(kept.without(ledger.rows["a"]), ledger) == set()
     assert offered(offer_of(ledger).keep(), ledger) == {"a", "new"}
     assert offer_of(ledger).keep() != kept

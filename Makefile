@@ -43,6 +43,14 @@ trace-run: $(VENV)/.dev
 packing: $(VENV)/.runtime
 	$(BIN)/python -m loadtest.packing $(if $(TRACES),--traces $(TRACES))
 
+.PHONY: loadtest bench
+
+loadtest: $(VENV)/.dev
+	$(BIN)/python -m loadtest $(if $(URL),--url $(URL)) $(ARGS)
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m loadtest.bench $(ARGS)
+
 $(VENV)/.runtime: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements.txt --editable .

@@ -1,0 +1,121 @@
+"""The load test's own count of the cards. It shares no code with the ledger."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from loadtest.workload import Demand
+from tests.harness.objects import Json
+
+
+class WrongAnswerError(Exception):
+    """The first argument names the kind of mistake, and a second gives the case."""
+
+
+class Share(NamedTuple):
+    memory: int
+    cores: int
+    slots: int = 1
+
+
+class Card:
+    def __init__(self, report: Json) -> None:
+        self.size = Share(report["memory"], report["cores"], report["slots"])
+        self.is_open = report["closed"] is None
+        self.keep(_shares_in(report))
+
+    def keep(self, shares: dict[str, Share]) -> None:
+        self.shares = shares
+        self.used = Share(*map(sum, zip(Share(0, 0, 0), *shares.values(), strict=True)))
+
+    def due(self, demand: Demand) -> Share:
+        return Share(max(1, self.size.memory * demand.percent // 100), demand.percent)
+
+    def takes(self, demand: Demand) -> bool:
+        amounts = zip(self.used, self.due(demand), self.size, strict=True)
+        return self.is_open and all(used + more <= size for used, more, size in amounts)
+
+
+class Books:
+    """Starts from `/api/v1/nodes`, then follows the run's own pods.
+
+    A pod is entered after its bind and struck out before its deletion, so the books never show too much.
+    They are exact for a node that has no change under way.
+    """
+
+    def __init__(self, reports: list[Json]) -> None:
+        self.nodes = {node["name"]: {card["uuid"]: Card(card) for card in node["cards"]} for node in reports}
+        self._clock = itertools.count(1)
+        self._under_way: Counter[str] = Counter()
+        self._last_change: Counter[str] = Counter()
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    @contextmanager
+    def changing(self, node: str) -> Iterator[None]:
+        self._under_way[node] += 1
+        try:
+            yield
+        finally:
+            self._under_way[node] -= 1
+            self._last_change[node] = self.now()
+
+    def is_exact(self, node: str, since: int) -> bool:
+        return not self._under_way[node] and self._last_change[node] < since
+
+    def has_cards_for(self, node: str, demand: Demand) -> bool:
+        return sum(card.takes(demand) for card in self.nodes[node].values()) >= demand.cards
+
+    def most_idle_cards(self) -> int:
+        """On any one node."""
+        return max(sum(c.is_open and not c.shares for c in cards.values()) for cards in self.nodes.values())
+
+    def enter(self, uid: str, demand: Demand, report: Json) -> None:
+        """Takes from the node's report only which cards the pod got. The amounts are worked out here."""
+        cards = self.nodes[report["name"]]
+        given = {card["uuid"]: shares[uid] for card in report["cards"] if uid in (shares := _shares_in(card))}
+        if len(given) != demand.cards:
+            raise WrongAnswerError("a bound pod has the wrong number of cards", f"{demand} has {given}")
+        full = [uuid for uuid in given if not cards[uuid].takes(demand)]
+        for uuid in given:
+            cards[uuid].keep(cards[uuid].shares | {uid: cards[uuid].due(demand)})
+        if full:
+            raise WrongAnswerError("a pod was bound to a card that has no room", f"{demand} on {full}")
+        if any(share != cards[uuid].due(demand) for uuid, share in given.items()):
+            raise WrongAnswerError("a bound pod has other than it asked for", f"{demand} has {given}")
+
+    def strike(self, uid: str, node: str) -> None:
+        for card in self.nodes[node].values():
+            card.keep({other: share for other, share in card.shares.items() if other != uid})
+
+    def differences(self, reports: list[Json]) -> list[str]:
+        """The recount, once nothing is under way."""
+        shown = {card["uuid"]: card for node in reports for card in node["cards"]}
+        complaints = [f"{node['name']} is still locked" for node in reports if node["lock"]]
+        for uuid, card in (each for cards in self.nodes.values() for each in cards.items()):
+            if uuid not in shown:
+                complaints.append(f"{uuid} is gone")
+            elif (_used_in(shown[uuid]), _shares_in(shown[uuid])) != (card.used, card.shares):
+                complaints.append(f"{uuid}: the service has {_used_in(shown[uuid])}, the recount {card.used}")
+        return complaints
+
+
+def over_bookings(reports: list[Json]) -> list[str]:
+    """Adds up each card's bound pods. Holds are left out, since a preemptor's overlaps its victims."""
+    complaints = []
+    for report in (card for node in reports for card in node["cards"]):
+        card = Card(report | {"bookings": [each for each in report["bookings"] if each["state"] == "bound"]})
+        if any(used > size for used, size in zip(card.used, card.size, strict=True)):
+            complaints.append(f"{report['uuid']} is over-booked: {card.used} of {card.size}")
+    return complaints
+
+
+def _shares_in(card: Json) -> dict[str, Share]:
+    return {each["uid"]: Share(each["memory"], each["cores"], each["slots"]) for each in card["bookings"]}
+
+
+def _used_in(card: Json) -> Share:
+    return Share(card["usedMemory"], card["usedCores"], card["usedSlots"])

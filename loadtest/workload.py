@@ -1,0 +1,56 @@
+"""What the pods ask for: the trace's requests, or a small built-in mix where the trace is absent."""
+
+import csv
+import math
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.harness.objects import Json, container, pod
+
+TRACES = Path(__file__).parent.parent.parent / "shared" / "traces"
+POD_LIST = "openb_pod_list_default.csv"
+NAMESPACE = "loadtest"
+
+
+class Demand(NamedTuple):
+    cards: int
+    # Of each card's memory, and of its cores.
+    percent: int
+    millicpus: int = 4000
+    mebibytes: int = 16384
+
+    def as_pod(self, name: str) -> Json:
+        """The pod never preempts, so it can cost no other pod its place."""
+        share: Json = {"gpus": self.cards, "percent": self.percent, "cores": self.percent}
+        main = container(
+            cpu=f"{self.millicpus}m", memory=f"{self.mebibytes}Mi", **(share if self.cards else {})
+        )
+        return pod(name, main, namespace=NAMESPACE, uid=str(uuid.uuid4()), preemptionPolicy="Never")
+
+
+class Mix(NamedTuple):
+    source: str
+    demands: list[Demand]
+
+
+_BUILT_IN = [
+    *[Demand(0, 0, 8000)] * 4,
+    *(Demand(1, percent, 2000 + 40 * percent) for percent in range(5, 100, 7)),
+    *(Demand(1, 100, millicpus) for millicpus in range(2000, 14000, 1000)),
+    Demand(2, 100, 16000, 65536),
+    Demand(8, 100, 64000, 262144),
+]
+
+
+def read_mix(traces: Path) -> Mix:
+    path = traces / POD_LIST
+    if not path.exists():
+        return Mix(f"a built-in mix, since there is no {path}", _BUILT_IN)
+    with path.open(newline="") as stream:
+        return Mix(POD_LIST, [_demand(row) for row in csv.DictReader(stream)])
+
+
+def _demand(row: dict[str, str]) -> Demand:
+    percent = math.ceil(int(row["gpu_milli"]) / 10)
+    return Demand(int(row["num_gpu"]), percent, int(row["cpu_milli"]), int(row["memory_mib"]))

@@ -1,0 +1,71 @@
+"""The load test as `make loadtest` runs it, for a moment."""
+
+import asyncio
+import re
+import sys
+from contextlib import asynccontextmanager
+
+import aiohttp
+from aiohttp import web
+from aiohttp.test_utils import TestServer as LoopbackServer
+
+from loadtest.clusters import Fleet
+from loadtest.serving import serving
+from tests.harness.binaries import REPOSITORY
+
+
+async def load_test(tmp_path, *flags):
+    command = [sys.executable, "-m", "loadtest", f"--report={tmp_path / 'report.html'}", "--seconds=1"]
+    child = await asyncio.create_subprocess_exec(
+        *command, *flags, cwd=REPOSITORY, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
+    )
+    output, _ = await child.communicate()
+    return child.returncode, output.decode()
+
+
+@asynccontextmanager
+async def service_that(tmp_path, meddle):
+    """The URL of a service behind a proxy. `meddle` may answer a request in the service's place."""
+    with serving(tmp_path, f"--cluster={Fleet.of(20).write_dump(tmp_path / 'cluster.json')}") as service:
+
+        async def relay(request):
+            if (reply := meddle(request)) is not None:
+                return reply
+            url, body = service.url + request.path, await request.read()
+            async with aiohttp.request(request.method, url, data=body) as answer:
+                return web.Response(status=answer.status, body=await answer.read())
+
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", relay)
+        async with LoopbackServer(app) as proxy:
+            yield str(proxy.make_url("")).rstrip("/")
+
+
+async def test_every_shape_passes(tmp_path):
+    status, output = await load_test(tmp_path, "--nodes=110")
+    assert status == 0, output
+    assert re.search(r"[1-9]\d* pods placed, \d+ refused; the recount has 0 complaints", output)
+    assert "recount" in (tmp_path / "report.html").read_text()
+
+
+async def test_a_service_that_forgets_to_free_cards_fails(tmp_path):
+    def swallow_deletions(request):
+        return web.json_response({"Error": ""}) if request.method == "DELETE" else None
+
+    async with service_that(tmp_path, swallow_deletions) as url:
+        status, output = await load_test(tmp_path, f"--url={url}", "--shape=steady")
+    assert status == 1, output
+    assert "recount: GPU-gpu-node-" in output
+
+
+async def test_a_live_cluster_is_sent_nothing_but_a_read(tmp_path):
+    methods = set()
+
+    def have_no_pod_route(request):
+        methods.add(request.method)
+        return web.Response(status=404) if request.path.startswith("/api/v1/pods/") else None
+
+    async with service_that(tmp_path, have_no_pod_route) as url:
+        status, output = await load_test(tmp_path, f"--url={url}")
+    assert (status, methods) == (2, {"GET"}), output
+    assert "--allow-live" in output

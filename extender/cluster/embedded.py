@@ -12,6 +12,7 @@ import orjson
 from extender.cluster.api import EVENTS, NODES, PODS, ApiError, Json, Page, Resource, WatchEvent
 from extender.cluster.store import Key, Stores, merged
 from extender.model import kube, names
+from extender.model.errors import InputError
 from extender.model.lock import Holder, parse_lock
 
 _PAGE_SIZE = 500
@@ -40,11 +41,15 @@ class EmbeddedCluster:
     def adopt(self, pod: kube.Pod, raw: msgspec.Raw) -> None:
         """Creates a pod that a filter call brings, since no one else can. A new UID replaces the old pod."""
         key, pods = (pod.metadata.namespace, pod.metadata.name), self.stores[PODS.kind]
+        if key in pods.objects and kube.decode(pods.objects[key], kube.Pod).uid == pod.uid:
+            return
+        try:
+            # The fields that `pod` skipped are unchecked, and the store must be able to write them all.
+            orjson.dumps(body := orjson.loads(bytes(raw)))
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
+            raise InputError(f"Pod cannot be kept: {error}") from None
         if key in pods.objects:
-            if kube.decode(pods.objects[key], kube.Pod).uid == pod.uid:
-                return
             self.delete(PODS, *key)
-        body = orjson.loads(bytes(raw))
         self.put(body | {"kind": PODS.kind, "metadata": body["metadata"] | {"name": key[1]}})
 
     def delete(self, resource: Resource, namespace: str | None, name: str) -> None:

@@ -5,11 +5,10 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from extender.model.limits import MAX_BODY_BYTES
 from extender.service.service import Service
 from extender.web.extender import ExtenderRoutes
 from extender.web.status import status_routes
-from extender.web.webhook import MAX_REVIEW_BYTES, WebhookRoute
+from extender.web.webhook import WebhookRoute
 
 # By path: why the probe fails, or None while it passes.
 Probes = Mapping[str, Callable[[], str | None]]
@@ -25,17 +24,17 @@ class Apps:
 
     def everything(self) -> web.Application:
         """Whoever reaches this one can bind pods."""
-        return _app([*self._extender, *self._webhook, *self._read_only], MAX_BODY_BYTES)
+        return _app([*self._extender, *self._webhook, *self._read_only])
 
     def read_only(self) -> web.Application:
-        return _app(self._read_only, 1024)
+        return _app(self._read_only)
 
     def webhook(self) -> web.Application:
-        return _app(self._webhook, MAX_REVIEW_BYTES)
+        return _app(self._webhook)
 
 
-def _app(routes: list[web.RouteDef], largest_body: int) -> web.Application:
-    app = web.Application(client_max_size=largest_body)
+def _app(routes: list[web.RouteDef]) -> web.Application:
+    app = web.Application()
     app.add_routes(routes)
     return app
 

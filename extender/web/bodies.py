@@ -11,12 +11,17 @@ from extender.model.errors import InputError
 _encode = msgspec.json.Encoder().encode
 
 
-async def read_body(request: web.Request) -> bytes:
+async def read_body(request: web.Request, limit: int) -> bytes:
     """A body that declares itself too large is refused before it is read."""
-    if (request.content_length or 0) > request.client_max_size:
-        raise web.HTTPRequestEntityTooLarge(request.client_max_size, request.content_length or 0)
+    if (request.content_length or 0) > limit:
+        raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
+    chunks, size = [], 0
     try:
-        return await request.read()
+        async for chunk in request.content.iter_any():
+            if (size := size + len(chunk)) > limit:
+                raise web.HTTPRequestEntityTooLarge(limit, size)
+            chunks.append(chunk)
+        return b"".join(chunks)
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
         raise InputError(f"the body cannot be read: {' '.join(str(error).split())}") from None
 

@@ -12,6 +12,7 @@ from extender.cluster.api import PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.model.limits import MAX_BODY_BYTES
 from extender.model.lock import Holder
 from extender.service.service import Service
 from extender.web import wire
@@ -51,7 +52,7 @@ class ExtenderRoutes:
         async def handle(request: web.Request) -> web.Response:
             started = time.perf_counter()
             try:
-                reply = json_reply(await answer(await read_body(request)))
+                reply = json_reply(await answer(await read_body(request, MAX_BODY_BYTES)))
             except InputError as error:
                 return json_reply(wire.Outcome(f"bad {verb} call: {error}"), HTTPStatus.BAD_REQUEST)
             except _NotReadyError as error:

@@ -7,10 +7,9 @@ from extender.model import kube
 from extender.model.admission import Edit, admit
 from extender.model.environment import GpuMode
 from extender.model.errors import InputError
+from extender.model.limits import MAX_REVIEW_BYTES
 from extender.model.settings import Settings
-
-# The API server takes objects of up to 3 MiB, and a review may hold two.
-MAX_REVIEW_BYTES = 8 * 2**20
+from extender.web.bodies import json_reply, read_body
 
 
 class _Kind(kube.Object, frozen=True):
@@ -36,7 +35,7 @@ class WebhookRoute:
 
     async def handle(self, request: web.Request) -> web.Response:
         try:
-            review = kube.decode(await request.read(), _Review)
+            review = kube.decode(await read_body(request, MAX_REVIEW_BYTES), _Review)
         except InputError as error:
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
         reply = {
@@ -44,7 +43,7 @@ class WebhookRoute:
             "kind": "AdmissionReview",
             "response": {"uid": review.request.uid, **self._verdict(review.request)},
         }
-        return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
+        return json_reply(reply)
 
     def _verdict(self, request: _Request) -> dict[str, object]:
         edits: list[Edit] = []

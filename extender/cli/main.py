@@ -16,7 +16,6 @@ from extender.model.errors import InputError
 app = typer.Typer(
     help="A kube-scheduler extender that shares GPUs card by card.",
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
 
@@ -31,6 +30,10 @@ app.command()(ab)
 
 def main() -> None:
     try:
-        app()
+        # Left to itself, Typer draws a box of several lines around a bad flag.
+        sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
+    except typer.TyperException as error:
+        print(f"cardledger: {printable(error.format_message())}", file=sys.stderr)
+        sys.exit(error.exit_code)
     except InputError as error:
         sys.exit(f"cardledger: {printable(str(error))}")

@@ -7,20 +7,20 @@ import signal
 import socket
 import ssl
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack, closing
 from datetime import UTC, datetime
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 import uvloop
 from aiohttp import web
 
+from extender.cli.chores import Chore
 from extender.cli.demo import greeting
 from extender.cli.logs import start_logging
 from extender.cli.options import Address, ServeOptions, WebhookOptions
-from extender.cluster.api import ApiError, Cluster
+from extender.cluster.api import Cluster
 from extender.cluster.kubernetes import connect
 from extender.cluster.readonly import ReadOnlyCluster
 from extender.model.errors import InputError
@@ -39,7 +39,6 @@ _CERTIFICATE_SECONDS = 2
 _SHUTDOWN_SECONDS = 2
 # kube-scheduler opens a connection for each bind of a burst.
 _BACKLOG = 1024
-_NO_RIGHTS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
 def run_server(options: ServeOptions, embedded: Cluster | None) -> None:
@@ -74,6 +73,7 @@ class _Server:
         )
         self._certificate = ServingCertificate()
         self._tasks: list[asyncio.Task[Any]] = []
+        self._chores: list[Chore] = []
         self._draining = False
 
     async def start(self) -> None:
@@ -87,7 +87,7 @@ class _Server:
             leadership = Leadership(
                 self._cluster, options.leader_lease, socket.gethostname(), self._service.state
             )
-            self._spawn(_every(_LEASE_SECONDS, "the Lease", lambda: leadership.sync(time.monotonic())))
+            self._chores.append(Chore("the Lease", _LEASE_SECONDS, lambda: leadership.sync(time.monotonic())))
             probes["/healthz/leader"] = leadership.why_step_down
         apps = Apps(self._service, probes)
         address = await self._listen(apps.everything(), options.listen)
@@ -95,6 +95,9 @@ class _Server:
             await self._listen(apps.read_only(), options.status_listen)
         if options.webhook is not None:
             await self._listen(apps.webhook(), options.webhook.listen, self._certificate.context)
+        for chore in self._chores:
+            await chore.once()
+            self._spawn(chore.repeat())
         self._spawn(self._service.run())
         self._spawn(self._announce(address))
 
@@ -150,8 +153,8 @@ class _Server:
             keeper = CertificateKeeper(
                 self._cluster, source.secret, source.configuration, self._certificate.use
             )
-            self._spawn(
-                _every(_CERTIFICATE_SECONDS, "the certificate", lambda: keeper.sync(datetime.now(UTC)))
+            self._chores.append(
+                Chore("the certificate", _CERTIFICATE_SECONDS, lambda: keeper.sync(datetime.now(UTC)))
             )
 
     def _why_not_ready(self) -> str | None:
@@ -159,19 +162,3 @@ class _Server:
 
     def _why_no_certificate(self) -> str | None:
         return None if self._certificate.loaded else "the webhook has no certificate yet"
-
-
-async def _every(seconds: float, subject: str, sync: Callable[[], Awaitable[None]]) -> None:
-    """Missing rights end the start. Lost later, they are only reported: the replica is still of use."""
-    reported, has_worked = None, False
-    while True:
-        try:
-            await sync()
-            reported, has_worked = None, True
-        except (ApiError, InputError, CertificateError) as error:
-            if not has_worked and isinstance(error, ApiError) and error.status in _NO_RIGHTS:
-                raise InputError(f"cannot keep up with {subject}: {error}") from None
-            if str(error) != reported:
-                log.warning(f"cannot keep up with {subject}", extra={"cause": str(error)})
-            reported = str(error)
-        await asyncio.sleep(seconds)

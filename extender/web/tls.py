@@ -45,8 +45,9 @@ class ServingCertificate:
                 context.load_cert_chain(file.name, password="")
             except ssl.SSLError as error:
                 raise CertificateError(f"not a PEM certificate with its unencrypted key ({error})") from error
+        if self.loaded:
+            log.info("the webhook serves a new certificate")
         self._current, self._pem = context, pem
-        log.info("the webhook serves a new certificate")
 
     def read(self, folder: Path) -> None:
         """Uses tls.crt and tls.key, as a mounted Secret has them."""

@@ -15,7 +15,9 @@ from tests.harness.polling import eventually
 from tests.harness.processes import LOOPBACK, Process, free_port
 from tests.harness.service import CARDLEDGER
 
-UNDER_HOSTNAME = "import socket; socket.gethostname = lambda: {!r}; from extender.cli.main import main; main()"
+UNDER_HOSTNAME = (
+    "import socket; socket.gethostname = lambda: {!r}; from extender.cli.main import main; main()"
+)
 START_SECONDS = 120
 ADDRESS = re.compile(r"(?:127\.0\.0\.1|(?<=listen=)):(\d+)")
 

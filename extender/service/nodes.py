@@ -52,8 +52,6 @@ class NodeTracker:
     def _register(self, facts: NodeFacts) -> None:
         old = self._state.ledger.node(facts.name).facts
         self._state.ledger.set_node(facts)
-        if old != facts and self._state.loaded:
-            self._state.changed_nodes.add(facts.name)
         if old is not None and old != facts:
             self._groups.node_changed(facts.name)
         refusal = facts.cards_refusal

@@ -31,8 +31,6 @@ class State:
         self.lines = Lines()
         self.events = Events(cluster, settings.scheduler_name)
         self.meters = Meters(settings.scheduler_name)
-        # Nodes that have come or changed since the waker last looked.
-        self.changed_nodes: set[str] = set()
         self.followers: list[Follower] = []
         self.loaded = False
         # A standby or a shadow follows the cluster, and starts no write of its own accord.

@@ -9,7 +9,7 @@ from extender.ledger.columns import Mask
 from extender.ledger.draft import without
 from extender.model import names
 from extender.model.request import Request
-from extender.placement.offer import KeptOffer, Offer
+from extender.placement.offer import KeptOffer
 from extender.placement.survey import candidates
 from extender.service.groups import Groups
 from extender.service.pacing import paced
@@ -47,32 +47,9 @@ class Waker:
 
     async def work(self) -> None:
         if self._state.active and self._state.why_not_ready() is None:
-            await self._offer_changed_nodes()
             due = await self._due()
             for start in range(0, len(due), _AT_ONCE):
                 await asyncio.gather(*(self._wake(*each) for each in due[start : start + _AT_ONCE]))
-
-    async def _offer_changed_nodes(self) -> None:
-        """For pods that kube-scheduler refused by itself, as for want of CPU.
-
-        When a node comes or grows it asks whether such a pod would fit there, but forgets to ignore
-        `ignoredResources`, so a pod that names card memory never seems to.
-        """
-        state = self._state
-        changed, state.changed_nodes = state.changed_nodes, set()
-        answers: dict[Request, bool] = {}
-        async for entry in paced(list(state.pending.by_uid.values()) if changed else ()):
-            request = entry.request
-            if isinstance(request, str) or entry.uid in state.ledger.holds or not _is_unschedulable(entry):
-                continue
-            if request not in answers:
-                rows = Offer(list(changed), state.ledger).rows
-                answers[request] = bool(len(state.placer.passing(state.ledger, request, rows)))
-            if answers[request] and state.settings.serves(entry.pod.spec.scheduler_name):
-                now = time.time()
-                state.pending.put_to_sleep(entry, state.ledger.openings, now).wake_at = (
-                    now + _HEAD_START_SECONDS
-                )
 
     async def _due(self) -> list[tuple[Pending, Sleep]]:
         ledger, now = self._state.ledger, time.time()
@@ -129,7 +106,3 @@ class Waker:
                 sleep.wakes, sleep.wake_at = sleep.wakes - 1, now + 1
             elif not error.is_missing:
                 log.warning("a pod was not woken", extra={"pod": str(entry.facts), "cause": str(error)})
-
-
-def _is_unschedulable(entry: Pending) -> bool:
-    return any(condition.reason == "Unschedulable" for condition in entry.pod.status.conditions)

@@ -37,8 +37,8 @@ class Installation:
             )
             self._service_setup = service_setup
             self._service.process.start()
-        # Of the settings that these tests vary, only the bind time-out enters the profile.
-        scheduler_setup = (settings.get("timeouts", {}).get("bind"), edit_profile, command)
+        in_profile = (settings.get("schedulerName"), settings.get("timeouts", {}).get("bind"))
+        scheduler_setup = (in_profile, edit_profile, command)
         if not (self._scheduler and self._scheduler.running and scheduler_setup == self._scheduler_setup):
             if self._scheduler:
                 self._scheduler.kill()
@@ -47,6 +47,10 @@ class Installation:
         await self._service.until_ready()
         self._scheduler.require_running()
         return self._service
+
+    def stop_scheduler(self) -> None:
+        if self._scheduler:
+            self._scheduler.kill()
 
     async def until_empty(self) -> None:
         """Waits for the service to forget a cleared cluster. One that does not is never used again."""

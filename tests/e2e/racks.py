@@ -2,6 +2,9 @@
 
 from tests.harness.objects import RACK, gpu_pod, in_group, name_of, node
 
+# kube-scheduler offers this node and the service refuses it. Only then does any change wake the pod.
+TOO_SMALL = node("too-small", 100)
+
 
 def rack(name, count, *cards, block="east", first=1, **fields):
     return [node(f"{name}{i}", *cards, block=block, rack=name, **fields) for i in range(first, first + count)]

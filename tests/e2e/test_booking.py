@@ -1,5 +1,6 @@
 """Bookings under bursts, restarts, and watches that fall behind."""
 
+from tests.e2e.racks import TOO_SMALL
 from tests.harness import records
 from tests.harness.objects import CARD_POLICY, GPU, REGISTER, card, gpu_pod, name_of, node, pod
 from tests.harness.polling import eventually
@@ -64,7 +65,7 @@ async def test_a_finished_pod_frees_its_card(start):
 
 async def test_a_plugin_that_registers_again_finds_its_bookings(start):
     registered = node("n1", 16000)
-    cluster = await start(registered)
+    cluster = await start(registered, TOO_SMALL)
     await cluster.run(gpu_pod("resident", 12000))
     await cluster.api.annotate("Node", "n1", {REGISTER: None})
     await cluster.api.patch("Node", "n1", {"status": {"allocatable": {GPU: "0"}}}, status=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.racks import rack, racks_of, refused_whole, workers
+from tests.e2e.racks import TOO_SMALL, rack, racks_of, refused_whole, workers
 from tests.harness.objects import already_bound, container, gpu_pod, pod
 
 pytestmark = pytest.mark.usefixtures("priorities")
@@ -57,8 +57,24 @@ async def test_a_running_group_is_the_last_victim_and_goes_whole(start):
 
 
 async def test_kube_scheduler_evicts_nobody_for_a_member_whose_group_would_not_fit(start):
-    cluster = await start(*rack("a", 1, 16000, cpu=4))
+    cluster = await start(*rack("a", 1, 16000, cpu=4), TOO_SMALL)
     await cluster.run_already(already_bound(pod("hog", container(cpu=4), priorityClassName="low"), "a1"))
     members = await cluster.submit(*workers("train", 2, cpu=4, priorityClassName="high"))
     await refused_whole(cluster, members, "Insufficient cpu")
     assert not cluster.removed
+
+
+async def test_a_group_that_lacks_only_cpu_gets_all_of_its_victims(start):
+    cluster = await start(*rack("a", 2, 16000, cpu=4))
+    hogs = [pod(f"hog-{name}", container(cpu=4), priorityClassName="low") for name in ("a1", "a2")]
+    await cluster.run_already(*map(already_bound, hogs, ("a1", "a2")))
+    await cluster.run(*workers("train", 2, cpu=4, priorityClassName="high"))
+    assert cluster.removed == {"hog-a1", "hog-a2"}
+    await cluster.until_at_rest()
+
+
+async def test_a_group_that_kube_scheduler_would_break_up_for_cpu_goes_whole(start):
+    cluster = await start(*rack("a", 2, 16000, cpu=4))
+    await cluster.run(*workers("train", 2, cpu=4, priorityClassName="low"))
+    await cluster.run(pod("urgent", container(cpu=4), priorityClassName="high"))
+    await cluster.gone("train-0", "train-1")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.e2e.racks import TOO_SMALL
 from tests.harness.fault_proxy import EVICTION
 from tests.harness.objects import (
     PREEMPTION_ROOM,
@@ -247,7 +248,7 @@ async def test_one_pod_never_costs_victims_on_two_nodes(start):
 
 
 async def test_nothing_is_evicted_while_kube_schedulers_own_victims_terminate(start):
-    cluster = await start(node("short-of-cpu", 16000, cpu=4))
+    cluster = await start(node("short-of-cpu", 16000, cpu=4), TOO_SMALL)
     await cluster.run_already(cpu_hog("hog", "low", "short-of-cpu"))
     cluster.kubelet.keep_terminating("hog")
     await cluster.submit(urgent(8000, cpu=4))

@@ -85,8 +85,9 @@ async def test_other_profiles_book_cards_too(start, edit):
     await cluster.until_at_rest()
 
 
-async def test_the_printed_profile_runs_as_it_is_and_takes_its_lease(start, control_plane):
+async def test_the_printed_profile_runs_as_it_is_and_takes_its_lease(start, control_plane, installation):
     cluster = await start(node("n1", 16000), settings={"schedulerName": "elected"})
+    installation.stop_scheduler()
     scheduler = kube_scheduler(cluster.service, control_plane.kubeconfig, leader_elect=True).start()
     try:
         await cluster.run(gpu_pod("web", 1000, schedulerName="elected"))

@@ -48,7 +48,7 @@ async def test_memory_is_read_as_the_api_server_rewrites_it(start):
     assert [cluster.kubelet.env(each)[LIMIT] for each in (sized, counted)] == ["16384m", "3000m"]
 
     await cluster.submit(gpu_pod("huge", 2**32 + 1), gpu_pod("ambiguous", 1000000))
-    await cluster.refused("huge", "CardInsufficientMemory")
+    await cluster.refused("huge", "too large for any card")
     assert "1M" in await cluster.refused("ambiguous", "nvidia.com/gpumem")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import yaml
@@ -11,6 +12,8 @@ from tests.harness.objects import Json, name_of
 
 CHART = REPOSITORY / "charts" / "cardledger"
 NAMESPACE = "cardledger"
+# A verb, an API group, a resource, and the one name that it is limited to.
+Right = tuple[str, str, str, str | None]
 
 
 class HelmError(Exception):
@@ -57,6 +60,18 @@ class Manifests:
     @property
     def containers(self) -> dict[str, Json]:
         return {each["name"]: each for each in self.pod["containers"]}
+
+    @property
+    def rights(self) -> set[Right]:
+        """What the chart's own roles grant."""
+        rules = (rule for role in (*self.all("Role"), *self.all("ClusterRole")) for rule in role["rules"])
+        return {
+            right
+            for rule in rules
+            for right in product(
+                rule["verbs"], rule["apiGroups"], rule["resources"], rule.get("resourceNames", [None])
+            )
+        }
 
 
 def render(values: Json | None = None, *flags: str, **options: str | Path) -> Manifests:

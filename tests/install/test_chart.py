@@ -32,19 +32,6 @@ def default() -> Manifests:
     return render()
 
 
-def rights(manifests: Manifests) -> set[tuple[str, str, tuple[str, ...]]]:
-    """(verb, resource, the names that it is limited to) from the chart's own roles."""
-    rules = [
-        rule for kind in ("Role", "ClusterRole") for role in manifests.all(kind) for rule in role["rules"]
-    ]
-    return {
-        (verb, resource, tuple(rule.get("resourceNames", ())))
-        for rule in rules
-        for verb in rule["verbs"]
-        for resource in rule["resources"]
-    }
-
-
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_lints_and_renders_the_same_bytes_each_time(variant):
     assert "0 chart(s) failed" in helm("lint", "--strict", CHART, values=VARIANTS[variant])
@@ -195,26 +182,26 @@ def test_changed_settings_restart_the_pods(default):
 
 
 def test_secrets_and_webhooks_are_granted_by_name_and_only_for_our_own_certificate(default):
-    def sensitive(manifests: Manifests) -> set[tuple[str, ...]]:
+    def sensitive(manifests: Manifests) -> set[str | None]:
         guarded = ("secrets", "mutatingwebhookconfigurations", "*")
-        return {names for _, resource, names in rights(manifests) if resource in guarded}
+        return {name for _, _, resource, name in manifests.rights if resource in guarded}
 
-    own = {(name_of(default.one(kind)),) for kind in ("Secret", "MutatingWebhookConfiguration")}
+    own = {name_of(default.one(kind)) for kind in ("Secret", "MutatingWebhookConfiguration")}
     assert sensitive(default) == own
     assert sensitive(render(CERT_MANAGER)) == sensitive(render(EXISTING_SECRET)) == set()
 
 
 def test_eviction_is_granted_only_where_it_is_used(default):
-    eviction = ("create", "pods/eviction", ())
-    assert eviction in rights(default)
-    assert eviction not in rights(render({"settings": {"preemption": "report"}}))
+    eviction = ("create", "", "pods/eviction", None)
+    assert eviction in default.rights
+    assert eviction not in render({"settings": {"preemption": "report"}}).rights
 
 
 def test_shadow_is_one_value():
     manifests = render({"shadow": True})
     kinds = {"ServiceAccount", "ClusterRole", "ClusterRoleBinding", "ConfigMap", "Deployment", "Service"}
     assert sorted(each["kind"] for each in manifests.objects) == sorted(kinds)
-    assert {verb for verb, _, _ in rights(manifests)} == {"get", "list", "watch"}
+    assert {verb for verb, *_ in manifests.rights} == {"get", "list", "watch"}
     (extender,) = manifests.containers.values()
     assert set(flags_of(extender)) == {"--config", "--listen", "--status-listen", "--shadow"}
 

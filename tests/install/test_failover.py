@@ -68,10 +68,15 @@ async def test_sigterm_drains_the_binds_in_flight(api, kubelet, release):
     await eventually(one_waits_behind_the_other)
     # The kubelet stops kube-scheduler first, so only the extender is left to finish the bind.
     await asyncio.to_thread(replica.processes[SCHEDULER].terminate)
+
+    async def stands_by() -> bool:
+        return await replica.metric("cardledger_leader") == 0
+
+    await eventually(stands_by)
     stopping = asyncio.create_task(asyncio.to_thread(replica.processes["extender"].terminate))
 
     async def is_draining() -> bool:
-        return await replica.status("/readyz") != 200
+        return await replica.status("/readyz") == 503
 
     await eventually(is_draining)
     kubelet.resume("n1")

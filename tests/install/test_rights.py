@@ -1,0 +1,66 @@
+"""The chart's own roles grant each call that the extender makes, and nothing else.
+
+The pod's token also has kube-scheduler's wide role, so a run that merely works would prove neither.
+"""
+
+import re
+
+from aiohttp import web
+
+from tests.harness.fault_proxy import BINDING, FaultProxy
+from tests.harness.objects import manifest, node
+from tests.harness.polling import eventually
+from tests.install.chart import Right
+from tests.install.release import running, until_routed, users_gpu_pod
+
+CALL = re.compile(
+    r"/(?:api|apis/(?P<group>[^/]+))/v1(?:/namespaces/[^/]+)?/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?P<part>/.+)?)?"
+)
+# These hold the cluster's workloads. Any other object must be granted by name.
+ANY_NAME = ("nodes", "pods")
+# kube-scheduler's own role covers only the default scheduler's Lease.
+FOR_KUBE_SCHEDULER = {("update", "coordination.k8s.io", "leases", "cardledger")}
+
+
+class RecordingProxy(FaultProxy):
+    def __init__(self, plane) -> None:
+        super().__init__(plane)
+        self.needed: set[Right] = set()
+
+    async def _serve(self, request: web.Request) -> web.StreamResponse:
+        call = CALL.fullmatch(request.path)
+        reading = "get" if call["name"] else "watch" if "watch" in request.query else "list"
+        verb = {"GET": reading, "POST": "create"}.get(request.method, request.method.lower())
+        name = None if call["plural"] in ANY_NAME else call["name"]
+        self.needed.add((verb, call["group"] or "", call["plural"] + (call["part"] or ""), name))
+        return await super()._serve(request)
+
+
+async def test_the_extender_needs_exactly_the_rights_of_the_charts_own_roles(
+    api, control_plane, kubelet, release
+):
+    await api.create(node("n1", 16000))
+    await api.ensure(manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=1000))
+    await release.install()
+    async with RecordingProxy(control_plane) as proxy:
+        replica = await release.new_pod(extender_server=proxy.url)
+        replica.start("extender")
+        await replica.until_ready()
+        await eventually(lambda: api.find("Lease", "cardledger.standby", release.namespace))
+        assert await replica.metric("cardledger_leader") == 0
+        replica.start("kube-scheduler")
+        await eventually(lambda: replica.metric("cardledger_leader"))
+        await until_routed(api, "cardledger")
+
+        # A failed Binding makes the extender read the pod, and the node whose lock it must clear.
+        proxy.fail(BINDING, 500)
+        await running(api, await api.create(users_gpu_pod("victim", 12000)))
+        await running(api, await api.create(users_gpu_pod("urgent", 12000, priorityClassName="high")))
+        assert await api.find("Pod", "victim") is None
+
+        async def has_reported() -> bool:
+            selector = "reason=Preempting,source=cardledger"
+            return bool(await api.items("Event", fieldSelector=selector))
+
+        await eventually(has_reported)
+    assert proxy.needed | FOR_KUBE_SCHEDULER == release.manifests.rights

@@ -20,7 +20,6 @@ from tests.harness.objects import (
 
 CARDS = 8
 CARD_MEMORY = 81920
-PODS_PER_NODE = 6
 _NODES_PER_RACK, _NODES_PER_BLOCK = 20, 500
 _REPLICAS = 20
 
@@ -33,7 +32,11 @@ class Fleet(NamedTuple):
 
     @classmethod
     def of(cls, size: int) -> "Fleet":
-        return cls(size, size * PODS_PER_NODE)
+        return cls(size, size * 6)
+
+    @classmethod
+    def crowded(cls, size: int) -> "Fleet":
+        return cls(size, size * 30)
 
     def names(self) -> list[str]:
         return [f"gpu-node-{number:05}" for number in range(self.size)]
@@ -45,6 +48,13 @@ class Fleet(NamedTuple):
             yield node(name, *cards, cpu=128, memory="1Ti", block=block, rack=rack)
 
     def pods(self) -> Iterator[Json]:
+        return (_tenant(*share) for share in self._shares())
+
+    def booked_memory(self) -> int:
+        return sum(memory for _, _, _, memory, _ in self._shares())
+
+    def _shares(self) -> Iterator[tuple[int, str, int, int, int]]:
+        """Each pod's number, node, card, MiB and cores."""
         chance = random.Random(1)
         busy = [(name, index) for name in self.names() for index in range(chance.randint(0, CARDS))]
         chance.shuffle(busy)
@@ -52,7 +62,7 @@ class Fleet(NamedTuple):
             numbers, fill = range(place, self.bound, len(busy)), chance.uniform(0.2, 1)
             for number in numbers:
                 share = fill / len(numbers) * chance.uniform(0.7, 1)
-                yield _tenant(number, name, index, int(share * CARD_MEMORY), int(share * 100))
+                yield number, name, index, int(share * CARD_MEMORY), int(share * 100)
 
     def write_dump(self, path: Path) -> Path:
         """For `serve --cluster`."""

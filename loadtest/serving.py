@@ -15,9 +15,10 @@ import orjson
 from tests.harness.objects import Json
 from tests.harness.processes import LOOPBACK, Process, free_port
 
+REPOSITORY = Path(__file__).parent.parent
 _CARDLEDGER = Path(sys.executable).with_name("cardledger")
 _START_SECONDS = 300
-_CALL_SECONDS = 60
+_CALL_SECONDS = 300
 
 
 class Reply(NamedTuple):
@@ -77,7 +78,9 @@ def pod_path(pod: Json) -> str:
 def running(folder: Path, *command: str | Path) -> Iterator[Server]:
     """Runs a command that takes `--listen` and answers `/readyz`."""
     port = free_port()
-    process = Process([*command, f"--listen={LOOPBACK}:{port}"], folder / f"server-{port}.log")
+    process = Process(
+        [*command, f"--listen={LOOPBACK}:{port}"], folder / f"server-{port}.log", cwd=REPOSITORY
+    )
     url, started = f"http://{LOOPBACK}:{port}", time.monotonic()
     process.start()
     try:

@@ -5,7 +5,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Coroutine
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 from tests.harness import records
 from tests.harness.api import Api, ApiError
@@ -36,7 +36,7 @@ class Kubelet:
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def __aenter__(self) -> "Kubelet":
+    async def __aenter__(self) -> Self:
         await self.pods.load()
         self._spawn(self.pods.follow())
         return self

@@ -1,0 +1,1 @@
+"""`make bench`: each speed target as a ratio within one run."""

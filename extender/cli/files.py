@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -42,9 +43,12 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
 def write_file(path: Path, content: bytes) -> None:
     """A file is replaced whole or not at all. A pipe or a device, such as /dev/stdout, is written to."""
     try:
-        if path.parent in (Path("/dev"), Path("/dev/fd")) or (path.exists() and not path.is_file()):
-            with path.open("ab") as stream:
-                stream.write(content)
+        if path in (Path("/dev/stdout"), Path("/dev/fd/1")):
+            # Opened anew, a file that it is redirected to would be overwritten by what is printed next.
+            sys.stdout.buffer.write(content)
+            return
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)
             return
         target = path.resolve()
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".cardledger-") as folder:

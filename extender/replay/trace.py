@@ -18,6 +18,7 @@ from extender.replay.table import Row, read_rows
 MILLI = 1000
 _NO_LIMIT = MAX_CARD_AMOUNT
 _POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+_SUM_ROWS = ("total", "totals", "grand total", "sum")
 _TIME_COLUMNS = ("creation_time", "deletion_time")
 
 
@@ -110,6 +111,8 @@ def _named(rows: Iterator[Row], column: str) -> Iterator[tuple[str, Row]]:
         name = row.text(column)
         if not name:
             raise row.error(f"{column} is empty")
+        if name.lower().rstrip(":") in _SUM_ROWS:
+            raise row.error(f"{quoted(name)} looks like a spreadsheet's sum; remove the row, or rename it")
         if lines.setdefault(name, row.line) != row.line:
             raise row.error(f"{quoted(name)} is on line {lines[name]} too")
         yield name, row

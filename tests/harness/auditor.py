@@ -12,6 +12,8 @@ class Auditor:
 
     def __init__(self, kubelet: Kubelet, settings: Json | None = None) -> None:
         self.settings = settings or {}
+        # By `schedulerName`, the settings of further installs.
+        self.other_arms: dict[str, Json] = {}
         # In order of binding, as each pod was at that moment.
         self.bound: list[Json] = []
         # How often a pod of each name has been deleted or evicted.
@@ -48,7 +50,8 @@ class Auditor:
         current = map(self._kubelet.pods.by_uid.get, self._uids_by_node[node_name])
         tenants = [each for each in current if each and records.occupies_node(each)]
         count = recount.NodeCount(self._nodes[node_name], tenants)
-        complaints = count.over_bookings() + recount.wrong_shares(pod, count.cards, self.settings)
+        settings = self.other_arms.get(pod["spec"]["schedulerName"], self.settings)
+        complaints = count.over_bookings() + recount.wrong_shares(pod, count.cards, settings)
         if len(waiting := [records.key_of(each) for each in tenants if records.awaits_allocate(each)]) > 1:
             complaints.append(f"{waiting} await Allocate on {node_name} together")
         return complaints

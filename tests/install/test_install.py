@@ -164,6 +164,7 @@ async def test_shadow_runs_on_read_only_rights(api, control_plane, release):
         return (await replica.get("/api/v1/nodes"))["nodes"][0]["cards"][0]["usedMemory"] == 4000
 
     await eventually(follows_the_cluster)
+    assert (await replica.get("/api/v1/shadow"))["findings"]["agreed"] == 1
     async with Api(control_plane.url, await release.token(), control_plane.ca_file) as shadow:
         with pytest.raises(ApiError, match="403"):
             await shadow.annotate("Node", "n1", {"note": "x"})

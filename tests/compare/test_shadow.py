@@ -1,0 +1,202 @@
+"""The shadow's findings and its recording, on the embedded back end."""
+
+import json
+from contextlib import asynccontextmanager, closing
+
+import msgspec
+import pytest
+
+from extender.cluster.api import NODES, PODS
+from extender.model.errors import InputError
+from extender.replay.recording import HEADER_LINE, parse_recording
+from extender.replay.steps import Departure
+from extender.service.shadow_recorder import Recorder
+from tests.compare.commands import arm_flags, compared, outcome, run
+from tests.harness.objects import ALLOCATED, ASSIGNED_NODE, LOCK, already_bound, gpu_pod, in_group, node, pod
+from tests.harness.polling import eventually
+from tests.insight.served import served
+from tests.unit.ledgers import quota, running
+
+HAMI = {"schedulerName": "hami-scheduler"}
+DEPARTURE = b'{"step":"departure","uid":"x"}\n'
+
+
+def refused(unbound):
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no room"}
+    return unbound | {"status": {"conditions": [condition]}}
+
+
+async def after(site, *objects):
+    """The report, once the shadow has seen these objects."""
+    for each in objects:
+        site.cluster.put(each)
+    marker = f"marker-{len(site.cluster.stores[PODS.kind].objects)}"
+    site.cluster.put(pod(marker, uid=marker, nodeName="elsewhere"))
+    await eventually(lambda: marker in site.state.ledger.claims)
+    return await site.get("shadow")
+
+
+def findings(report):
+    return {finding: count for finding, count in report["findings"].items() if count}
+
+
+@asynccontextmanager
+async def recording(path, *objects):
+    with closing(Recorder(path)) as recorder:
+        async with served(*objects, shadow=True, recorder=recorder) as site:
+            yield site
+
+
+@pytest.mark.parametrize(
+    ("theirs", "finding", "ours"),
+    [
+        (running("p", "n1", 4000, card=1), "agreed", None),
+        (running("p", "n1", 4000), "differentCards", outcome("n1", ("GPU-n1-1", 4000))),
+        (running("p", "n2", 4000), "differentNode", outcome("n1", ("GPU-n1-1", 4000))),
+        (
+            already_bound(gpu_pod("p", percent=0), "n1", (1, 512, 0)),
+            "differentAmounts",
+            outcome("n1", ("GPU-n1-1", 16000)),
+        ),
+        (
+            running("p", "n1", 17000),
+            "wouldRefuse",
+            outcome(None) | {"refusal": "CardInsufficientMemory (2/2 nodes)"},
+        ),
+        (refused(gpu_pod("p", 4000, **HAMI)), "couldPlace", outcome("n1", ("GPU-n1-1", 4000))),
+        (refused(gpu_pod("p", 17000, **HAMI)), "agreed", None),
+        (refused(gpu_pod("p", 4000, nodeSelector={"zone": "moon"}, **HAMI)), "agreed", None),
+    ],
+)
+async def test_each_finding_is_made_once(theirs, finding, ours):
+    cluster = [node("n1", 16000, 16000), node("n2", 16000), running("old", "n1", 8000)]
+    async with served(*cluster, shadow=True) as site:
+        report = await after(site, theirs, theirs)
+        assert (report["compared"], findings(report)) == (1, {finding: 1})
+        assert [each["shadow"] for each in report["differences"]] == ([ours] if ours else [])
+        assert await site.metric("cardledger_shadow_findings_total", finding=finding) == 1
+
+
+async def test_pods_refused_before_the_start_are_judged_on_the_whole_cluster():
+    member = in_group([gpu_pod("member", 1000, **HAMI), gpu_pod("absent")], "team")[0]
+    waiting = [gpu_pod("a-large", 9000, **HAMI), gpu_pod("a-small", 8000, **HAMI), member]
+    async with served(
+        node("n1", 16000), *map(refused, waiting), running("z", "n1", 8000), shadow=True
+    ) as site:
+        report = await site.get("shadow")
+    assert findings(report) == {"agreed": 1, "couldPlace": 1}
+    assert report["differences"][0]["actual"]["refusal"] == "no room"
+
+
+async def test_hami_is_judged_by_the_cluster_as_it_was_when_it_chose(monkeypatch):
+    monkeypatch.setattr("extender.service.pods.HAMI_EXPIRY_SECONDS", 2**40)
+    choice = {ASSIGNED_NODE: "n1", ALLOCATED: "GPU-n1-0,NVIDIA,12000,0:;", "hami.io/vgpu-time": "1"}
+    chosen = gpu_pod("p", 12000, annotations=choice, **HAMI)
+    async with served(node("n1", 16000), node("n2", 16000), shadow=True) as site:
+        # By the time of the bind, binpack would prefer n2.
+        report = await after(site, chosen, running("later", "n2", 4000), already_bound(chosen, "n1"))
+    assert [each["pod"] for each in report["differences"]] == ["default/later"]
+    assert findings(report) == {"agreed": 1, "differentNode": 1}
+
+
+async def test_a_relist_is_recorded_but_not_judged(tmp_path):
+    async with recording(tmp_path / "day", node("n1", 16000), running("gone", "n1", 16000)) as site:
+        shadow = site.service.shadow
+        shadow.begin_list()
+        shadow.apply(msgspec.Raw(json.dumps(running("new", "n1", 16000)).encode()))
+        shadow.end_list()
+        assert shadow.report().compared == 0
+    steps = [json.loads(line).get("step") for line in (tmp_path / "day").read_text().splitlines()]
+    assert steps == [None, "node", "resident", "arrival", "departure"]
+
+
+async def test_only_a_shadow_has_the_route():
+    async with served(node("n1", 16000)) as site:
+        assert "--shadow" in (await site.get("shadow", status=404))["error"]
+
+
+async def test_ab_replays_a_recording_with_its_departures_and_nodes(tmp_path):
+    path = tmp_path / "day.jsonl"
+    async with recording(path, node("n1", 16000), node("n2", 32000), running("old", "n1", 15000)) as site:
+        site.cluster.delete(NODES, None, "n2")
+        await eventually(lambda: site.state.ledger.node("n2").facts is None)
+        await after(site, refused(gpu_pod("unlucky", **HAMI)), refused(gpu_pod("patient", **HAMI)))
+        for name in ("old", "unlucky"):
+            site.cluster.delete(PODS, "default", name)
+        await after(site, already_bound(gpu_pod("patient", **HAMI), "n1", (0, 16000, 0)))
+    report = compared(*arm_flags(tmp_path, {}, {"defaultMemory": 400}), f"--recording={path}")
+    assert [(each["pod"], each["a"]["cards"], each["b"]["node"]) for each in report["differences"]] == [
+        ("default/unlucky", [], "n1"),
+        ("default/patient", outcome("n1", ("GPU-n1-0", 16000))["cards"], "n1"),
+    ]
+    assert (report["pods"], report["b"]["bookedMemory"]) == (2, 400)
+
+
+async def test_a_recording_has_a_version_and_no_environment_arguments_or_noise(tmp_path):
+    applied = {"kubectl.kubernetes.io/last-applied-configuration": "secret", "nvidia.com/use-gputype": "L4"}
+    private = running("p", "n1", 4000, annotations=applied, labels={"owner": "secret"})
+    private["spec"]["containers"][0] |= {"env": [{"name": "KEY", "value": "secret"}], "args": ["secret"]}
+    async with recording(tmp_path / "day", node("n1", 16000), quota(memory=9000)) as site:
+        await after(site, node("n1", 16000, annotations={LOCK: "x"}), quota(memory=9000), private)
+    text = (tmp_path / "day").read_text()
+    header, *steps = map(json.loads, text.splitlines())
+    assert header == {"format": "cardledger-recording", "version": 1}
+    assert [step["step"] for step in steps] == ["node", "quota", "arrival", "resident"]
+    assert "secret" not in text
+    assert "use-gputype" in text
+
+
+async def test_a_restart_appends_after_half_a_line_and_forgets_what_ended_meanwhile(tmp_path):
+    path = tmp_path / "day"
+    async with recording(path, node("n1", 16000), running("ended", "n1", 16000)):
+        with pytest.raises(InputError, match="another shadow is recording"):
+            Recorder(path)
+    path.write_bytes(path.read_bytes() + b'{"step":"arr')
+    async with recording(path, node("n1", 16000)) as site:
+        await after(site, running("new", "n1", 16000))
+    assert compared(*arm_flags(tmp_path, {}, {}), f"--recording={path}")["a"]["placed"] == 1
+
+
+def test_recording_never_touches_another_file(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(InputError, match="notes: it exists, and is no recording"):
+        Recorder(tmp_path / "notes")
+    assert (tmp_path / "notes").read_text() == "mine"
+    with pytest.raises(InputError, match="--record needs --shadow"):
+        run("serve", "--demo", f"--record={tmp_path / 'day'}")
+
+
+def test_a_full_disk_ends_the_recording_and_nothing_else(tmp_path, monkeypatch, caplog):
+    def fail(_content):
+        raise OSError(28, "No space left on device")
+
+    recorder = Recorder(tmp_path / "day")
+    monkeypatch.setattr(recorder, "_append", fail)
+    for uid in "xy":
+        recorder.write(Departure(uid))
+    assert caplog.messages == ["the recording stops here"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        (HEADER_LINE + DEPARTURE).decode().encode("utf-16"),
+        b"\xef\xbb\xbf\n" + (HEADER_LINE + b"\n" + DEPARTURE).replace(b"\n", b"\r\n"),
+        HEADER_LINE + DEPARTURE + DEPARTURE[:9],
+    ],
+)
+def test_a_recording_survives_editors_and_a_kill(content):
+    assert parse_recording(content) == [Departure("x")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (HEADER_LINE.replace(b"1", b"2"), "line 1: the recording has version 2, and this cardledger reads 1"),
+        (HEADER_LINE + DEPARTURE[:9] + b"\n" + DEPARTURE, "line 2: "),
+        (HEADER_LINE + b'{"step":"departure"}', "line 2: .*uid"),
+    ],
+)
+def test_a_damaged_recording_is_refused_by_line(content, message):
+    with pytest.raises(InputError, match=message):
+        parse_recording(content)

@@ -1,0 +1,85 @@
+"""Traces as people save them give the same pods, or a message with the line and the cause."""
+
+import pytest
+
+from extender.model.errors import InputError
+from extender.replay.trace import Shape, TracePod, parse_nodes, parse_pods
+from tests.compare.commands import NODE_HEADER, POD_HEADER
+
+PLAIN = f"{POD_HEADER}\nweb,2000,4096,0,0,,5,\ntrain,12000,16384,1,460,T4|A10,7,90\n"
+PODS = [
+    TracePod("web", Shape(2000, 4096, 0, 0), 5, None),
+    TracePod("train", Shape(12000, 16384, 1, 460, ("A10", "T4")), 7, 90),
+]
+SAVED = {
+    "plain": PLAIN.encode(),
+    "semicolons": PLAIN.replace(",", ";").encode(),
+    "tabs": PLAIN.replace(",", "\t").encode(),
+    "bars": PLAIN.replace("T4|A10", '"T4|A10"').replace(",", "|").encode(),
+    "byte order mark": PLAIN.encode("utf-8-sig"),
+    "UTF-16": PLAIN.encode("utf-16"),
+    "Windows": PLAIN.replace("\n", "\r\n").encode(),
+    "old Mac": PLAIN.replace("\n", "\r").encode(),
+    "letter case": PLAIN.replace(POD_HEADER, POD_HEADER.title().replace("_", " "))
+    .replace("T4", "t4")
+    .encode(),
+    "title": f"sep=,\nPods, by name\n\n{PLAIN}".encode(),
+    "empty rows": PLAIN.replace("\n", "\n\n,,,,,,,\n").encode(),
+    "spaces": PLAIN.replace(",", " , ").encode(),
+    "floats": PLAIN.replace(",90", ",90.0").replace("12000", "1.2E+04").encode(),
+    "index column": "".join(f"{at or ''},{row}\n" for at, row in enumerate(PLAIN.splitlines())).encode(),
+    "joined files": PLAIN.replace("train", f"{POD_HEADER}\ntrain").encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_every_usual_form_gives_the_same_pods(form):
+    assert parse_pods(SAVED[form], timed=True) == PODS
+
+
+def test_the_first_five_columns_are_enough_without_times():
+    content = b"name,cpu_milli,memory_mib,num_gpu,gpu_milli\nweb,1,2,8,1000"
+    assert parse_pods(content) == [TracePod("web", Shape(1, 2, 8, 1000))]
+    with pytest.raises(InputError, match="line 1: the header lacks creation_time, deletion_time"):
+        parse_pods(content, timed=True)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("x,many,1,1,500,,0,1", "cpu_milli is 'many'; write a whole number"),
+        ("x,1,-1,1,500,,0,1", "memory_mib is '-1'"),
+        ("x,,1,1,500,,0,1", "cpu_milli is empty"),
+        ("x,12.000,1,1,500,,0,1", "no thousands separator"),
+        ("x,1,1,1,0.5,,0,1", "gpu_milli is '0.5'"),
+        ("x,1,1,1,1001,,0,1", "from 0 to 1000"),
+        ("x,1,1,1,0,,0,1", "both must be 0, or neither"),
+        ("x,1,1,0,500,,0,1", "both must be 0, or neither"),
+        ("x,1,1,1,500,,9,1", "deletion_time 1 is before creation_time 9"),
+        ("x,1,1", "it has 3 fields, and the header has 8"),
+        ("x,12,000,1,1,500,,0,1", "it has 9 fields"),
+        ("web,1,1,1,500,,0,1", "'web' is on line 2 too"),
+        (",1,1,1,500,,0,1", "name is empty"),
+        ("Total,1,1,1,500,,0,1", "a spreadsheet's sum"),
+        ('x,1,1,1,500,"T4,0,1\ny,1,1,1,500,,0,1', "a quotation mark is not closed"),
+        ("caf\xe9,1,1,1,500,,0,1", "not UTF-8"),
+    ],
+)
+def test_a_bad_row_is_named(row, cause):
+    with pytest.raises(InputError, match=f"^line 4: .*{cause}"):
+        parse_pods((PLAIN + row).encode("latin-1"), timed=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "line 1: the header lacks sn, cpu_milli"),
+        ("Nodes\nsn,cpu_milli,memory_mib,gpus,model", "line 2: the header lacks gpu$"),
+        (f"{NODE_HEADER},GPU\n", "two columns named gpu"),
+        (f"{NODE_HEADER}\nn1,1,1,0,", "no node with a GPU"),
+        (f"{NODE_HEADER}\nn1,1,1,65,T4", "line 2: gpu is '65'; write a whole number from 0 to 64"),
+    ],
+)
+def test_a_bad_node_list_is_refused(content, message):
+    with pytest.raises(InputError, match=message):
+        parse_nodes(content.encode())

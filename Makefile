@@ -8,7 +8,7 @@ run: $(VENV)/.runtime
 	$(BIN)/cardledger serve --demo
 
 test: lint browser
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -33,7 +33,8 @@ SEED ?= 1
 FAULTS ?= 210
 
 soak: $(VENV)/.dev
-	$(BIN)/python -m tests.harness.soak --seed $(SEED) --faults $(FAULTS)
+	$(BIN)/python -m tests.harness.soak --seed $(SEED) --faults $(FAULTS) \
+		$(if $(BROKEN),--command "$(abspath $(BIN))/python $(CURDIR)/tests/careless.py")
 
 trace-run: $(VENV)/.dev
 	$(BIN)/python -m tests.harness.trace_run $(if $(TRACES),--traces $(TRACES))

@@ -1,0 +1,14 @@
+"""`make soak`, with one fault of each kind."""
+
+from tests.harness.control_plane import ControlPlane
+from tests.harness.soak.faults import FAULTS
+from tests.harness.soak.run import soak
+
+
+async def test_a_short_soak_ends_with_nothing_wrong(tmp_path):
+    # The soak kills its API server, so it shares it with no other test.
+    with ControlPlane(tmp_path) as plane:
+        verdict = await soak(plane, seed=1, count=len(FAULTS))
+    assert verdict.complaints == []
+    assert verdict.figures["Faults that struck"] == len(FAULTS)
+    assert verdict.figures["  members of groups"] > 0

@@ -20,6 +20,11 @@ def guide_values(file: str) -> Json:
     return yaml.safe_load(textwrap.dedent(block))
 
 
+def test_no_step_of_the_guide_evicts():
+    files = ("canary", "canary-by-label", "all-pods", "switch", "rollback")
+    assert {guide_values(f"{file}.yaml")["settings"]["preemption"] for file in files} == {"report"}
+
+
 async def test_canary_switch_and_rollback(api, kubelet, release):
     nodes = [node(owner, 16000, labels={"gpu-scheduler": owner}) for owner in ("hami", "cardledger")]
     auditor = Auditor(kubelet)

@@ -1,5 +1,6 @@
 """Replies too large to build at once. Neither their making nor a slow reader holds up other calls."""
 
+import zlib
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
 
@@ -9,15 +10,17 @@ from aiohttp import web
 from extender.service.pacing import paced
 
 JSON = "application/json"
-_CHUNK_BYTES = 2**17
+_CHUNK_BYTES = 2**16
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
 
 
 async def stream(request: web.Request, content_type: str, pieces: AsyncIterator[bytes]) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": content_type})
+    response = web.StreamResponse(headers={"Content-Type": content_type, "Vary": "Accept-Encoding"})
     if request.method == "HEAD":
         return response
-    # aiohttp compresses large chunks on another thread.
-    response.enable_compression()
+    if "gzip" in request.headers.get("Accept-Encoding", ""):
+        response.headers["Content-Encoding"] = "gzip"
+        pieces = _gzipped(pieces)
     with suppress(ConnectionError):
         await response.prepare(request)
         chunk = bytearray()
@@ -28,6 +31,14 @@ async def stream(request: web.Request, content_type: str, pieces: AsyncIterator[
                 chunk = bytearray()
         await response.write_eof(bytes(chunk))
     return response
+
+
+async def _gzipped(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """aiohttp's own compression has a fixed level, which would cost more than all the rest of a scrape."""
+    packer = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_GZIP_FORMAT)
+    async for piece in pieces:
+        yield packer.compress(piece)
+    yield packer.flush()
 
 
 async def json_listing(head: Mapping[str, object], key: str, items: Iterable[object]) -> AsyncIterator[bytes]:

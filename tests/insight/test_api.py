@@ -149,6 +149,14 @@ async def test_a_long_listing_survives_nodes_that_vanish_and_readers_that_leave(
     assert [record for record in caplog.records if record.levelname == "ERROR"] == []
 
 
+async def test_replies_are_compressed_only_when_asked(racks):
+    bodies = {}
+    for accepted in ("gzip", "identity"):
+        async with racks.client.get("/api/v1/nodes", headers={"Accept-Encoding": accepted}) as response:
+            bodies[response.headers.get("Content-Encoding")] = await response.read()
+    assert bodies["gzip"] == bodies[None]
+
+
 async def test_paced_work_lets_other_work_in():
     other = asyncio.create_task(asyncio.sleep(0))
     async for _ in paced(range(10**7)):

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.columns import Columns
+from extender.ledger.directory import Directory
 from extender.ledger.domains import Domains
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import NamespaceUsage
@@ -48,6 +49,7 @@ class Ledger:
         self._levels = levels
         self._columns = Columns()
         self._domains: Domains | None = None
+        self._directory: Directory | None = None
         self._changed = {UNKNOWN_ROW}
         self._registered = {UNKNOWN_ROW}
         self._spare_rows: list[int] = []
@@ -70,6 +72,12 @@ class Ledger:
         if self._domains is None:
             self._domains = Domains(self.nodes, self._levels)
         return self._domains
+
+    @property
+    def directory(self) -> Directory:
+        if self._directory is None:
+            self._directory = Directory(self.rows)
+        return self._directory
 
     def node(self, name: str) -> NodeState:
         return self.nodes[self.rows.get(name, UNKNOWN_ROW)]
@@ -160,7 +168,7 @@ class Ledger:
             self.nodes[row] = NodeState(name)
             self._registered.add(row)
             self._changed.add(row)
-            self._domains = None
+            self._domains = self._directory = None
         return self.rows[name]
 
     def _register(self, row: int, facts: NodeFacts | None) -> None:
@@ -181,6 +189,7 @@ class Ledger:
         node = self.node(name)
         if node.facts is None and not node.claims:
             self._spare_rows.append(self.rows.pop(name))
+            self._directory = None
 
 
 def _footprint(claim: Claim) -> tuple[object, ...]:

@@ -1,5 +1,6 @@
 """The nodes that kube-scheduler offers for a pod."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import repeat
 from operator import itemgetter
@@ -7,18 +8,21 @@ from operator import itemgetter
 import numpy as np
 
 from extender.ledger.columns import Mask, Rows
+from extender.ledger.directory import Listing
 from extender.ledger.ledger import UNKNOWN_ROW, View
 
 
 class Offer:
-    """One call's names. Looking them all up is most of a call's cost, so it is put off until needed."""
+    """One call's names."""
 
-    def __init__(self, names: list[str], view: View) -> None:
+    def __init__(self, names: Sequence[str], view: View) -> None:
         self.names = names
         self._view = view
 
     @cached_property
     def rows(self) -> Rows:
+        if isinstance(self.names, Listing):
+            return self.names.rows
         known = self._view.rows
         if len(self.names) > 1:
             try:
@@ -27,9 +31,13 @@ class Offer:
                 pass
         return np.fromiter(map(known.get, self.names, repeat(UNKNOWN_ROW)), np.intp, len(self.names))
 
-    def keep(self) -> "KeptOffer":
+    def mask(self) -> Mask:
         mask = np.zeros(len(self._view.nodes), np.bool_)
         mask[self.rows] = True
+        return mask
+
+    def keep(self) -> "KeptOffer":
+        mask = self.mask()
         unknown = (
             [self.names[at] for at in np.flatnonzero(self.rows == UNKNOWN_ROW)] if mask[UNKNOWN_ROW] else []
         )

@@ -1,6 +1,7 @@
 """Places single pods: the fit rule, the quotas and the node policy, put together."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -26,7 +27,7 @@ from extender.placement.survey import candidates, is_exact
 # kube-scheduler pays for every name in a reply, so above this many candidates it gets a shortlist.
 FULL_ACCOUNT = 100
 SHORTLIST = 8
-# How many of the cluster's best nodes are looked for among the offered ones before all names are read.
+# Where the arrays cannot tell whether a pod fits, this many of the best nodes are asked before all are.
 _FAVOURITES = 32
 
 Tolerations = tuple[Toleration, ...]
@@ -169,17 +170,14 @@ class Placer:
         return rows[np.lexsort((rows, -scores))[:count]]
 
     def _favourites(self, view: View, request: Request, offer: Offer, tolerations: Tolerations) -> list[str]:
-        """The best offered nodes, where some are among the cluster's best. Usually they are."""
-        rows = np.flatnonzero(candidates(view, request))
+        """The shortlist, where it can be found without the other nodes' refusals. Usually it can."""
+        if self.refusals.fitted_nowhere(request):
+            return []
+        rows = np.flatnonzero(candidates(view, request) & offer.mask())
+        if is_exact(request):
+            return _names(view, self.best(view, request, rows, tolerations, SHORTLIST))
         names = _names(view, self.best(view, request, rows, tolerations, _FAVOURITES))
-        offered = set(names).intersection(offer.names) if names else set()
-        favourites: list[str] = []
-        for name in names:
-            if name in offered and (is_exact(request) or fits(view.node(name), request)):
-                favourites.append(name)
-                if len(favourites) == SHORTLIST:
-                    break
-        return favourites
+        return list(islice((name for name in names if fits(view.node(name), request)), SHORTLIST))
 
 
 def _names(view: View, rows: Rows) -> list[str]:

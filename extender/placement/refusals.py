@@ -45,6 +45,10 @@ class RefusalMemory:
     def __init__(self) -> None:
         self._recent: dict[Request, Refusals] = {}
 
+    def fitted_nowhere(self, request: Request) -> bool:
+        """As of the last answers, which may be out of date."""
+        return request in self._recent and not self._recent[request].passing.any()
+
     def about(self, view: View, request: Request, rows: Rows) -> Refusals:
         """The answers are current for `rows`, until the next call."""
         size = len(view.columns)

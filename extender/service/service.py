@@ -106,7 +106,7 @@ class Service:
                 self.pods.report(claim)
         self.groups.settle_started(time.time())
         # Builds the arrays now, so that the first call does not pay for it.
-        _ = state.ledger.columns
+        _ = state.ledger.columns, state.ledger.directory
         # The collector would otherwise walk the whole cluster's objects in the middle of a call.
         gc.freeze()
         self.ready.set()

@@ -1,6 +1,7 @@
 """The filter and prioritize verbs. Nothing here awaits, so no event comes between a check and its hold."""
 
 import time
+from collections.abc import Sequence
 
 from extender.ledger.claim import Kind
 from extender.ledger.draft import without
@@ -33,7 +34,7 @@ class Verbs:
         # kube-scheduler's next call is to prioritize these very nodes for this pod.
         self._last_ranking: tuple[kube.Pod, list[str]] | None = None
 
-    def filter(self, pod: kube.Pod, names: list[str]) -> Verdict:
+    def filter(self, pod: kube.Pod, names: Sequence[str]) -> Verdict:
         state, now = self._state, time.time()
         self._groups.settle_started(now)
         entry, offer = self._pods.note_call(pod, now), Offer(names, state.ledger)

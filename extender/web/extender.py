@@ -74,7 +74,7 @@ class ExtenderRoutes:
 
     async def _filter(self, body: bytes) -> wire.FilterResult:
         args = kube.decode(body, wire.FilterArgs)
-        names = args.names()
+        names = args.offered(self._service.state.ledger)
         verdict = self._service.verbs.filter(self._accept(args.read_pod(), args.pod), names)
         result = wire.FilterResult(failed_nodes={}, failed_and_unresolvable_nodes={})
         if verdict.unresolvable:

@@ -1,9 +1,15 @@
 """kube-scheduler's extender messages."""
 
+from collections.abc import Sequence
+
 import msgspec
 
+from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.errors import InputError
+
+_MANY_NAMES_BYTES = 8192
+_NULL = msgspec.Raw(b"null")
 
 
 class Message(msgspec.Struct, rename="pascal", gc=False):
@@ -39,14 +45,22 @@ class FilterArgs(_AboutPod):
     """`Nodes` is sent in place of `NodeNames` where `nodeCacheCapable` is off."""
 
     nodes: NodeList | None = None
-    node_names: list[str] | None = None
+    node_names: msgspec.Raw = _NULL
+
+    def offered(self, ledger: Ledger) -> Sequence[str]:
+        """`names`, by a quicker way where they are many."""
+        many = self.nodes is None and len(self.node_names) > _MANY_NAMES_BYTES
+        return (many and ledger.directory.look_up(self.node_names)) or self.names()
 
     def names(self) -> list[str]:
         if self.nodes is not None:
             return [kube.decode(item, _NamedNode).metadata.name for item in self.nodes.items or ()]
-        if self.node_names is None:
+        if self.node_names == _NULL:
             raise InputError("the call has neither NodeNames nor Nodes")
-        return self.node_names
+        try:
+            return kube.decode(self.node_names, list[str])
+        except InputError as error:
+            raise InputError(f"NodeNames: {error}") from None
 
 
 class FilterResult(Message):

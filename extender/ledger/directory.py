@@ -1,0 +1,114 @@
+"""Finds the rows of thousands of node names in their JSON, with no Python object for any of them.
+
+Decoding and hashing the names one by one would be most of a filter call's cost.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.ledger.columns import Rows
+
+# One JSON string per line of the array, quotes included, padded with zeros.
+_Words = NDArray[np.uint64]
+
+_WORD_BYTES = 8
+# Kubernetes allows no longer name. Another is left to the caller's ordinary lookup.
+_LONGEST_NAME = 253
+_SLOTS_PER_NAME = 8
+_COMMA, _SPACE = b", "
+
+
+class Directory:
+    """A hash table of one moment's `rows`, with linear probing. Row 0 is no node's, and marks a free slot."""
+
+    def __init__(self, rows: Mapping[str, int]) -> None:
+        self.rows = rows
+        known = {name: row for name, row in rows.items() if name.isascii() and len(name) <= _LONGEST_NAME}
+        places, quoted = np.array(list(known.values()), np.intp), list(map(msgspec.json.encode, known))
+        width = -(-max(map(len, quoted), default=1) // _WORD_BYTES)
+        self._size = size = width * _WORD_BYTES
+        self.names = np.empty(places.max(initial=0) + 1, np.object_)
+        self.names[places] = list(known)
+        self._words = np.zeros((len(self.names), width), np.uint64)
+        self._words[places] = np.array(quoted, f"S{size}").view(np.uint64).reshape(-1, width)
+        # By length: ones over that many bytes.
+        self._masks = (np.tri(size + 1, size, -1, np.uint8) * np.uint8(255)).view(np.uint64)
+        self._factors = np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
+        self._bits = (len(self.names) * _SLOTS_PER_NAME).bit_length()
+        self._hashes = self._hash(self._words)
+        self._slots = self._fill(places)
+
+    def look_up(self, array: bytes | msgspec.Raw) -> "Listing | None":
+        """None unless the JSON is a plain array of known names. Every name is compared in full."""
+        text = np.frombuffer(b"".join((array, bytes(self._size + 1))), np.uint8)
+        if (text[0], text[len(array) - 1]) != tuple(b"[]"):
+            return None
+        text = text[1:]
+        ends = np.append(np.flatnonzero(text == _COMMA), len(array) - 2)
+        starts = np.append(0, ends[:-1] + 1)
+        starts += text.take(starts) == _SPACE
+        lengths = ends - starts
+        if lengths.min() < 1 or lengths.max() > self._size:
+            return None
+        # A view in which an item begins at every byte.
+        items = np.ndarray((len(array),), f"V{self._size}", text, strides=(1,))
+        words = items[starts].view(np.uint64).reshape(len(starts), -1)
+        words &= self._masks.take(lengths, axis=0)
+        rows = self._probe(self._hash(words))
+        return Listing(self, rows) if rows.all() and (self._words.take(rows, axis=0) == words).all() else None
+
+    def _hash(self, words: _Words) -> _Words:
+        # A product keeps little of a word's top bytes, so they are folded down first.
+        folded = words >> np.uint64(32)
+        folded ^= words
+        hashes: _Words = np.einsum("ij,j->i", folded, self._factors)
+        return hashes
+
+    def _first_slots(self, hashes: _Words) -> Rows:
+        return (hashes >> np.uint64(64 - self._bits)).view(np.int64)
+
+    def _fill(self, rows: Rows) -> NDArray[np.int32]:
+        # Probing runs on past the last first slot, so that it never has to wrap.
+        slots = np.zeros(2**self._bits + len(rows) + 1, np.int32)
+        tried = self._first_slots(self._hashes[rows])
+        while len(rows):
+            free = slots[tried] == 0
+            slots[tried[free]] = rows[free]
+            unplaced = slots[tried] != rows
+            rows, tried = rows[unplaced], tried[unplaced] + 1
+        return slots
+
+    def _probe(self, hashes: _Words) -> Rows:
+        """The rows with these hashes; 0 where there is none."""
+        tried = self._first_slots(hashes)
+        rows = self._slots.take(tried).astype(np.intp)
+        missed = np.flatnonzero(self._hashes.take(rows) != hashes)
+        while len(missed := missed[rows[missed] != 0]):
+            tried[missed] += 1
+            rows[missed] = found = self._slots[tried[missed]]
+            missed = missed[self._hashes[found] != hashes[missed]]
+        return rows
+
+
+class Listing(Sequence[str]):
+    """Known names, in the order given, as their rows. It is valid until the ledger's nodes change."""
+
+    def __init__(self, directory: Directory, rows: Rows) -> None:
+        self._directory = directory
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, place: Any) -> Any:
+        return list(self)[place]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._directory.names.take(self.rows).tolist())
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._directory.rows.get(name, 0) in self.rows

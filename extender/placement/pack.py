@@ -41,28 +41,32 @@ class Pack:
         self._grid = CardGrid()
         self._outlook: Outlook | None = None
         self._rebuild_at = 0
+        # Per card, the cost that a pod of one card is measured from. None until the tables have priced all.
+        self._standing: Floats | None = None
 
     def observe(self, request: Request) -> None:
         self._mix.add(request)
 
     def scores(self, view: View, request: Request, rows: Rows) -> Scores:
-        columns, grid = view.columns, self._grid
-        grid.follow(columns)
-        idle_cpu = 0 if request.asks else TIGHTNESS * columns.idle_cpu[rows]
-        if not grid.kinds:
-            return np.zeros(len(rows)) + idle_cpu
+        columns, grid, host = view.columns, self._grid, dict(request.host)
+        changed = grid.follow(columns)
+        if not grid.kinds or not (request.asks or self._mix.seen):
+            # Nothing tells yet what cards will need, so they keep as much CPU as they can.
+            self._standing = None
+            return np.asarray((columns.free("cpu")[rows] - host.get("cpu", 0)) / (grid.free[rows] + 1.0))
         outlook = self._current_outlook()
+        standing = self._standing_costs(outlook, changed)
         free_gpu = gpu_after = grid.free[rows]
         cost = TIGHTNESS * free_gpu
         for ask in lasting_asks(request):
-            card_cost, taken = self._ask_cost(view, request, ask, rows, outlook)
+            card_cost, taken = self._ask_cost(view, request, ask, rows, outlook, standing)
             cost += card_cost
             gpu_after = np.maximum(0, gpu_after - taken)
-        host = dict(request.host)
         for resource, curve in zip(HOST_RESOURCES, outlook.hosts, strict=True):
             free = columns.free(resource)[rows].astype(np.float32)
             after = np.maximum(0, free - np.float32(host.get(resource, 0)))
             cost += curve.stranded(after, gpu_after) - curve.stranded(free, free_gpu)
+        idle_cpu = 0 if request.asks else TIGHTNESS * columns.idle_cpu[rows]
         return idle_cpu - cost.astype(np.float64)
 
     def choose(self, node: NodeState, request: Request, options: Iterator[Grants]) -> Grants:
@@ -80,33 +84,40 @@ class Pack:
         if self._outlook is None or seen >= self._rebuild_at or len(kinds) > len(self._outlook.kinds):
             self._outlook = Outlook(self._mix.read(), list(kinds), self._grid.supply())
             self._rebuild_at = seen + min(max(1, seen), _REBUILD_EVERY)
+            self._standing = None
         return self._outlook
 
+    def _standing_costs(self, outlook: Outlook, changed: Rows) -> Floats:
+        grid = self._grid
+        at: Rows | slice = changed
+        if self._standing is None or self._standing.shape != grid.cell.shape:
+            self._standing, at = np.zeros(grid.cell.shape, np.float32), slice(None)
+        kind, empties = grid.kind[0, at], grid.empties[at]
+        opening = outlook.sets[kind, empties] - outlook.sets[kind, empties - 1]
+        self._standing[:, at] = outlook.card.take(grid.cell[:, at]) - grid.empty[:, at] * opening
+        return self._standing
+
     def _ask_cost(
-        self, view: View, request: Request, ask: Ask, rows: Rows, outlook: Outlook
+        self, view: View, request: Request, ask: Ask, rows: Rows, outlook: Outlook, standing: Floats
     ) -> tuple[Floats, Floats]:
         """Per row, what the container's best cards cost, and the thousandths that it takes."""
         grid = self._grid
         # Gathering the rows' cards costs more than pricing the others too, unless the rows are few.
-        few = 3 * len(rows) < len(grid.free)
-        at, pick = (rows, slice(None)) if few else (slice(None), rows)
+        at, pick = (rows, slice(None)) if 3 * len(rows) < len(grid.free) else (slice(None), rows)
         sizes, core_sizes = np.array([k.steps(ask.memory.on(k.memory), ask.cores) for k in outlook.kinds]).T
-        shifts = cell_at(sizes, core_sizes)
-        kind, cell, empty, empties = grid.kind[:, at], grid.cell[:, at], grid.empty[:, at], grid.empties[at]
-        after = cell + SHUT if request.card_policy.exclusive else grid.next_cell[:, at]
-        after = after - (shifts.take(kind) if np.ptp(shifts) else shifts[0])
-        costs = outlook.card.take(after, mode="clip")
-        costs -= outlook.card.take(cell, mode="clip")
+        kind = grid.kind[:, at] if grid.mixed_nodes else grid.kind[:1, at]
+        start = grid.cell[:, at] + SHUT if request.card_policy.exclusive else grid.next_cell[:, at]
+        costs = outlook.card.take(start - cell_at(sizes, core_sizes).take(kind), mode="clip")
         passing = passing_cards(view, request, ask)[:, at]
         costs += ~passing * _BARRED
-        sets = kind[0] * outlook.sets.shape[1] + empties
         if ask.count == 1:
-            costs += empty * (outlook.sets.take(sets) - outlook.sets.take(sets - 1))
+            costs -= standing[:, at]
             cost = costs.min(axis=0)
         else:
-            opened = np.clip(ask.count - (passing & ~empty).sum(axis=0, dtype=np.int8), 0, empties)
-            cost = _sum_of_least(costs, ask.count)
-            cost += outlook.sets.take(sets) - outlook.sets.take(sets - opened)
+            empties, shared = grid.empties[at], (passing & ~grid.empty[:, at]).sum(axis=0)
+            left_empty = empties - np.clip(ask.count - shared, 0, empties)
+            cost = _sum_of_least(costs - outlook.card.take(grid.cell[:, at]), ask.count)
+            cost += outlook.sets[kind[0], empties] - outlook.sets[kind[0], left_empty]
         taken = ask.count * np.maximum(sizes, core_sizes * (WHOLE // CORE_STEPS)).astype(np.float32)
         return cost[pick], taken.take(kind[0][pick])
 

@@ -58,6 +58,8 @@ class CardGrid:
         self._generations: Integers = np.zeros(shape[1], np.int64)
         self._registered: Integers = np.full((3, *shape), -1, np.int64)
         self.kind: Rows = np.zeros(shape, np.intp)
+        # Whether any node has cards of several kinds.
+        self.mixed_nodes = False
         self.cell: Rows = np.zeros(shape, np.intp)
         # The same, but on the second grid where one more pod takes the card's last slot.
         self.next_cell: Rows = np.zeros(shape, np.intp)
@@ -73,12 +75,13 @@ class CardGrid:
         """The empty cards of each kind, and a little more, so that a kind that has run out is just dear."""
         return np.bincount(self.kind[self.empty], minlength=len(self.kinds)).astype(np.float64) + 1
 
-    def follow(self, columns: Columns) -> None:
+    def follow(self, columns: Columns) -> Rows:
+        """Returns the rows that had changed."""
         if self.cell.shape != columns.memory.shape:
             self._resize(columns.memory.shape)
         rows = np.flatnonzero(self._generations != columns.generation)
         if not len(rows):
-            return
+            return rows
         self._generations[rows] = columns.generation[rows]
         read = (columns.model, columns.memory, columns.cores, columns.open_memory, columns.free_cores)
         figures = np.array([column.take(rows, axis=1) for column in read], np.int64)
@@ -92,6 +95,7 @@ class CardGrid:
         self.empty[:, rows] = empty = (gap == WHOLE) & (columns.gate[rows] == 0)
         self.empties[rows] = empty.sum(axis=0)
         self.free[rows] = np.minimum(gap, core_gap * (WHOLE // CORE_STEPS)).sum(axis=0)
+        return rows
 
     def _register(self, columns: Columns, rows: Rows, registered: Integers) -> None:
         self._registered[:, :, rows] = registered
@@ -104,4 +108,6 @@ class CardGrid:
         for place in np.flatnonzero(memory[firsts]):
             model, size, compute = (int(figure[firsts[place]]) for figure in (models, memory, cores))
             numbers[place] = self.number(CardKind(*names[model], size, compute))
-        self.kind[:, rows] = numbers[spread].reshape(-1, len(rows))
+        kind = numbers[spread].reshape(-1, len(rows))
+        self.kind[:, rows] = np.where(registered[1] > 0, kind, kind[:1])
+        self.mixed_nodes = bool((self.kind != self.kind[:1]).any())

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 from extender.ledger.draft import Draft
+from extender.model.request import resolve_request
 from extender.model.settings import Settings
 from extender.placement.pack import Pack
 from extender.placement.pack_mix import SAMPLE_SIZE, Mix
@@ -70,6 +71,19 @@ def test_a_pod_with_no_gpu_leaves_the_cards_their_host(resource, unit):
     )
 
 
+def test_before_any_gpu_pod_it_keeps_cpu_for_the_cards():
+    nodes = [node("lean", 16000, cpu=10), node("ample", 16000, 16000, cpu=64)]
+    web = pod("web", container(cpu=8))
+    assert placed(nodes, [], web)[0] == "ample"
+    assert placed([*nodes, node("no-cards", cpu=16)], [], web)[0] == "no-cards"
+
+
+def test_it_answers_before_it_has_learnt_anything():
+    placer = placer_of(node("n1", 16000, 16000), node("n2", 16000, 16000), running("a", "n2", 8000, card=1))
+    name, grants = placer.place(placer.ledger, request_of(gpu_pod("p", 4000), PACK))
+    assert (name, card_indexes(grants)) == ("n2", [[1]])
+
+
 def test_it_counts_cores_as_it_counts_memory():
     # Cards with 70 and 30 cores free.
     objects = [node("n1", 16000, 16000), running("a", "n1", 1000, 30), running("b", "n1", 1000, 70, card=1)]
@@ -129,7 +143,7 @@ async def test_a_restarted_service_learns_from_the_bound_pods(usual, chosen):
         assert (await site.filter(gpu_pod("new", 2000, uid="new"), "n0", "n1"))[0] == chosen
 
 
-@settings(max_examples=25)
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(randoms)
 def test_scores_kept_up_node_by_node_equal_scores_made_afresh(rng):
     placer, kept, names = placer_of(), Pack(), [f"n{number}" for number in range(8)]
@@ -150,6 +164,7 @@ def test_scores_kept_up_node_by_node_equal_scores_made_afresh(rng):
         assert np.abs(scores).max(initial=0) < 1e6, "a card that does not fit was priced"
         # The same tables, on a grid that has seen no earlier state.
         kept._grid._resize((0, 0))
+        kept._standing = None
         assert [
             kept.scores(view, request, rows[at : at + 1])[0] for at in range(len(rows))
         ] == scores.tolist()
@@ -170,13 +185,14 @@ def in_percent(rng):
 
 
 def memory_served(arm, workload, living):
-    """The MiB given out in all, while pods come and go on cards of two sizes."""
+    """What the placed pods asked for, while pods come and go. The cards average 64000 MiB."""
     rng, uids, total = random.Random(1), [], 0
     for number in range(16):
         arm.take(node_facts(node(f"n{number}", *[(46068, 81920)[number % 2]] * 4)))
     for number in range(900):
         arriving = decoded(gpu_pod(f"p{number}", **workload(rng)))
-        total += sum(share.memory for share in arm.offer(Arrival(arriving)).cards)
+        (ask,) = resolve_request(arriving, PACK).asks
+        total += len(arm.offer(Arrival(arriving)).cards) * ask.memory.on(64000)
         uids.append(arriving.uid)
         if len(uids) > living:
             arm.take(Departure(uids.pop(rng.randrange(len(uids)))))

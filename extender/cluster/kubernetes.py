@@ -16,6 +16,7 @@ from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 
 from extender.cluster.api import PODS, ApiError, Json, Page, Resource, WatchEvent
+from extender.cluster.nesting import decode_reply
 from extender.model.errors import InputError
 from extender.model.kube import decode
 
@@ -84,7 +85,7 @@ class KubernetesCluster:
         while True:
             body = await self._call("GET", _path(resource), query=query, timeout=timeout)
             with self._failures():
-                page = decode(body, _List)
+                page = decode_reply(body, _List)
             yield Page(page.items or [], page.metadata.resource_version)
             if not page.metadata.next_page:
                 return
@@ -107,7 +108,7 @@ class KubernetesCluster:
                 async for chunk in response.content.iter_any():
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
                     for line in filter(None, lines):
-                        event = decode(line, WatchEvent)
+                        event = decode_reply(line, WatchEvent)
                         if event.type == "ERROR":
                             status = decode(event.object, _Status)
                             raise ApiError(status.code, status.message)

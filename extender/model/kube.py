@@ -17,6 +17,10 @@ class Object(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_default
     """The base of everything in this module."""
 
 
+class NestingError(InputError):
+    pass
+
+
 def decode(raw: bytes | str | msgspec.Raw, kind: type[T]) -> T:
     """Decodes JSON, turning every way that it can fail into an `InputError`."""
     try:
@@ -24,7 +28,7 @@ def decode(raw: bytes | str | msgspec.Raw, kind: type[T]) -> T:
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(str(error)) from None
     except RecursionError:
-        raise InputError("JSON is nested too deeply") from None
+        raise NestingError("JSON is nested too deeply") from None
 
 
 class Owner(Object, frozen=True):

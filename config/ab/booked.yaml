@@ -19,7 +19,7 @@ spec:
   nodeName: gpu-1
   containers:
     - name: main
-      image: busybox
+      image: ubuntu:24.04
       command: [sleep, infinity]
       resources:
         limits: {nvidia.com/gpu: "1", nvidia.com/gpumem: "80000"}
@@ -33,7 +33,7 @@ metadata:
 spec:
   containers:
     - name: main
-      image: busybox
+      image: ubuntu:24.04
       command: [sleep, infinity]
       resources:
         # A percentage of 0 names no memory, so `defaultMemory` decides.

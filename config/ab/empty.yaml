@@ -16,7 +16,7 @@ metadata:
 spec:
   containers:
     - name: main
-      image: busybox
+      image: ubuntu:24.04
       command: [sleep, infinity]
       resources:
         # A percentage of 0 names no memory, so `defaultMemory` decides.

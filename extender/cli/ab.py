@@ -92,11 +92,12 @@ def _read_recording(path: Path) -> list["Step"]:
 
 
 def _show(report: "Report", html: Path | None) -> None:
-    from extender.replay.wording import difference_rows, summary_rows, verdict
+    from extender.replay.wording import caveats, difference_rows, summary_rows, verdict
 
     # The summary comes last, where a long list cannot push it off the screen.
     if report.differences and html is None:
         show_rows(difference_rows(report))
         show([[]])
     show_rows(summary_rows(report))
-    show([[], [(verdict(report), "")], *([[(f"The report is in {html}", "")]] if html else [])])
+    notes = ["", verdict(report), *caveats(report), *([f"The report is in {html}"] if html else [])]
+    show([(note, "")] for note in notes)

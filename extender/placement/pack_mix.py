@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from extender.ledger.columns import Integers, Mask
+from extender.model.limits import MAX_CARDS_PER_NODE
 from extender.model.preferences import CardFilter
 from extender.model.request import Ask, FixedMemory, Request, Role
 
@@ -46,7 +47,8 @@ class Mix:
         cards = sum(ask.count for ask in asks)
         host = dict(request.host)
         for ask in asks:
-            if (slot := self._next_slot()) is None:
+            # A count that no node can have would outweigh the whole sample.
+            if ask.count > MAX_CARDS_PER_NODE or (slot := self._next_slot()) is None:
                 continue
             if request.card_policy.exclusive:
                 memory = (0, 100)

@@ -5,7 +5,7 @@ from html import escape
 
 from extender.replay.chart import Series, line_chart
 from extender.replay.comparison import Report
-from extender.replay.wording import Row, difference_rows, summary_rows, verdict
+from extender.replay.wording import Row, caveats, difference_rows, summary_rows, verdict
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
@@ -18,6 +18,8 @@ svg { max-width: 100%; height: auto }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .35rem .75rem .35rem 0; text-align: left; vertical-align: top }
 th, td { border-bottom: 1px solid #8884 }
+h2 ~ table { table-layout: fixed }
+h2 ~ table th:nth-child(-n+2) { width: 17% }
 th { position: sticky; top: 0; background: Canvas }
 small { opacity: .75 }
 """
@@ -40,7 +42,7 @@ def render(report: Report) -> str:
 {line_chart("GPU allocation", "Pods offered", "Card memory booked, %", curves)}
 </section>
 <h2>Differences</h2>
-<p>{escape(verdict(report))}</p>
+<p>{escape(" ".join([verdict(report), *caveats(report)]))}</p>
 {_table(difference_rows(report)) if report.differences else ""}
 </html>
 """

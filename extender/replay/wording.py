@@ -16,6 +16,10 @@ DIFFERENCES: dict[Difference, str] = {
     "node": "another node",
     "cards": "other cards",
 }
+_SETTINGS_READ: dict[Unit, tuple[str, ...]] = {
+    "MiB": ("nodePolicy", "cardPolicy", "nodeSelector", "defaultMemory", "defaultCores"),
+    "milli": ("nodePolicy", "cardPolicy"),
+}
 
 
 def summary_rows(report: Report) -> list[Row]:
@@ -36,6 +40,12 @@ def verdict(report: Report) -> str:
     counts = Counter(each.difference for each in report.differences)
     kinds = ", ".join(f"{text} ({counts[kind]})" for kind, text in DIFFERENCES.items() if counts[kind])
     return f"The arms differ on {len(report.differences)} of {pods}: {kinds}."
+
+
+def caveats(report: Report) -> list[str]:
+    """Agreement says nothing about a setting that the run never reads."""
+    unread = [each.key for each in report.changed_settings if each.key not in _SETTINGS_READ[report.unit]]
+    return [f"This comparison cannot show the effect of {', '.join(unread)}."] if unread else []
 
 
 def difference_rows(report: Report) -> list[Row]:

@@ -43,6 +43,11 @@ def test_equal_settings_agree(tmp_path):
     assert "The arms agree on all pods (1 pod)." in run("ab", *arm_flags(tmp_path, {}, {}), BOOKED)
 
 
+def test_a_setting_that_plays_no_part_offline_is_named(tmp_path):
+    printed = run("ab", *arm_flags(tmp_path, {}, {"preemption": "never", "defaultCores": 5}), BOOKED)
+    assert printed.endswith("This comparison cannot show the effect of preemption.\n")
+
+
 def test_waiting_pods_arrive_by_priority_and_others_do_not_arrive(tmp_path):
     finished = running("done", "n1", 16000) | {"status": {"phase": "Succeeded"}}
     gated = gpu_pod("gated", priority=9, schedulingGates=[{"name": "example.com/wait"}])

@@ -55,7 +55,7 @@ def test_it_spares_the_large_card_for_large_pods():
 
 def test_it_keeps_a_set_of_empty_cards_together():
     nodes = [node("four", *[16000] * 4), node("five", *[16000] * 5)]
-    assert placed(nodes, [gpu_pod("wide", gpus=4)], gpu_pod("one"))[0] == "five"
+    assert placed(nodes, [gpu_pod("wide", gpus=4), gpu_pod("typo", gpus=4000)], gpu_pod("one"))[0] == "five"
 
 
 @pytest.mark.parametrize(("resource", "unit"), [("cpu", ""), ("memory", "Gi")])

@@ -1,7 +1,9 @@
 """The installed chart on the real control plane, with only its ServiceAccount's rights."""
 
 import pytest
+import yaml
 
+from tests.compare.commands import EXAMPLE
 from tests.harness import records
 from tests.harness.api import Api, ApiError
 from tests.harness.control_plane import ControlPlane
@@ -172,23 +174,25 @@ async def test_shadow_runs_on_read_only_rights(api, control_plane, release):
 
 async def test_two_arms_install_side_by_side(api, control_plane, kubelet, release, tmp_path):
     def arm(name: str) -> Json:
-        return {
-            "settings": {"schedulerName": name},
-            "webhook": {"objectSelector": {"matchLabels": {"arm": name}}},
-        }
+        return yaml.safe_load((EXAMPLE / f"values-{name}.yaml").read_text())
 
-    await api.create(node("n1", 16000))
+    await api.create(node("n1", 81920, 81920))
     await release.install(arm("a"))
     second = Release(control_plane, api, tmp_path, "second")
     try:
-        with pytest.raises(HelmError, match="cardledger:schedulerName:a"):
+        with pytest.raises(HelmError, match="cardledger:schedulerName:arm-a"):
             await second.install(arm("a"))
         await second.install(arm("b"))
         for name, each in {"a": release, "b": second}.items():
             await each.run()
-            await until_routed(api, name, labels={"arm": name})
-        created = await api.create_all(users_gpu_pod(name, 8000, labels={"arm": name}) for name in "ab")
-        assert [(await running(api, pod))["spec"]["schedulerName"] for pod in created] == ["a", "b"]
+            await until_routed(api, f"arm-{name}", labels={"arm": name})
+        probes = yaml.safe_load_all((EXAMPLE / "pods.yaml").read_text())
+        created = await api.create_all(
+            each | {"metadata": each["metadata"] | {"namespace": "default"}} for each in probes
+        )
+        ran = [await running(api, pod) for pod in created]
+        assert [pod["spec"]["schedulerName"] for pod in ran] == ["arm-a", "arm-b"]
+        assert [records.shares_of(pod)["main"][0].memory for pod in ran] == [81920, 512]
         assert not kubelet.mix_ups
     finally:
         await second.uninstall()

@@ -86,6 +86,15 @@ class Columns:
         twin._name_views()
         return twin
 
+    def of_rows(self, rows: Rows) -> "Columns":
+        """A copy of a few rows, numbered anew and without `places`, to read and not to write."""
+        few = copy.copy(self)
+        few._registered, few._booked = self._registered.take(rows, axis=2), self._booked.take(rows, axis=2)
+        few._host, few._totals = self._host.take(rows, axis=1), self._totals.take(rows, axis=1)
+        few._ratios, few._share_needs, few.places = self._ratios.take(rows, axis=1), {}, {}
+        few._name_views()
+        return few
+
     def free(self, resource: str) -> Integers:
         if resource not in self._resources:
             return np.zeros(len(self), np.int64)

@@ -28,11 +28,12 @@ class Directory:
     def __init__(self, rows: Mapping[str, int]) -> None:
         self.rows = rows
         known = {name: row for name, row in rows.items() if name.isascii() and len(name) <= _LONGEST_NAME}
-        places, quoted = np.array(list(known.values()), np.intp), list(map(msgspec.json.encode, known))
+        places = np.array(list(known.values()), np.intp)
+        quoted = [msgspec.json.encode(name).decode() for name in known]
         width = -(-max(map(len, quoted), default=1) // _WORD_BYTES)
         self._size = size = width * _WORD_BYTES
-        self.names = np.empty(places.max(initial=0) + 1, np.object_)
-        self.names[places] = list(known)
+        self.names, self.quoted = np.empty((2, places.max(initial=0) + 1), np.object_)
+        self.names[places], self.quoted[places] = list(known), quoted
         self._words = np.zeros((len(self.names), width), np.uint64)
         self._words[places] = np.array(quoted, f"S{size}").view(np.uint64).reshape(-1, width)
         # By length: ones over that many bytes.
@@ -108,7 +109,16 @@ class Listing(Sequence[str]):
         return list(self)[place]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._directory.names.take(self.rows).tolist())
+        names: list[str] = self._directory.names.take(self.rows).tolist()
+        return iter(names)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._directory.rows.get(name, 0) in self.rows
+
+    def of_rows(self, rows: Rows) -> "Listing":
+        return Listing(self._directory, rows)
+
+    def quoted(self) -> list[str]:
+        """Each name as a JSON string."""
+        quoted: list[str] = self._directory.quoted.take(self.rows).tolist()
+        return quoted

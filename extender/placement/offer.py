@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import compress, repeat
 from operator import itemgetter
 
 import numpy as np
@@ -31,16 +31,15 @@ class Offer:
                 pass
         return np.fromiter(map(known.get, self.names, repeat(UNKNOWN_ROW)), np.intp, len(self.names))
 
+    @cached_property
     def mask(self) -> Mask:
         mask = np.zeros(len(self._view.nodes), np.bool_)
         mask[self.rows] = True
         return mask
 
     def keep(self) -> "KeptOffer":
-        mask = self.mask()
-        unknown = (
-            [self.names[at] for at in np.flatnonzero(self.rows == UNKNOWN_ROW)] if mask[UNKNOWN_ROW] else []
-        )
+        mask = self.mask.copy()
+        unknown = list(compress(self.names, (self.rows == UNKNOWN_ROW).tolist())) if mask[UNKNOWN_ROW] else []
         mask[UNKNOWN_ROW] = False
         return KeptOffer(np.packbits(mask).tobytes(), frozenset(unknown), len(self._view.reused_rows))
 

@@ -1,6 +1,6 @@
 """Places single pods: the fit rule, the quotas and the node policy, put together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 import msgspec
@@ -36,7 +36,7 @@ Tolerations = tuple[Toleration, ...]
 class Verdict(msgspec.Struct, frozen=True):
     # Best first.
     passed: list[str]
-    refused: dict[str, str]
+    refused: Mapping[str, str]
     # No change to any node could help, so kube-scheduler need not look for victims.
     unresolvable: bool = False
 
@@ -126,9 +126,9 @@ class Placer:
         rows = offer.rows
         refusals = self.refusals.about(view, request, rows)
         passing = rows[refusals.passing[rows]]
-        refused = {}
-        if not many or not len(passing):
-            refused = dict(zip(offer.names, refusals.texts[rows].tolist(), strict=True))
+        if not len(passing):
+            return Verdict([], refusals.of_offer(offer))
+        refused = {} if many else dict(zip(offer.names, refusals.texts[rows].tolist(), strict=True))
         most = SHORTLIST if many and not complete else len(passing)
         passed = list(dict.fromkeys(_names(view, self.best(view, request, passing, tolerations, most))))
         for name in passed if refused else ():
@@ -173,7 +173,7 @@ class Placer:
         """The shortlist, where it can be found without the other nodes' refusals. Usually it can."""
         if self.refusals.fitted_nowhere(request):
             return []
-        rows = np.flatnonzero(candidates(view, request) & offer.mask())
+        rows = np.flatnonzero(candidates(view, request) & offer.mask)
         if is_exact(request):
             return _names(view, self.best(view, request, rows, tolerations, SHORTLIST))
         names = _names(view, self.best(view, request, rows, tolerations, _FAVOURITES))

@@ -1,20 +1,56 @@
 """Every node's refusal of a request, remembered so that refusing again costs little."""
 
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.ledger.columns import Integers, Mask, Rows
+from extender.ledger.directory import Listing
 from extender.ledger.ledger import View
 from extender.model.request import Request
 from extender.placement.fit import fit
+from extender.placement.offer import Offer
 from extender.placement.survey import outcome_keys
 
 # Strings; None where the pod fits.
 Texts = NDArray[np.object_]
 
 _REMEMBERED_REQUESTS = 128
-# Up to here, asking each node is quicker than sorting all nodes by outcome.
-_FEW_NODES = 24
+# Up to here, asking each node is quicker than sorting the nodes by outcome.
+_FEW_NODES = 8
+
+
+class RefusedListings(Mapping[str, str]):
+    """Each node's refusal, kept by refusal, from which a reply is written with no work per node."""
+
+    def __init__(self, by_refusal: dict[str, Listing]) -> None:
+        self.by_refusal = by_refusal
+
+    @cached_property
+    def _by_name(self) -> dict[str, str]:
+        return {name: refusal for refusal, names in self.by_refusal.items() for name in names}
+
+    def __getitem__(self, name: str) -> str:
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.by_refusal.values()))
+
+
+def refuse_all(offer: Offer, refusal: str) -> Mapping[str, str]:
+    if isinstance(offer.names, Listing):
+        return RefusedListings({refusal: offer.names.of_rows(np.flatnonzero(offer.mask))})
+    return dict.fromkeys(offer.names, refusal)
+
+
+def distinct(refused: Mapping[str, str]) -> set[str]:
+    return set(refused.by_refusal if isinstance(refused, RefusedListings) else refused.values())
 
 
 class Refusals:
@@ -25,20 +61,39 @@ class Refusals:
         self._generations: Integers = np.zeros(size, np.int64)
         self.texts: Texts = np.full(size, None, np.object_)
         self.passing: Mask = np.zeros(size, np.bool_)
+        # The texts again, as small numbers that sort quickly.
+        self._numbers = np.zeros(size, np.min_scalar_type(3 * size))
+        self._numbering: dict[str | None, int] = {}
+
+    def suits(self, size: int) -> bool:
+        """False once the ledger has grown, or texts that have come and gone have used the numbers up."""
+        return len(self.texts) == size and len(self._numbering) <= 2 * size
 
     def refresh(self, view: View, rows: Rows) -> None:
         generations = view.columns.generation
         stale = rows[(self._generations != generations)[rows]]
         asked, spread = stale, np.arange(len(stale))
         if len(stale) > _FEW_NODES:
-            distinct, spread = np.unique(outcome_keys(view, self._request)[stale], return_inverse=True)
-            asked = np.empty(len(distinct), np.intp)
+            keys, spread = np.unique(outcome_keys(view, self._request, stale), return_inverse=True)
+            asked = np.empty(len(keys), np.intp)
             asked[spread] = stale
         outcomes = [fit(view.nodes[row], self._request) for row in asked.tolist()]
         texts = np.array([outcome if isinstance(outcome, str) else None for outcome in outcomes], np.object_)
         self.texts[stale] = texts[spread]
         self.passing[stale] = np.array([text is None for text in texts], np.bool_)[spread]
+        numbers = [self._numbering.setdefault(text, len(self._numbering)) for text in texts]
+        self._numbers[stale] = np.array(numbers, self._numbers.dtype)[spread]
         self._generations[stale] = generations[stale]
+
+    def of_offer(self, offer: Offer) -> Mapping[str, str]:
+        """For an offer of which no node passes."""
+        if not isinstance(offer.names, Listing):
+            return dict(zip(offer.names, self.texts[offer.rows].tolist(), strict=True))
+        rows = np.flatnonzero(offer.mask)
+        rows = rows[np.argsort(self._numbers[rows], kind="stable")]
+        ends = (np.flatnonzero(np.diff(self._numbers[rows])) + 1).tolist()
+        alike = (rows[start:end] for start, end in pairwise([0, *ends, len(rows)]))
+        return RefusedListings({self.texts[each[0]]: offer.names.of_rows(each) for each in alike})
 
 
 class RefusalMemory:
@@ -53,7 +108,7 @@ class RefusalMemory:
         """The answers are current for `rows`, until the next call."""
         size = len(view.columns)
         refusals = self._recent.pop(request, None)
-        if refusals is None or len(refusals.texts) != size:
+        if refusals is None or not refusals.suits(size):
             refusals = Refusals(request, size)
         self._recent[request] = refusals
         if len(self._recent) > _REMEMBERED_REQUESTS:

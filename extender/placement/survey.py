@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.ledger.columns import CLOSURES, CardColumn, Columns, Mask
+from extender.ledger.columns import CLOSURES, CardColumn, Columns, Mask, Rows
 from extender.ledger.ledger import View
 from extender.model.preferences import CardFilter
 from extender.model.request import WHOLE_CARD_CORES, Ask, FixedMemory, Request
@@ -15,6 +15,8 @@ _TYPE, _UUID, _SLOTS, _EXCLUSIVE, _MEMORY, _CORES, _COMPUTE, _ABSENT = range(_CL
 # Summed over a node's cards, these give equal sums only for equal tallies, barring a 64-bit collision.
 _TALLY_WEIGHTS = np.random.default_rng(0).integers(2**64, size=_ABSENT + 1, dtype=np.uint64)
 _MIX = np.uint64(0x9E3779B97F4A7C15)
+# Copying rows out pays where they are fewer than one in this many.
+_FEW_ROWS = 4
 
 
 def is_exact(request: Request) -> bool:
@@ -87,9 +89,18 @@ def _accepted_uuids(columns: Columns, card_filter: CardFilter) -> Mask:
     return accepted
 
 
-def outcome_keys(view: View, request: Request) -> Keys:
-    """One number per node, equal where `fit` gives the same refusal, or none."""
+def outcome_keys(view: View, request: Request, rows: Rows | None = None) -> Keys:
+    """One number for each of the rows, or for all: equal where `fit` gives the same refusal, or none."""
     columns = view.columns
+    named = None if request.card_filter is None else _accepted_uuids(columns, request.card_filter)
+    if rows is not None and _FEW_ROWS * len(rows) < len(columns):
+        return _outcome_keys(columns.of_rows(rows), request, None if named is None else named[:, rows])
+    keys = _outcome_keys(columns, request, named)
+    return keys if rows is None else keys[rows]
+
+
+def _outcome_keys(columns: Columns, request: Request, named: Mask | None) -> Keys:
+    """`named` is the cards that the pod's lists of UUIDs accept."""
     parts = [columns.known, columns.free("pods") > 0]
     parts += [columns.free(name) >= value for name, value in request.host]
     if request.asks:
@@ -98,32 +109,32 @@ def outcome_keys(view: View, request: Request) -> Keys:
         parts.append(columns.smallest_memory)
     undecided = np.ones(len(columns), np.bool_)
     for ask in request.asks:
-        outcomes = _card_outcomes(columns, request, ask)
+        outcomes = _card_outcomes(columns, request, ask, named)
         # After the first container that fails, the others no longer matter.
         parts.append(_TALLY_WEIGHTS.take(outcomes).sum(axis=0) * undecided)
         if not request.numa_bind:
             undecided &= has_enough(outcomes == 0, ask.count)
     if not is_exact(request):
         parts.append(columns.state * undecided)
-        if request.card_filter is not None:
+        if named is not None:
             # Alike cards are not alike to a pod that names some of them.
             places = np.arange(len(columns.model), dtype=np.uint64)[:, None]
-            named = _accepted_uuids(columns, request.card_filter).astype(np.uint64)
-            parts.append((named << places).sum(axis=0) * undecided)
+            parts.append((named.astype(np.uint64) << places).sum(axis=0) * undecided)
     keys = np.zeros(len(columns), np.uint64)
     for part in parts:
         keys = (keys ^ (keys >> np.uint64(32))) * _MIX + part.astype(np.uint64)
     return keys
 
 
-def _card_outcomes(columns: Columns, request: Request, ask: Ask) -> NDArray[np.uint8]:
+def _card_outcomes(columns: Columns, request: Request, ask: Ask, named: Mask | None) -> NDArray[np.uint8]:
     """`card_refusal` for every card, as numbers: 0 where it passes."""
     shared = columns.used_slots > 0
     rules = [(columns.present == 0, _ABSENT)]
     rules += [(columns.closure == closure, closure) for closure in range(1, _CLOSURES)]
     if request.card_filter is not None:
         rules.append((~_accepted_kinds(columns, request.card_filter), _TYPE))
-        rules.append((~_accepted_uuids(columns, request.card_filter), _UUID))
+    if named is not None:
+        rules.append((~named, _UUID))
     rules.append((columns.free_slots == 0, _SLOTS))
     rules.append(((columns.exclusive_pods > 0) | (shared & request.card_policy.exclusive), _EXCLUSIVE))
     rules.append((columns.free_memory < memory_needed(columns, ask), _MEMORY))

@@ -11,6 +11,7 @@ import msgspec
 from extender.cluster.api import ApiError, Cluster, Resource
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.service.pacing import paced
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +19,8 @@ log = logging.getLogger(__name__)
 _BROKEN_GRACE_SECONDS = 5
 _START_PATIENCE_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 2
-# Calls are answered between batches of this many objects.
-_BATCH = 50
+# Calls are answered between batches of this many events.
+_BATCH = 10
 
 
 class Mirror(Protocol):
@@ -92,10 +93,8 @@ class Follower:
         version = ""
         async for page in self._cluster.list(self.resource):
             version = page.version
-            for count, item in enumerate(page.items, start=1):
+            async for item in paced(page.items):
                 self._take(item, deleted=False)
-                if count % _BATCH == 0:
-                    await asyncio.sleep(0)
             if self.fresh:
                 # The old view is whole and is being brought up to date, so it goes on serving.
                 self._fresh_until = time.monotonic() + self._stale_seconds

@@ -21,6 +21,7 @@ from extender.model.reasons import Reason
 from extender.model.selectors import untolerated
 from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
+from extender.placement.refusals import refuse_all
 from extender.service.group import Group, JobSize
 from extender.service.group_plans import GroupPlans
 from extender.service.pacing import paced
@@ -143,7 +144,7 @@ class Groups:
         held = state.ledger.holds.get(entry.uid)
         if group.planned and held is not None and held.node in offer.names:
             return only(held.node, offer, _ELSEWHERE)
-        return Verdict([], dict.fromkeys(offer.names, group.refusal or _SURPLUS))
+        return Verdict([], refuse_all(offer, group.refusal or _SURPLUS))
 
     def bind_refusal(self, entry: Pending, node: str, *, last: bool) -> str | None:
         """`last`: nothing else is checked before the pod is bound."""

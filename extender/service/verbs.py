@@ -11,6 +11,7 @@ from extender.model.reasons import Reason
 from extender.model.request import Request
 from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
+from extender.placement.refusals import distinct, refuse_all
 from extender.service.groups import Groups
 from extender.service.pending import Pending
 from extender.service.pods import PodTracker
@@ -40,7 +41,7 @@ class Verbs:
         entry, offer = self._pods.note_call(pod, now), Offer(names, state.ledger)
         request = entry.request
         if isinstance(request, str):
-            verdict = Verdict([], dict.fromkeys(names, request), unresolvable=True)
+            verdict = Verdict([], refuse_all(offer, request), unresolvable=True)
         else:
             if not entry.observed:
                 entry.observed = True
@@ -131,7 +132,7 @@ class Verbs:
 
     def _refuse(self, entry: Pending, verdict: Verdict, now: float) -> None:
         state = self._state
-        refusals = set(verdict.refused.values())
+        refusals = distinct(verdict.refused)
         state.meters.refused(refusals)
         if entry.sleep is None:
             state.events.warning(entry.facts, "FilteringFailed", "; ".join(sorted(refusals)))

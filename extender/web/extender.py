@@ -76,11 +76,11 @@ class ExtenderRoutes:
         args = kube.decode(body, wire.FilterArgs)
         names = args.offered(self._service.state.ledger)
         verdict = self._service.verbs.filter(self._accept(args.read_pod(), args.pod), names)
-        result = wire.FilterResult(failed_nodes={}, failed_and_unresolvable_nodes={})
+        result = wire.FilterResult()
         if verdict.unresolvable:
-            result.failed_and_unresolvable_nodes = verdict.refused
+            result.failed_and_unresolvable_nodes = wire.failed_nodes(verdict.refused)
         else:
-            result.failed_nodes = verdict.refused
+            result.failed_nodes = wire.failed_nodes(verdict.refused)
         if args.nodes is None:
             result.node_names = verdict.passed
         else:

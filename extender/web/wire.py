@@ -1,15 +1,17 @@
 """kube-scheduler's extender messages."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.placement.refusals import RefusedListings
 
 _MANY_NAMES_BYTES = 8192
 _NULL = msgspec.Raw(b"null")
+_NO_NODES = msgspec.Raw(b"{}")
 
 
 class Message(msgspec.Struct, rename="pascal", gc=False):
@@ -66,9 +68,19 @@ class FilterArgs(_AboutPod):
 class FilterResult(Message):
     nodes: NodeList | None = None
     node_names: list[str] | None = None
-    failed_nodes: dict[str, str] | None = None
-    failed_and_unresolvable_nodes: dict[str, str] | None = None
+    failed_nodes: msgspec.Raw = _NO_NODES
+    failed_and_unresolvable_nodes: msgspec.Raw = _NO_NODES
     error: str = ""
+
+
+def failed_nodes(refused: Mapping[str, str]) -> msgspec.Raw:
+    if not isinstance(refused, RefusedListings):
+        return msgspec.Raw(msgspec.json.encode(refused))
+    entries = []
+    for refusal, names in refused.by_refusal.items():
+        value = f":{msgspec.json.encode(refusal).decode()}"
+        entries.append(f"{value},".join(names.quoted()) + value)
+    return msgspec.Raw(f"{{{','.join(entries)}}}")
 
 
 class HostPriority(Message):

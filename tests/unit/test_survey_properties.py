@@ -1,5 +1,7 @@
 """The answers for all nodes at once are those that `fit` gives node by node."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,7 +10,9 @@ from extender.ledger.draft import Draft
 from extender.placement.fit import fit
 from extender.placement.offer import Offer
 from extender.placement.placer import FULL_ACCOUNT, SHORTLIST
+from extender.placement.refusals import distinct
 from extender.placement.survey import candidates, is_exact, outcome_keys
+from extender.web.wire import failed_nodes
 from tests.harness.objects import REGISTER, already_bound, gpu_pod, node
 from tests.unit.ledgers import add, bound_claim, facts_of, judge, ledger_of, placer_of, quota, request_of
 from tests.unit.random_clusters import random_cards, random_node, random_pod, random_tenant, randoms
@@ -82,7 +86,20 @@ def test_candidates_and_outcome_keys_follow_fit(rng):
                 assert (mask == fitting).all() if is_exact(request) else mask[fitting].all()
                 keys = outcome_keys(view, request).tolist()
                 assert len(set(zip(keys, refusals, strict=True))) == len(set(keys))
+                few = rng.sample(range(len(keys)), 10)
+                assert outcome_keys(view, request, np.array(few)).tolist() == [keys[row] for row in few]
         scene.change()
+
+
+def check_listed_verdict(placer, view, request, names):
+    """Names that are looked up in their JSON get the reply that decoded ones do."""
+    listing = placer.ledger.directory.look_up(json.dumps([*names, names[0]]).encode())
+    verdict = placer.judge(view, request, Offer(listing, view), ())
+    expected = placer.judge(view, request, Offer(list(listing), view), ())
+    assert (verdict.passed[:1], verdict.refused) == (expected.passed[:1], expected.refused)
+    assert distinct(verdict.refused) == set(expected.refused.values())
+    written = json.loads(bytes(failed_nodes(verdict.refused)), object_pairs_hook=sorted)
+    assert written == sorted(expected.refused.items())
 
 
 def check_verdict(placer, view, request, names):
@@ -98,6 +115,7 @@ def check_verdict(placer, view, request, names):
     else:
         assert 1 <= len(verdict.passed) <= SHORTLIST
         assert (verdict.passed, verdict.refused) == (ranked[: len(verdict.passed)], {})
+    check_listed_verdict(placer, view, request, [name for name in names if name in view.rows])
     best = placer.place(view, request)
     assert (best is None) == all(refusals)
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import quote
+from urllib.request import getproxies
 
 import aiohttp
 import msgspec
@@ -69,6 +70,8 @@ async def _credentials(kubeconfig: Path | None) -> Configuration:
     except Exception as error:
         source = "in-cluster credentials" if in_cluster else f"kubeconfig {path}"
         raise InputError(f"{source} cannot be used: {' '.join(str(error).split())}") from None
+    # aiohttp would otherwise look for a proxy and a netrc file at every call, in a thread each.
+    configuration.trust_env = bool(getproxies().keys() & {"http", "https"})
     return configuration
 
 
@@ -77,6 +80,8 @@ class KubernetesCluster:
         self._configuration = configuration
         self._kubeconfig = kubeconfig
         self._client = RESTClientObject(configuration)
+        # Connections of their own, so that a burst of writes cannot make the view stale.
+        self._watch_client = RESTClientObject(configuration)
         self._loaded = time.monotonic()
 
     async def list(self, resource: Resource, field_selector: str | None = None) -> AsyncIterator[Page]:
@@ -144,6 +149,7 @@ class KubernetesCluster:
 
     async def close(self) -> None:
         await self._client.close()
+        await self._watch_client.close()
 
     async def _call(
         self,
@@ -176,7 +182,8 @@ class KubernetesCluster:
         for credential in (await self._configuration.auth_settings()).values():
             headers[credential["key"]] = credential["value"]
         url = f"{self._configuration.host.rstrip('/')}/{path}"
-        response: aiohttp.ClientResponse = await self._client.request(
+        client = self._watch_client if query and "watch" in query else self._client
+        response: aiohttp.ClientResponse = await client.request(
             method, url, query, headers, body, _preload_content=False, _request_timeout=timeout
         )
         if response.status < HTTPStatus.MULTIPLE_CHOICES:

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import msgspec
 
@@ -25,6 +27,8 @@ log = logging.getLogger(__name__)
 _LINE_SHARE = 0.8
 _ANSWER_SHARE = 0.95
 _BINDING_TRIES = 3
+# Without a bound, a burst would take every node's lock first and then time out on the Bindings.
+_WRITERS = 32
 
 
 class BindError(Exception):
@@ -39,6 +43,7 @@ class Binder:
         self._locks = locks
         self._running: dict[str, tuple[str, asyncio.Task[str | None]]] = {}
         self._draining = False
+        self._writers = asyncio.Semaphore(_WRITERS)
 
     async def bind(self, pod: Holder, uid: str, node: str) -> str | None:
         """Returns the error, or None once the pod is bound to that node. `uid` may be empty."""
@@ -77,7 +82,8 @@ class Binder:
                 if self._check(entry, node, last=False).grants:
                     await self._bind_cards(entry, state.lines.of(node), deadline)
                 else:
-                    await self._write_binding(entry, self._check(entry, node, last=True), None)
+                    async with self._turn_to_write(deadline):
+                        await self._write_binding(entry, self._check(entry, node, last=True), None)
         except (BindError, ApiError) as error:
             if not self._pods.is_bound(uid):
                 return self._fail(entry, before, node, str(error))
@@ -151,6 +157,18 @@ class Binder:
         state.ledger.put(outcome)
         return outcome
 
+    @asynccontextmanager
+    async def _turn_to_write(self, deadline: float) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout_at(deadline):
+                await self._writers.acquire()
+        except TimeoutError:
+            raise BindError("waited too long behind other binds: the API server is slow") from None
+        try:
+            yield
+        finally:
+            self._writers.release()
+
     async def _bind_cards(self, entry: Pending, line: Line, deadline: float) -> None:
         line.waiting += 1
         joined = time.monotonic()
@@ -162,7 +180,7 @@ class Binder:
             try:
                 version = await self._free_version(entry, line, deadline)
                 self._state.meters.waited_for_lock(time.monotonic() - joined)
-                while not await self._try_under_lock(entry, line, version):
+                while not await self._try_under_lock(entry, line, version, deadline):
                     version = await self._free_version(entry, line, deadline)
             finally:
                 line.turn.release()
@@ -190,13 +208,16 @@ class Binder:
                         raise BindError(stuck)
                     await line.next_change()
                 elif line.doubts:
-                    await self._catch_up(line, line.version)
+                    async with self._writers:
+                        await self._catch_up(line)
                 else:
                     return line.version
 
-    async def _catch_up(self, line: Line, version: str) -> None:
-        """Every lock in doubt has been freed, so its pod is now either on the node or unable to get there."""
-        doubts = line.doubts.copy()
+    async def _catch_up(self, line: Line) -> None:
+        """Once every lock in doubt is freed, its pod is either on the node or unable to get there."""
+        doubts, version = line.doubts.copy(), line.version
+        if version is None or not line.is_free:
+            return
         pods = await self._pods.read_node(line.node)
         unserved = [
             pod for pod in pods if awaits_allocate(pod) and names.BIND_PHASE in pod.metadata.annotations
@@ -219,7 +240,11 @@ class Binder:
         line.spent = version
         return written
 
-    async def _try_under_lock(self, entry: Pending, line: Line, version: str) -> bool:
+    async def _try_under_lock(self, entry: Pending, line: Line, version: str, deadline: float) -> bool:
+        async with self._turn_to_write(deadline):
+            return line.version == version and await self._lock_and_bind(entry, line, version)
+
+    async def _lock_and_bind(self, entry: Pending, line: Line, version: str) -> bool:
         claim = self._check(entry, line.node, last=True)
         lock = _OwnLock(self._locks, line.node, Holder(entry.facts.namespace, entry.facts.name))
         # Read before the lock is taken: whoever clears the lock first changes the pod's version.

@@ -24,6 +24,8 @@ _LOOK_AGAIN_SECONDS = 1
 _WRITER_GRACE_SECONDS = 3
 _CROWDED_SECONDS = 6
 _OWN_CLEARING_TRIES = 3
+# When the API server is slow many locks look overdue, and reading them all would slow it further.
+_EXAMINED_AT_ONCE = 8
 
 
 class LockKeeper:
@@ -53,10 +55,13 @@ class LockKeeper:
 
     def tend(self, now: float) -> None:
         state = self._state
-        for line in list(state.lines.busy.values()):
+        for line in sorted(
+            state.lines.busy.values(), key=lambda line: line.held.examine_at if line.held else 0
+        ):
             self.steer(line, now)
             if line.held is not None:
-                if now >= line.held.examine_at and not self._is_being_served(line, line.held):
+                due = now >= line.held.examine_at and len(self._examining) < _EXAMINED_AT_ONCE
+                if due and not self._is_being_served(line, line.held):
                     self.examine(line)
             elif not line.waiting:
                 del state.lines.busy[line.node]

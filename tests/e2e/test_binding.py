@@ -203,3 +203,20 @@ async def test_a_label_lost_to_a_crash_is_repaired(start, proxy):
     lost.release()
     await cluster.service.start()
     await eventually(lambda: cluster.pod("web")["metadata"].get("labels") == {ASSIGNED_NODE: "n1"})
+
+
+async def test_a_burst_locks_only_as_many_nodes_as_it_is_writing_to(start, proxy):
+    names = [f"n{i}" for i in range(40)]
+    cluster = await start(*(node(name, 16000) for name in names), through=proxy)
+    pods = await cluster.submit(*(by_hand(f"on-{name}", 1000) for name in names))
+    slow = proxy.hold(BINDING, times=len(names))
+    binds = asyncio.gather(*map(cluster.service.bind, pods, names))
+
+    async def all_in_flight():
+        return len(await cluster.service.holds()) == len(names) and slow.struck >= 32
+
+    await eventually(all_in_flight)
+    assert sum(map(bool, map(records.lock_of, await cluster.api.items("Node")))) == 32
+    slow.release()
+    assert await binds == [""] * len(names)
+    await cluster.until_at_rest()

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -63,6 +64,7 @@ async def _unfinished(api: Api, settings: Json, services: Sequence[Service]) -> 
 
 def run_and_report(name: str, run: Callable[[ControlPlane], Coroutine[Any, Any, Verdict]]) -> None:
     """Runs on a control plane of its own. A failure exits with 1 and keeps the logs."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix=f"cardledger-{name}-"))
     print(f"Logs: {folder}", flush=True)
     with ControlPlane(folder) as plane:

@@ -66,7 +66,8 @@ class Scheduler(FastHttpUser):
                 return
             full = math.isinf(Shapes.current.lifetime)
             demand = run.next_demand(filling=full)
-            placed = self._place(demand.as_pod(name), demand)
+            # Even on a live cluster, the pod must cost no other its place.
+            placed = self._place(demand.as_pod(name, preemptionPolicy="Never"), demand)
             if full and not placed and run.is_filled and (oldest := run.take_ended(early=True)):
                 self._delete(oldest)
 

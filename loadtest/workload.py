@@ -20,13 +20,12 @@ class Demand(NamedTuple):
     millicpus: int = 4000
     mebibytes: int = 16384
 
-    def as_pod(self, name: str) -> Json:
-        """The pod never preempts, so it can cost no other pod its place."""
+    def as_pod(self, name: str, **spec: str) -> Json:
         share: Json = {"gpus": self.cards, "percent": self.percent, "cores": self.percent}
         main = container(
             cpu=f"{self.millicpus}m", memory=f"{self.mebibytes}Mi", **(share if self.cards else {})
         )
-        return pod(name, main, namespace=NAMESPACE, uid=str(uuid.uuid4()), preemptionPolicy="Never")
+        return pod(name, main, namespace=NAMESPACE, uid=str(uuid.uuid4()), **spec)
 
 
 class Mix(NamedTuple):

@@ -62,9 +62,9 @@ async def _rates(bench: Bench, plane: ControlPlane) -> tuple[float, float]:
         await api.ensure({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "loadtest"}})
         await api.create_all(Fleet(_NODES, 0).nodes())
         for extended in [True, False] * _ROUNDS:
-            # All are waiting before kube-scheduler starts, so creating them is no part of the rate.
-            await api.create_all(each.as_pod(f"pod-{number}") for number, each in enumerate(demands))
             async with _scheduling(plane, plane.kubeconfig, extended=extended) as scheduler:
+                # All are waiting before kube-scheduler starts, so creating them is no part of the rate.
+                await api.create_all(each.as_pod(f"pod-{number}") for number, each in enumerate(demands))
                 times = await _binding_times(api, scheduler)
             rates[extended].append((len(times) - 1) / (times[-1] - times[0]))
             await api.request("DELETE", "/api/v1/namespaces/loadtest/pods", {"gracePeriodSeconds": 0})

@@ -1,34 +1,28 @@
 """One group's way from its first member to a plan: all of its members get holds, or none."""
 
-import time
+from collections.abc import Callable
 
 import msgspec
 
 from extender.ledger.claim import Kind
-from extender.model.errors import InputError
 from extender.model.group import GroupKey, Membership, Mode, Source, waits_for_leader
 from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.reasons import Reason
 from extender.placement.groups.gang import Gang
+from extender.placement.offer import KeptOffer
 from extender.service.group_plans import GroupPlans
 from extender.service.pending import Pending
-from extender.service.roster import Roster, Standing, Terms
+from extender.service.roster import JobSize, Roster, Standing, Terms
 from extender.service.state import State
+from extender.service.throttle import Throttle
 
 # How long to wait for pods, or a Job, that may never come.
 _PATIENCE_SECONDS = 5
-# A group that does not fit takes at most a tenth of the time.
-_REST_PER_WORK = 10
-
-
-class JobSize(msgspec.Struct, frozen=True, gc=False):
-    size: int
-    succeeded: int
 
 
 class Group:
     def __init__(self, key: GroupKey, state: State, plans: GroupPlans, jobs: dict[GroupKey, JobSize]) -> None:
-        self.roster = Roster(key)
+        self.roster = Roster(key, state.settings)
         self._state = state
         self._plans = plans
         self._jobs = jobs
@@ -39,11 +33,14 @@ class Group:
         self.refusal: str | None = None
         self.dirty = True
         self.last_arrival = 0.0
+        self.victim_searches = Throttle()
+        self._planning = Throttle()
         # After a time-out, holds are given only on real offers.
-        self.may_guess = True
+        self._may_guess = True
+        # When the holds end, unless a member binds.
         self._deadline: float | None = None
         self._look_again: float | None = None
-        self._not_before = 0.0
+        # The ledger's `openings` when the group was last found not to fit.
         self._openings: int | None = None
 
     def __str__(self) -> str:
@@ -51,38 +48,58 @@ class Group:
 
     @property
     def started(self) -> bool:
+        """Bound members tie the rest to their domain."""
         return self.roster.count(Standing.BOUND, fellows_only=True) > 0
+
+    @property
+    def under_way(self) -> bool:
+        """Too late for "all or nothing". A leader that went ahead of its workers does not make it so."""
+        leaders = int(self.roster.key.source is Source.LEADER_WORKER_SET)
+        return self.roster.count(Standing.BOUND, fellows_only=True) > leaders
+
+    @property
+    def lacks_room(self) -> bool:
+        return self._openings is not None
 
     def terms(self, now: float) -> Terms | str | None:
         """A string is the refusal. None if the size cannot be known, so that members are placed singly."""
-        key = self.roster.key
-        try:
-            terms = self.roster.terms(self._state.settings.topology_levels)
-        except InputError as error:
-            return Reason.GROUP_INVALID.because(f"{self}: {error}")
+        key, terms = self.roster.key, self.roster.terms()
+        if isinstance(terms, str):
+            return Reason.GROUP_INVALID.because(f"{self}: {terms}")
         if key in self._jobs:
             terms = msgspec.structs.replace(terms, size=self._jobs[key].size)
-        elif key.source is Source.JOB and now < self.last_arrival + _PATIENCE_SECONDS:
-            self._look_again = self.last_arrival + _PATIENCE_SECONDS
+        elif key.source is Source.JOB and self._is_patient(now):
             return Reason.GROUP_INCOMPLETE.because(f"{self} has not been seen yet")
-        if terms.size is not None and terms.size > MAX_GROUP_SIZE:
+        if terms.size is None:
+            return None
+        if terms.size > MAX_GROUP_SIZE:
             return Reason.GROUP_INVALID.because(
                 f"{self} has {terms.size} pods; the limit is {MAX_GROUP_SIZE}"
             )
-        if terms.size is not None and terms.slices is not None and terms.slices.size > terms.size:
+        if terms.slices is not None and terms.slices.size > terms.size:
             return Reason.GROUP_INVALID.because(
                 f"{self} has {terms.size} pods, but slices of {terms.slices.size}"
             )
-        return None if terms.size is None else terms
+        return terms
+
+    def has_news(self, now: float) -> bool:
+        changed = self.dirty or self._openings not in (None, self._state.ledger.openings)
+        return changed or any(when is not None and now >= when for when in (self._look_again, self._deadline))
 
     def is_due(self, now: float) -> bool:
-        changed = self.dirty or self._openings not in (None, self._state.ledger.openings)
-        timed = any(moment is not None and now >= moment for moment in (self._look_again, self._deadline))
-        return (changed or timed) and now >= self._not_before
+        return self.has_news(now) and (self.planned or self._planning.allows(now))
+
+    def note_arrival(self, now: float) -> None:
+        self.last_arrival, self._may_guess = now, True
 
     def note_progress(self, now: float) -> None:
         if self._deadline is not None:
             self._deadline = now + self._state.settings.timeouts.group
+
+    def take_over(self, now: float) -> None:
+        """A standby gets no calls, so the time that it has waited says nothing."""
+        self.dirty = self._may_guess = True
+        self.note_progress(now)
 
     def rest(self) -> None:
         """No member waits any more."""
@@ -97,55 +114,47 @@ class Group:
         if not isinstance(terms, Terms):
             self._give_up(terms, now, rooms_too=True)
             return
-        wave = self.wave(terms)
+        wave = self._wave(terms)
         absent = self._absent(terms, now)
-        delay = None if self.planned and self.started else absent or self._unoffered(wave)
-        if delay is not None and not (self.started and self.may_guess and not self._state.shadow):
+        delay = None if self.planned and self.under_way else absent or self._unoffered(wave)
+        # A group that has started gets its holds even while it may not bind yet.
+        has_first_claim = self.started and self._may_guess and not self._state.shadow
+        if delay is not None and not has_first_claim:
             self._give_up(delay, now, rooms_too=absent is not None)
         elif delay is not None and all(entry.uid in self._state.ledger.holds for entry in wave):
-            self.refusal = delay
+            self.planned, self.refusal = False, delay
         else:
-            self._plan(terms, wave, delay, now)
+            with self._planning.working():
+                self._plan(terms, wave, delay, now)
 
-    def wave(self, terms: Terms) -> list[Pending]:
-        """The waiting members that the group lacks. Any beyond its size wait their turn."""
-        waiting = list(self.roster.waiting.values())
-        lacking = max(1, (terms.size or 0) - self._present() + len(waiting))
-        if len(waiting) > lacking:
-            holds = self._state.ledger.holds
-            waiting.sort(
-                key=lambda entry: (entry.uid not in holds, entry.pod.metadata.creation_timestamp or "")
-            )
-        return waiting[:lacking]
-
-    def gang_for_eviction(self, now: float) -> Gang | None:
-        """The group with every node that it could use, if only room is missing."""
+    def gang_for_eviction(
+        self, now: float, reach: Callable[[Pending], KeptOffer | None] = Pending.nodes_within_reach
+    ) -> Gang | None:
+        """The group with each member's nodes as `reach` gives them, if only room is missing."""
         terms = self.terms(now)
         if self.planned or not isinstance(terms, Terms) or self._absent(terms, now):
             return None
-        wave = self.wave(terms)
-        offers = {entry.uid: entry.nodes_within_reach() for entry in wave}
-        gang = self._plans.gang(self.roster, terms, wave) if None not in offers.values() else None
-        if gang is None or not gang.members:
+        wave = self._wave(terms)
+        offers = {entry.uid: offer for entry in wave if (offer := reach(entry)) is not None}
+        if len(offers) < len(wave):
             return None
-        members = tuple(msgspec.structs.replace(each, offer=offers[each.pod.uid]) for each in gang.members)
-        return msgspec.structs.replace(gang, members=members)
+        gang = self._plans.gang(self.roster, terms, wave, offers)
+        return gang if gang.members else None
 
     def final_refusal(self, now: float) -> str | None:
         """Checks the whole plan, once, just before its first member is bound."""
         terms = self.terms(now)
-        if not self.checked and isinstance(terms, Terms):
-            gang = self._plans.gang(self.roster, terms, self.wave(terms))
-            members = [*gang.members, *(anchor.member for anchor in gang.anchors if anchor.member)]
-            unfit = self._plans.unfit(members)
-            for member in members:
-                if member.pod.uid in unfit or member.pod.uid not in self._state.ledger.holds:
-                    self.dirty = True
-                    cause = unfit.get(member.pod.uid, "its hold is gone")
-                    return Reason.GROUP_NOT_FIT.because(
-                        f"the plan no longer holds for pod {member.pod}: {cause}"
-                    )
-            self.checked = True
+        if self.checked or not isinstance(terms, Terms):
+            return None
+        gang = self._plans.gang(self.roster, terms, self._wave(terms))
+        members = [*gang.members, *(anchor.member for anchor in gang.anchors if anchor.member)]
+        unfit = self._plans.unfit(members)
+        for member in members:
+            if member.pod.uid in unfit or member.pod.uid not in self._state.ledger.holds:
+                self.dirty = True
+                cause = unfit.get(member.pod.uid, "its hold is gone")
+                return Reason.GROUP_NOT_FIT.because(f"the plan no longer holds for pod {member.pod}: {cause}")
+        self.checked = True
         return None
 
     def home_mark(self, now: float) -> int | None:
@@ -155,13 +164,31 @@ class Group:
             return None
         level = terms.topology.level or 0
         for uid, entrant in self.roster.entrants.items():
-            if entrant.standing is Standing.BOUND and uid in ledger.claims:
+            if self.roster.is_anchor(entrant) and uid in ledger.claims:
                 domain = ledger.domains.numbers[level][ledger.rows[ledger.claims[uid].node]]
                 return int(ledger.columns.generation[ledger.domains.rows_of(level, domain)].max())
         return None
 
+    def _wave(self, terms: Terms) -> list[Pending]:
+        """The waiting members that the group has places for. Any beyond its size wait their turn."""
+        waiting, holds = list(self.roster.waiting.values()), self._state.ledger.holds
+        places = max(1, self._places(terms))
+        if len(waiting) > places:
+            waiting.sort(
+                key=lambda entry: (
+                    entry.uid not in holds,
+                    entry.offer is None,
+                    entry.pod.metadata.creation_timestamp or "",
+                )
+            )
+        return waiting[:places]
+
+    def _places(self, terms: Terms) -> int:
+        return (terms.size or 0) - self.roster.live + len(self.roster.waiting)
+
     def _plan(self, terms: Terms, wave: list[Pending], delay: str | None, now: float) -> None:
-        started = time.perf_counter()
+        for uid in self.roster.waiting.keys() - {entry.uid for entry in wave}:
+            self._plans.drop_hold(uid)
         gang = self._plans.gang(self.roster, terms, wave)
         goes_ahead = gang.members and self._is_lone_leader() and (terms.size or 0) > 1
         refusal = self._plans.hold(gang, self._plans.roomiest_domain(gang) if goes_ahead else None)
@@ -174,63 +201,65 @@ class Group:
             return
         self._give_up(refusal, now, rooms_too=False)
         self._openings = self._state.ledger.openings
-        self._not_before = now + _REST_PER_WORK * (time.perf_counter() - started)
-        for entry in wave if self.started else ():
-            message = f"{self} has started and cannot finish: {refusal}"
-            self._state.events.warning(entry.facts, "GroupStranded", message)
+        if self._places(terms) > 0:
+            self._warn_if_stranded(wave, f"{self} has started and cannot finish: {refusal}")
 
     def _give_up(self, refusal: str | None, now: float, *, rooms_too: bool) -> None:
         state = self._state
         # A sleeping pod shows the message of its last filter call, so a new cause calls for another.
         is_news = (refusal or "").partition(":")[0] != (self.refusal or "").partition(":")[0]
-        if self._deadline is not None or is_news or (rooms_too and state.ledger.rooms):
-            for entry in self.roster.waiting.values():
-                held = state.ledger.holds.get(entry.uid)
-                if held is not None and (held.kind is Kind.GROUP or (rooms_too and held.kind is Kind.ROOM)):
-                    state.ledger.drop(entry.uid)
-                if is_news:
-                    state.pending.wake_soon(entry, now)
+        for entry in self.roster.waiting.values() if is_news else ():
+            state.pending.wake_soon(entry, now)
+        for uid in self.roster.waiting.keys() & state.ledger.holds.keys():
+            self._plans.drop_hold(uid, (Kind.GROUP, Kind.ROOM) if rooms_too else (Kind.GROUP,))
         self.planned, self.refusal, self._deadline = False, refusal, None
 
     def _time_out(self, now: float) -> None:
         """Some member has not come back, so what kube-scheduler once offered can no longer be trusted."""
-        self.may_guess = False
+        self._may_guess = False
         self._give_up(None, now, rooms_too=False)
-        for entry in self.roster.waiting.values():
+        waiting = list(self.roster.waiting.values())
+        for entry in waiting:
             entry.offer = None
             self._state.pending.wake_soon(entry, now)
-            if self.started:
-                message = f"{self} has started, but kube-scheduler has not brought all of its other pods"
-                self._state.events.warning(entry.facts, "GroupStranded", message)
+        message = f"{self} has started, but kube-scheduler has not brought all of its other pods"
+        self._warn_if_stranded(waiting, message)
 
-    def _present(self) -> int:
-        """A Job remembers the pods that succeeded and were then deleted."""
-        job = self._jobs.get(self.roster.key)
-        forgotten = max(0, job.succeeded - self.roster.count(Standing.SUCCEEDED)) if job else 0
-        return len(self.roster.entrants) + forgotten
+    def _warn_if_stranded(self, entries: list[Pending], message: str) -> None:
+        for entry in entries if self.started and self._state.active else ():
+            self._state.events.warning(entry.facts, "GroupStranded", message)
 
     def _absent(self, terms: Terms, now: float) -> str | None:
-        present, roster = self._present(), self.roster
-        if present >= (terms.size or 0):
+        """The refusal while members are missing that may yet come."""
+        roster, size = self.roster, terms.size or 0
+        job = self._jobs.get(roster.key)
+        expected = roster.expected(size, job)
+        if roster.live >= expected:
             return None
-        # A leader that went ahead has not broken "all or nothing" for its workers; any other bound pod has.
-        under_way = roster.count(Standing.BOUND, fellows_only=True) > (
-            roster.key.source is Source.LEADER_WORKER_SET
-        )
-        if under_way or self._is_lone_leader():
-            patience = (
-                0 if any(waits_for_leader(e.pod) for e in roster.waiting.values()) else _PATIENCE_SECONDS
-            )
-            if now >= self.last_arrival + patience:
+        if self._is_lone_leader():
+            if any(waits_for_leader(e.pod) for e in roster.waiting.values()) or not self._is_patient(now):
                 return None
-            self._look_again = self.last_arrival + patience
-        return Reason.GROUP_INCOMPLETE.because(f"{self} has {present} of its {terms.size} pods")
+        # A Job's later wave is complete by the pods that succeeded, but is better placed together.
+        elif (self.under_way or roster.live + roster.succeeded(size, job) >= size) and not self._is_patient(
+            now
+        ):
+            return None
+        return Reason.GROUP_INCOMPLETE.because(
+            f"{self} has {size - expected + roster.live} of its {size} pods"
+        )
+
+    def _is_patient(self, now: float) -> bool:
+        """While it is, the group is due again when that ends."""
+        ends = self.last_arrival + _PATIENCE_SECONDS
+        if now < ends:
+            self._look_again = ends
+        return now < ends
 
     def _unoffered(self, wave: list[Pending]) -> str | None:
-        unoffered = [entry for entry in wave if entry.offer is None]
-        if not unoffered and not self.roster.count(Standing.FOREIGN, fellows_only=True):
+        unoffered = next((entry for entry in wave if entry.offer is None), None)
+        if unoffered is None and not self.roster.count(Standing.FOREIGN, fellows_only=True):
             return None
-        pod = f"pod {unoffered[0].facts}" if unoffered else "one of its pods"
+        pod = f"pod {unoffered.facts}" if unoffered else "one of its pods"
         return Reason.GROUP_INCOMPLETE.because(f"{self} waits for kube-scheduler to offer nodes for {pod}")
 
     def _is_lone_leader(self) -> bool:

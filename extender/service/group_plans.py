@@ -1,6 +1,6 @@
 """Turns a group's waiting members into a question for the planner, and its answer into holds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -8,16 +8,17 @@ import numpy as np
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.columns import Mask
 from extender.ledger.draft import without
+from extender.model import names
 from extender.model.group import Membership
 from extender.model.kube import Pod
-from extender.model.selectors import has_labels, untolerated
 from extender.placement.groups.capacity import copies
 from extender.placement.groups.check import RunningQuota, unfit_members
 from extender.placement.groups.gang import Anchor, Gang, Member, host_ports, repelling_terms
 from extender.placement.groups.planner import Planner
 from extender.placement.offer import KeptOffer
+from extender.service.eligibility import suits
 from extender.service.pending import Pending
-from extender.service.roster import Roster, Standing, Terms
+from extender.service.roster import Roster, Terms
 from extender.service.state import State
 
 
@@ -25,7 +26,13 @@ class GroupPlans:
     def __init__(self, state: State) -> None:
         self._state = state
 
-    def gang(self, roster: Roster, terms: Terms, wave: Sequence[Pending]) -> Gang:
+    def gang(
+        self,
+        roster: Roster,
+        terms: Terms,
+        wave: Sequence[Pending],
+        offers: Mapping[str, KeptOffer] | None = None,
+    ) -> Gang:
         """Members that are bound or being bound are anchors. One not yet offered gets the likely nodes."""
         ledger = self._state.ledger
         members, anchors = [], []
@@ -33,10 +40,10 @@ class GroupPlans:
         for entry in wave:
             says, spec = roster.entrants[entry.uid].says, entry.pod.spec
             assert isinstance(says, Membership) and not isinstance(entry.request, str)
-            wishes = (tuple(spec.node_selector.items()), spec.tolerations)
-            if entry.offer is None and wishes not in guesses:
-                guesses[wishes] = self._likely_offer(entry.pod)
-            offer, sliced = entry.offer or guesses[wishes], says.slices is not None
+            offer, sliced = offers[entry.uid] if offers else entry.offer, says.slices is not None
+            if offer is None:
+                wishes = (tuple(spec.node_selector.items()), spec.tolerations)
+                offer = guesses[wishes] = guesses.get(wishes) or self._likely_offer(entry.pod)
             ports, repels = host_ports(entry.pod), repelling_terms(entry.pod)
             member = Member(entry.facts, entry.request, offer, says.rank, sliced, ports, repels)
             held = ledger.holds.get(entry.uid)
@@ -45,8 +52,7 @@ class GroupPlans:
             else:
                 members.append(member)
         for uid, entrant in roster.entrants.items():
-            bound = entrant.standing is Standing.BOUND and roster.is_fellow(entrant.scheduler)
-            if bound and isinstance(entrant.says, Membership) and uid in ledger.claims:
+            if roster.is_anchor(entrant) and isinstance(entrant.says, Membership) and uid in ledger.claims:
                 anchors.append(
                     Anchor(ledger.claims[uid].node, entrant.says.rank, entrant.says.slices is not None)
                 )
@@ -84,10 +90,18 @@ class GroupPlans:
             ledger.put(msgspec.structs.replace(claim, kind=Kind.GROUP, expires=None, turn=turn))
         return None
 
+    def drop_hold(self, uid: str, kinds: tuple[Kind, ...] = (Kind.GROUP,)) -> None:
+        held = self._state.ledger.holds.get(uid)
+        if held is not None and held.kind in kinds:
+            self._state.ledger.drop(uid)
+
     def roomiest_domain(self, gang: Gang) -> Mask | None:
         """For a leader that must go before its workers exist, and so before their needs are known."""
         ledger, level, (leader,) = self._state.ledger, gang.topology.level, gang.members
         if level is None:
+            # The workers may ask for a topology though their leader does not.
+            level = sum(each != names.HOSTNAME for each in self._state.settings.topology_levels) - 1
+        if level < 0:
             return None
         columns, numbers = ledger.columns, ledger.domains.numbers[level]
         seats = copies(ledger, leader.request) * leader.offer.mask(ledger) * ledger.domains.labelled
@@ -135,11 +149,4 @@ class GroupPlans:
         return Planner(view, gang, state.placer.fit, self.quota_without(own), within)
 
     def _likely_offer(self, pod: Pod) -> KeptOffer:
-        spec = pod.spec
-        likely = [
-            node.facts is not None
-            and has_labels(node.facts.labels, spec.node_selector)
-            and not untolerated(node.facts.taints, spec.tolerations, soft=False)
-            for node in self._state.ledger.nodes
-        ]
-        return KeptOffer.of(np.array(likely, np.bool_))
+        return KeptOffer.of(np.array([suits(node, pod) for node in self._state.ledger.nodes], np.bool_))

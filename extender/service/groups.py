@@ -18,15 +18,15 @@ from extender.model.group import (
     read_membership,
 )
 from extender.model.reasons import Reason
-from extender.model.selectors import untolerated
 from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import refuse_all
-from extender.service.group import Group, JobSize
+from extender.service.eligibility import suits, withdraw
+from extender.service.group import Group
 from extender.service.group_plans import GroupPlans
 from extender.service.pacing import paced
 from extender.service.pending import Pending
-from extender.service.roster import Entrant, Standing
+from extender.service.roster import Entrant, JobSize, Standing
 from extender.service.state import State
 
 _ELSEWHERE = Reason.NODE_NOT_PLANNED.because("the plan of the pod's group has another node for it")
@@ -66,6 +66,7 @@ class Groups:
 
     def forget(self, uid: str) -> None:
         if (group := self._by_uid.pop(uid, None)) is not None:
+            self.group_plans.drop_hold(uid)
             group.roster.put(uid, None)
             self._changed(group, keeps_plan=False)
 
@@ -74,11 +75,14 @@ class Groups:
         old = self._jobs.pop(old_key) if old_key else None
         if job is not None:
             spec, key = job.spec, GroupKey(Source.JOB, namespace, name, job.metadata.uid)
-            size = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
+            completions = spec.parallelism if spec.completions is None else spec.completions
             self._job_keys[namespace, name] = key
-            self._jobs[key] = JobSize(max(1, size), job.status.succeeded)
-            if key in self._unfinished and old != self._jobs[key]:
-                self._unfinished[key].dirty = True
+            self._jobs[key] = JobSize(
+                max(1, min(spec.parallelism, completions)), completions, job.status.succeeded
+            )
+        for each in (old_key, self._job_keys.get((namespace, name))):
+            if each in self._unfinished and old != self._jobs.get(each):
+                self._unfinished[each].dirty = True
 
     def node_changed(self, name: str) -> None:
         """Its labels, taints or cards may no longer suit the members planned there."""
@@ -87,13 +91,11 @@ class Groups:
         for claim in [each for each in node.claims.values() if each.kind in (Kind.GROUP, Kind.BINDING)]:
             if (group := self._by_uid.get(claim.pod.uid)) is not None:
                 group.dirty, group.checked = True, False
-                if claim.kind is Kind.GROUP:
-                    ledger.drop(claim.pod.uid)
-        for group in self._unfinished.values() if node.facts and node.facts.taints else ():
+                self.group_plans.drop_hold(claim.pod.uid)
+        for group in self._unfinished.values() if node.facts else ():
             for entry in group.roster.waiting.values():
-                assert node.facts is not None
-                if entry.offer and untolerated(node.facts.taints, entry.pod.spec.tolerations, soft=False):
-                    entry.offer = entry.offer.without(ledger.rows[name])
+                if not suits(node, entry.pod):
+                    withdraw(entry, ledger.rows[name])
 
     def group_of(self, entry: Pending) -> Group | None:
         """None for a pod that is placed singly."""
@@ -114,14 +116,15 @@ class Groups:
             return f"{group} has a plan, which puts this pod on node {held.node}"
         return group.refusal or (_SURPLUS if group.planned else f"{group} is about to be planned")
 
-    def running_mates(self, claim: Claim) -> list[Claim] | None:
-        """The bound pods of the claim's group, itself included. None if it is in no group."""
-        group, claims = self._by_uid.get(claim.pod.uid), self._state.ledger.claims
-        if group is None or len(group.roster.entrants) < 2:
-            return None
-        return [
-            claims[uid] for uid in group.roster.entrants if uid in claims and claims[uid].kind is Kind.BOUND
-        ]
+    def has_company(self, claim: Claim) -> bool:
+        group = self._by_uid.get(claim.pod.uid)
+        return group is not None and group.roster.live > 1
+
+    def running_members(self, uid: str) -> list[Claim]:
+        """The bound pods of that pod's group, if it has one."""
+        group, claims = self._by_uid.get(uid), self._state.ledger.claims
+        members = (claims[each] for each in (group.roster.entrants if group else ()) if each in claims)
+        return [claim for claim in members if claim.kind is Kind.BOUND]
 
     def filter(self, entry: Pending, offer: Offer, now: float) -> Verdict | None:
         """None for a pod that is placed singly."""
@@ -129,20 +132,12 @@ class Groups:
         if (group := self.group_of(entry)) is None:
             self._warn_if_unsized(entry)
             return None
-        kept = offer.keep()
-        # kube-scheduler first asks about a nominated node alone, which says nothing of the others.
-        if entry.offer is not None and offer.names == [entry.pod.status.nominated_node_name]:
-            kept |= entry.offer
-        group.dirty |= kept != entry.offer and not group.planned
-        entry.offer = kept
-        held = state.ledger.holds.get(entry.uid)
-        if held is not None and held.kind is Kind.GROUP and not self._still_fits(entry, held, offer):
-            state.ledger.drop(entry.uid)
-            group.dirty = True
+        self._note_offer(group, entry, offer)
         if group.is_due(now):
             group.settle(now)
         held = state.ledger.holds.get(entry.uid)
         if group.planned and held is not None and held.node in offer.names:
+            entry.probed = False
             return only(held.node, offer, _ELSEWHERE)
         return Verdict([], refuse_all(offer, group.refusal or _SURPLUS))
 
@@ -151,30 +146,31 @@ class Groups:
         if (group := self.group_of(entry)) is None:
             return None
         now = time.time()
-        if group.dirty and not group.started:
+        if group.dirty and not group.under_way:
             group.settle(now)
         held = self._state.ledger.holds.get(entry.uid)
         if not group.planned or held is None or entry.offer is None:
             return group.refusal or Reason.GROUP_INCOMPLETE.because(f"{group} has no plan for this pod yet")
         if held.node != node:
             return _ELSEWHERE
-        return group.final_refusal(now) if last and not group.started else None
+        return group.final_refusal(now) if last and not group.under_way else None
 
     def bind_failed(self, entry: Pending) -> None:
         if (group := self.group_of(entry)) is not None:
             group.dirty, group.checked = True, False
-            held = self._state.ledger.holds.get(entry.uid)
-            if not group.planned and held is not None and held.kind is Kind.GROUP:
-                self._state.ledger.drop(entry.uid)
+        if group is None or not group.planned:
+            self.group_plans.drop_hold(entry.uid)
+
+    def take_over(self, now: float) -> None:
+        for group in self._unfinished.values():
+            group.take_over(now)
 
     def settle_started(self, now: float) -> None:
         """Called before any other pod is placed, which gives these groups first claim on their domains."""
         for group, mark in list(self._started.items()):
-            if not group.planned or group.dirty:
-                new_mark = group.home_mark(now)
-                if group.is_due(now) or new_mark != mark:
-                    group.settle(now)
-                    self._started[group] = group.home_mark(now)
+            if group.has_news(now) and (group.is_due(now) or self._is_home_changed(group, mark, now)):
+                group.settle(now)
+                self._started[group] = group.home_mark(now)
 
     async def tend(self) -> None:
         now = time.time()
@@ -198,7 +194,9 @@ class Groups:
         if group.roster.put(pod.uid, self._entrant(pod, key, standing, entry), entry):
             now = time.time()
             if standing is Standing.WAITING and not was_waiting:
-                group.last_arrival, group.may_guess = now, True
+                group.note_arrival(now)
+            if pod.uid not in group.roster.waiting:
+                self.group_plans.drop_hold(pod.uid)
             if standing is Standing.BOUND and was_waiting:
                 group.note_progress(now)
             self._changed(group, keeps_plan=standing is Standing.BOUND and was_waiting)
@@ -234,6 +232,24 @@ class Groups:
             self._started.pop(group, None)
         if not roster.entrants:
             del self._by_key[roster.key]
+
+    def _is_home_changed(self, group: Group, mark: int | None, now: float) -> bool:
+        """A group that lacks room does not rest while its own domain changes."""
+        return group.lacks_room and group.home_mark(now) != mark
+
+    def _note_offer(self, group: Group, entry: Pending, offer: Offer) -> None:
+        # kube-scheduler first asks about a nominated node alone, which says nothing of the others.
+        is_nominated = len(offer.names) == 1 and offer.names[0] == entry.pod.status.nominated_node_name
+        entry.probed = is_nominated and not entry.probed
+        kept = offer.keep() | entry.offer if entry.probed and entry.offer else offer.keep()
+        group.dirty |= kept != entry.offer and not group.planned
+        entry.offer = kept
+        held = self._state.ledger.holds.get(entry.uid)
+        if held is None or held.kind is not Kind.GROUP or (entry.probed and held.node not in offer.names):
+            return
+        if not self._still_fits(entry, held, offer):
+            self._state.ledger.drop(entry.uid)
+            group.dirty = True
 
     def _still_fits(self, entry: Pending, held: Claim, offer: Offer) -> bool:
         if held.node not in offer.names or isinstance(entry.request, str):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from extender.ledger.claim import Claim
 from extender.model import kube
 from extender.model.environment import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode
 from extender.model.errors import InputError
@@ -9,9 +10,9 @@ from extender.model.group import has_topology_annotation, pinned_by_kueue, read_
 from extender.model.pod import PodFacts, read_pod
 from extender.model.reasons import Reason
 from extender.model.request import Request, resolve_request
-from extender.model.room import Room
 from extender.model.settings import Settings
 from extender.placement.offer import KeptOffer
+from extender.service.throttle import Throttle
 
 
 @dataclass(slots=True)
@@ -32,18 +33,21 @@ class Preempting:
 
     # The room annotation, as we last wrote or read it.
     annotation: str | None = None
-    # The last room kept for it. Until that runs out, its victims must be gone before others are chosen.
-    room: Room | None = None
+    # The UIDs of the pods last evicted for it. They must be gone before others are chosen.
+    victims: tuple[str, ...] = ()
     # Pods that could not be evicted or did not leave in time, and when to consider them again.
     spared: dict[str, float] = field(default_factory=dict)
-    # No search for victims before this time.
-    not_before: float = 0
+    searches: Throttle = field(default_factory=Throttle)
     # By node, the victims that kube-scheduler was given to choose from, and until when it may act.
     proposed: dict[str, list[str]] = field(default_factory=dict)
     left_to_scheduler: float = 0
-    nomination: str | None = None
+    # By node, where its whole group would go if kube-scheduler chose that one.
+    group_seats: dict[str, list[Claim]] = field(default_factory=dict)
+    nomination: str = ""
     # The nodes that kube-scheduler would offer if enough pods were evicted from them.
     reachable: KeptOffer | None = None
+    # By node, the pods that kube-scheduler would evict there for a single pod.
+    blockers: dict[str, list[str]] = field(default_factory=dict)
     # What was last decided or reported, in words.
     note: str | None = None
 
@@ -62,6 +66,8 @@ class Pending:
     observed: bool = False
     # The nodes offered when the pod was last refused, or at a group member's last filter.
     offer: KeptOffer | None = None
+    # Its last filter call was about its nominated node alone, so the full call comes next.
+    probed: bool = False
     sleep: Sleep | None = None
     preempting: Preempting = field(default_factory=Preempting)
 

@@ -2,21 +2,19 @@
 
 import time
 
-import msgspec
-
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.draft import Draft
 from extender.model import kube
-from extender.placement.groups.gang import Gang
 from extender.placement.groups.planner import Planner
-from extender.placement.offer import KeptOffer, Offer
+from extender.placement.offer import Offer
 from extender.placement.victims import claims_of
+from extender.service.group import Group
 from extender.service.groups import Groups
 from extender.service.pacing import paced
 from extender.service.pending import Pending
 from extender.service.pods import PodTracker
 from extender.service.preemption import Preemption
-from extender.service.protections import Protections
+from extender.service.protections import Protections, Reach
 from extender.service.state import State
 
 # kube-scheduler's whole queue waits meanwhile.
@@ -24,6 +22,9 @@ _SEARCH_SECONDS = 2
 # Time for kube-scheduler's nomination and its victims' deletion to show on the watch.
 _NOMINATION_SECONDS = 5
 _MOST_PLANS = 10
+
+# By node, the victims' UIDs.
+Candidates = dict[str, list[str]]
 
 
 class PreemptVerb:
@@ -36,85 +37,90 @@ class PreemptVerb:
         self._preemption = preemption
         self._protections = protections
 
-    async def answer(self, pod: kube.Pod, proposed: dict[str, list[str]]) -> dict[str, list[str]]:
-        """The nodes that stay candidates, each with its victims' UIDs, highest priority first."""
+    async def answer(self, pod: kube.Pod, proposed: Candidates) -> Candidates:
+        """The nodes that stay candidates, each with its victims, highest priority first."""
         entry = self._pods.note_call(pod, time.time())
-        decided = await self._preemption.has_decided(entry, _SEARCH_SECONDS)
-        if not decided or isinstance(entry.request, str) or self._preemption.has_victims(entry, time.time()):
+        if isinstance(entry.request, str) or pod.spec.preemption_policy == "Never":
             return {}
-        # Our own search must not choose victims too while this call yields.
-        entry.preempting.left_to_scheduler = time.time() + _NOMINATION_SECONDS
+        if not await self._is_our_turn(entry):
+            self._preemption.take_over(entry, proposed)
+            return {}
+        with self._preemption.throttle_of(entry).working():
+            if self._preemption.is_served(entry, time.time()):
+                return {}
+            return await self._choose(entry, proposed)
+
+    async def _is_our_turn(self, entry: Pending) -> bool:
+        """Not while our own search for the pod goes on or rests. It then takes these candidates too."""
+        may_work = self._preemption.throttle_of(entry).allows(time.time())
+        if self._state.settings.preemption != "evict":
+            return may_work or not self._groups.plans(entry)
+        return may_work and await self._preemption.has_decided(entry, _SEARCH_SECONDS)
+
+    async def _choose(self, entry: Pending, proposed: Candidates) -> Candidates:
+        dealings, priority = entry.preempting, entry.facts.priority
+        dealings.blockers, dealings.group_seats = {}, {}
+        own_group = {claim.pod.uid for claim in self._groups.running_members(entry.uid)}
         workable = {}
         async for name, uids in paced(proposed.items()):
-            if (victims := self._victims_on(entry, name, uids)) is not None:
+            # Our own search must not choose victims too while this call yields.
+            dealings.left_to_scheduler = time.time() + _NOMINATION_SECONDS
+            if victims := self._victims_on(entry, name, uids, Reach(priority, priority, own_group)):
                 workable[name] = victims
-        chosen = self._narrow(entry, workable)
-        reply = {name: self._uids(victims, proposed[name]) for name, victims in chosen.items()}
-        reply = {name: uids for name, uids in reply.items() if uids}
-        entry.preempting.proposed = reply
-        if not reply:
-            entry.preempting.left_to_scheduler = 0
-            self._take_over(entry, proposed, workable)
-        return reply
+        chosen = self._sparing_groups(workable)
+        if (group := self._groups.group_of(entry)) is not None:
+            dealings.group_seats = await self._seatings(entry, group, chosen)
+            chosen = {name: chosen[name] for name in dealings.group_seats}
+        dealings.proposed = chosen
+        dealings.left_to_scheduler = time.time() + _NOMINATION_SECONDS if chosen else 0
+        if not chosen and (workable or group):
+            # Groups, as preemptors or victims, need evictions on several nodes at once.
+            self._preemption.take_over(entry, proposed)
+        return chosen
 
-    def _victims_on(self, entry: Pending, name: str, uids: list[str]) -> list[Claim] | None:
-        """kube-scheduler's victims, and those that the cards need besides. None if the node will not do."""
+    def _victims_on(self, entry: Pending, name: str, uids: list[str], reach: Reach) -> list[str]:
+        """kube-scheduler's victims, and those that the cards need besides. Empty if the node will not do."""
         state = self._state
-        claims = state.ledger.node(name).claims
-        theirs = [claims[uid] for uid in uids if uid in claims and claims[uid].kind is Kind.BOUND]
-        if any(self._protections.is_exempt(claim.pod) and not claim.pod.terminating for claim in theirs):
-            return None
-        choice = self._preemption.search.on_node(entry, name, (), entry.facts.priority, theirs)
+        theirs = self._claims_on(name, uids)
+        running = (claim.pod for claim in theirs if not claim.pod.terminating)
+        if any(pod.uid in reach.spared or self._protections.is_exempt(pod) for pod in running):
+            return []
+        choice = self._preemption.search.on_node(entry, name, reach, theirs)
         if choice is None or (choice.victims and state.settings.preemption != "evict"):
-            return None
-        return theirs + claims_of(choice.victims)
+            return []
+        known = sorted(theirs + claims_of(choice.victims), key=lambda claim: -claim.pod.priority)
+        # Victims that only kube-scheduler knows stay in the list: it may be ahead of our watch.
+        return list(dict.fromkeys((*(claim.pod.uid for claim in known), *uids)))
 
-    def _narrow(self, entry: Pending, workable: dict[str, list[Claim]]) -> dict[str, list[Claim]]:
+    def _claims_on(self, name: str, uids: list[str]) -> list[Claim]:
+        """To kube-scheduler a pod is on its node from the moment that it asks for the bind."""
+        claims = self._state.ledger.node(name).claims
+        named = (claims[uid] for uid in dict.fromkeys(uids) if uid in claims)
+        return [claim for claim in named if claim.kind is not Kind.ROOM]
+
+    def _sparing_groups(self, workable: Candidates) -> Candidates:
         """A group goes last and whole, which kube-scheduler cannot do, so we then evict it ourselves."""
         plain = {
-            name: victims
-            for name, victims in workable.items()
-            if not any(self._groups.running_mates(claim) for claim in victims)
+            name: uids
+            for name, uids in workable.items()
+            if not any(map(self._groups.has_company, self._claims_on(name, uids)))
         }
-        if plain or self._state.settings.preemption == "evict":
-            workable = plain
-        if (group := self._groups.group_of(entry)) is None:
-            return workable
-        entry.preempting.reachable = Offer(list(workable), self._state.ledger).keep()
-        gang = group.gang_for_eviction(time.time())
-        cheapest = sorted(workable, key=lambda name: len(workable[name]))[:_MOST_PLANS]
-        return {
-            name: workable[name]
-            for name in cheapest
-            if gang and self._group_fits(entry, gang, name, workable[name])
-        }
+        return plain if plain or self._state.settings.preemption == "evict" else workable
 
-    def _group_fits(self, entry: Pending, gang: Gang, name: str, victims: list[Claim]) -> bool:
-        """Whether these victims alone, with the pod on this node, let its whole group in."""
+    async def _seatings(self, entry: Pending, group: Group, candidates: Candidates) -> dict[str, list[Claim]]:
+        """The nodes whose victims alone, with the pod there, let its whole group in; each with the plan."""
+        seatings = {}
+        async for name in paced(sorted(candidates, key=lambda name: len(candidates[name]))[:_MOST_PLANS]):
+            if seats := self._seats(entry, group, name, self._claims_on(name, candidates[name])):
+                seatings[name] = seats
+        return seatings
+
+    def _seats(self, entry: Pending, group: Group, name: str, victims: list[Claim]) -> list[Claim] | None:
         state, plans = self._state, self._groups.group_plans
-        members = []
-        for member in gang.members:
-            offer: KeptOffer | None = state.pending.by_uid[member.pod.uid].offer
-            if member.pod.uid == entry.uid:
-                offer = Offer([name], state.ledger).keep()
-            if offer is None:
-                return False
-            members.append(msgspec.structs.replace(member, offer=offer))
-        own = plans.own_holds(members)
-        present = [claim for claim in victims if claim.pod.uid in state.ledger.node(name).claims]
-        gang = msgspec.structs.replace(gang, members=tuple(members))
-        view = Draft(state.ledger, own + present)
-        return Planner(view, gang, state.placer.fit, plans.quota_without(own)).plan() is not None
-
-    def _take_over(
-        self, entry: Pending, proposed: dict[str, list[str]], workable: dict[str, list[Claim]]
-    ) -> None:
-        """Groups, as preemptors or victims, need evictions on several nodes at once."""
-        if any(workable.values()) or self._groups.plans(entry):
-            entry.preempting.reachable = Offer(list(proposed), self._state.ledger).keep()
-            self._preemption.consider(entry, just_offered=True)
-
-    def _uids(self, victims: list[Claim], proposed: list[str]) -> list[str]:
-        """Victims that only kube-scheduler knows stay in the list: it may be ahead of our watch."""
-        known = [claim.pod.uid for claim in sorted(victims, key=lambda claim: -claim.pod.priority)]
-        return list(dict.fromkeys((*known, *proposed)))
+        here = Offer([name], state.ledger).keep()
+        gang = group.gang_for_eviction(time.time(), lambda each: here if each is entry else each.offer)
+        if gang is None or all(member.pod.uid != entry.uid for member in gang.members):
+            return None
+        own = plans.own_holds(gang.members)
+        view = Draft(state.ledger, {claim.pod.uid: claim for claim in (*own, *victims)}.values())
+        return Planner(view, gang, state.placer.fit, plans.quota_without(own)).plan()

@@ -1,46 +1,42 @@
-"""Decides when a refused pod may preempt, and carries the choice out."""
+"""Decides when a refused pod may preempt, one pod or group at a time."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from http import HTTPStatus
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from extender.cluster.api import ApiError
-from extender.ledger.claim import Claim
 from extender.model.group import GroupKey
+from extender.placement.offer import Offer
 from extender.placement.victims import claims_of
+from extender.service.eligibility import lacks_totals, suits, withdraw
+from extender.service.evictor import Evictor, listed
 from extender.service.groups import Groups
 from extender.service.pending import Pending
 from extender.service.protections import Protections
 from extender.service.rooms import Rooms
 from extender.service.state import State
+from extender.service.throttle import Throttle
 from extender.service.victim_search import Choice, VictimSearch
 
 log = logging.getLogger(__name__)
 
-# A pod that finds no victims takes at most a tenth of the time, and looks again within seconds.
-_REST_PER_WORK = 10
-_LONGEST_REST_SECONDS = 5
-_SPARED_SECONDS = 20
-_EVICTION_TRIES = 3
-_NAMED_VICTIMS = 10
+_POLL_SECONDS = 0.1
 
 
 @dataclass(slots=True)
 class _Wish:
     entry: Pending
+    throttle: Throttle
     # Victims are evicted only on the strength of an offer that kube-scheduler has just made.
-    just_offered: bool
-    decided: asyncio.Event
+    just_offered: bool = False
+    not_before: float = 0
+    decided: asyncio.Event = field(default_factory=asyncio.Event)
 
-
-class _EvictionRefusedError(Exception):
-    pass
+    def is_due(self, now: float) -> bool:
+        return now >= self.not_before and self.throttle.allows(now)
 
 
 class Preemption:
@@ -49,12 +45,72 @@ class Preemption:
         self._groups = groups
         self._rooms = rooms
         self.search = VictimSearch(state, groups.group_plans, rooms, protections)
+        self._evictor = Evictor(state, rooms, self._wish_again)
         # One wish stands for all of a group's members.
         self._wishes: dict[GroupKey | str, _Wish] = {}
-        self._current: _Wish | None = None
+        self._current: dict[GroupKey | str, _Wish] = {}
         self._wished = asyncio.Event()
 
     def consider(self, entry: Pending, *, just_offered: bool) -> None:
+        """For a pod that our filter has refused."""
+        if just_offered:
+            # What still holds of it comes with the preempt call that follows.
+            entry.preempting.reachable, entry.preempting.blockers = None, {}
+        self._wish(entry, just_offered=just_offered)
+
+    def take_over(self, entry: Pending, proposed: dict[str, list[str]]) -> None:
+        """For a pod that kube-scheduler would preempt for, with its victims' UIDs by node."""
+        ledger, dealings, request = self._state.ledger, entry.preempting, entry.request
+        names = list(proposed)
+        if not self._groups.plans(entry):
+            dealings.blockers = proposed
+        elif not isinstance(request, str):
+            # A group's victims are ours to choose, which will not do if the cause is, say, a host port.
+            names = [name for name in names if lacks_totals(ledger.node(name), request)]
+        dealings.reachable = Offer(names, ledger).keep()
+        self._wish(entry, just_offered=True)
+
+    def throttle_of(self, entry: Pending) -> Throttle:
+        group = self._groups.group_of(entry)
+        return group.victim_searches if group else entry.preempting.searches
+
+    async def has_decided(self, entry: Pending, seconds: float) -> bool:
+        """Waits for any search on the pod's behalf to end."""
+        key = self._key(entry)
+        wishes = [wish for wish in (self._current.get(key), self._wishes.get(key)) if wish is not None]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for wish in wishes:
+                    await wish.decided.wait()
+        return all(wish.decided.is_set() for wish in wishes)
+
+    def is_served(self, entry: Pending, now: float) -> bool:
+        """Whether the pod or its group has room or victims, apart from kube-scheduler's for this very pod."""
+        return any(
+            self._rooms.has_victims(each) or (each is not entry and self._is_left_to_scheduler(each, now))
+            for each in self._party(entry)
+        )
+
+    async def run(self) -> None:
+        while True:
+            now = time.time()
+            due = [(key, wish) for key, wish in self._wishes.items() if wish.is_due(now)]
+            if not due:
+                self._wished.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wished.wait(), _POLL_SECONDS if self._wishes else None)
+            for key, wish in sorted(due, key=lambda each: -each[1].entry.facts.priority):
+                self._current = {key: self._wishes.pop(key)}
+                try:
+                    with wish.throttle.working():
+                        await self._decide(wish)
+                # One pod that trips the search must not end preemption for all.
+                except Exception:
+                    log.exception("a search for victims failed", extra={"pod": str(wish.entry.facts)})
+                wish.decided.set()
+                await asyncio.sleep(0)
+
+    def _wish(self, entry: Pending, *, just_offered: bool, not_before: float = 0) -> None:
         state = self._state
         if (
             state.active
@@ -63,50 +119,14 @@ class Preemption:
             and (entry.request.asks or entry.preempting.reachable or entry.facts.group)
             and entry.facts.priority > state.ledger.columns.lowest_priority.min()
         ):
-            wish = self._wishes.setdefault(self._key(entry), _Wish(entry, just_offered, asyncio.Event()))
-            wish.entry, wish.just_offered = entry, wish.just_offered or just_offered
+            wish = self._wishes.setdefault(self._key(entry), _Wish(entry, self.throttle_of(entry)))
+            wish.entry, wish.not_before = entry, not_before
+            wish.just_offered |= just_offered
             self._wished.set()
 
-    async def has_decided(self, entry: Pending, seconds: float) -> bool:
-        """Waits for any search on the pod's behalf to end."""
-        current = (
-            self._current if self._current and self._key(self._current.entry) == self._key(entry) else None
-        )
-        wishes = [wish for wish in (current, self._wishes.get(self._key(entry))) if wish is not None]
-        entry.preempting.not_before = 0
-        self._wished.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                for wish in wishes:
-                    await wish.decided.wait()
-        return all(wish.decided.is_set() for wish in wishes)
-
-    def has_victims(self, entry: Pending, now: float) -> bool:
-        """Whether we keep room for the pod or its group, or pods that we evicted for it are still there."""
-        party, terminating = self._party(entry), self._state.ledger.terminating.keys()
-        rooms = (each.preempting.room for each in party)
-        return any(map(self._rooms.keeps, party)) or any(
-            room is not None and now < room.until and not terminating.isdisjoint(room.victims)
-            for room in rooms
-        )
-
-    async def run(self) -> None:
-        while True:
-            now = time.time()
-            due = [each for each in self._wishes.items() if each[1].entry.preempting.not_before <= now]
-            if not due:
-                self._wished.clear()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wished.wait(), 0.1 if self._wishes else None)
-            for key, _ in sorted(due, key=lambda each: -each[1].entry.facts.priority):
-                wish = self._current = self._wishes.pop(key)
-                try:
-                    await self._decide(wish)
-                # One pod that trips the search must not end preemption for all.
-                except Exception:
-                    log.exception("a search for victims failed", extra={"pod": str(wish.entry.facts)})
-                wish.decided.set()
-                await asyncio.sleep(0)
+    def _wish_again(self, entry: Pending) -> None:
+        """The offer is still fresh, and a pod that only kube-scheduler refused could not be woken."""
+        self._wish(entry, just_offered=True, not_before=time.time() + _POLL_SECONDS)
 
     def _key(self, entry: Pending) -> GroupKey | str:
         group = self._groups.group_of(entry)
@@ -120,125 +140,90 @@ class Preemption:
         state = self._state
         if state.pending.get(entry.uid) is not entry or not state.active or state.why_not_ready():
             return False
-        return not self.has_victims(entry, now) and not any(
+        if now < entry.preempting.left_to_scheduler:
+            # In case kube-scheduler nominates no node after all.
+            state.pending.wake_at(entry, entry.preempting.left_to_scheduler)
+        return not any(
             each.pod.spec.preemption_policy == "Never"
             or each.uid in state.ledger.holds
-            or now < each.preempting.left_to_scheduler
-            or self._awaits_nominated_node(each)
+            or self._rooms.has_victims(each)
+            or self._is_left_to_scheduler(each, now)
             for each in self._party(entry)
         )
 
-    def _awaits_nominated_node(self, entry: Pending) -> bool:
+    def _is_left_to_scheduler(self, entry: Pending, now: float) -> bool:
+        """Whether kube-scheduler is about to evict for the pod, or its nominated node is being vacated."""
         name = entry.pod.status.nominated_node_name
         claims = self._state.ledger.node(name).claims.values() if name else ()
-        return any(claim.pod.terminating and claim.pod.priority < entry.facts.priority for claim in claims)
+        return now < entry.preempting.left_to_scheduler or any(
+            claim.pod.terminating and claim.pod.priority < entry.facts.priority for claim in claims
+        )
 
     async def _decide(self, wish: _Wish) -> None:
-        entry, started = wish.entry, time.time()
-        if not self._may_preempt(entry, started):
-            return
-        group, party = self._groups.group_of(entry), self._party(entry)
-        spared = {uid for each in party for uid, until in each.preempting.spared.items() if until > started}
-        choice = await (self.search.for_group(group, spared) if group else self.search.for_pod(entry, spared))
-        now = time.time()
-        for each in party:
-            each.preempting.not_before = now + min(_REST_PER_WORK * (now - started), _LONGEST_REST_SECONDS)
+        entry, now = wish.entry, time.time()
         if not self._may_preempt(entry, now):
             return
-        if choice is None:
-            entry.preempting.note = "evicting the pods that may be evicted would not make room"
-            if spared:
-                self._state.pending.wake_at(entry, now + _SPARED_SECONDS)
-        elif not (choice.victims or choice.leaving) or (group is None and self._fits_now(entry)):
-            if not wish.just_offered or group is None:
-                self._state.pending.wake_soon(entry, now)
-        elif self._state.settings.preemption == "report":
-            self._report(party, choice)
-        elif wish.just_offered:
-            self._commit(choice, now)
-        else:
-            self._state.pending.wake_soon(entry, now)
+        group = self._groups.group_of(entry)
+        respites = {
+            uid: until
+            for each in self._party(entry)
+            for uid, until in each.preempting.spared.items()
+            if until > now
+        }
+        spared = {*respites, *(claim.pod.uid for claim in self._groups.running_members(entry.uid))}
+        choice = await (self.search.for_group(group, spared) if group else self.search.for_pod(entry, spared))
+        now = time.time()
+        if not self._may_preempt(entry, now):
+            return
+        if choice is not None:
+            self._act(wish, choice, now)
+            return
+        entry.preempting.note = "evicting the pods that may be evicted would not make room"
+        if respites:
+            self._state.pending.wake_at(entry, min(respites.values()))
 
-    def _fits_now(self, entry: Pending) -> bool:
+    def _act(self, wish: _Wish, choice: Choice, now: float) -> None:
+        state, entry = self._state, wish.entry
+        needs_nobody = not (choice.victims or choice.leaving)
+        if self._fits_now(entry, now) or needs_nobody:
+            # A group that was just offered is woken by its plan.
+            if not (wish.just_offered and self._groups.plans(entry)):
+                state.pending.wake_soon(entry, now)
+        elif state.settings.preemption == "report":
+            self._report(self._party(entry), choice)
+        elif not wish.just_offered:
+            state.pending.wake_soon(entry, now)
+        elif self._withdraw_unsuited(choice) or self._evictor.must_wait(choice):
+            self._wish_again(entry)
+        else:
+            self._evictor.start(choice, now)
+
+    def _fits_now(self, entry: Pending, now: float) -> bool:
+        """Room may have appeared where the search does not look: on nodes that have no victims."""
         ledger, placer = self._state.ledger, self._state.placer
+        if (group := self._groups.group_of(entry)) is not None:
+            if group.has_news(now):
+                group.settle(now)
+            return any(uid in ledger.holds for uid in group.roster.waiting)
         if entry.offer is None or isinstance(entry.request, str):
             return False
         request = placer.under_quota(entry.facts, entry.request)
         return bool(len(placer.passing(ledger, request, np.flatnonzero(entry.offer.mask(ledger)))))
 
+    def _withdraw_unsuited(self, choice: Choice) -> bool:
+        """Whether a chosen node was tainted or relabelled after kube-scheduler named it."""
+        ledger, pending = self._state.ledger, self._state.pending.by_uid
+        unsuited = [c for c in choice.claims if not suits(ledger.node(c.node), pending[c.pod.uid].pod)]
+        for claim in unsuited:
+            withdraw(pending[claim.pod.uid], ledger.rows[claim.node])
+        return bool(unsuited)
+
     def _report(self, party: list[Pending], choice: Choice) -> None:
-        if choice.victims:
-            note = f"would evict {_listed(claims_of(choice.victims))}, but preemption is set to report"
+        if victims := claims_of(choice.victims):
+            note = f"would evict {listed(victims)}, but preemption is set to report"
             if party[0].preempting.note != note:
-                self._state.meters.evicted("reported", len(claims_of(choice.victims)))
+                self._state.meters.evicted("reported", len(victims))
                 log.info("preemption reported", extra={"pod": str(party[0].facts), "detail": note})
             for entry in party:
                 entry.preempting.note = note
                 self._state.events.normal(entry.facts, "PreemptionReported", note)
-
-    def _commit(self, choice: Choice, now: float) -> None:
-        victims = claims_of(choice.victims)
-        by_node: dict[str, list[str]] = {}
-        for claim in (*victims, *choice.leaving):
-            by_node.setdefault(claim.node, []).append(claim.pod.uid)
-        entries = [self._state.pending.by_uid[claim.pod.uid] for claim in choice.claims]
-        for entry, claim in zip(entries, choice.claims, strict=True):
-            self._rooms.keep(entry, claim, by_node.get(claim.node, ()), now)
-            makers = (
-                f"evicted {_listed(victims)}" if victims else "evicted nobody, since enough pods are leaving"
-            )
-            entry.preempting.note = f"{makers}; room is kept on node {claim.node}"
-        self._state.spawn(self._carry_out(entries, victims))
-
-    async def _carry_out(self, entries: list[Pending], victims: list[Claim]) -> None:
-        """The room is recorded first, so that a crash cannot leave victims whose room nobody keeps."""
-        state, first = self._state, entries[0]
-        group = self._groups.group_of(first)
-        try:
-            # A budget that refuses the last victim must not cost the first its life.
-            for victim in victims if len(victims) > 1 else ():
-                await self._evict(first, victim, dry_run=True)
-            for entry in entries:
-                await self._rooms.record(entry)
-            for victim in victims:
-                if not all(
-                    state.pending.get(entry.uid) and entry.uid in state.ledger.rooms for entry in entries
-                ):
-                    raise _EvictionRefusedError("the room is no longer needed")
-                await self._evict(first, victim, dry_run=False)
-                state.meters.evicted("evicted")
-                log.info("evicted a pod", extra={"pod": str(victim.pod), "preemptor": str(first.facts)})
-                whom = f"pod {first.facts}" + (f" and the rest of {group}" if group else "")
-                state.events.warning(victim.pod, "Preempted", f"evicted to make room for {whom}")
-            for entry in entries if victims else ():
-                state.events.normal(entry.facts, "Preempting", entry.preempting.note or "")
-        except (ApiError, _EvictionRefusedError) as error:
-            log.info("preemption was called off", extra={"pod": str(first.facts), "cause": str(error)})
-            for entry in entries:
-                entry.preempting.note = f"preemption was called off: {error}"
-            if first.uid in state.ledger.rooms:
-                self._rooms.release(first, time.time())
-        finally:
-            for entry in entries:
-                self._rooms.evictions_done(entry, time.time())
-
-    async def _evict(self, preemptor: Pending, victim: Claim, *, dry_run: bool) -> None:
-        pod = victim.pod
-        for tries_left in reversed(range(_EVICTION_TRIES)):
-            try:
-                return await self._state.cluster.evict(pod.namespace, pod.name, pod.uid, dry_run=dry_run)
-            except ApiError as error:
-                if error.is_missing or pod.uid not in self._state.ledger.claims:
-                    return None
-                # With no answer the eviction may have landed, and choosing again would cost a second victim.
-                if error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.FORBIDDEN) or not tries_left:
-                    preemptor.preempting.spared[pod.uid] = time.time() + _SPARED_SECONDS
-                    self._state.meters.evicted("refused")
-                    raise _EvictionRefusedError(f"pod {pod} cannot be evicted: {error}") from None
-                await asyncio.sleep(0.5)
-        return None
-
-
-def _listed(victims: Sequence[Claim]) -> str:
-    named = ", ".join(f"{claim.pod} on {claim.node}" for claim in victims[:_NAMED_VICTIMS])
-    return named + (f" and {len(victims) - _NAMED_VICTIMS} more" if len(victims) > _NAMED_VICTIMS else "")

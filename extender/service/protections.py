@@ -1,6 +1,8 @@
 """Which pods may be victims: what priorities, exemptions, groups and disruption budgets allow."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.node_state import NodeState
@@ -10,6 +12,15 @@ from extender.model.selectors import selects
 from extender.placement.victims import Budgets, Victim
 from extender.service.groups import Groups
 from extender.service.state import State
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Whom one search may evict: pods and groups below these priorities, except the `spared` UIDs."""
+
+    pods_below: int
+    groups_below: int
+    spared: Collection[str]
 
 
 class Protections:
@@ -40,17 +51,19 @@ class Protections:
             or any(selects(selector, pod.labels) for selector in exempt.pod_selectors)
         )
 
-    def victims_on(self, nodes: Iterable[NodeState], priority: int, spared: Collection[str]) -> list[Victim]:
+    def victims_on(self, nodes: Iterable[NodeState], reach: Reach) -> list[Victim]:
         """A group is a victim only if all of its running members may be."""
         victims = []
-        seen: set[str] = set()
+        seen: set[object] = set()
         for claim in (claim for node in nodes for claim in node.claims.values()):
-            if claim.pod.uid not in seen and self._may_go(claim, priority, spared):
-                mates = self._groups.running_mates(claim)
-                claims = tuple(mates or (claim,))
-                seen.update(each.pod.uid for each in claims)
-                if all(self._may_go(each, priority, spared) for each in mates or ()):
-                    victims.append(Victim(claims, mates is not None, self.budgets_of(claims)))
+            if not self._groups.has_company(claim):
+                if self._may_go(claim, reach.pods_below, reach.spared):
+                    victims.append(Victim((claim,), False, self.budgets_of([claim])))
+            elif claim.pod.group not in seen and self._may_go(claim, reach.groups_below, reach.spared):
+                seen.add(claim.pod.group)
+                mates = self._groups.running_members(claim.pod.uid)
+                if all(self._may_go(each, reach.groups_below, reach.spared) for each in mates):
+                    victims.append(Victim(tuple(mates), True, self.budgets_of(mates)))
         return victims
 
     def budgets_of(self, claims: Iterable[Claim]) -> tuple[str, ...]:
@@ -60,6 +73,13 @@ class Protections:
             for key, selector in self._selectors.get(claim.pod.namespace, {}).items()
             if selects(selector, claim.pod.labels)
         )
+
+    def budgets_after(self, claims: Iterable[Claim]) -> Budgets:
+        """What the budgets would still allow once these pods are evicted."""
+        spent = Counter(self.budgets_of(claim for claim in claims if not claim.pod.terminating))
+        if not spent:
+            return self.budgets
+        return self.budgets | {key: self.budgets[key] - count for key, count in spent.items()}
 
     def _may_go(self, claim: Claim, priority: int, spared: Collection[str]) -> bool:
         pod = claim.pod

@@ -1,6 +1,7 @@
 """The room that is kept for preemptors, from their victims' eviction until they bind."""
 
 import logging
+import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from extender.model.room import Room, format_room, parse_room
 from extender.placement.card_search import grants_for, picks_for
 from extender.placement.fit import claim_refusal
 from extender.placement.victims import vacated
+from extender.service.eligibility import suits
+from extender.service.pacing import paced
 from extender.service.pending import Pending
 from extender.service.state import State
 
@@ -22,8 +25,8 @@ log = logging.getLogger(__name__)
 
 # By then a victim that is not terminating was never evicted.
 _EVICTION_SECONDS = 5
-# By then kube-scheduler, too, has seen the victims go.
-_OFFER_SECONDS = 10
+# By then kube-scheduler, too, has seen the victims go, and the pod's longest back-off is over.
+_OFFER_SECONDS = 15
 
 
 @dataclass(slots=True)
@@ -31,7 +34,7 @@ class _Kept:
     entry: Pending
     room: Room
     since: float
-    # This process chose the victims, so they are known to be on their way out.
+    # This process saw the victims chosen, so they are known to be on their way out.
     trusted: bool
     evicting: bool = False
     vacated: float | None = None
@@ -41,18 +44,43 @@ class Rooms:
     def __init__(self, state: State) -> None:
         self._state = state
         self._kept: dict[str, _Kept] = {}
+        # Pods whose eviction the API server has accepted. The watch may not show it yet.
+        self._evicted: set[str] = set()
 
-    def keeps(self, entry: Pending) -> bool:
-        return entry.uid in self._kept and entry.uid in self._state.ledger.holds
-
-    def leaving(self, priority: int, spared: Collection[str] = ()) -> list[Claim]:
-        """The bound pods whose end a pod of this priority may count on."""
+    def has_victims(self, entry: Pending) -> bool:
+        """Whether room is kept for the pod, or pods evicted for it are still where it could go."""
         ledger = self._state.ledger
-        leaving = {uid: claim for uid, claim in ledger.terminating.items() if claim.pod.priority < priority}
-        for kept in self._kept.values():
-            known = ledger.claims if kept.trusted else ledger.terminating
-            leaving |= {uid: known[uid] for uid in kept.room.victims if uid in known}
-        return [claim for uid, claim in leaving.items() if uid not in spared]
+        if entry.uid in self._kept and entry.uid in ledger.holds:
+            return True
+        victims = (ledger.claims[uid] for uid in entry.preempting.victims if uid in ledger.claims)
+        return any(self._is_going(each) and suits(ledger.node(each.node), entry.pod) for each in victims)
+
+    def leaving(self, node: NodeState, priority: int, spared: Collection[str] = ()) -> list[Claim]:
+        """The node's bound pods whose end a pod of this priority may count on."""
+        claims = node.claims
+        uids = {uid for uid, each in claims.items() if each.pod.priority < priority and self._is_going(each)}
+        for kept in filter(None, map(self._kept.get, claims)):
+            victims = (claims[uid] for uid in kept.room.victims if uid in claims)
+            uids.update(each.pod.uid for each in victims if kept.trusted or self._is_going(each))
+        return [claims[uid] for uid in sorted(uids) if uid not in spared and claims[uid].kind is Kind.BOUND]
+
+    def nodes_being_left(self) -> set[str]:
+        """Every node for which `leaving` may name a pod."""
+        ledger = self._state.ledger
+        evicted = (ledger.claims[uid] for uid in self._evicted if uid in ledger.claims)
+        return {claim.node for claim in (*ledger.terminating.values(), *ledger.rooms.values(), *evicted)}
+
+    def future_node(
+        self, entry: Pending, name: str, gone: Iterable[Claim] = (), spared: Collection[str] = ()
+    ) -> NodeState:
+        """The node as it will be for this pod, once the `gone` and those that are leaving have left."""
+        node, priority = self._state.ledger.node(name), entry.facts.priority
+        yielding = (
+            claim
+            for uid, claim in node.claims.items()
+            if uid == entry.uid or (claim.kind is Kind.ROOM and claim.pod.priority < priority)
+        )
+        return vacated(node, [*gone, *yielding, *self.leaving(node, priority, spared)])
 
     def keep(self, entry: Pending, claim: Claim, victims: Iterable[str], now: float) -> None:
         """Books the room in memory. `record` must follow, before any eviction."""
@@ -65,6 +93,9 @@ class Rooms:
         if (kept := self._kept.get(entry.uid)) is not None:
             text = entry.preempting.annotation = format_room(kept.room)
             await self._state.patch_pod(entry.facts, {"annotations": {names.ROOM: text}})
+
+    def note_eviction(self, victim: Claim) -> None:
+        self._evicted.add(victim.pod.uid)
 
     def evictions_done(self, entry: Pending, now: float) -> None:
         if (kept := self._kept.get(entry.uid)) is not None:
@@ -79,60 +110,72 @@ class Rooms:
             self._state.pending.wake_soon(each, now)
 
     def see(self, entry: Pending, pod: kube.Pod, now: float) -> None:
-        state, text = self._state, pod.metadata.annotations.get(names.ROOM)
+        text = pod.metadata.annotations.get(names.ROOM)
         # While we are its author, a change to the annotation is our own echo or a user's edit.
-        is_ours = state.loaded and state.active and state.settings.serves(pod.spec.scheduler_name)
-        if not is_ours and text != entry.preempting.annotation:
+        if not self._is_ours(entry) and text != entry.preempting.annotation:
             entry.preempting.annotation = text
             self._restore(entry, parse_room(text) if text else None, now)
         self._follow_nomination(entry, now)
 
-    def tend(self, now: float) -> None:
-        state = self._state
-        for kept in list(self._kept.values()):
-            entry, held = kept.entry, state.ledger.holds.get(kept.entry.uid)
-            if self._kept.get(entry.uid) is not kept or kept.evicting:
-                continue
-            if state.pending.get(entry.uid) is not entry:
-                del self._kept[entry.uid]
-            elif held is not None and held.kind is Kind.GROUP:
-                self._end(entry)
-            elif (held is None or held.kind is Kind.ROOM) and (cause := self._why_void(kept, held, now)):
-                log.info("a preemptor's room ends", extra={"pod": str(entry.facts), "cause": cause})
-                entry.preempting.note = f"the room kept on node {kept.room.node} has ended: {cause}"
-                self.release(entry, now)
+    async def tend(self) -> None:
+        ledger = self._state.ledger
+        self._evicted = {uid for uid in self._evicted if uid in ledger.claims}
+        # A failed bind puts its room back, though the room may have ended meanwhile.
+        for uid in ledger.rooms.keys() - self._kept.keys():
+            ledger.drop(uid)
+        async for kept in paced(list(self._kept.values())):
+            if self._kept.get(kept.entry.uid) is kept and not kept.evicting:
+                self._review(kept, time.time())
+
+    def _review(self, kept: _Kept, now: float) -> None:
+        entry, held = kept.entry, self._state.ledger.holds.get(kept.entry.uid)
+        if self._state.pending.get(entry.uid) is not entry:
+            del self._kept[entry.uid]
+        elif held is not None and held.kind is Kind.GROUP:
+            self._end(entry)
+        elif (held is None or held.kind is Kind.ROOM) and (cause := self._why_void(kept, held, now)):
+            log.info("a preemptor's room ends", extra={"pod": str(entry.facts), "cause": cause})
+            entry.preempting.note = f"the room kept on node {kept.room.node} has ended: {cause}"
+            self.release(entry, now)
 
     def _why_void(self, kept: _Kept, held: Claim | None, now: float) -> str | None:
-        ledger, entry = self._state.ledger, kept.entry
-        remaining = [ledger.claims[uid] for uid in kept.room.victims if uid in ledger.claims]
-        staying = [claim for claim in remaining if not claim.pod.terminating]
+        state, entry = self._state, kept.entry
+        remaining = [state.ledger.claims[uid] for uid in kept.room.victims if uid in state.ledger.claims]
         if now >= kept.room.until:
-            again = now + self._state.settings.timeouts.room
+            again = now + state.settings.timeouts.room
             entry.preempting.spared |= {claim.pod.uid: again for claim in remaining}
             return "it timed out"
         if held is None or isinstance(entry.request, str):
             return "the pod cannot use it"
+        if not self._is_ours(entry):
+            # Whoever gets the pod's calls knows more, and erases the annotation if the room ends.
+            kept.since = now
+            return None
+        staying = [claim for claim in remaining if not self._is_going(claim)]
         if staying and now > kept.since + _EVICTION_SECONDS:
             return f"pod {staying[0].pod} was not evicted"
         if remaining:
             return None
-        kept.vacated = kept.vacated or now
-        offered = entry.offer is not None and entry.offer.mask(ledger)[ledger.rows[held.node]]
-        if not offered and now > kept.vacated + _OFFER_SECONDS:
-            return "kube-scheduler does not offer the node"
-        request = self._state.placer.under_quota(entry.facts, entry.request)
-        return claim_refusal(self._node_for(entry, held.node, [held]), request, held)
+        if entry.called and not (
+            entry.offer and entry.offer.mask(state.ledger)[state.ledger.rows[held.node]]
+        ):
+            kept.vacated = kept.vacated or now
+            if now > kept.vacated + _OFFER_SECONDS:
+                return "kube-scheduler does not offer the node"
+        request = state.placer.under_quota(entry.facts, entry.request)
+        return claim_refusal(self.future_node(entry, held.node), request, held)
 
-    def _node_for(self, entry: Pending, name: str, lifted: list[Claim]) -> NodeState:
-        """The node as it will be for this pod, once those that are leaving have left."""
-        priority = entry.facts.priority
-        gone = [*lifted, *self.leaving(priority), *self._state.placer.outranked_rooms(priority)]
-        return vacated(self._state.ledger.node(name), gone)
+    def _is_going(self, claim: Claim) -> bool:
+        return claim.pod.terminating or claim.pod.uid in self._evicted
+
+    def _is_ours(self, entry: Pending) -> bool:
+        state = self._state
+        is_served = entry.called or state.settings.serves(entry.pod.spec.scheduler_name)
+        return state.loaded and state.active and is_served
 
     def _book(self, kept: _Kept, claim: Claim) -> None:
         ledger = self._state.ledger
         self._kept[kept.entry.uid] = kept
-        kept.entry.preempting.room = kept.room
         ledger.put(msgspec.structs.replace(claim, kind=Kind.ROOM, expires=None, turn=ledger.next_turn()))
 
     def _restore(self, entry: Pending, room: Room | None, now: float) -> None:
@@ -143,36 +186,51 @@ class Rooms:
             return
         state.ledger.drop(entry.uid)
         self._kept.pop(entry.uid, None)
-        if room is None or isinstance(request, str) or not room.until > now:
+        if room is None or isinstance(request, str):
             return
+        entry.preempting.victims = room.victims
         node = state.ledger.node(room.node)
-        if node.facts is not None and (picks := picks_for(node, request, room.cards)) is not None:
+        if room.until > now and node.facts and (picks := picks_for(node, request, room.cards)) is not None:
             room = msgspec.structs.replace(room, until=min(room.until, now + state.settings.timeouts.room))
-            claim = granted_claim(
-                entry.facts, room.node, Kind.ROOM, request, grants_for(node, request, picks)
-            )
+            grants = grants_for(node, request, picks)
+            claim = granted_claim(entry.facts, room.node, Kind.ROOM, request, grants)
             self._book(_Kept(entry, room, now, trusted=False), claim)
 
     def _follow_nomination(self, entry: Pending, now: float) -> None:
-        """kube-scheduler keeps a nominated pod's CPU for it, but knows nothing of the cards."""
+        """kube-scheduler keeps a nominated pod's CPU for it, but knows nothing of the cards or the group."""
         state, dealings, name = self._state, entry.preempting, entry.pod.status.nominated_node_name
-        if not name or name == dealings.nomination or isinstance(entry.request, str) or not state.loaded:
+        if name == dealings.nomination or not state.loaded:
             return
         dealings.nomination = name
-        node = state.ledger.node(name)
-        proposed = [node.claims[uid] for uid in dealings.proposed.get(name, ()) if uid in node.claims]
-        if entry.uid in state.ledger.holds or not entry.request.asks or state.shadow:
+        if not name or entry.uid in state.ledger.holds or state.shadow:
+            return
+        claims = state.ledger.node(name).claims
+        victims = [claims[uid] for uid in dealings.proposed.get(name, ()) if uid in claims]
+        dealings.victims = tuple(claim.pod.uid for claim in victims)
+        for seat in dealings.group_seats.get(name) or self._own_seat(entry, name, victims):
+            self._keep_if_free(seat, victims, now)
+
+    def _own_seat(self, entry: Pending, name: str, victims: list[Claim]) -> list[Claim]:
+        placer = self._state.placer
+        if isinstance(entry.request, str) or not entry.request.asks:
+            return []
+        request = placer.under_quota(entry.facts, entry.request)
+        grants = placer.fit(self.future_node(entry, name, victims), request)
+        if isinstance(grants, str):
+            return []
+        return [granted_claim(entry.facts, name, Kind.ROOM, request, grants)]
+
+    def _keep_if_free(self, seat: Claim, victims: list[Claim], now: float) -> None:
+        state = self._state
+        entry = state.pending.get(seat.pod.uid)
+        if entry is None or entry.uid in state.ledger.holds or isinstance(entry.request, str):
             return
         request = state.placer.under_quota(entry.facts, entry.request)
-        grants = state.placer.fit(self._node_for(entry, name, proposed), request)
-        if not isinstance(grants, str):
-            leaving = [claim for claim in self.leaving(entry.facts.priority) if claim.node == name]
-            victims = {claim.pod.uid for claim in (*proposed, *leaving)}
-            self.keep(
-                entry, granted_claim(entry.facts, name, Kind.ROOM, request, grants), sorted(victims), now
-            )
+        if claim_refusal(self.future_node(entry, seat.node, victims), request, seat) is None:
+            gone = (*victims, *self.leaving(state.ledger.node(seat.node), entry.facts.priority))
+            self.keep(entry, seat, sorted({each.pod.uid for each in gone if each.node == seat.node}), now)
             self.evictions_done(entry, now)
-            if state.active:
+            if self._is_ours(entry):
                 state.spawn(self._record_quietly(entry))
 
     async def _record_quietly(self, entry: Pending) -> None:
@@ -184,8 +242,7 @@ class Rooms:
         self._kept.pop(entry.uid, None)
         if entry.uid in state.ledger.rooms:
             state.ledger.drop(entry.uid)
-        is_ours = entry.called or state.settings.serves(entry.pod.spec.scheduler_name)
-        if entry.preempting.annotation is not None and state.active and is_ours:
+        if entry.preempting.annotation is not None and self._is_ours(entry):
             entry.preempting.annotation = None
             state.spawn(self._erase(entry))
 

@@ -9,6 +9,7 @@ import msgspec
 from extender.model import names
 from extender.model.errors import InputError
 from extender.model.group import GroupKey, Membership, Mode, Slices, Source, Topology
+from extender.model.settings import Settings
 from extender.service.pending import Pending
 
 
@@ -37,11 +38,19 @@ class Terms(msgspec.Struct, frozen=True):
     slices: Slices | None
 
 
+class JobSize(msgspec.Struct, frozen=True, gc=False):
+    size: int
+    completions: int
+    succeeded: int
+
+
 class Roster:
     """Pods that have failed or are terminating are not in it."""
 
-    def __init__(self, key: GroupKey) -> None:
+    def __init__(self, key: GroupKey, settings: Settings) -> None:
         self.key = key
+        self._settings = settings
+        self._terms: Terms | str | None = None
         self.entrants: dict[str, Entrant] = {}
         self.waiting: dict[str, Pending] = {}
         # Tallies, so that each of a large group's calls need not go through all of its members.
@@ -62,7 +71,7 @@ class Roster:
                 self._standings[each.standing, each.scheduler] += sign
                 if each.standing is not Standing.SUCCEEDED:
                     self._statements[_about_group(each.says)] += sign
-        self._statements, self._standings = +self._statements, +self._standings
+        self._statements, self._standings, self._terms = +self._statements, +self._standings, None
         if entrant is None:
             del self.entrants[uid]
         else:
@@ -70,18 +79,43 @@ class Roster:
         return True
 
     def count(self, standing: Standing, *, fellows_only: bool = False) -> int:
-        """Fellows go through the same kube-scheduler as a waiting member."""
         return sum(
             count
             for (each, scheduler), count in self._standings.items()
             if each is standing and (not fellows_only or self.is_fellow(scheduler))
         )
 
-    def is_fellow(self, scheduler: str) -> bool:
-        return (Standing.WAITING, scheduler) in self._standings
+    @property
+    def live(self) -> int:
+        return len(self.entrants) - self.count(Standing.SUCCEEDED)
 
-    def terms(self, levels: Sequence[str]) -> Terms:
-        """Raises `InputError` where a member cannot be read, or members disagree."""
+    def succeeded(self, size: int, job: JobSize | None) -> int:
+        """How many pods that succeeded count toward the size."""
+        seen = self.count(Standing.SUCCEEDED)
+        # A Job remembers pods that were deleted. Any other group that succeeded whole has freed its name.
+        return max(seen, job.succeeded) if job else seen % size
+
+    def expected(self, size: int, job: JobSize | None) -> int:
+        """How many live pods make the group whole."""
+        return min(size, (job.completions if job else size) - self.succeeded(size, job))
+
+    def is_fellow(self, scheduler: str) -> bool:
+        """Whether that scheduler's pods come to us too."""
+        return self._settings.serves(scheduler) or (Standing.WAITING, scheduler) in self._standings
+
+    def is_anchor(self, entrant: Entrant) -> bool:
+        return entrant.standing is Standing.BOUND and self.is_fellow(entrant.scheduler)
+
+    def terms(self) -> Terms | str:
+        """A string says which member cannot be read, or on what the members disagree."""
+        if self._terms is None:
+            try:
+                self._terms = self._agree(self._settings.topology_levels)
+            except InputError as error:
+                self._terms = str(error)
+        return self._terms
+
+    def _agree(self, levels: Sequence[str]) -> Terms:
         statements = []
         for statement in self._statements:
             if isinstance(statement, str):

@@ -117,11 +117,11 @@ class Service:
             self._waker.take_over(now)
         self._was_active = state.active
         self._locks.tend(now)
-        self._rooms.tend(now)
         state.ledger.expire(now)
         if now - self._tidied > _TIDY_SECONDS:
             self._tidied = now
             self.pods.tidy(now)
+        await self._rooms.tend()
         await self.groups.tend()
 
     def _see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | None) -> None:

@@ -5,7 +5,7 @@ The ledger changes while a search yields, so the winner is worked out once more 
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,12 +17,12 @@ from extender.model.request import Request
 from extender.placement.fit import fits
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
-from extender.placement.victims import Cost, Victim, cheapest, claims_of, cost, vacated
+from extender.placement.victims import Cost, Victim, cheapest, claims_of, cost, vacated, within_budgets
 from extender.service.group import Group
 from extender.service.group_plans import GroupPlans
 from extender.service.pacing import paced
 from extender.service.pending import Pending
-from extender.service.protections import Protections
+from extender.service.protections import Protections, Reach
 from extender.service.rooms import Rooms
 from extender.service.state import State
 
@@ -33,6 +33,8 @@ _ENOUGH_DOMAINS = 10
 _NODES_PER_DOMAIN = 64
 _REMEMBERED_REQUESTS = 32
 _REMEMBER_SECONDS = 30
+# No priority is below this one.
+_NOBODY = -(2**31)
 
 
 @dataclass(frozen=True)
@@ -63,40 +65,41 @@ class VictimSearch:
             return None
         priority, request = entry.facts.priority, self._state.placer.under_quota(entry.facts, entry.request)
         hopeless = self._memory_of(request, priority, spared)
-        best, works = None, 0
+        best, works, everyone = None, 0, Reach(priority, priority, spared)
         untried = offer.mask(ledger) & (hopeless != ledger.columns.generation)
         async for row, name, lowest in paced(self._candidates(untried, priority)):
-            if best is not None and not _could_beat(best.cost, lowest, has_enough=works >= _ENOUGH_NODES):
+            has_enough = works >= _ENOUGH_NODES
+            if best is not None and not _could_beat(best.cost, lowest, has_enough=has_enough):
                 break
-            # Only victims that could beat the best are worth a look.
-            below = priority if best is None or best.cost[0] else int(best.cost[1]) + (works < _ENOUGH_NODES)
-            if (choice := self.on_node(entry, name, spared, below)) is not None:
+            reach = everyone if best is None else _to_beat(best.cost, everyone, has_enough=has_enough)
+            if (choice := self.on_node(entry, name, reach)) is not None:
                 best, works = choice if best is None or choice.cost < best.cost else best, works + 1
-            elif best is None:
+            elif best is None and name not in entry.preempting.blockers:
                 hopeless[row] = ledger.node(name).generation
-        return None if best is None else self.on_node(entry, best.claims[0].node, spared, priority)
+        return None if best is None else self.on_node(entry, best.claims[0].node, everyone)
 
-    def on_node(
-        self, entry: Pending, name: str, spared: Collection[str], below: int, gone: Collection[Claim] = ()
-    ) -> Choice | None:
-        """Victims have a priority `below` this one. The `gone` are evicted by someone else."""
-        state, priority = self._state, entry.facts.priority
+    def on_node(self, entry: Pending, name: str, reach: Reach, gone: Collection[Claim] = ()) -> Choice | None:
+        """The `gone` are evicted by someone else."""
+        state, protections = self._state, self._protections
         if isinstance(entry.request, str):
             return None
         request = state.placer.under_quota(entry.facts, entry.request)
-        leaving = [claim for claim in self._rooms.leaving(priority, spared) if claim.node == name]
-        own = [state.ledger.holds[entry.uid]] if entry.uid in state.ledger.holds else []
-        node = vacated(
-            state.ledger.node(name), [*own, *gone, *leaving, *state.placer.outranked_rooms(priority)]
-        )
-        victims = cheapest(
-            node, request, self._protections.victims_on([node], below, spared), self._protections.budgets
-        )
-        if victims is None:
+        node = self._rooms.future_node(entry, name, gone, reach.spared)
+        possible = protections.victims_on([node], reach)
+        # We cannot see every cause, such as a host port, for which kube-scheduler wants these gone.
+        blockers = node.claims.keys() & entry.preempting.blockers.get(name, ())
+        forced = [each for each in possible if blockers and any(c.pod.uid in blockers for c in each.claims)]
+        node = vacated(node, claims_of(forced))
+        if not (blockers.isdisjoint(node.claims) and within_budgets(forced, protections.budgets)):
             return None
-        grants = state.placer.fit(vacated(node, claims_of(victims)), request)
+        budgets = protections.budgets_after([*gone, *claims_of(forced)])
+        more = cheapest(node, request, [each for each in possible if each not in forced], budgets)
+        if more is None:
+            return None
+        grants = state.placer.fit(vacated(node, claims_of(more)), request)
         assert not isinstance(grants, str)
-        return Choice(victims, [granted_claim(entry.facts, name, Kind.ROOM, request, grants)], leaving)
+        leaving = self._rooms.leaving(state.ledger.node(name), entry.facts.priority, reach.spared)
+        return Choice(forced + more, [granted_claim(entry.facts, name, Kind.ROOM, request, grants)], leaving)
 
     async def for_group(self, group: Group, spared: Collection[str]) -> Choice | None:
         if (gang := group.gang_for_eviction(time.time())) is None:
@@ -115,7 +118,9 @@ class VictimSearch:
         """Rows and names, with the lowest top priority that victims there could have; mildest first."""
         ledger = self._state.ledger
         lowest = ledger.columns.lowest_priority.astype(np.float64)
-        lowest[[ledger.rows[claim.node] for claim in self._rooms.leaving(priority)]] = -np.inf
+        for name in self._rooms.nodes_being_left():
+            if self._rooms.leaving(ledger.node(name), priority):
+                lowest[ledger.rows[name]] = -np.inf
         rows = np.flatnonzero(offered & (lowest < priority))
         return [
             (row, ledger.nodes[row].name, lowest[row])
@@ -145,9 +150,8 @@ class VictimSearch:
             names = domains.setdefault(int(numbers[row]), (lowest, []))[1]
             if len(names) < _NODES_PER_DOMAIN + 2 * len(gang.members):
                 node = ledger.node(name)
-                emptied = vacated(
-                    node, [c for c in node.claims.values() if c.pod.priority < priority or c.pod.terminating]
-                )
+                lower = [claim for claim in node.claims.values() if claim.pod.priority < priority]
+                emptied = vacated(node, [*lower, *self._rooms.leaving(node, priority)])
                 if any(fits(emptied, request) for request in requests):
                     names.append(name)
         return [each for each in domains.values() if each[1]]
@@ -163,14 +167,29 @@ class VictimSearch:
         if gang is None or names[0] not in state.ledger.rows:
             return None
         priority, numbers = min(member.pod.priority for member in gang.members), self._domain_numbers(gang)
-        own, leaving = self._plans.own_holds(gang.members), self._rooms.leaving(priority, spared)
-        view = Draft(state.ledger, [*own, *leaving, *self._plans.outranked_rooms(gang.members)])
-        excluded = {*spared, *(claim.pod.uid for claim in leaving)}
-        victims = self._protections.victims_on(map(view.node, names), priority, excluded)
         within = numbers == numbers[state.ledger.rows[names[0]]]
+        emptying = (
+            name for name in sorted(self._rooms.nodes_being_left()) if within[state.ledger.rows[name]]
+        )
+        leaving = [
+            c for name in emptying for c in self._rooms.leaving(state.ledger.node(name), priority, spared)
+        ]
+        own = self._plans.own_holds(gang.members)
+        view = Draft(state.ledger, [*own, *leaving, *self._plans.outranked_rooms(gang.members)])
+        reach = Reach(priority, priority, {*spared, *(claim.pod.uid for claim in leaving)})
+        victims = self._protections.victims_on(map(view.node, names), reach)
         eviction = GroupEviction(view, gang, state.placer.fit, self._plans.quota_without(own), within)
-        found = eviction.cheapest(victims, self._protections.budgets)
-        return None if found is None else Choice(*found, leaving)
+        if (found := eviction.cheapest(victims, self._protections.budgets)) is None:
+            return None
+        seated = {claim.node for claim in found[1]}
+        return Choice(*found, [claim for claim in leaving if claim.node in seated])
+
+
+def _to_beat(best: Cost, everyone: Reach, *, has_enough: bool) -> Reach:
+    """Only victims that could be cheaper than the best are worth a look."""
+    breaks_group, top_priority = best[:2]
+    below = int(top_priority) + (not has_enough)
+    return replace(everyone, groups_below=below) if breaks_group else Reach(below, _NOBODY, everyone.spared)
 
 
 def _could_beat(best: Cost, lowest: float, *, has_enough: bool) -> bool:

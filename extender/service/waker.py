@@ -39,6 +39,7 @@ class Waker:
     def take_over(self, now: float) -> None:
         """Any waiting pod may have been refused by an earlier process, and nobody else will wake it."""
         state = self._state
+        self._groups.take_over(now)
         for entry in state.pending.by_uid.values():
             spec = entry.pod.spec
             if state.settings.serves(spec.scheduler_name) and not spec.scheduling_gates:

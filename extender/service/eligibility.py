@@ -1,0 +1,33 @@
+"""What can be told, without asking kube-scheduler, of the nodes that it would offer for a pod."""
+
+from extender.ledger.node_state import NodeState
+from extender.model.kube import Pod
+from extender.model.request import Request
+from extender.model.selectors import has_labels, untolerated
+from extender.service.pending import Pending
+
+
+def suits(node: NodeState, pod: Pod) -> bool:
+    """By taints and the node selector. A node that suits may still be refused for other causes."""
+    return (
+        node.facts is not None
+        and has_labels(node.facts.labels, pod.spec.node_selector)
+        and not untolerated(node.facts.taints, pod.spec.tolerations, soft=False)
+    )
+
+
+def lacks_totals(node: NodeState, request: Request) -> bool:
+    """Whether the node is short of something that kube-scheduler counts."""
+    slots = sum(card.slots - load.slots for card, load in zip(node.cards, node.loads, strict=True))
+    return (
+        not node.free("pods")
+        or any(value > node.free(name) for name, value in request.host)
+        or sum(ask.count for ask in request.asks) > slots
+    )
+
+
+def withdraw(entry: Pending, row: int) -> None:
+    """Takes a node that has changed out of what kube-scheduler said earlier."""
+    dealings = entry.preempting
+    entry.offer = entry.offer and entry.offer.without(row)
+    dealings.reachable = dealings.reachable and dealings.reachable.without(row)

@@ -62,8 +62,9 @@ class Pack:
             card_cost, taken = self._ask_cost(view, request, ask, rows, outlook, standing)
             cost += card_cost
             gpu_after = np.maximum(0, gpu_after - taken)
-        for resource, curve in zip(HOST_RESOURCES, outlook.hosts, strict=True):
-            free = columns.free(resource)[rows].astype(np.float32)
+        for resource, free, curve in zip(
+            HOST_RESOURCES, grid.host.take(rows, axis=1), outlook.hosts, strict=True
+        ):
             after = np.maximum(0, free - np.float32(host.get(resource, 0)))
             cost += curve.stranded(after, gpu_after) - curve.stranded(free, free_gpu)
         idle_cpu = 0 if request.asks else TIGHTNESS * columns.idle_cpu[rows]
@@ -82,7 +83,7 @@ class Pack:
     def _current_outlook(self) -> Outlook:
         seen, kinds = self._mix.seen, self._grid.kinds
         if self._outlook is None or seen >= self._rebuild_at or len(kinds) > len(self._outlook.kinds):
-            self._outlook = Outlook(self._mix.read(), list(kinds), self._grid.supply())
+            self._outlook = Outlook(self._mix.read(), self._grid)
             self._rebuild_at = seen + min(max(1, seen), _REBUILD_EVERY)
             self._standing = None
         return self._outlook

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.ledger.columns import Columns, Integers, Mask, Rows, Scores
+from extender.placement.pack_mix import HOST_RESOURCES
 
 Floats = NDArray[np.float32]
 _Amount = TypeVar("_Amount", int, Integers)
@@ -67,6 +68,8 @@ class CardGrid:
         # Per node: its empty cards, and the thousandths of a card that pods could still get.
         self.empties: Rows = np.zeros(shape[1], np.intp)
         self.free: Floats = np.zeros(shape[1], np.float32)
+        # What each node has free of each of `HOST_RESOURCES`.
+        self.host: Floats = np.zeros((len(HOST_RESOURCES), shape[1]), np.float32)
 
     def number(self, kind: CardKind) -> int:
         return self.kinds.setdefault(kind, len(self.kinds))
@@ -95,6 +98,7 @@ class CardGrid:
         self.empty[:, rows] = empty = (gap == WHOLE) & (columns.gate[rows] == 0)
         self.empties[rows] = empty.sum(axis=0)
         self.free[rows] = np.minimum(gap, core_gap * (WHOLE // CORE_STEPS)).sum(axis=0)
+        self.host[:, rows] = [columns.free(resource)[rows] for resource in HOST_RESOURCES]
         return rows
 
     def _register(self, columns: Columns, rows: Rows, registered: Integers) -> None:

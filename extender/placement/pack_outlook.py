@@ -1,12 +1,10 @@
 """The learnt mix as lookup tables: what each state of a card or node is expected to cost."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from extender.ledger.columns import Integers, Mask, Scores
 from extender.model.limits import MAX_CARDS_PER_NODE
-from extender.placement.pack_grid import CORE_STEPS, WHOLE, CardKind, Floats
+from extender.placement.pack_grid import CORE_STEPS, WHOLE, CardGrid, CardKind, Floats
 from extender.placement.pack_host import HostCurve
 from extender.placement.pack_mix import Demand
 from extender.placement.pack_waste import ALL_LOST, LEFT, card_waste
@@ -19,10 +17,11 @@ TIGHTNESS = 0.004
 
 
 class Outlook:
-    """Costs are thousandths of a card. `supply` is the number of empty cards of each kind."""
+    """Costs are thousandths of a card."""
 
-    def __init__(self, demand: Demand, kinds: Sequence[CardKind], supply: Scores) -> None:
-        self.kinds = kinds
+    def __init__(self, demand: Demand, grid: CardGrid) -> None:
+        self.kinds = kinds = list(grid.kinds)
+        supply = grid.supply()
         # Arrays are `[kind, sampled pod]`.
         sizes, core_sizes, fits = map(np.array, zip(*(_sized(demand, kind) for kind in kinds), strict=True))
         portions = np.maximum(1, np.maximum(sizes, core_sizes * (WHOLE // CORE_STEPS)))
@@ -43,7 +42,10 @@ class Outlook:
             [_set_worth(demand.count, load) for load in loads * (portions > WHOLE / 2)], np.float32
         )
         placeable = fits.any(axis=0)
-        self.hosts = [HostCurve(needs[placeable], volume[placeable]) for needs in demand.host]
+        self.hosts = [
+            HostCurve(needs[placeable], volume[placeable], free, grid.free)
+            for needs, free in zip(demand.host, grid.host, strict=True)
+        ]
 
 
 def _sized(demand: Demand, kind: CardKind) -> tuple[Integers, Integers, Mask]:

@@ -71,6 +71,12 @@ def test_a_pod_with_no_gpu_leaves_the_cards_their_host(resource, unit):
     )
 
 
+def test_it_spares_the_only_host_that_a_large_pod_fits():
+    nodes = [node("large", *[16000] * 2, cpu=100), *(node(f"n{at}", *[16000] * 2, cpu=19) for at in range(9))]
+    mix = [*[gpu_pod("usual", cpu=10)] * 30, gpu_pod("rare", gpus=2, cpu=95)]
+    assert placed(nodes, mix, gpu_pod("new", cpu=10))[0] != "large"
+
+
 def test_before_any_gpu_pod_it_keeps_cpu_for_the_cards():
     nodes = [node("lean", 16000, cpu=10), node("ample", 16000, 16000, cpu=64)]
     web = pod("web", container(cpu=8))

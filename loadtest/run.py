@@ -18,7 +18,7 @@ from tests.harness.objects import Json
 
 MOST_PODS = 100_000
 _NARROW_OFFERS = 0.1
-_SETTLE_SECONDS = 3
+_SETTLE_SECONDS = 2
 
 
 class TargetError(Exception):

@@ -66,7 +66,7 @@ class Directory:
         # A product keeps little of a word's top bytes, so they are folded down first.
         folded = words >> np.uint64(32)
         folded ^= words
-        hashes: _Words = np.einsum("ij,j->i", folded, self._factors)
+        hashes: _Words = folded @ self._factors
         return hashes
 
     def _first_slots(self, hashes: _Words) -> Rows:

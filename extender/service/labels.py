@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 _LONGEST_LABEL_VALUE = 63
 # Few at a time, so that binds keep the API server's attention.
 _AT_ONCE = 4
+# Longer than a call takes, so that none waits for more than one batch.
+_PAUSE_SECONDS = 0.005
 
 
 class Labeller:
@@ -42,7 +44,7 @@ class Labeller:
             batch = list(islice(self._unlabelled.values(), _AT_ONCE))
             if not all(await asyncio.gather(*map(self._label, batch))):
                 return
-            await asyncio.sleep(0)
+            await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _label(self, claim: Claim) -> bool:
         change = {"labels": {names.ASSIGNED_NODE: claim.node}, "annotations": {names.ROOM: None}}

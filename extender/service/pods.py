@@ -57,11 +57,13 @@ class PodTracker:
             self._book(pod)
         elif not self.is_bound(pod.uid):
             self._see_unbound(pod, now)
+        self._write_columns()
         return pod.metadata.resource_version
 
     def delete(self, raw: msgspec.Raw) -> str:
         pod = kube.decode(raw, kube.Pod)
         self.end(pod.uid, time.time())
+        self._write_columns()
         return pod.metadata.resource_version
 
     def end_list(self) -> None:
@@ -118,6 +120,11 @@ class PodTracker:
         for entry in list(self._state.pending.by_uid.values()):
             if not entry.watched and now - entry.last_heard > _UNWATCHED_SECONDS:
                 self._forget(entry.uid)
+
+    def _write_columns(self) -> None:
+        """Left to the next call, a quiet hour's changes would all be paid for while kube-scheduler waits."""
+        if self._state.loaded:
+            _ = self._state.ledger.columns
 
     def _forget(self, uid: str) -> None:
         claim = self._state.ledger.drop(uid)

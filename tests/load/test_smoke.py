@@ -48,14 +48,19 @@ async def test_every_shape_passes(tmp_path):
     assert "recount" in (tmp_path / "report.html").read_text()
 
 
-async def test_a_service_that_forgets_to_free_cards_fails(tmp_path):
-    def swallow_deletions(request):
+async def test_a_wrong_answer_and_cards_that_are_never_freed_each_fail(tmp_path):
+    lies = [{"NodeNames": ["never-offered"]}]
+
+    def lie_once_and_swallow_deletions(request):
+        if request.path == "/filter" and lies:
+            return web.json_response(lies.pop())
         return web.json_response({"Error": ""}) if request.method == "DELETE" else None
 
-    async with service_that(tmp_path, swallow_deletions) as url:
+    async with service_that(tmp_path, lie_once_and_swallow_deletions) as url:
         status, output = await load_test(tmp_path, f"--url={url}", "--shape=steady")
     assert status == 1, output
-    assert "recount: GPU-gpu-node-" in output
+    assert "POST steady: filter: filter names a node that was not offered" in output
+    assert re.search(r"GET recount: .*GPU-gpu-node-", output)
 
 
 async def test_a_live_cluster_is_sent_nothing_but_a_read(tmp_path):

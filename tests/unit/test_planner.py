@@ -83,6 +83,12 @@ def test_the_card_policy_gives_way_where_it_would_strand_a_member():
     assert plan(ledger, alike(3, 8000, gpus=2, annotations={CARD_POLICY: "binpack"})) == ["a1"] * 3
 
 
+def test_a_short_last_slice_can_rearrange_the_cards_of_the_whole_ones():
+    ledger = cluster(host("a1", 16000, 16000, 16000))
+    pods = alike(3, 8000, gpus=2, annotations={CARD_POLICY: "binpack"})
+    assert plan(ledger, pods, IN_BLOCK, slices=Slices(1, 2)) == ["a1"] * 3
+
+
 def test_the_refusal_counts_what_fits_in_the_roomiest_rack_and_names_what_ran_out():
     ledger = cluster(host("a1", 16000), host("b1", 16000, 16000, cpu=1), host("b2", 16000))
     refusal = plan(ledger, alike(4, cpu=1))

@@ -65,6 +65,7 @@ class Board:
             self.usable &= within
         self._offers: dict[KeptOffer, Mask] = {}
         self.pod_sets = self._sort_into_sets(gang.members)
+        self.members = {member.pod.uid: member for member in gang.members}
         self.set_of = {member.pod.uid: each for each in self.pod_sets for member in each.members}
 
     @property

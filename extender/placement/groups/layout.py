@@ -19,9 +19,8 @@ from extender.placement.groups.separation import Profile
 class Layout:
     def __init__(self, board: Board, earlier: Sequence[Claim] = ()) -> None:
         self._board = board
-        self.claims: list[Claim] = []
+        self._by_row: dict[int, list[Claim]] = {}
         self._draft: Draft | None = None
-        self._drafted = 0
         self._near = [row for _, row in board.anchors]
         self.seated: dict[Profile, list[int]] = {}
         for anchor, row in board.anchors:
@@ -30,30 +29,49 @@ class Layout:
         self.add(earlier)
 
     @property
+    def claims(self) -> list[Claim]:
+        """Each node's claims come in the order in which they were granted."""
+        return [claim for claims in self._by_row.values() for claim in claims]
+
+    @property
     def view(self) -> View:
         """The cluster with the members seated so far."""
-        if self.claims and self._draft is None:
+        if self._draft is None and self._by_row:
             self._draft = Draft(self._board.view)
-        if self._draft is None:
-            return self._board.view
-        for claim in self.claims[self._drafted :]:
-            self._draft.add(claim)
-        self._drafted = len(self.claims)
-        return self._draft
+            for claim in self.claims:
+                self._draft.add(claim)
+        return self._draft or self._board.view
 
     def add(self, claims: Sequence[Claim]) -> None:
-        board = self._board
         for claim in claims:
-            row = board.view.rows[claim.node]
-            self.seated.setdefault(board.set_of[claim.pod.uid].profile, []).append(row)
-            self._near.append(row)
-        self.claims += claims
+            row = self._board.view.rows[claim.node]
+            self._replace(row, [*self._by_row.get(row, ()), claim])
 
     def room(self, pod_set: PodSet, rows: Rows) -> Integers:
-        room = pod_set.room[rows]
-        if self.claims:
-            room = np.minimum(room, copies(self.view, pod_set.request)[rows])
-        return room * ~self._board.separation.barred(pod_set.profile, self.seated, rows)
+        room = pod_set.room.copy()
+        beside_others = []
+        for row, claims in self._by_row.items():
+            alike = sum(self._board.set_of[claim.pod.uid] is pod_set for claim in claims)
+            room[row] = max(0, room[row] - alike)
+            if alike < len(claims):
+                beside_others.append(row)
+        if beside_others:
+            left = copies(self.view, pod_set.request)
+            room[beside_others] = np.minimum(room[beside_others], left[beside_others])
+        return room[rows] * ~self._board.separation.barred(pod_set.profile, self.seated, rows)
+
+    def _replace(self, row: int, claims: list[Claim]) -> None:
+        """`claims` are for the node's earlier members, and then for new ones."""
+        earlier = self._by_row.get(row, [])
+        for claim in claims[len(earlier) :]:
+            self.seated.setdefault(self._board.set_of[claim.pod.uid].profile, []).append(row)
+            self._near.append(row)
+        if self._draft is not None:
+            for claim in earlier:
+                self._draft.remove(claim)
+            for claim in claims:
+                self._draft.add(claim)
+        self._by_row[row] = claims
 
     def seat(
         self, pod_set: PodSet, members: list[Member], scope: Scope, slices: Slices | None = None
@@ -108,23 +126,28 @@ class Layout:
         self, pod_set: PodSet, members: list[Member], places: list[int], rows: Rows, room: Integers
     ) -> bool:
         """Where a node takes fewer than was thought, `room` is corrected and nobody is seated."""
-        view, board = self.view, self._board
-        tenants: dict[int, list[Member]] = {}
+        board = self._board
+        newcomers: dict[int, list[Member]] = {}
         for member, place in zip(members, places, strict=True):
-            tenants.setdefault(place, []).append(member)
-        claims: list[Claim] = []
-        for place, together in tenants.items():
-            row = rows[place]
-            filled = board.filler.fill(view.nodes[row], together)
-            claims += filled
-            if len(filled) < len(together):
-                room[place] = len(filled)
-                if view.nodes[row] is board.view.nodes[row]:
-                    # What stopped it was the cards, so nodes with like cards fare no better, in any attempt.
-                    states = board.view.columns.state
-                    alike = [row] if pod_set.request.card_filter else states == states[row]
-                    pod_set.room[alike] = np.minimum(pod_set.room[alike], len(filled))
-                    np.minimum(room, pod_set.room[rows], out=room)
-        if len(claims) == len(members):
-            self.add(claims)
-        return len(claims) == len(members)
+            newcomers.setdefault(place, []).append(member)
+        filled: dict[int, list[Claim]] = {}
+        for place, joining in newcomers.items():
+            row = int(rows[place])
+            # The earlier members may get other cards, since theirs were chosen with no thought for these.
+            earlier = [board.members[claim.pod.uid] for claim in self._by_row.get(row, ())]
+            claims = board.filler.fill(board.view.nodes[row], earlier + joining)
+            if len(claims) == len(earlier) + len(joining):
+                filled[row] = claims
+                continue
+            room[place] = max(0, len(claims) - len(earlier))
+            if not earlier:
+                # What stopped it was the cards, so nodes with like cards fare no better, in any attempt.
+                states = board.view.columns.state
+                alike = [row] if pod_set.request.card_filter else states == states[row]
+                pod_set.room[alike] = np.minimum(pod_set.room[alike], len(claims))
+                np.minimum(room, pod_set.room[rows], out=room)
+        if len(filled) < len(newcomers):
+            return False
+        for row, claims in filled.items():
+            self._replace(row, claims)
+        return True

@@ -4,6 +4,7 @@ from extender.ledger.node_state import NodeState
 from extender.model.kube import Pod
 from extender.model.request import Request
 from extender.model.selectors import has_labels, untolerated
+from extender.placement.groups.gang import host_ports
 from extender.service.pending import Pending
 
 
@@ -24,6 +25,13 @@ def lacks_totals(node: NodeState, request: Request) -> bool:
         or any(value > node.free(name) for name, value in request.host)
         or sum(ask.count for ask in request.asks) > slots
     )
+
+
+def minds_neighbours(pod: Pod) -> bool:
+    """Whether kube-scheduler may want a pod gone for more than the resources that it takes."""
+    affinity = pod.spec.affinity
+    repels = affinity and affinity.pod_anti_affinity and affinity.pod_anti_affinity.required
+    return bool(repels or host_ports(pod) or pod.spec.topology_spread_constraints)
 
 
 def withdraw(entry: Pending, row: int) -> None:

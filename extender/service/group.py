@@ -136,7 +136,7 @@ class Group:
             return None
         wave = self._wave(terms)
         offers = {entry.uid: offer for entry in wave if (offer := reach(entry)) is not None}
-        if len(offers) < len(wave):
+        if len(offers) < len(wave) or self._has_uncalled_members():
             return None
         gang = self._plans.gang(self.roster, terms, wave, offers)
         return gang if gang.members else None
@@ -257,10 +257,14 @@ class Group:
 
     def _unoffered(self, wave: list[Pending]) -> str | None:
         unoffered = next((entry for entry in wave if entry.offer is None), None)
-        if unoffered is None and not self.roster.count(Standing.FOREIGN, fellows_only=True):
+        if unoffered is None and not self._has_uncalled_members():
             return None
         pod = f"pod {unoffered.facts}" if unoffered else "one of its pods"
         return Reason.GROUP_INCOMPLETE.because(f"{self} waits for kube-scheduler to offer nodes for {pod}")
+
+    def _has_uncalled_members(self) -> bool:
+        """Pods of a scheduler name that we do not serve, though it has brought others of the group."""
+        return self.roster.count(Standing.FOREIGN, fellows_only=True) > 0
 
     def _is_lone_leader(self) -> bool:
         says = next(iter(self.roster.entrants.values())).says

@@ -5,9 +5,11 @@ import time
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.draft import Draft
 from extender.model import kube
+from extender.placement.fit import fits
 from extender.placement.groups.planner import Planner
 from extender.placement.offer import Offer
-from extender.placement.victims import claims_of
+from extender.placement.victims import claims_of, vacated
+from extender.service.eligibility import lacks_totals, minds_neighbours
 from extender.service.group import Group
 from extender.service.groups import Groups
 from extender.service.pacing import paced
@@ -88,9 +90,25 @@ class PreemptVerb:
         choice = self._preemption.search.on_node(entry, name, reach, theirs)
         if choice is None or (choice.victims and state.settings.preemption != "evict"):
             return []
-        known = sorted(theirs + claims_of(choice.victims), key=lambda claim: -claim.pod.priority)
+        added = claims_of(choice.victims)
+        reprieved = self._made_needless(entry, name, theirs, added) if added else set()
+        known = sorted(theirs + added, key=lambda claim: -claim.pod.priority)
         # Victims that only kube-scheduler knows stay in the list: it may be ahead of our watch.
-        return list(dict.fromkeys((*(claim.pod.uid for claim in known), *uids)))
+        named = dict.fromkeys((*(claim.pod.uid for claim in known), *uids))
+        return [uid for uid in named if uid not in reprieved]
+
+    def _made_needless(self, entry: Pending, name: str, theirs: list[Claim], added: list[Claim]) -> set[str]:
+        """The victims that kube-scheduler chose for resources which the `added` ones free as well."""
+        node, request = self._state.ledger.node(name), entry.request
+        if isinstance(request, str) or minds_neighbours(entry.pod):
+            return set()
+        doomed = theirs
+        for claim in sorted(theirs, key=lambda claim: -claim.pod.priority):
+            rest = [other for other in doomed if other is not claim]
+            was_needed = lacks_totals(vacated(node, (each for each in theirs if each is not claim)), request)
+            if was_needed and fits(vacated(node, rest + added), request):
+                doomed = rest
+        return {claim.pod.uid for claim in theirs if claim not in doomed}
 
     def _claims_on(self, name: str, uids: list[str]) -> list[Claim]:
         """To kube-scheduler a pod is on its node from the moment that it asks for the bind."""

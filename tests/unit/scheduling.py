@@ -94,13 +94,14 @@ class Cluster(EmbeddedCluster):
 
 
 class Scheduler:
-    """A pod that the service refused sleeps until it is patched, which is the worst that can happen to it."""
+    """Room that appears on a card does not wake a pod, as when kube-scheduler sees it before the service."""
 
     def __init__(self, story):
         self._story, self._cluster = story, story.cluster
         self._assumed = {}
         # By UID: when its back-off ends, whether the service refused it, and what would wake it.
         self._asleep = {}
+        self._binds = 0
         self.paused = False
 
     async def run(self):
@@ -129,7 +130,7 @@ class Scheduler:
         """Its own plugins' refusals end when a pod or a node changes."""
         nodes = [(each["spec"], each["metadata"]["labels"]) for each in self._story.nodes.values()]
         unfit = [name for name in self._story.nodes if not self._passes(waiting, name)]
-        return annotations_of(waiting) if refused else None, nodes, unfit
+        return (annotations_of(waiting), self._binds) if refused else None, nodes, unfit
 
     def _passes(self, waiting, name, without=()):
         node, spec = self._story.nodes[name], waiting["spec"]
@@ -176,6 +177,7 @@ class Scheduler:
             await self._story.service.binder.bind(Holder("default", name_of(waiting)), uid_of(waiting), name)
         finally:
             del self._assumed[name_of(waiting)]
+            self._binds += 1
             self._asleep[uid_of(waiting)] = (time.time() + _BACK_OFF_SECONDS, False, None)
 
     async def _preempt(self, waiting, nominated):

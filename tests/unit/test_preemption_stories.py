@@ -241,9 +241,24 @@ async def test_a_refused_eviction_makes_even_a_pod_that_no_patch_wakes_choose_ag
 @told
 async def test_when_kube_scheduler_evicts_for_one_member_the_others_places_are_kept_too(story):
     await story.start(*rack("a", 2, 16000, cpu=4), cpu_hog("hog", LOW, "a1"))
-    await story.add(*(members := workers("train", 2, cpu=4, priority=HIGH)))
-    await story.add(gpu_pod("newcomer", priority=MIDDLE), wait=12)
-    assert (set(story.nodes_of(members)), story.evicted) == ({"a1", "a2"}, {"hog"})
+    story.scheduler.paused = True
+    await story.add(*workers("train", 2, cpu=4, priority=HIGH), wait=0.1)
+    for name in ("train-0", "train-1"):
+        story.filter(name, "a2")
+    assert await story.preempt("train-0", a1=["hog"]) == {"a1": ["hog"]}
+    story.cluster.terminate("hog")
+    story.cluster.change("train-0", {"status": {"nominatedNodeName": "a1"}})
+    await story.wait(8)
+    assert story.holds == {"train-0": "a1", "train-1": "a2"}
+
+
+@pytest.mark.parametrize(("host_port", "victims"), [(None, {"sharer"}), (80, {"sharer", "hog"})])
+@told
+async def test_kube_schedulers_victim_is_spared_if_an_added_one_frees_the_cpu_too(story, host_port, victims):
+    tenants = cpu_hog("hog", LOW, "n1", 2, host_port=host_port), resident("sharer", MIDDLE, "n1", cpu=2)
+    await story.start(node("n1", 16000, cpu=4), *tenants)
+    await story.add(pod("urgent", container(gpus=1, cpu=2, host_port=host_port), priority=HIGH), wait=15)
+    assert (story.placements["urgent"], story.evicted) == ("n1", victims)
 
 
 @told

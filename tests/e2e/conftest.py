@@ -1,4 +1,4 @@
-"""Every test that calls `start` is also audited: any over-booking or mix-up of cards fails it."""
+"""Every test that calls `start` is audited: an over-booking, swapped cards or a logged error fails it."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 
@@ -12,7 +12,7 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.fault_proxy import FaultProxy
 from tests.harness.kubelet import Kubelet
 from tests.harness.objects import BLOCK, RACK, Json, manifest
-from tests.harness.service import CARDLEDGER
+from tests.harness.service import CARDLEDGER, logged_errors
 
 # Common to most tests, so that they can share one running service.
 SETTINGS = {"topologyLevels": [BLOCK, RACK]}
@@ -37,6 +37,7 @@ async def start(
 ) -> AsyncIterator[Callable[..., Awaitable[Cluster]]]:
     """`await start(*nodes)` gives a cluster of those nodes, behind the real kube-scheduler."""
     proxied = []
+    logged_before = logged_errors(control_plane.folder)
 
     async def start_cluster(
         *nodes: Json,
@@ -63,6 +64,7 @@ async def start(
     await api.clear()
     await installation.until_empty()
     assert not auditor.complaints
+    assert not logged_errors(control_plane.folder) - logged_before
 
 
 @pytest.fixture

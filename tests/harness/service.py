@@ -100,6 +100,16 @@ class Service:
         return (await self.post("/bind", {**identity, "Node": node_name})).get("Error") or ""
 
 
+def logged_errors(folder: Path) -> set[str]:
+    """From every service that ran there. One that fails in the background logs it and carries on."""
+    logs = (
+        settings.with_name(settings.name.replace("-settings.yaml", ".log"))
+        for settings in folder.glob("*-settings.yaml")
+    )
+    lines = (line for log in logs if log.exists() for line in log.read_text(errors="replace").splitlines())
+    return {line for line in lines if '"level":"error"' in line}
+
+
 def printed_profile(service: Service, kubeconfig: Path) -> str:
     flags = [f"--url={service.url}", f"--kubeconfig={kubeconfig}", f"--config={service.settings_file}"]
     command = [*service.command, "scheduler-config", *flags]

@@ -234,6 +234,8 @@ class JobSpec(Object, frozen=True):
 
 class JobStatus(Object, frozen=True):
     succeeded: Int32 = 0
+    # Such as "1,3-5".
+    failed_indexes: str = ""
 
 
 class Job(Object, frozen=True):

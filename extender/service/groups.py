@@ -44,6 +44,8 @@ class Groups:
         # The groups with waiting members; and those of them that have started, with their last `home_mark`.
         self._unfinished: dict[GroupKey, Group] = {}
         self._started: dict[Group, int | None] = {}
+        # Rises whenever a running group may have become a possible victim.
+        self.version = 0
 
     def uids(self) -> Iterable[str]:
         return self._by_uid
@@ -74,12 +76,8 @@ class Groups:
         old_key = self._job_keys.pop((namespace, name), None)
         old = self._jobs.pop(old_key) if old_key else None
         if job is not None:
-            spec, key = job.spec, GroupKey(Source.JOB, namespace, name, job.metadata.uid)
-            completions = spec.parallelism if spec.completions is None else spec.completions
-            self._job_keys[namespace, name] = key
-            self._jobs[key] = JobSize(
-                max(1, min(spec.parallelism, completions)), completions, job.status.succeeded
-            )
+            key = self._job_keys[namespace, name] = GroupKey(Source.JOB, namespace, name, job.metadata.uid)
+            self._jobs[key] = JobSize.of(job)
         for each in (old_key, self._job_keys.get((namespace, name))):
             if each in self._unfinished and old != self._jobs.get(each):
                 self._unfinished[each].dirty = True
@@ -120,11 +118,11 @@ class Groups:
         group = self._by_uid.get(claim.pod.uid)
         return group is not None and group.roster.live > 1
 
-    def running_members(self, uid: str) -> list[Claim]:
-        """The bound pods of that pod's group, if it has one."""
+    def placed_members(self, uid: str) -> list[Claim]:
+        """The members of that pod's group, if it has one, that are bound or about to be."""
         group, claims = self._by_uid.get(uid), self._state.ledger.claims
         members = (claims[each] for each in (group.roster.entrants if group else ()) if each in claims)
-        return [claim for claim in members if claim.kind is Kind.BOUND]
+        return [claim for claim in members if claim.kind is not Kind.ROOM]
 
     def filter(self, entry: Pending, offer: Offer, now: float) -> Verdict | None:
         """None for a pod that is placed singly."""
@@ -224,6 +222,7 @@ class Groups:
         if roster.waiting:
             self._unfinished[roster.key] = group
         else:
+            self.version += 1
             self._unfinished.pop(roster.key, None)
             group.rest()
         if roster.waiting and group.started:

@@ -62,7 +62,7 @@ class PreemptVerb:
     async def _choose(self, entry: Pending, proposed: Candidates) -> Candidates:
         dealings, priority = entry.preempting, entry.facts.priority
         dealings.blockers, dealings.group_seats = {}, {}
-        own_group = {claim.pod.uid for claim in self._groups.running_members(entry.uid)}
+        own_group = {claim.pod.uid for claim in self._groups.placed_members(entry.uid)}
         workable = {}
         async for name, uids in paced(proposed.items()):
             # Our own search must not choose victims too while this call yields.

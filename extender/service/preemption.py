@@ -170,7 +170,7 @@ class Preemption:
             for uid, until in each.preempting.spared.items()
             if until > now
         }
-        spared = {*respites, *(claim.pod.uid for claim in self._groups.running_members(entry.uid))}
+        spared = {*respites, *(claim.pod.uid for claim in self._groups.placed_members(entry.uid))}
         choice = await (self.search.for_group(group, spared) if group else self.search.for_pod(entry, spared))
         now = time.time()
         if not self._may_preempt(entry, now):

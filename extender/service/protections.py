@@ -29,8 +29,12 @@ class Protections:
         self._groups = groups
         self.budgets: Budgets = {}
         self._selectors: dict[str, dict[str, kube.LabelSelector | None]] = {}
-        # Rises whenever a budget changes.
-        self.version = 0
+        self._budget_changes = 0
+
+    @property
+    def version(self) -> int:
+        """Rises whenever a pod may have become a possible victim with no change to its node."""
+        return self._budget_changes + self._groups.version
 
     def see_budget(self, namespace: str, name: str, budget: kube.DisruptionBudget | None) -> None:
         key, selectors = f"{namespace}/{name}", self._selectors.setdefault(namespace, {})
@@ -40,7 +44,7 @@ class Protections:
         if not selectors:
             del self._selectors[namespace]
         if before != (self.budgets.get(key), selectors.get(key)):
-            self.version += 1
+            self._budget_changes += 1
             self._state.ledger.openings += 1
 
     def is_exempt(self, pod: PodFacts) -> bool:
@@ -52,7 +56,7 @@ class Protections:
         )
 
     def victims_on(self, nodes: Iterable[NodeState], reach: Reach) -> list[Victim]:
-        """A group is a victim only if all of its running members may be."""
+        """A group is a victim only if all of its members may be, so not while some are still being bound."""
         victims = []
         seen: set[object] = set()
         for claim in (claim for node in nodes for claim in node.claims.values()):
@@ -61,7 +65,7 @@ class Protections:
                     victims.append(Victim((claim,), False, self.budgets_of([claim])))
             elif claim.pod.group not in seen and self._may_go(claim, reach.groups_below, reach.spared):
                 seen.add(claim.pod.group)
-                mates = self._groups.running_members(claim.pod.uid)
+                mates = self._groups.placed_members(claim.pod.uid)
                 if all(self._may_go(each, reach.groups_below, reach.spared) for each in mates):
                     victims.append(Victim(tuple(mates), True, self.budgets_of(mates)))
         return victims

@@ -147,10 +147,9 @@ class Rooms:
             return "it timed out"
         if held is None or isinstance(entry.request, str):
             return "the pod cannot use it"
-        if not self._is_ours(entry):
-            # Whoever gets the pod's calls knows more, and erases the annotation if the room ends.
+        if not state.active:
+            # The leader may still be evicting, and erases the annotation if it gives up.
             kept.since = now
-            return None
         staying = [claim for claim in remaining if not self._is_going(claim)]
         if staying and now > kept.since + _EVICTION_SECONDS:
             return f"pod {staying[0].pod} was not evicted"

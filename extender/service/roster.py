@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from extender.model import names
+from extender.model import kube, names
 from extender.model.errors import InputError
 from extender.model.group import GroupKey, Membership, Mode, Slices, Source, Topology
+from extender.model.quantity import counting_number
 from extender.model.settings import Settings
 from extender.service.pending import Pending
 
@@ -42,6 +43,17 @@ class JobSize(msgspec.Struct, frozen=True, gc=False):
     size: int
     completions: int
     succeeded: int
+    # Indexes that have used up their retries, and get no more pods.
+    given_up: int
+
+    @classmethod
+    def of(cls, job: kube.Job) -> "JobSize":
+        spec, given_up = job.spec, 0
+        for span in filter(None, job.status.failed_indexes.split(",")):
+            first, _, last = span.partition("-")
+            given_up += (counting_number(last or first) or 0) - (counting_number(first) or 0) + 1
+        completions = spec.parallelism if spec.completions is None else spec.completions
+        return cls(max(1, min(spec.parallelism, completions)), completions, job.status.succeeded, given_up)
 
 
 class Roster:
@@ -97,7 +109,7 @@ class Roster:
 
     def expected(self, size: int, job: JobSize | None) -> int:
         """How many live pods make the group whole."""
-        return min(size, (job.completions if job else size) - self.succeeded(size, job))
+        return min(size, (job.completions - job.given_up if job else size) - self.succeeded(size, job))
 
     def is_fellow(self, scheduler: str) -> bool:
         """Whether that scheduler's pods come to us too."""

@@ -28,9 +28,9 @@ def renamed(members, prefix):
     return [each | {"metadata": each["metadata"] | {"name": prefix + name_of(each)}} for each in members]
 
 
-def job(parallelism, completions=None, succeeded=0):
+def job(parallelism, completions=None, **status):
     spec = {"parallelism": parallelism, "completions": completions}
-    built = manifest("batch/v1", "Job", "train", "default", spec=spec, status={"succeeded": succeeded})
+    built = manifest("batch/v1", "Job", "train", "default", spec=spec, status=status)
     built["metadata"]["uid"] = "job"
     return built
 
@@ -79,9 +79,12 @@ async def test_a_jobs_second_wave_is_placed_together(story):
     assert racks_of(story, job_pods(3, 4)) == {"b"}
 
 
+@pytest.mark.parametrize(
+    "status", [{"succeeded": 3}, {"failedIndexes": "0,1-2"}], ids=["succeeded", "failed"]
+)
 @told
-async def test_a_job_whose_finished_pods_were_deleted_still_runs_its_last(story):
-    await story.start(*rack("a", 1, 16000), job(3, 4, succeeded=3))
+async def test_a_job_whose_finished_pods_were_deleted_still_runs_its_last(story, status):
+    await story.start(*rack("a", 1, 16000), job(3, 4, **status))
     await story.add(*job_pods(3))
     assert story.placements == {"train-3": "a1"}
 

@@ -4,9 +4,11 @@ import pytest
 
 from extender.cluster.api import PODS
 from extender.model import kube
+from extender.model.lock import Holder
 from extender.model.settings import PreemptionExempt, Timeouts
 from tests.e2e.racks import rack, workers
 from tests.harness.objects import (
+    HOSTNAME,
     PREEMPTION_ROOM,
     annotations_of,
     container,
@@ -108,6 +110,22 @@ async def test_a_group_never_evicts_its_own_members(story):
     assert await story.preempt("urgent", a1=["leader"]) == {}
     await story.wait(4)
     assert story.evicted == set()
+
+
+@told
+async def test_a_group_that_is_still_being_bound_becomes_a_victim_once_it_runs(story):
+    await story.start(*rack("a", 2, 16000))
+    story.scheduler.paused = True
+    await story.add(*workers("train", 2, priority=LOW), urgent(nodeSelector={HOSTNAME: "a2"}), wait=0.1)
+    story.filter("train-0")
+    (name,) = story.filter("train-1").passed
+    await story.service.binder.bind(Holder("default", "train-1"), "", name)
+    story.filter("urgent", "a2")
+    await story.wait(1)
+    assert story.evicted == set()
+    story.scheduler.paused = False
+    await story.wait(4)
+    assert story.evicted == {"train-0", "train-1"}
 
 
 @told

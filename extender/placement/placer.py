@@ -19,7 +19,7 @@ from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
 from extender.placement.fit import claim_refusal, fit, fits
 from extender.placement.offer import Offer
-from extender.placement.pack import Pack
+from extender.placement.pack.policy import Pack
 from extender.placement.policy import ByUsage, Policy
 from extender.placement.refusals import RefusalMemory
 from extender.placement.survey import candidates, is_exact

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from extender.ledger.draft import Draft
 from extender.model.request import resolve_request
 from extender.model.settings import Settings
-from extender.placement.pack import Pack
-from extender.placement.pack_mix import SAMPLE_SIZE, Mix
-from extender.placement.pack_waste import card_waste
+from extender.placement.pack.mix import SAMPLE_SIZE, Mix
+from extender.placement.pack.policy import Pack
+from extender.placement.pack.waste import card_waste
 from extender.replay.arm import Arm
 from extender.replay.steps import Arrival, Departure
 from tests.harness.objects import CARD_POLICY, card, container, gpu_pod, node, pod

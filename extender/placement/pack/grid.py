@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.ledger.columns import Columns, Integers, Mask, Rows, Scores
-from extender.placement.pack_mix import HOST_RESOURCES
+from extender.placement.pack.mix import HOST_RESOURCES
 
 Floats = NDArray[np.float32]
 _Amount = TypeVar("_Amount", int, Integers)

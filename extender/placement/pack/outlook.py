@@ -4,10 +4,10 @@ import numpy as np
 
 from extender.ledger.columns import Integers, Mask, Scores
 from extender.model.limits import MAX_CARDS_PER_NODE
-from extender.placement.pack_grid import CORE_STEPS, WHOLE, CardGrid, CardKind, Floats
-from extender.placement.pack_host import HostCurve
-from extender.placement.pack_mix import Demand
-from extender.placement.pack_waste import ALL_LOST, LEFT, card_waste
+from extender.placement.pack.grid import CORE_STEPS, WHOLE, CardGrid, CardKind, Floats
+from extender.placement.pack.host import HostCurve
+from extender.placement.pack.mix import Demand
+from extender.placement.pack.waste import ALL_LOST, LEFT, card_waste
 
 # Weights beside a card's expected waste, which counts 1.
 _SCARCITY = 0.5

@@ -3,7 +3,7 @@
 import numpy as np
 
 from extender.ledger.columns import Integers, Rows, Scores
-from extender.placement.pack_grid import Floats
+from extender.placement.pack.grid import Floats
 
 # A float's leading bits are a logarithmic scale with 64 steps per doubling, which suits any unit.
 _DROPPED_BITS = 17

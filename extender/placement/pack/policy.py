@@ -13,7 +13,7 @@ from extender.ledger.ledger import View
 from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants, peak_use
 from extender.model.request import Ask, Request
-from extender.placement.pack_grid import (
+from extender.placement.pack.grid import (
     CELLS_PER_KIND,
     CORE_STEPS,
     SHUT,
@@ -24,8 +24,8 @@ from extender.placement.pack_grid import (
     cell_at,
     free_steps,
 )
-from extender.placement.pack_mix import HOST_RESOURCES, Mix, lasting_asks
-from extender.placement.pack_outlook import TIGHTNESS, Outlook
+from extender.placement.pack.mix import HOST_RESOURCES, Mix, lasting_asks
+from extender.placement.pack.outlook import TIGHTNESS, Outlook
 from extender.placement.survey import passing_cards
 
 # The tables are rebuilt whenever the arrivals have doubled, and then at this interval.

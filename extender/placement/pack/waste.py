@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from extender.ledger.columns import Integers, Scores
-from extender.placement.pack_grid import CORE_STEPS, GRID, WHOLE, cell_at
+from extender.placement.pack.grid import CORE_STEPS, GRID, WHOLE, cell_at
 
 # A gap is offered this many pods before it is given up.
 _OFFERS = 20

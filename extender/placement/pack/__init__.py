@@ -1,0 +1,1 @@
+"""The `pack` policy, which learns the workload and leaves the least GPU stranded."""

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.racks import TOO_SMALL, rack, racks_of, refused_whole, workers
-from tests.harness.objects import already_bound, container, gpu_pod, pod
+from tests.harness.objects import already_bound, container, gpu_pod, in_group, pod
 
 pytestmark = pytest.mark.usefixtures("priorities")
 
@@ -78,3 +78,12 @@ async def test_a_group_that_kube_scheduler_would_break_up_for_cpu_goes_whole(sta
     await cluster.run(*workers("train", 2, cpu=4, priorityClassName="low"))
     await cluster.run(pod("urgent", container(cpu=4), priorityClassName="high"))
     await cluster.gone("train-0", "train-1")
+
+
+async def test_a_group_that_holds_a_host_port_goes_whole_for_a_pod_that_needs_it(start):
+    cluster = await start(*rack("a", 2, 16000))
+    holders = [pod(f"holder-{rank}", container(host_port=80), priorityClassName="low") for rank in (0, 1)]
+    await cluster.run(*in_group(holders, "holders"))
+    await cluster.run(pod("urgent", container(gpus=1, host_port=80), priorityClassName="high"))
+    await cluster.gone("holder-0", "holder-1")
+    await cluster.until_at_rest()

@@ -4,7 +4,7 @@ import csv
 import math
 import uuid
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tests.harness.objects import Json, container, pod
 
@@ -20,7 +20,7 @@ class Demand(NamedTuple):
     millicpus: int = 4000
     mebibytes: int = 16384
 
-    def as_pod(self, name: str, **spec: str) -> Json:
+    def as_pod(self, name: str, **spec: Any) -> Json:
         share: Json = {"gpus": self.cards, "percent": self.percent, "cores": self.percent}
         main = container(
             cpu=f"{self.millicpus}m", memory=f"{self.mebibytes}Mi", **(share if self.cards else {})

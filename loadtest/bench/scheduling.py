@@ -1,6 +1,7 @@
 """Pods through the real kube-scheduler and API server, with stand-ins for the kubelet and the plugin."""
 
 import asyncio
+import itertools
 import random
 import re
 import statistics
@@ -20,7 +21,7 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.fault_proxy import ANY_WRITE, BINDING, FaultProxy
 from tests.harness.kubelet import Kubelet
 from tests.harness.mirror import Mirror
-from tests.harness.objects import ALLOCATED, LOCK, Json, annotations_of, gpu_pod
+from tests.harness.objects import ALLOCATED, ASSIGNED_NODE, LOCK, Json, annotations_of, gpu_pod, name_of
 from tests.harness.polling import eventually
 from tests.harness.processes import Process
 from tests.harness.service import Service, kube_scheduler
@@ -36,8 +37,11 @@ _COUNTED_PODS = 10
 
 def throughput(bench: Bench) -> Iterator[Row]:
     with ControlPlane(bench.folder / "throughput") as plane:
-        ours, alone = uvloop.run(_rates(bench, plane))
-    yield Row(f"GPU pods bound on {_NODES:,} nodes, beside no extender", "/s", ours, alone, Target(0.5, True))
+        bound, labelled, alone = uvloop.run(_rates(bench, plane))
+    yield Row(
+        f"GPU pods bound on {_NODES:,} nodes, beside no extender", "/s", bound, alone, Target(0.5, True)
+    )
+    yield Row("The same, counted until the last label is written", "/s", labelled, alone)
 
 
 def one_node(bench: Bench) -> Iterator[Row]:
@@ -55,41 +59,55 @@ def writes(bench: Bench) -> Iterator[Row]:
     yield Row("API writes afterwards, events aside", "", afterwards, target=Target(1))
 
 
-async def _rates(bench: Bench, plane: ControlPlane) -> tuple[float, float]:
+async def _rates(bench: Bench, plane: ControlPlane) -> list[float]:
+    """Pods a second: bound with the extender, labelled with it, and bound without."""
     demands = random.Random(1).choices([each for each in bench.mix.demands if each.cards], k=_PODS)
-    rates: dict[bool, list[float]] = {True: [], False: []}
+    rounds: list[list[float]] = [[] for _ in range(_ROUNDS)]
     async with plane.api() as api:
         await api.ensure({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "loadtest"}})
         await api.create_all(Fleet(_NODES, 0).nodes())
-        for extended in [True, False] * _ROUNDS:
+        for rates, extended in itertools.product(rounds, (True, False)):
             async with _scheduling(plane, plane.kubeconfig, extended=extended) as scheduler:
                 # All are waiting before kube-scheduler starts, so creating them is no part of the rate.
                 await api.create_all(each.as_pod(f"pod-{number}") for number, each in enumerate(demands))
-                times = await _binding_times(api, scheduler)
-            rates[extended].append((len(times) - 1) / (times[-1] - times[0]))
+                seconds = await _seconds_to_bind(api, scheduler)
+            rates += [(_PODS - 1) / each for each in seconds]
             await api.request("DELETE", "/api/v1/namespaces/loadtest/pods", {"gracePeriodSeconds": 0})
-    return statistics.median(rates[True]), statistics.median(rates[False])
+    return [statistics.median(each) for each in zip(*rounds, strict=True)]
 
 
-async def _binding_times(api: Api, scheduler: Process) -> list[float]:
-    """Plays a plugin that frees the lock at once. Real ones do not share the control plane's cores."""
-    times: list[float] = []
+async def _seconds_to_bind(api: Api, scheduler: Process) -> list[float]:
+    """From the first Binding to the last, and then to the last label if the pods get cards.
+
+    The plugin here only frees the lock, and at once. Real ones do not share the control plane's cores.
+    """
+    bound: list[float] = []
+    labelled: list[float] = []
+    unlabelled: set[str] = set()
     pods = Mirror(api, "Pod")
     async with asyncio.TaskGroup() as unlocks:
 
         def see(before: Json | None, pod: Json | None) -> None:
-            if before and pod and not records.node_of(before) and (node := records.node_of(pod)):
-                times.append(time.monotonic())
+            if not (before and pod and (node := records.node_of(pod))):
+                return
+            if not records.node_of(before):
+                bound.append(time.monotonic())
                 if ALLOCATED in annotations_of(pod):
+                    unlabelled.add(name_of(pod))
                     unlocks.create_task(api.annotate("Node", node, {LOCK: None}))
+            elif name_of(pod) in unlabelled and ASSIGNED_NODE in pod["metadata"].get("labels", {}):
+                unlabelled.remove(name_of(pod))
+                labelled.append(time.monotonic())
 
         pods.listeners.append(see)
         await pods.load()
         following = unlocks.create_task(pods.follow())
         scheduler.start()
-        await eventually(lambda: len(times) == _PODS, "every pod to be bound", timeout=_PATIENCE_SECONDS)
+        await eventually(
+            lambda: len(bound) == _PODS and not unlabelled, "every pod", timeout=_PATIENCE_SECONDS
+        )
         following.cancel()
-    return times
+    return [last - bound[0] for last in (bound[-1], *labelled[-1:])]
 
 
 class _TimedKubelet(Kubelet):

@@ -44,6 +44,8 @@ class PreemptVerb:
         entry = self._pods.note_call(pod, time.time())
         if isinstance(entry.request, str) or pod.spec.preemption_policy == "Never":
             return {}
+        if self._preemption.took_over_mates(entry):
+            self._preemption.take_over(entry, proposed)
         if not await self._is_our_turn(entry):
             self._preemption.take_over(entry, proposed)
             return {}

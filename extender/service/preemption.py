@@ -24,6 +24,8 @@ from extender.service.victim_search import Choice, VictimSearch
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
+# Time for the preempt call that may follow a refusal.
+_CALL_SECONDS = 0.5
 
 
 @dataclass(slots=True)
@@ -56,7 +58,14 @@ class Preemption:
         if just_offered:
             # What still holds of it comes with the preempt call that follows.
             entry.preempting.reachable, entry.preempting.blockers = None, {}
-        self._wish(entry, just_offered=just_offered)
+        awaits_call = just_offered and self.took_over_mates(entry)
+        self._wish(
+            entry, just_offered=just_offered, not_before=time.time() + _CALL_SECONDS if awaits_call else 0
+        )
+
+    def took_over_mates(self, entry: Pending) -> bool:
+        """If so, a search that knew their further nodes and not this member's would evict too many."""
+        return any(each.preempting.reachable for each in self._party(entry) if each is not entry)
 
     def take_over(self, entry: Pending, proposed: dict[str, list[str]]) -> None:
         """For a pod that kube-scheduler would preempt for, with its victims' UIDs by node."""
@@ -120,7 +129,8 @@ class Preemption:
             and entry.facts.priority > state.ledger.columns.lowest_priority.min()
         ):
             wish = self._wishes.setdefault(self._key(entry), _Wish(entry, self.throttle_of(entry)))
-            wish.entry, wish.not_before = entry, not_before
+            # A stream of calls must not put it off for ever.
+            wish.entry, wish.not_before = entry, min(wish.not_before or not_before, not_before)
             wish.just_offered |= just_offered
             self._wished.set()
 

@@ -280,6 +280,18 @@ async def test_kube_schedulers_victim_is_spared_if_an_added_one_frees_the_cpu_to
 
 
 @told
+async def test_a_groups_search_waits_for_the_nodes_that_kube_scheduler_names_for_its_last_member(story):
+    tenants = (
+        cpu_hog("hog", LOW, "a1"),
+        resident("sharer", LOW, "a2", 12000),
+        resident("stays", HIGH, "a2", 4000),
+    )
+    await story.start(*rack("a", 2, 16000, cpu=4), *tenants)
+    await story.add(*workers("train", 2, 8000, cpu=1, priority=HIGH))
+    assert story.evicted == {"hog"}
+
+
+@told
 async def test_two_members_are_not_each_given_victims_for_the_whole_group(story):
     await story.start(*rack("a", 3, 16000, cpu=4), cpu_hog("one", LOW, "a1"), cpu_hog("two", LOW, "a2"))
     story.scheduler.paused = True

@@ -80,7 +80,10 @@ class GroupEviction:
         seats: dict[str, list[Claim]] = {}
         for claim in plan:
             seats.setdefault(claim.node, []).append(claim)
-        doomed = {name: [victim for victim in pool if _is_on(victim, name)] for name in seats}
+        doomed: dict[str, list[Victim]] = {name: [] for name in seats}
+        for victim in pool:
+            for name in {claim.node for claim in victim.claims} & seats.keys():
+                doomed[name].append(victim)
         needed = []
         for victim in pool:
             names = {claim.node for claim in victim.claims} & seats.keys()
@@ -107,7 +110,3 @@ def _as_budgets_allow(pool: list[Victim], budgets: Budgets) -> list[Victim]:
         if victim.budgets and within_budgets([*guarded, victim], budgets):
             guarded.append(victim)
     return [victim for victim in pool if not victim.budgets or victim in guarded]
-
-
-def _is_on(victim: Victim, node: str) -> bool:
-    return any(claim.node == node for claim in victim.claims)

@@ -27,7 +27,7 @@ from extender.model.errors import InputError
 from extender.service.certificates import CertificateKeeper
 from extender.service.leadership import Leadership
 from extender.service.service import Service
-from extender.service.shadow_recorder import Recorder
+from extender.service.shadow.recorder import Recorder
 from extender.web.app import Apps
 from extender.web.tls import CertificateError, ServingCertificate
 

@@ -14,7 +14,7 @@ from extender.ledger.claim import Claim, Kind
 from extender.model import kube, names
 from extender.model.allocation import awaits_allocate, binding_annotations
 from extender.model.lock import Holder, format_lock
-from extender.service.groups import Groups
+from extender.service.groups.registry import Groups
 from extender.service.lines import Line
 from extender.service.lock_keeper import LockKeeper
 from extender.service.pending import Pending

@@ -7,7 +7,7 @@ from extender.model import kube, names
 from extender.model.environment import CpuOnlyCluster
 from extender.model.node import NodeFacts, read_node
 from extender.model.reasons import Reason
-from extender.service.groups import Groups
+from extender.service.groups.registry import Groups
 from extender.service.lock_keeper import FIRST_LOOK_SECONDS
 from extender.service.mirror import NamedMirror
 from extender.service.pods import PodTracker

@@ -15,10 +15,10 @@ from extender.model.errors import InputError
 from extender.model.lock import HAMI_EXPIRY_SECONDS, Holder
 from extender.model.quantity import counting_number
 from extender.model.request import resolve_request
-from extender.service.groups import Groups
+from extender.service.groups.registry import Groups
 from extender.service.labels import Labeller
 from extender.service.pending import Pending
-from extender.service.rooms import Rooms
+from extender.service.preemption.rooms import Rooms
 from extender.service.state import State
 
 log = logging.getLogger(__name__)

@@ -14,18 +14,18 @@ from extender.model.quota import read_quota
 from extender.model.settings import Settings
 from extender.service.binder import Binder
 from extender.service.follower import Follower, Mirror
-from extender.service.groups import Groups
+from extender.service.groups.registry import Groups
 from extender.service.labels import Labeller
 from extender.service.lock_keeper import LockKeeper
 from extender.service.mirror import NamedMirror
 from extender.service.nodes import NodeTracker
 from extender.service.pods import PodTracker
-from extender.service.preempt_verb import PreemptVerb
-from extender.service.preemption import Preemption
-from extender.service.protections import Protections
-from extender.service.rooms import Rooms
-from extender.service.shadow import Shadow
-from extender.service.shadow_recorder import Recorder
+from extender.service.preemption.decider import Preemption
+from extender.service.preemption.protections import Protections
+from extender.service.preemption.rooms import Rooms
+from extender.service.preemption.verb import PreemptVerb
+from extender.service.shadow.judge import Shadow
+from extender.service.shadow.recorder import Recorder
 from extender.service.state import State
 from extender.service.verbs import Verbs
 from extender.service.waker import Waker

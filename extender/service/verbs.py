@@ -12,10 +12,10 @@ from extender.model.request import Request
 from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import distinct, refuse_all
-from extender.service.groups import Groups
+from extender.service.groups.registry import Groups
 from extender.service.pending import Pending
 from extender.service.pods import PodTracker
-from extender.service.preemption import Preemption
+from extender.service.preemption.decider import Preemption
 from extender.service.state import State
 
 TOP_SCORE = 10

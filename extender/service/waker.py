@@ -11,10 +11,10 @@ from extender.model import names
 from extender.model.request import Request
 from extender.placement.offer import KeptOffer
 from extender.placement.survey import candidates
-from extender.service.groups import Groups
+from extender.service.groups.registry import Groups
 from extender.service.pacing import paced
 from extender.service.pending import Pending, Sleep
-from extender.service.preemption import Preemption
+from extender.service.preemption.decider import Preemption
 from extender.service.state import State
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from extender.cluster.api import NODES, PODS
 from extender.model.errors import InputError
 from extender.replay.recording import HEADER_LINE, parse_recording
 from extender.replay.steps import Departure
-from extender.service.shadow_recorder import Recorder
+from extender.service.shadow.recorder import Recorder
 from tests.compare.commands import arm_flags, compared, outcome, run
 from tests.harness.objects import ALLOCATED, ASSIGNED_NODE, LOCK, already_bound, gpu_pod, in_group, node, pod
 from tests.harness.polling import eventually

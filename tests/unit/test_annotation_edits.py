@@ -94,7 +94,7 @@ async def test_a_forged_room_keeps_no_more_than_the_pods_request(scheduler, held
 
 
 async def test_a_forged_room_evicts_nobody(monkeypatch):
-    monkeypatch.setattr("extender.service.rooms._EVICTION_SECONDS", 0)
+    monkeypatch.setattr("extender.service.preemption.rooms._EVICTION_SECONDS", 0)
     victim = already_bound(gpu_pod("victim", 16000, uid="v"), "n1", (1, 16000, 0))
     async with served(NODE, victim, with_metadata(gpu_pod("p", 1000), annotations=room("v"))) as site:
         assert site.state.pending.find("default", "p").preempting.victims == ("v",)

@@ -10,13 +10,13 @@ from extender.placement.groups.planner import Planner
 from extender.placement.offer import Offer
 from extender.placement.victims import claims_of, vacated
 from extender.service.eligibility import lacks_totals, minds_neighbours
-from extender.service.group import Group
-from extender.service.groups import Groups
+from extender.service.groups.group import Group
+from extender.service.groups.registry import Groups
 from extender.service.pacing import paced
 from extender.service.pending import Pending
 from extender.service.pods import PodTracker
-from extender.service.preemption import Preemption
-from extender.service.protections import Protections, Reach
+from extender.service.preemption.decider import Preemption
+from extender.service.preemption.protections import Protections, Reach
 from extender.service.state import State
 
 # kube-scheduler's whole queue waits meanwhile.

@@ -12,14 +12,14 @@ from extender.model.group import GroupKey
 from extender.placement.offer import Offer
 from extender.placement.victims import claims_of
 from extender.service.eligibility import lacks_totals, suits, withdraw
-from extender.service.evictor import Evictor, listed
-from extender.service.groups import Groups
+from extender.service.groups.registry import Groups
 from extender.service.pending import Pending
-from extender.service.protections import Protections
-from extender.service.rooms import Rooms
+from extender.service.preemption.evictor import Evictor, listed
+from extender.service.preemption.protections import Protections
+from extender.service.preemption.rooms import Rooms
+from extender.service.preemption.victim_search import Choice, VictimSearch
 from extender.service.state import State
 from extender.service.throttle import Throttle
-from extender.service.victim_search import Choice, VictimSearch
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from extender.model import kube
 from extender.model.pod import PodFacts
 from extender.model.selectors import selects
 from extender.placement.victims import Budgets, Victim
-from extender.service.groups import Groups
+from extender.service.groups.registry import Groups
 from extender.service.state import State
 
 

@@ -29,8 +29,8 @@ from extender.replay.steps import (
 from extender.replay.wording import describe
 from extender.service.follower import Mirror
 from extender.service.mirror import NamedMirror
-from extender.service.shadow_recorder import Recorder
-from extender.service.shadow_report import Comparison, Finding, ShadowReport
+from extender.service.shadow.recorder import Recorder
+from extender.service.shadow.report import Comparison, Finding, ShadowReport
 from extender.service.state import State
 
 log = logging.getLogger(__name__)

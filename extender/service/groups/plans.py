@@ -17,8 +17,8 @@ from extender.placement.groups.gang import Anchor, Gang, Member, host_ports, rep
 from extender.placement.groups.planner import Planner
 from extender.placement.offer import KeptOffer
 from extender.service.eligibility import suits
+from extender.service.groups.roster import Roster, Terms
 from extender.service.pending import Pending
-from extender.service.roster import Roster, Terms
 from extender.service.state import State
 
 

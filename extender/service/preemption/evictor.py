@@ -10,9 +10,9 @@ from extender.cluster.api import ApiError
 from extender.ledger.claim import Claim
 from extender.placement.victims import Victim, claims_of
 from extender.service.pending import Pending
-from extender.service.rooms import Rooms
+from extender.service.preemption.rooms import Rooms
+from extender.service.preemption.victim_search import Choice
 from extender.service.state import State
-from extender.service.victim_search import Choice
 
 log = logging.getLogger(__name__)
 

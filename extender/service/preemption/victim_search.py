@@ -18,12 +18,12 @@ from extender.placement.fit import fits
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
 from extender.placement.victims import Cost, Victim, cheapest, claims_of, cost, vacated, within_budgets
-from extender.service.group import Group
-from extender.service.group_plans import GroupPlans
+from extender.service.groups.group import Group
+from extender.service.groups.plans import GroupPlans
 from extender.service.pacing import paced
 from extender.service.pending import Pending
-from extender.service.protections import Protections, Reach
-from extender.service.rooms import Rooms
+from extender.service.preemption.protections import Protections, Reach
+from extender.service.preemption.rooms import Rooms
 from extender.service.state import State
 
 # After this many places that work, only a lower top priority is still looked for.

@@ -10,9 +10,9 @@ from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.reasons import Reason
 from extender.placement.groups.gang import Gang
 from extender.placement.offer import KeptOffer
-from extender.service.group_plans import GroupPlans
+from extender.service.groups.plans import GroupPlans
+from extender.service.groups.roster import JobSize, Roster, Standing, Terms
 from extender.service.pending import Pending
-from extender.service.roster import JobSize, Roster, Standing, Terms
 from extender.service.state import State
 from extender.service.throttle import Throttle
 

@@ -22,11 +22,11 @@ from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import refuse_all
 from extender.service.eligibility import suits, withdraw
-from extender.service.group import Group
-from extender.service.group_plans import GroupPlans
+from extender.service.groups.group import Group
+from extender.service.groups.plans import GroupPlans
+from extender.service.groups.roster import Entrant, JobSize, Standing
 from extender.service.pacing import paced
 from extender.service.pending import Pending
-from extender.service.roster import Entrant, JobSize, Standing
 from extender.service.state import State
 
 _ELSEWHERE = Reason.NODE_NOT_PLANNED.because("the plan of the pod's group has another node for it")

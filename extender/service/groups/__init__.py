@@ -1,0 +1,1 @@
+"""Pod groups, from their first member to their last bind."""

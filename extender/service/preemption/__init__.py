@@ -1,0 +1,1 @@
+"""Choosing victims, evicting them, and keeping the room that they leave."""

@@ -1,0 +1,1 @@
+"""A service that writes nothing, and compares its choices with what happens."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from extender.model.kube import LabelSelector, NodeSelector, Requirement, Taint, Toleration
+from extender.model.kube import LabelSelector, NodeSelector, PodSpec, Requirement, Taint, Toleration
 from extender.model.quantity import counting_number
 
 
@@ -19,7 +19,19 @@ def selects(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:
     )
 
 
-def selects_node(selector: NodeSelector, name: str, labels: Mapping[str, str]) -> bool:
+def required_affinity(pod: PodSpec) -> NodeSelector | None:
+    return pod.affinity.node_affinity.required if pod.affinity and pod.affinity.node_affinity else None
+
+
+def wants_node(pod: PodSpec, name: str, labels: Mapping[str, str]) -> bool:
+    """By the pod's node selector and required node affinity."""
+    required = required_affinity(pod)
+    return has_labels(labels, pod.node_selector) and (
+        required is None or _selects_node(required, name, labels)
+    )
+
+
+def _selects_node(selector: NodeSelector, name: str, labels: Mapping[str, str]) -> bool:
     """A required node affinity: any one term will do, and an empty term matches nothing."""
     return any(
         (term.match_expressions or term.match_fields)

@@ -11,7 +11,7 @@ from extender.model.allocation import Grants
 from extender.model.errors import InputError
 from extender.model.reasons import reasons_in
 from extender.model.request import Request, card_count, containers_of, declared, names_share
-from extender.model.selectors import has_labels, selects_node, untolerated
+from extender.model.selectors import required_affinity, untolerated, wants_node
 from extender.placement.placer import Placer
 
 _BARRED = "kept away by a taint, node selector or node affinity"
@@ -58,13 +58,10 @@ def _offered(view: View, pod: kube.PodSpec) -> Rows:
         n for taints, n in columns.taint_sets.items() if not untolerated(taints, pod.tolerations, soft=False)
     ]
     rows = np.flatnonzero((columns.known > 0) & np.isin(columns.taint_set, tolerated))
-    required = pod.affinity.node_affinity.required if pod.affinity and pod.affinity.node_affinity else None
-    if required is None and not pod.node_selector:
+    if required_affinity(pod) is None and not pod.node_selector:
         return rows
     selected = [
-        facts is not None
-        and has_labels(facts.labels, pod.node_selector)
-        and (required is None or selects_node(required, facts.name, facts.labels))
+        facts is not None and wants_node(pod, facts.name, facts.labels)
         for facts in (view.nodes[row].facts for row in rows.tolist())
     ]
     return rows[np.array(selected, np.bool_)]

@@ -3,16 +3,16 @@
 from extender.ledger.node_state import NodeState
 from extender.model.kube import Pod
 from extender.model.request import Request
-from extender.model.selectors import has_labels, untolerated
+from extender.model.selectors import untolerated, wants_node
 from extender.placement.groups.gang import host_ports
 from extender.service.pending import Pending
 
 
 def suits(node: NodeState, pod: Pod) -> bool:
-    """By taints and the node selector. A node that suits may still be refused for other causes."""
+    """By taints and node labels. A node that suits may still be refused for other causes."""
     return (
         node.facts is not None
-        and has_labels(node.facts.labels, pod.spec.node_selector)
+        and wants_node(pod.spec, node.name, node.facts.labels)
         and not untolerated(node.facts.taints, pod.spec.tolerations, soft=False)
     )
 

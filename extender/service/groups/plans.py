@@ -11,6 +11,7 @@ from extender.ledger.draft import without
 from extender.model import names
 from extender.model.group import Membership
 from extender.model.kube import Pod
+from extender.model.selectors import required_affinity
 from extender.placement.groups.capacity import copies
 from extender.placement.groups.check import RunningQuota, unfit_members
 from extender.placement.groups.gang import Anchor, Gang, Member, host_ports, repelling_terms
@@ -42,7 +43,7 @@ class GroupPlans:
             assert isinstance(says, Membership) and not isinstance(entry.request, str)
             offer, sliced = offers[entry.uid] if offers else entry.offer, says.slices is not None
             if offer is None:
-                wishes = (tuple(spec.node_selector.items()), spec.tolerations)
+                wishes = (tuple(spec.node_selector.items()), required_affinity(spec), spec.tolerations)
                 offer = guesses[wishes] = guesses.get(wishes) or self._likely_offer(entry.pod)
             ports, repels = host_ports(entry.pod), repelling_terms(entry.pod)
             member = Member(entry.facts, entry.request, offer, says.rank, sliced, ports, repels)

@@ -8,7 +8,7 @@ from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants, peak_use
 from extender.model.reasons import Reason, reasons_in
 from extender.model.request import Request
-from extender.model.selectors import has_labels, selects_node, untolerated
+from extender.model.selectors import untolerated, wants_node
 from extender.placement.fit import fit, fits
 from extender.service.insight import wording
 from extender.service.insight.nearness import Miss, measure, most_free_memory
@@ -86,11 +86,8 @@ def _bar(entry: Pending, node: NodeState, offered: bool | None) -> str | None:
     """Why kube-scheduler keeps the pod from the node. `offered` is None if it has made no offer."""
     if offered or node.facts is None:
         return None
-    spec, labels = entry.pod.spec, node.facts.labels
-    affinity = spec.affinity.node_affinity if spec.affinity else None
-    if not has_labels(labels, spec.node_selector) or (
-        affinity and affinity.required and not selects_node(affinity.required, node.name, labels)
-    ):
+    spec = entry.pod.spec
+    if not wants_node(spec, node.name, node.facts.labels):
         return wording.SELECTOR_MISMATCH
     if untolerated(node.facts.taints, spec.tolerations, soft=False):
         return wording.TAINTED

@@ -20,8 +20,8 @@ _UNSIZED_LABELS = ("jobset.sigs.k8s.io/jobset-name", "scheduling.x-k8s.io/pod-gr
 _KUEUE_LABELS = tuple(_KUEUE + key for key in ("managed", "podset", "queue-name", "tas"))
 
 UNSIZED_ADVICE = (
-    "the pod asks for a group or a topology, but its group's size is unknown, so it is placed alone. To place "
-    f"pods together, give each the label {names.GROUP_NAME} and the annotation {names.GROUP_COUNT}"
+    "the pod asks for a group or a topology, but its group's size is unknown, so it is placed alone. To "
+    f"place pods together, give each the label {names.GROUP_NAME} and the annotation {names.GROUP_COUNT}"
 )
 
 

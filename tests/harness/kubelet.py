@@ -108,13 +108,19 @@ class Kubelet:
                 try:
                     await self._allocate(node_name, pod)
                 except AllocateError as error:
-                    self.mix_ups.append(f"{records.key_of(pod)} failed admission: {error}")
+                    if await self._exists(pod):
+                        self.mix_ups.append(f"{records.key_of(pod)} failed admission: {error}")
                     status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": str(error)}
                 del self._allocating[uid]
         if self._is_wanted(uid):
             await self._set_status(pod, status)
         elif uid in self.pods.by_uid:
             self._finish_deletion(self.pods.by_uid[uid])
+
+    async def _exists(self, pod: Json) -> bool:
+        """A deletion that began while the pod was unbound has no grace period, even if a Binding slips in."""
+        live = await persistently(lambda: self._api.find("Pod", name_of(pod), pod["metadata"]["namespace"]))
+        return live is not None and records.uid_of(live) == records.uid_of(pod)
 
     def _is_wanted(self, uid: str) -> bool:
         pod = self.pods.by_uid.get(uid)

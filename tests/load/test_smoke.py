@@ -24,6 +24,14 @@ async def load_test(tmp_path, *flags):
 
 
 @asynccontextmanager
+async def url_of(handler):
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", handler)
+    async with LoopbackServer(app) as server:
+        yield str(server.make_url("")).rstrip("/")
+
+
+@asynccontextmanager
 async def service_that(tmp_path, meddle):
     """The URL of a service behind a proxy. `meddle` may answer a request in the service's place."""
     with serving(tmp_path, f"--cluster={Fleet.of(20).write_dump(tmp_path / 'cluster.json')}") as service:
@@ -35,10 +43,8 @@ async def service_that(tmp_path, meddle):
             async with aiohttp.request(request.method, url, data=body) as answer:
                 return web.Response(status=answer.status, body=await answer.read())
 
-        app = web.Application()
-        app.router.add_route("*", "/{path:.*}", relay)
-        async with LoopbackServer(app) as proxy:
-            yield str(proxy.make_url("")).rstrip("/")
+        async with url_of(relay) as proxy:
+            yield proxy
 
 
 async def test_every_shape_passes(tmp_path):
@@ -66,11 +72,11 @@ async def test_a_wrong_answer_and_cards_that_are_never_freed_each_fail(tmp_path)
 async def test_a_live_cluster_is_sent_nothing_but_a_read(tmp_path):
     methods = set()
 
-    def have_no_pod_route(request):
+    async def have_no_pod_route(request):
         methods.add(request.method)
-        return web.Response(status=404) if request.path.startswith("/api/v1/pods/") else None
+        return web.Response(status=404)
 
-    async with service_that(tmp_path, have_no_pod_route) as url:
+    async with url_of(have_no_pod_route) as url:
         status, output = await load_test(tmp_path, f"--url={url}")
     assert (status, methods) == (2, {"GET"}), output
     assert "--allow-live" in output

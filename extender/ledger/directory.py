@@ -19,11 +19,13 @@ _WORD_BYTES = 8
 # Kubernetes allows no longer name. Another is left to the caller's ordinary lookup.
 _LONGEST_NAME = 253
 _SLOTS_PER_NAME = 8
+# In a slot that several names fall into. Those are found in a sorted list.
+_SHARED = -1
 _COMMA, _SPACE = b", "
 
 
 class Directory:
-    """A hash table of one moment's `rows`, with linear probing. Row 0 is no node's, and marks a free slot."""
+    """A hash table of one moment's `rows`. Row 0 is no node's, and marks a free slot."""
 
     def __init__(self, rows: Mapping[str, int]) -> None:
         self.rows = rows
@@ -40,8 +42,7 @@ class Directory:
         self._masks = (np.tri(size + 1, size, -1, np.uint8) * np.uint8(255)).view(np.uint64)
         self._factors = np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
         self._bits = (len(self.names) * _SLOTS_PER_NAME).bit_length()
-        self._hashes = self._hash(self._words)
-        self._slots = self._fill(places)
+        self._fill(places)
 
     def look_up(self, array: bytes | msgspec.Raw) -> "Listing | None":
         """None unless the JSON is a plain array of known names. Every name is compared in full."""
@@ -69,29 +70,25 @@ class Directory:
         hashes: _Words = folded @ self._factors
         return hashes
 
-    def _first_slots(self, hashes: _Words) -> Rows:
+    def _slot_of(self, hashes: _Words) -> Rows:
         return (hashes >> np.uint64(64 - self._bits)).view(np.int64)
 
-    def _fill(self, rows: Rows) -> NDArray[np.int32]:
-        # Probing runs on past the last first slot, so that it never has to wrap.
-        slots = np.zeros(2**self._bits + len(rows) + 1, np.int32)
-        tried = self._first_slots(self._hashes[rows])
-        while len(rows):
-            free = slots[tried] == 0
-            slots[tried[free]] = rows[free]
-            unplaced = slots[tried] != rows
-            rows, tried = rows[unplaced], tried[unplaced] + 1
-        return slots
+    def _fill(self, rows: Rows) -> None:
+        hashes = self._hash(self._words[rows])
+        slots = self._slot_of(hashes)
+        shared = np.bincount(slots).take(slots) > 1
+        self._slots = np.zeros(2**self._bits, np.int32)
+        self._slots[slots] = np.where(shared, _SHARED, rows)
+        order = np.argsort(hashes[shared])
+        self._sharing_hashes, self._sharing_rows = hashes[shared][order], rows[shared][order]
 
     def _probe(self, hashes: _Words) -> Rows:
-        """The rows with these hashes; 0 where there is none."""
-        tried = self._first_slots(hashes)
-        rows = self._slots.take(tried).astype(np.intp)
-        missed = np.flatnonzero(self._hashes.take(rows) != hashes)
-        while len(missed := missed[rows[missed] != 0]):
-            tried[missed] += 1
-            rows[missed] = found = self._slots[tried[missed]]
-            missed = missed[self._hashes[found] != hashes[missed]]
+        """The only rows that can have these hashes."""
+        rows = self._slots.take(self._slot_of(hashes)).astype(np.intp)
+        if len(shared := np.flatnonzero(rows == _SHARED)):
+            rows[shared] = self._sharing_rows.take(
+                self._sharing_hashes.searchsorted(hashes[shared]), mode="clip"
+            )
         return rows
 
 

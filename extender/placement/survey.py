@@ -10,6 +10,7 @@ from extender.model.request import WHOLE_CARD_CORES, Ask, FixedMemory, Request
 
 Keys = NDArray[np.uint64]
 
+_EVERY_ROW = slice(None)
 _CLOSURES = len(CLOSURES)
 _TYPE, _UUID, _SLOTS, _EXCLUSIVE, _MEMORY, _CORES, _COMPUTE, _ABSENT = range(_CLOSURES, _CLOSURES + 8)
 # Summed over a node's cards, these give equal sums only for equal tallies, barring a 64-bit collision.
@@ -51,19 +52,20 @@ def memory_needed(columns: Columns, ask: Ask) -> CardColumn | int:
     return columns.share_of_memory(ask.memory.percent)
 
 
-def passing_cards(view: View, request: Request, ask: Ask) -> Mask:
+def passing_cards(view: View, request: Request, ask: Ask, at: Rows | slice = _EVERY_ROW) -> Mask:
     columns = view.columns
     need = memory_needed(columns, ask)
+    need = need if isinstance(need, int) else need[:, at]
     if ask.cores:
-        passing = (columns.open_memory >= need) & (columns.free_cores >= ask.cores)
+        passing = (columns.open_memory[:, at] >= need) & (columns.free_cores[:, at] >= ask.cores)
     else:
-        passing = columns.open_memory_without_cores >= need
+        passing = columns.open_memory_without_cores[:, at] >= need
     if request.card_policy.exclusive:
-        passing &= columns.used_slots == 0
+        passing &= columns.used_slots[:, at] == 0
     elif ask.cores == WHOLE_CARD_CORES:
-        passing &= (columns.used_slots == 0) | (columns.cores != WHOLE_CARD_CORES)
+        passing &= (columns.used_slots[:, at] == 0) | (columns.cores[:, at] != WHOLE_CARD_CORES)
     if request.card_filter is not None:
-        passing &= accepted_cards(view, request.card_filter)
+        passing &= accepted_cards(view, request.card_filter)[:, at]
     return np.asarray(passing)
 
 

@@ -171,6 +171,7 @@ def test_scores_kept_up_node_by_node_equal_scores_made_afresh(rng):
         # The same tables, on a grid that has seen no earlier state.
         kept._grid._resize((0, 0))
         kept._standing = None
+        kept._recent.clear()
         assert [
             kept.scores(view, request, rows[at : at + 1])[0] for at in range(len(rows))
         ] == scores.tolist()

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from extender.ledger.columns import Rows, Scores
+from extender.ledger.columns import Integers, Rows, Scores
 from extender.ledger.ledger import View
 from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants, peak_use
@@ -30,7 +30,10 @@ from extender.placement.survey import passing_cards
 
 # The tables are rebuilt whenever the arrivals have doubled, and then at this interval.
 _REBUILD_EVERY = 512
+# New tables mean pricing every node again, so a large cluster waits for more arrivals.
+_NODES_PER_ARRIVAL = 3
 _MOST_OPTIONS = 32
+_REMEMBERED_REQUESTS = 192
 # Added to the cost of a card that does not fit. It is finite, so that scores can be subtracted.
 _BARRED = np.float32(1e6)
 
@@ -43,19 +46,41 @@ class Pack:
         self._rebuild_at = 0
         # Per card, the cost that a pod of one card is measured from. None until the tables have priced all.
         self._standing: Floats | None = None
+        # By request: each row's score under the current tables, and the generation that it is for.
+        self._recent: dict[Request, tuple[Integers, Scores]] = {}
 
     def observe(self, request: Request) -> None:
         self._mix.add(request)
 
     def scores(self, view: View, request: Request, rows: Rows) -> Scores:
-        columns, grid, host = view.columns, self._grid, dict(request.host)
+        columns, grid = view.columns, self._grid
         changed = grid.follow(columns)
         if not grid.kinds or not (request.asks or self._mix.seen):
             # Nothing tells yet what cards will need, so they keep as much CPU as they can.
             self._standing = None
-            return np.asarray((columns.free("cpu")[rows] - host.get("cpu", 0)) / (grid.free[rows] + 1.0))
+            return np.asarray(
+                (columns.free("cpu")[rows] - dict(request.host).get("cpu", 0)) / (grid.free[rows] + 1.0)
+            )
         outlook = self._current_outlook()
         standing = self._standing_costs(outlook, changed)
+        generations, scores = self._remembered(request, len(columns))
+        stale = rows[(generations != columns.generation)[rows]]
+        if len(stale):
+            scores[stale] = self._price(view, request, stale, outlook, standing)
+            generations[stale] = columns.generation[stale]
+        return scores[rows]
+
+    def _remembered(self, request: Request, size: int) -> tuple[Integers, Scores]:
+        known = self._recent.pop(request, None)
+        if known is None or len(known[0]) != size:
+            known = np.zeros(size, np.int64), np.zeros(size)
+        self._recent[request] = known
+        if len(self._recent) > _REMEMBERED_REQUESTS:
+            del self._recent[next(iter(self._recent))]
+        return known
+
+    def _price(self, view: View, request: Request, rows: Rows, outlook: Outlook, standing: Floats) -> Scores:
+        columns, grid, host = view.columns, self._grid, dict(request.host)
         free_gpu = gpu_after = grid.free[rows]
         cost = TIGHTNESS * free_gpu
         for ask in lasting_asks(request):
@@ -84,8 +109,10 @@ class Pack:
         seen, kinds = self._mix.seen, self._grid.kinds
         if self._outlook is None or seen >= self._rebuild_at or len(kinds) > len(self._outlook.kinds):
             self._outlook = Outlook(self._mix.read(), self._grid)
-            self._rebuild_at = seen + min(max(1, seen), _REBUILD_EVERY)
+            interval = max(_REBUILD_EVERY, len(self._grid.free) // _NODES_PER_ARRIVAL)
+            self._rebuild_at = seen + min(max(1, seen), interval)
             self._standing = None
+            self._recent.clear()
         return self._outlook
 
     def _standing_costs(self, outlook: Outlook, changed: Rows) -> Floats:
@@ -109,7 +136,7 @@ class Pack:
         kind = grid.kind[:, at] if grid.mixed_nodes else grid.kind[:1, at]
         start = grid.cell[:, at] + SHUT if request.card_policy.exclusive else grid.next_cell[:, at]
         costs = outlook.card.take(start - cell_at(sizes, core_sizes).take(kind), mode="clip")
-        passing = passing_cards(view, request, ask)[:, at]
+        passing = passing_cards(view, request, ask, at)
         costs += ~passing * _BARRED
         if ask.count == 1:
             costs -= standing[:, at]

@@ -72,9 +72,10 @@ class Release:
 
     async def roll_out(self, values: Json) -> LocalPod:
         """An upgrade, with the new replica in place of the old ones."""
-        await self.install(values)
+        # Stopped first, since the upgrade may take away rights that only they use.
         for pod in self.pods:
             await asyncio.gather(*(asyncio.to_thread(each.terminate) for each in pod.processes.values()))
+        await self.install(values)
         return await self.run()
 
     async def lease_holder(self) -> str | None:

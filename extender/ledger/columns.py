@@ -101,6 +101,10 @@ class Columns:
         column: Integers = self._host[self._resources[resource]]
         return column
 
+    def smallest_card(self) -> int:
+        """Its MiB; more than any card can have if there is none."""
+        return int(self.smallest_memory.min(initial=2**31, where=self.card_count > 0))
+
     def share_of_memory(self, percent: int) -> CardColumn:
         if percent not in self._share_needs:
             need = np.maximum(1, self.memory.astype(np.int64) * percent // 100)

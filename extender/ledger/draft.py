@@ -56,3 +56,12 @@ class Draft:
 
 def without(base: View, claims: list[Claim]) -> View:
     return Draft(base, claims) if claims else base
+
+
+def vacated(node: NodeState, claims: Iterable[Claim]) -> NodeState:
+    """A copy of one node, without those of the claims that are on it."""
+    node = node.copy()
+    for claim in claims:
+        if claim.pod.uid in node.claims:
+            node.remove(claim.pod.uid)
+    return node

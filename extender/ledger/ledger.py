@@ -1,7 +1,6 @@
 """The ledger: every node's accounts, updated per event."""
 
 import itertools
-from collections.abc import Iterable
 from typing import Protocol
 
 from extender.ledger.claim import Claim, Kind
@@ -153,9 +152,6 @@ class Ledger:
         for hold in expired:
             self.drop(hold.pod.uid)
         return expired
-
-    def known_nodes(self) -> Iterable[NodeState]:
-        return (node for node in self.nodes if node.facts is not None)
 
     def _row(self, name: str) -> int:
         if name not in self.rows:

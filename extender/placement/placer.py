@@ -1,6 +1,6 @@
 """Places single pods: the fit rule, the quotas and the node policy, put together."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 import msgspec
@@ -8,6 +8,7 @@ import numpy as np
 
 from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.columns import Rows, Scores
+from extender.ledger.draft import vacated
 from extender.ledger.ledger import Ledger, View
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import Correction, totals
@@ -97,9 +98,9 @@ class Placer:
             room for room in self.outranked_rooms(pod.priority) if room.node == name and room is not held
         ]
         # Another pod's room is taken only where nothing else will do.
-        views = [_minus(node, [held] if held else [])]
+        views = [vacated(node, [held] if held else [])]
         if rooms:
-            views.append(_minus(views[0], rooms))
+            views.append(vacated(views[0], rooms))
         if (
             held is not None
             and held.kind is not Kind.HAMI
@@ -135,9 +136,11 @@ class Placer:
             del refused[name]
         return Verdict(passed, refused)
 
-    def place(self, view: View, request: Request, tolerations: Tolerations = ()) -> tuple[str, Grants] | None:
-        """The best of all nodes, and the cards there."""
-        rows = self.passing(view, request, np.arange(len(view.nodes)))
+    def place(
+        self, view: View, request: Request, tolerations: Tolerations = (), among: Rows | None = None
+    ) -> tuple[str, Grants] | None:
+        """The best of all nodes, or of those rows, and the cards there."""
+        rows = self.passing(view, request, np.arange(len(view.nodes)) if among is None else among)
         if not len(rows):
             return None
         node = view.nodes[self.best(view, request, rows, tolerations, 1)[0]]
@@ -182,12 +185,3 @@ class Placer:
 
 def _names(view: View, rows: Rows) -> list[str]:
     return [view.nodes[row].name for row in rows.tolist()]
-
-
-def _minus(node: NodeState, claims: Sequence[Claim]) -> NodeState:
-    if not claims:
-        return node
-    node = node.copy()
-    for claim in claims:
-        node.remove(claim.pod.uid)
-    return node

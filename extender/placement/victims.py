@@ -7,6 +7,7 @@ from itertools import combinations, islice
 import msgspec
 
 from extender.ledger.claim import Claim
+from extender.ledger.draft import vacated
 from extender.ledger.node_state import NodeState
 from extender.model.request import Request
 from extender.placement.fit import fits
@@ -77,14 +78,6 @@ def dearest_first(victims: Iterable[Victim]) -> list[Victim]:
     return sorted(
         victims, key=lambda each: (not each.budgets, not each.is_group, _memory(each), -each.priority)
     )
-
-
-def vacated(node: NodeState, claims: Iterable[Claim]) -> NodeState:
-    node = node.copy()
-    for claim in claims:
-        if claim.pod.uid in node.claims:
-            node.remove(claim.pod.uid)
-    return node
 
 
 def claims_of(victims: Iterable[Victim]) -> list[Claim]:

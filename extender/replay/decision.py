@@ -31,12 +31,7 @@ def asks_for_gpu(pod: kube.Pod) -> bool:
 def decide(placer: Placer, view: View, pod: kube.PodSpec, request: Request) -> tuple[str, Grants] | str:
     """The node and the cards, or why there are none. Groups and preemption play no part."""
     offered = _offered(view, pod)
-    rows = placer.passing(view, request, offered)
-    if not len(rows):
-        return refusal(placer, view, request, offered)
-    node = view.nodes[placer.best(view, request, rows, pod.tolerations, 1)[0]]
-    grants = placer.fit(node, request)
-    return grants if isinstance(grants, str) else (node.name, grants)
+    return placer.place(view, request, pod.tolerations, offered) or refusal(placer, view, request, offered)
 
 
 def refusal(placer: Placer, view: View, request: Request, offered: Rows | None = None) -> str:

@@ -5,12 +5,10 @@ import logging
 import time
 
 from extender.cluster.api import ApiError
-from extender.ledger.columns import Mask
 from extender.ledger.draft import without
 from extender.model import names
 from extender.model.request import Request
 from extender.placement.offer import KeptOffer
-from extender.placement.survey import candidates
 from extender.service.groups.registry import Groups
 from extender.service.pacing import paced
 from extender.service.pending import Pending, Sleep
@@ -88,9 +86,8 @@ class Waker:
         question = (request, entry.offer, tuple(claim.pod.uid for claim in lifted))
         if question not in answers:
             view = without(ledger, lifted)
-            possible: Mask = candidates(view, request) & entry.offer.mask(view)
-            rows = possible.nonzero()[0]
-            answers[question] = bool(len(rows) and len(placer.passing(view, request, rows)))
+            offered = entry.offer.mask(view).nonzero()[0]
+            answers[question] = bool(len(placer.passing(view, request, offered)))
         return answers[question]
 
     async def _wake(self, entry: Pending, sleep: Sleep) -> None:

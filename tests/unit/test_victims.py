@@ -6,12 +6,12 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from extender.ledger.draft import Draft
+from extender.ledger.draft import Draft, vacated
 from extender.placement.fit import fits
 from extender.placement.groups.check import RunningQuota, unfit_members
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.placer import Placer
-from extender.placement.victims import Victim, cheapest, claims_of, cost, vacated, within_budgets
+from extender.placement.victims import Victim, cheapest, claims_of, cost, within_budgets
 from tests.harness.objects import container, gpu_pod, node, pod
 from tests.unit.exhaustive import random_case
 from tests.unit.gangs import cluster, planner_for

@@ -61,7 +61,7 @@ def over_quota(view: View, members: Sequence[Member], quota: RunningQuota) -> st
     if not quota.applies_to(members[0].pod):
         return None
     columns = view.columns
-    smallest = int(columns.smallest_memory.min(initial=2**31, where=columns.card_count > 0))
+    smallest = columns.smallest_card()
     by_scope: dict[QuotaScope, list[Member]] = {}
     for member in members:
         if member.request.asks and columns.card_count.any():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from extender.ledger.claim import Claim
 from extender.ledger.columns import Mask
-from extender.ledger.draft import Draft
+from extender.ledger.draft import Draft, vacated
 from extender.ledger.ledger import View
 from extender.placement.fit import claim_refusal
 from extender.placement.groups.check import RunningQuota
@@ -19,7 +19,6 @@ from extender.placement.victims import (
     claims_of,
     dearest_first,
     reprieve,
-    vacated,
     within_budgets,
 )
 

@@ -45,7 +45,7 @@ def _might_hold_all(board: Board, level: int) -> Mask:
     enough = [board.by_domain(level, each.room) >= len(each.members) for each in board.pod_sets]
     if len(board.pod_sets) > 1:
         columns = board.view.columns
-        smallest = int(columns.smallest_memory.min(initial=2**31, where=columns.card_count > 0))
+        smallest = columns.smallest_card()
         memory, host = 0, Counter[str]()
         for each in board.pod_sets:
             memory += len(each.members) * total_asked(each.request, smallest)[0]

@@ -10,12 +10,12 @@ import msgspec
 
 from extender.cluster.api import ApiError
 from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.draft import vacated
 from extender.ledger.node_state import NodeState
 from extender.model import kube, names
 from extender.model.room import Room, format_room, parse_room
 from extender.placement.card_search import grants_for, picks_for
 from extender.placement.fit import claim_refusal
-from extender.placement.victims import vacated
 from extender.service.eligibility import suits
 from extender.service.pacing import paced
 from extender.service.pending import Pending

@@ -3,12 +3,12 @@
 import time
 
 from extender.ledger.claim import Claim, Kind
-from extender.ledger.draft import Draft
+from extender.ledger.draft import Draft, vacated
 from extender.model import kube
 from extender.placement.fit import fits
 from extender.placement.groups.planner import Planner
 from extender.placement.offer import Offer
-from extender.placement.victims import claims_of, vacated
+from extender.placement.victims import claims_of
 from extender.service.eligibility import lacks_totals, minds_neighbours
 from extender.service.groups.group import Group
 from extender.service.groups.registry import Groups

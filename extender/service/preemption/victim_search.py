@@ -11,13 +11,13 @@ import numpy as np
 
 from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.columns import Integers, Mask
-from extender.ledger.draft import Draft
+from extender.ledger.draft import Draft, vacated
 from extender.model.group import Mode
 from extender.model.request import Request
 from extender.placement.fit import fits
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
-from extender.placement.victims import Cost, Victim, cheapest, claims_of, cost, vacated, within_budgets
+from extender.placement.victims import Cost, Victim, cheapest, claims_of, cost, within_budgets
 from extender.service.groups.group import Group
 from extender.service.groups.plans import GroupPlans
 from extender.service.pacing import paced

@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint unit
+# Another release of Kubernetes for the tests, as in `make e2e KUBERNETES_VERSION=1.30.3`.
+export KUBERNETES_VERSION
+
+.PHONY: run test lint unit e2e
 
 run: $(VENV)/.runtime
 	$(BIN)/cardledger serve --demo
@@ -18,6 +21,9 @@ lint: $(VENV)/.dev
 
 unit: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 tests/unit
+
+e2e: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 tests/e2e
 
 .PHONY: browser
 

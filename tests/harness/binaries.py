@@ -1,22 +1,25 @@
-"""Finds the control plane's programs, installing them on first use."""
+"""Finds the control plane's programs and the kubelet, installing them on first use."""
 
 import asyncio
 import fcntl
 import hashlib
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import rattler
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-PACKAGES = (
-    "kubernetes-server ==1.34.3",
-    "kubernetes-client ==1.34.3",
+KUBERNETES = os.environ.get("KUBERNETES_VERSION") or "1.34.3"
+CONTROL_PLANE = (
+    f"kubernetes-server =={KUBERNETES}",
+    f"kubernetes-client =={KUBERNETES}",
     "etcd",
     "kubernetes-helm",
     "prometheus",
 )
+NODE = (f"kubernetes-node =={KUBERNETES}",)
 
 
 def binary(name: str) -> Path:
@@ -27,15 +30,16 @@ def binary(name: str) -> Path:
         # The usual bundle has etcd, kube-apiserver and kubectl, but no scheduler and no helm.
         if (Path(assets) / name).is_file():
             return Path(assets).resolve() / name
-    program = _installed_prefix() / "bin" / name
+    role, packages = ("node", NODE) if name == "kubelet" else ("control-plane", CONTROL_PLANE)
+    program = _installed_prefix(role, packages) / "bin" / name
     if not program.is_file():
-        raise FileNotFoundError(f"none of {', '.join(PACKAGES)} provides {name}")
+        raise FileNotFoundError(f"none of {', '.join(packages)} provides {name}")
     return program
 
 
-def _installed_prefix() -> Path:
-    digest = hashlib.sha256(" ".join(PACKAGES).encode()).hexdigest()[:8]
-    prefix = REPOSITORY / ".cache" / f"control-plane-{digest}"
+def _installed_prefix(role: str, packages: Sequence[str]) -> Path:
+    digest = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:8]
+    prefix = REPOSITORY / ".cache" / f"{role}-{digest}"
     complete = prefix / ".complete"
     prefix.parent.mkdir(exist_ok=True)
     with prefix.with_suffix(".lock").open("w") as lock:
@@ -43,11 +47,11 @@ def _installed_prefix() -> Path:
         if not complete.exists():
             # On its own thread, because the caller may be inside an event loop.
             with ThreadPoolExecutor(1) as pool:
-                pool.submit(asyncio.run, _install(prefix)).result()
+                pool.submit(asyncio.run, _install(prefix, packages)).result()
             complete.touch()
     return prefix
 
 
-async def _install(prefix: Path) -> None:
-    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+async def _install(prefix: Path, packages: Sequence[str]) -> None:
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, show_progress=False)

@@ -1,5 +1,6 @@
 """What the webhook does to a new pod."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -15,6 +16,11 @@ from extender.model.settings import Settings, Webhook
 OPT_OUT_LABEL = "hami.io/webhook"
 DEFAULT_SCHEDULER = "default-scheduler"
 GPU_TOLERATION = {"key": names.GPU, "operator": "Exists", "effect": "NoSchedule"}
+# The annotations that only a scheduler or a device plugin writes on a pod. The chart has the same pattern.
+RECORD = re.compile(
+    "hami[.]io/(vgpu-(node|time|mig-allocations)|bind-(phase|time)|.+-(allocated|to-allocate))"
+    "|cardledger[.]io/(wake|fence|preemption-room)"
+)
 
 
 class Edit(msgspec.Struct, frozen=True):
@@ -22,7 +28,7 @@ class Edit(msgspec.Struct, frozen=True):
 
     op: str
     path: str
-    value: object
+    value: object = msgspec.UNSET
 
 
 class _Variable(kube.Object, frozen=True):
@@ -37,6 +43,10 @@ class _SecurityContext(kube.Object, frozen=True):
 class _Container(kube.Container, frozen=True):
     env: tuple[_Variable, ...] = ()
     security_context: _SecurityContext | None = None
+
+    @property
+    def privileged(self) -> bool:
+        return self.security_context is not None and self.security_context.privileged
 
 
 class _Spec(kube.PodSpec, frozen=True):
@@ -54,8 +64,11 @@ class _Pod(kube.Pod, frozen=True):
 def admit(raw_pod: bytes | msgspec.Raw, settings: Settings, mode: GpuMode) -> list[Edit]:
     """The pod's edits, of which a second pass finds none. `InputError` refuses the pod."""
     pod = kube.decode(raw_pod, _Pod)
-    if not _is_ours(pod, settings):
+    if pod.metadata.labels.get(OPT_OUT_LABEL) == "ignore":
         return []
+    if not _is_ours(pod, settings):
+        # Where someone else's pod is born on a node, its records are all that says which cards it takes.
+        return [] if pod.spec.node_name else _drop_records(pod.metadata)
     containers = dict(_containers_by_path(pod.spec))
     gpu_containers = {path: each for path, each in containers.items() if _asks_for_gpu(each)}
     edits = _gpu_edits(pod, gpu_containers, settings, mode) if gpu_containers else []
@@ -64,13 +77,23 @@ def admit(raw_pod: bytes | msgspec.Raw, settings: Settings, mode: GpuMode) -> li
     for path, container in containers.items():
         wanted = _variables(container, settings.webhook, has_gpu=path in gpu_containers)
         edits += _set_variables(f"{path}/env", container.env, wanted)
-    return edits
+    return edits + _drop_records(pod.metadata)
 
 
 def _is_ours(pod: _Pod, settings: Settings) -> bool:
     name = pod.spec.scheduler_name
-    opted_out = pod.metadata.labels.get(OPT_OUT_LABEL) == "ignore"
-    return not opted_out and (name in ("", DEFAULT_SCHEDULER) or settings.serves(name))
+    return name in ("", DEFAULT_SCHEDULER) or settings.serves(name)
+
+
+def _drop_records(metadata: kube.Metadata) -> list[Edit]:
+    """A manifest saved from a running pod carries that run's cards, which are not the new pod's."""
+    found = [("annotations", key) for key in metadata.annotations if RECORD.fullmatch(key)]
+    if names.ASSIGNED_NODE in metadata.labels:
+        found.append(("labels", names.ASSIGNED_NODE))
+    return [
+        Edit("remove", f"/metadata/{field}/{key.replace('~', '~0').replace('/', '~1')}")
+        for field, key in found
+    ]
 
 
 def _containers_by_path(spec: _Spec) -> Iterator[tuple[str, _Container]]:
@@ -105,7 +128,7 @@ def _gpu_edits(pod: _Pod, containers: dict[str, _Container], settings: Settings,
         )
     edits = []
     for path, container in containers.items():
-        if container.security_context and container.security_context.privileged:
+        if container.privileged:
             raise InputError(
                 f"container {quoted(container.name)} is privileged and asks for a GPU: it would see "
                 "every card of the node, so its limits could not be enforced"
@@ -131,7 +154,9 @@ def _fill_in_count(path: str, resources: kube.Resources, count: int) -> list[Edi
 
 def _variables(container: _Container, webhook: Webhook, *, has_gpu: bool) -> dict[str, str]:
     if not has_gpu:
-        return {"NVIDIA_VISIBLE_DEVICES": "none"} if webhook.overwrite_env else {}
+        # A privileged container is a node's agent, such as a driver or an exporter, which needs every card.
+        hide = webhook.overwrite_env and not container.privileged
+        return {"NVIDIA_VISIBLE_DEVICES": "none"} if hide else {}
     variables = {}
     if (priority := declared(container, names.GPU_PRIORITY)) is not None:
         variables["CUDA_TASK_PRIORITY"] = str(whole_number(names.GPU_PRIORITY, priority))

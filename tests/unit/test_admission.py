@@ -13,6 +13,7 @@ from extender.model.request import resolve_request
 from extender.model.settings import parse_settings
 from tests.harness import objects
 from tests.harness.objects import GPU, GPU_CORES, GPU_MEMORY, REQUIRED_TOPOLOGY, Json, container
+from tests.harness.saved_manifest import EARLIER_RUN, USERS_OWN
 
 TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 EVERY_OPTION = "webhook: {runtimeClassName: nvidia, overwriteEnv: true, corePolicy: force}"
@@ -26,11 +27,13 @@ def admitted(original: Json, settings: str = "", **environment: str) -> Json:
     """Applies the edits as strictly as a JSON patch is applied."""
     result = copy.deepcopy(original)
     for edit in admit(json.dumps(original).encode(), parse_settings(settings), read_gpu_mode(environment)):
-        *parents, last = edit.path.split("/")[1:]
+        *parents, last = (key.replace("~1", "/").replace("~0", "~") for key in edit.path.split("/")[1:])
         target = result
         for key in parents:
             target = target[int(key) if isinstance(target, list) else key]
-        if last == "-":
+        if edit.op == "remove":
+            del target[last]
+        elif last == "-":
             target.append(edit.value)
         elif isinstance(target, list):
             assert edit.op == "replace"
@@ -181,6 +184,53 @@ def test_overwrite_env_hides_cards_from_a_cpu_pod_and_does_no_more():
     hidden = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}
     original = pod({**container(), "env": [reference]})
     assert admitted(original, EVERY_OPTION) == pod({**container(), "env": [hidden]})
+
+
+def test_overwrite_env_leaves_a_privileged_node_agent_its_cards():
+    visible = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
+    agent = {**container("agent"), "securityContext": {"privileged": True}, "env": visible}
+    driver = {**container("driver"), "securityContext": {"privileged": True}}
+    plain = {**container("plain"), "securityContext": {"privileged": False}}
+    spec = admitted(pod(agent, plain, init=[driver]), EVERY_OPTION)["spec"]
+    assert (spec["containers"][0], spec["initContainers"]) == (agent, [driver])
+    assert variables(spec["containers"][1]) == [("NVIDIA_VISIBLE_DEVICES", "none")]
+
+
+def saved_from_a_run(*containers: Json, labels: Json | None = None, **fields: object) -> Json:
+    labels = {objects.ASSIGNED_NODE: "old", "app": "web", **(labels or {})}
+    return pod(*containers, annotations=EARLIER_RUN | USERS_OWN, labels=labels, **fields)
+
+
+@pytest.mark.parametrize(
+    "original",
+    [
+        saved_from_a_run(container(gpus=1)),
+        saved_from_a_run(container(gpus=1), schedulerName="cardledger"),
+        saved_from_a_run(container(gpus=1), schedulerName="hami-scheduler"),
+        saved_from_a_run(container(cpu=1)),
+        saved_from_a_run(container(cpu=1), nodeName="old"),
+    ],
+)
+def test_an_earlier_runs_records_are_dropped_and_the_users_own_annotations_stay(original):
+    result = admitted(original)
+    assert (result["metadata"]["annotations"], result["metadata"]["labels"]) == (USERS_OWN, {"app": "web"})
+    assert admitted(result) == result
+
+
+def test_another_schedulers_pod_loses_only_its_records():
+    original = saved_from_a_run(container(gpumem=1000), container("plain"), schedulerName="volcano")
+    assert admitted(original, EVERY_OPTION)["spec"] == original["spec"]
+
+
+@pytest.mark.parametrize(
+    "original",
+    [
+        saved_from_a_run(container(gpus=1), labels={"hami.io/webhook": "ignore"}),
+        saved_from_a_run(container(gpus=1), schedulerName="hami-scheduler", nodeName="old"),
+    ],
+)
+def test_records_stay_on_a_pod_that_opted_out_or_that_someone_else_has_placed(original):
+    assert admitted(original) == original
 
 
 containers = st.builds(

@@ -16,6 +16,8 @@ profiles:
       disabled:
       - name: NodeResourcesFit
       - name: NodeResourcesBalancedAllocation
+      - name: ImageLocality
+      - name: VolumeBinding
   pluginConfig:
   - name: NodeResourcesFit
     args:
@@ -28,6 +30,10 @@ profiles:
     args:
       defaultingType: List
       defaultConstraints: []
+  - name: InterPodAffinity
+    args:
+      ignorePreferredTermsOfExistingPods: true
+      hardPodAffinityWeight: 0
 extenders:
 - urlPrefix: http://127.0.0.1:8888
   filterVerb: filter

@@ -15,6 +15,8 @@ from extender.model.settings import Settings
 
 # Every bind and every refusal is an API write; the default of 50 a second would be the bottleneck.
 _CLIENT_QPS = 500
+# These rank nodes by free CPU and memory, images at hand and free storage, which no pod has asked for.
+_UNASKED_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality", "VolumeBinding")
 
 
 def scheduler_config(
@@ -58,15 +60,18 @@ def _checked_url(url: str) -> str:
 
 
 def _profile(scheduler_name: str) -> dict[str, object]:
-    """The scores and default constraints that are off here would each outvote the node policy."""
+    """Only a pod's own preferences, and a node's soft taints, may outvote the node policy."""
     return {
         "schedulerName": scheduler_name,
-        "plugins": {
-            "score": {"disabled": [{"name": "NodeResourcesFit"}, {"name": "NodeResourcesBalancedAllocation"}]}
-        },
+        "plugins": {"score": {"disabled": [{"name": name} for name in _UNASKED_SCORES]}},
         "pluginConfig": [
             {"name": "NodeResourcesFit", "args": {"ignoredResources": list(names.CARD_RESOURCES)}},
             {"name": "PodTopologySpread", "args": {"defaultingType": "List", "defaultConstraints": []}},
+            # Otherwise a running pod's affinities draw or repel every new pod that they select.
+            {
+                "name": "InterPodAffinity",
+                "args": {"ignorePreferredTermsOfExistingPods": True, "hardPodAffinityWeight": 0},
+            },
         ],
     }
 

@@ -46,6 +46,51 @@ async def test_a_preferred_affinity_outweighs_the_node_policy(start):
     await cluster.until_at_rest()
 
 
+async def test_an_image_at_hand_does_not_outvote_the_node_policy(start):
+    image = "example.com/model:1"
+    cached = node("cached", 16000)
+    cached["status"]["images"] = [{"names": [image], "sizeBytes": 9 * 10**9}]
+    cluster = await start(cached, node("other", 16000))
+    await cluster.run_already(already_bound(gpu_pod("resident", 2000), "other", (0, 2000, 0)))
+    model = {**container(gpus=1, gpumem=1000), "image": image}
+    await cluster.run(pod("packed", model))
+    await cluster.run_already(already_bound(gpu_pod("large", 8000), "cached", (0, 8000, 0)))
+    await cluster.run(pod("spread", model, annotations={NODE_POLICY: "spread"}))
+    assert (cluster.placements["packed"], cluster.placements["spread"]) == ("other", "other")
+
+
+WEB = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": HOSTNAME}
+PREFERS_WEB = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": WEB}]}
+
+
+@pytest.mark.parametrize(
+    ("affinity", "at"),
+    [
+        ({"podAffinity": PREFERS_WEB}, "emptier"),
+        ({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [WEB]}}, "emptier"),
+        ({"podAntiAffinity": PREFERS_WEB}, "fuller"),
+    ],
+)
+async def test_another_pods_affinity_does_not_outvote_the_node_policy(start, affinity, at):
+    cluster = await start(node("emptier", 16000), node("fuller", 16000))
+    await cluster.run_already(
+        already_bound(gpu_pod("resident", 8000), "fuller", (0, 8000, 0)),
+        pod("neighbour", container(), affinity=affinity, nodeName=at),
+    )
+    await cluster.run(gpu_pod("web", 1000, labels={"app": "web"}))
+    assert cluster.placements["web"] == "fuller"
+
+
+async def test_a_pods_own_preference_for_another_pod_outweighs_the_node_policy(start):
+    cluster = await start(node("emptier", 16000), node("fuller", 16000))
+    await cluster.run_already(
+        already_bound(gpu_pod("resident", 8000), "fuller", (0, 8000, 0)),
+        pod("web", container(), labels={"app": "web"}, nodeName="emptier"),
+    )
+    await cluster.run(gpu_pod("follower", 1000, affinity={"podAffinity": PREFERS_WEB}))
+    assert cluster.placements["follower"] == "emptier"
+
+
 async def test_a_shortlist_defeats_neither_a_preference_nor_a_soft_taint(start):
     soft_taint = {"key": "draining", "effect": "PreferNoSchedule"}
     # Each tainted node packs better than the clean one, whose card is larger.

@@ -23,6 +23,8 @@ profiles:
         disabled:
           - name: NodeResourcesFit
           - name: NodeResourcesBalancedAllocation
+          - name: ImageLocality
+          - name: VolumeBinding
     pluginConfig:
       - name: NodeResourcesFit
         args:
@@ -35,6 +37,10 @@ profiles:
         args:
           defaultingType: List
           defaultConstraints: []
+      - name: InterPodAffinity
+        args:
+          ignorePreferredTermsOfExistingPods: true
+          hardPodAffinityWeight: 0
 {{- end }}
 extenders:
   - urlPrefix: http://127.0.0.1:8888

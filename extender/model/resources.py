@@ -9,6 +9,8 @@ from extender.model.quantity import amount
 
 # Sorted by name and without zeros, so that a request of zero cannot limit or divide.
 Amounts = tuple[tuple[str, int], ...]
+# Asks for a device through Dynamic Resource Allocation. No node advertises it; kube-scheduler finds one.
+_DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 
 
 def is_sidecar(init_container: Container) -> bool:
@@ -64,7 +66,9 @@ def _declared(container: Container) -> dict[str, int]:
 
 def _read(quantities: Mapping[str, Quantity]) -> dict[str, int]:
     return {
-        name: amount(name, value) for name, value in quantities.items() if name not in names.CARD_RESOURCES
+        name: amount(name, value)
+        for name, value in quantities.items()
+        if name not in names.CARD_RESOURCES and not name.startswith(_DEVICE_CLASS_PREFIX)
     }
 
 

@@ -80,6 +80,10 @@ HOST_REQUESTS = {
     ),
     "zeros are left out": (pod("p", cpus("a", 0, gpus=0, memory="0Gi")), {}),
     "of the card resources only the count": (gpu_pod("p", 4000, gpus=2, cores=10), {"nvidia.com/gpu": 2}),
+    "a device class is kube-scheduler's to find": (
+        pod("p", {"resources": {"limits": {"cpu": "1", "deviceclass.resource.kubernetes.io/x": "1"}}}),
+        {"cpu": 1000},
+    ),
     "growing": (resizing(spec=4, running="1", allocated="2"), {"cpu": 4000}),
     "shrinking": (resizing(spec=1, running="3", allocated="2"), {"cpu": 3000}),
     "infeasible resize": (

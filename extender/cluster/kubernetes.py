@@ -4,10 +4,11 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
+from ipaddress import ip_address, ip_network
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 from urllib.request import getproxies
 
 import aiohttp
@@ -67,13 +68,28 @@ async def _credentials(kubeconfig: Path | None) -> Configuration:
             config.load_incluster_config(client_configuration=configuration)
         else:
             await config.load_kube_config(path, client_configuration=configuration, persist_config=False)
+        # aiohttp would otherwise look for a proxy and a netrc file at every call, in a thread each.
+        configuration.trust_env = _may_use_proxy(configuration.host)
     # The loader reports a malformed file with whatever exception it runs into.
     except Exception as error:
         source = "in-cluster credentials" if in_cluster else f"kubeconfig {path}"
         raise InputError(f"{source} cannot be used: {' '.join(str(error).split())}") from None
-    # aiohttp would otherwise look for a proxy and a netrc file at every call, in a thread each.
-    configuration.trust_env = bool(getproxies().keys() & {"http", "https"})
     return configuration
+
+
+def _may_use_proxy(server: str) -> bool:
+    """aiohttp knows NO_PROXY's plain names. Kubernetes' own programs also take ranges and wildcards."""
+    proxies = getproxies()
+    if not proxies.keys() & {"http", "https"}:
+        return False
+    host = urlsplit(server).hostname or ""
+    for entry in map(str.strip, proxies.get("no", "").lower().split(",")):
+        if entry == "*" or (entry.startswith("*.") and host.endswith(entry[1:])):
+            return False
+        with suppress(ValueError):
+            if ip_address(host) in ip_network(entry, strict=False):
+                return False
+    return True
 
 
 class KubernetesCluster:
@@ -181,7 +197,8 @@ class KubernetesCluster:
             "User-Agent": "cardledger",
         }
         for credential in (await self._configuration.auth_settings()).values():
-            headers[credential["key"]] = credential["value"]
+            # The library keeps a token file's line ends, which no header may hold.
+            headers[credential["key"]] = " ".join(credential["value"].split())
         url = f"{self._configuration.host.rstrip('/')}/{path}"
         client = self._watch_client if query and "watch" in query else self._client
         response: aiohttp.ClientResponse = await client.request(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from extender.cli.client import AsJson
-from extender.cli.files import check_output, read_file, read_settings, write_file
+from extender.cli.files import check_output, read_dump, read_file, read_settings, write_file
 from extender.cli.long_runs import Progress, show_rows
 from extender.cli.replay import Timed
 from extender.cli.screen import show, show_json
@@ -69,10 +69,9 @@ def _read_trace(nodes: Path, pods: Path, *, timed: bool) -> list["Step"]:
 
 
 def _read_dump(path: Path, *, from_empty: bool) -> list["Step"]:
-    from extender.model.dump import parse_dump
     from extender.replay.steps import Arrival, from_dump
 
-    steps = from_dump(read_file(path, parse_dump), from_empty=from_empty)
+    steps = from_dump(read_dump(path), from_empty=from_empty)
     if not any(isinstance(step, Arrival) for step in steps):
         advice = (
             "and none has a GPU" if from_empty else "so add --from-empty to place the bound GPU pods again"

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from extender.cli.terminal import printable
+from extender.model.dump import Json, parse_dump
 from extender.model.errors import InputError
 from extender.model.settings import Settings, parse_settings
 
@@ -25,6 +27,13 @@ def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
 
 def read_settings(path: Path | None) -> Settings:
     return Settings() if path is None else read_file(path, parse_settings)
+
+
+def read_dump(path: Path) -> list[Json]:
+    objects, warning = read_file(path, parse_dump)
+    if warning:
+        print(printable(f"cardledger: warning: {path}: {warning}"), file=sys.stderr)
+    return objects
 
 
 def check_output(path: Path | None, *inputs: Path | None) -> None:

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from extender.cli.files import read_file, read_settings
+from extender.cli.files import read_dump, read_settings
 from extender.cli.options import Address, ServeOptions, WebhookOptions, namespaced
-from extender.model.dump import parse_dump
 from extender.model.environment import read_gpu_mode
 from extender.model.errors import InputError
 
@@ -80,4 +79,4 @@ def serve(
     from extender.cli.server import run_server
     from extender.cluster.embedded import EmbeddedCluster
 
-    run_server(options, None if cluster is None else EmbeddedCluster(read_file(cluster, parse_dump)))
+    run_server(options, None if cluster is None else EmbeddedCluster(read_dump(cluster)))

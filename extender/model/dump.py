@@ -1,7 +1,8 @@
 """Cluster dumps: what `kubectl get nodes,pods -A -o yaml` (or `json`) prints."""
 
 import json
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -18,14 +19,24 @@ KINDS: dict[str, type[kube.Object]] = {
     "PodDisruptionBudget": kube.DisruptionBudget,
     "Job": kube.Job,
 }
+_KINDS_NAMED = 10
 
 
-def parse_dump(content: bytes) -> list[Json]:
-    """The objects of the kinds that matter, in file order. Takes lists and streams of documents."""
+class Dump(NamedTuple):
+    # Those of the kinds that are read, in file order.
+    objects: list[Json]
+    # What was skipped, since a pod under a mistyped kind would show its cards as free.
+    warning: str | None
+
+
+def parse_dump(content: bytes) -> Dump:
+    """Takes lists and streams of documents."""
     try:
-        objects = [each for document in _documents(content) for each in _objects(document, None)]
+        found = [each for document in _documents(content) for each in _objects(document, None)]
+        objects = [_without_nulls(each) for each in found if each["kind"] in KINDS]
     except RecursionError:
         raise InputError("it is nested too deeply") from None
+    warning = _skipped(Counter(each["kind"] for each in found if each["kind"] not in KINDS))
     for each in objects:
         try:
             if not kube.decode(orjson.dumps(each), kube.Named).metadata.name:
@@ -35,8 +46,19 @@ def parse_dump(content: bytes) -> list[Json]:
             name = each["metadata"].get("name", "") if isinstance(each.get("metadata"), dict) else ""
             raise InputError(f"{each['kind']} {quoted(name)}: {error}") from None
     if not any(each["kind"] == "Node" for each in objects):
-        raise InputError("it has no Node; write it with: kubectl get nodes,pods -A -o yaml")
-    return objects
+        cause = f"it has no Node ({warning})" if warning else "it has no Node"
+        raise InputError(f"{cause}; write it with: kubectl get nodes,pods -A -o yaml")
+    return Dump(objects, warning)
+
+
+def _skipped(kinds: Counter[str]) -> str | None:
+    if not kinds:
+        return None
+    named = kinds.most_common(_KINDS_NAMED)
+    counts = [f"{count} of kind {quoted(kind)}" for kind, count in named]
+    if rest := kinds.total() - sum(count for _, count in named):
+        counts.append(f"{rest} of other kinds")
+    return f"skipped {', '.join(counts)}; only {', '.join(KINDS)} are read"
 
 
 def _documents(content: bytes) -> list[object]:
@@ -59,7 +81,7 @@ def _objects(document: object, implied_kind: str | None) -> list[Json]:
     if kind not in KINDS and kind.strip().lower() in map(str.lower, KINDS):
         # Skipping a misspelt pod would show its cards as free.
         raise InputError(f"kind {quoted(kind)} is misspelt; write one of {', '.join(KINDS)}")
-    return [_without_nulls(document) | {"kind": kind}] if kind in KINDS else []
+    return [document | {"kind": kind}]
 
 
 def _without_nulls(value: Any) -> Any:

@@ -1,13 +1,16 @@
 """Cluster dumps."""
 
 import json
+import subprocess
 
 import pytest
 import yaml
 
 from extender.model.dump import parse_dump
 from extender.model.errors import InputError
+from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import gpu_pod, manifest, node
+from tests.harness.service import CARDLEDGER
 
 NODE, POD = node("n1", 16000), gpu_pod("p", 4000, annotations={"note": "Zürich 🙂"})
 
@@ -38,16 +41,40 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("content", SAVED_AS.values(), ids=SAVED_AS)
 def test_a_dump_reads_the_same_however_it_was_saved(content):
-    assert parse_dump(content) == [NODE, POD]
+    assert parse_dump(content).objects == [NODE, POD]
+
+
+def test_kinds_that_are_not_read_are_counted_in_a_warning():
+    assert parse_dump(AS_JSON.encode()).warning is None
+    mistyped = listing(without_kind(POD), without_kind(POD), kind="PodsList")
+    dump = parse_dump(json.dumps([manifest("v1", "Service", "s"), NODE, mistyped]).encode())
+    assert dump.objects == [NODE]
+    assert dump.warning.startswith("skipped 2 of kind 'Pods', 1 of kind 'Service'; only Node, Pod, ")
+
+
+def test_the_warning_stays_short_however_many_kinds_there_are():
+    dump = parse_dump(json.dumps([NODE, *({"kind": f"K{i}"} for i in range(1000))]).encode())
+    assert "1 of kind 'K9', 990 of other kinds; only" in dump.warning
+
+
+def test_a_command_prints_the_warning_beside_its_result(tmp_path):
+    (tmp_path / "dump.json").write_text(json.dumps([NODE, POD, POD | {"kind": "Pods"}]))
+    arms = [f"--{arm}={REPOSITORY}/config/ab/{arm}.yaml" for arm in "ab"]
+    command = [*CARDLEDGER, "ab", *arms, "--cluster=dump.json", "--json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)
+    assert "cardledger: warning: dump.json: skipped 1 of kind 'Pods'" in done.stderr
 
 
 def test_text_that_yaml_would_take_for_something_else_stays_text():
-    (read,) = parse_dump(b"kind: Node\nmetadata: {name: n1, labels: {a: =, b: 2026-13-45, c: 2026-03-09}}")
+    text = b"kind: Node\nmetadata: {name: n1, labels: {a: =, b: 2026-13-45, c: 2026-03-09}}"
+    (read,) = parse_dump(text).objects
     assert read["metadata"]["labels"] == {"a": "=", "b": "2026-13-45", "c": "2026-03-09"}
 
 
 BAD_DUMPS = {
     "empty": ("", "it has no Node; write it with: kubectl get nodes,pods -A -o yaml"),
+    "mistyped nodes": ("kind: Nodes", "it has no Node (skipped 1 of kind 'Nodes'; only Node, Pod"),
     "a table": ("NAME STATUS\nn1 Ready\n", "'NAME STATUS n1 Ready' is not a Kubernetes object"),
     "cut short": (AS_YAML[: AS_YAML.rindex("- apiVersion")], "is not a Kubernetes object"),
     "JSON cut short": (json.dumps(listing(NODE))[:-30], "line 1: "),

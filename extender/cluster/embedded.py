@@ -36,6 +36,7 @@ class EmbeddedCluster:
         defaults = {"uid": metadata.get("uid") or "/".join(filter(None, key))}
         if body["kind"] == PODS.kind and (node := body.get("spec", {}).get("nodeName")):
             self._pods_by_node.setdefault(node, set()).add(key)
+            body = _admitted(body)
         return self.stores[body["kind"]].write(key, body | {"metadata": metadata | defaults})
 
     def adopt(self, pod: kube.Pod, raw: msgspec.Raw) -> None:
@@ -117,3 +118,11 @@ class EmbeddedCluster:
 
     async def close(self) -> None:
         """There is nothing to release."""
+
+
+def _admitted(pod: dict[str, Any]) -> dict[str, Any]:
+    """No kubelet will ever report on a pod that a file shows as served but Pending, so it runs."""
+    annotations = pod["metadata"].get("annotations", {})
+    is_served = names.ALLOCATED in annotations and annotations.get(names.BIND_PHASE) != "allocating"
+    is_pending = pod.get("status", {}).get("phase", "Pending") == "Pending"
+    return merged(pod, {"status": {"phase": "Running"}}) if is_served and is_pending else pod

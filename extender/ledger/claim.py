@@ -7,11 +7,12 @@ import msgspec
 
 from extender.model.allocation import CardUse, Grants, is_initialised, largest_use, peak_use, recorded_grants
 from extender.model.errors import InputError
-from extender.model.kube import Pod
+from extender.model.kube import Pod, UnreadablePod
 from extender.model.pod import PodFacts, read_pod
 from extender.model.preferences import read_card_policy
 from extender.model.request import Request
 from extender.model.resources import Amounts, host_request
+from extender.model.settings import Settings
 
 
 class Kind(enum.StrEnum):
@@ -53,18 +54,22 @@ def granted_claim(
     return Claim(pod, node, kind, request.host, grants, peak_use(grants), exclusive, expires=expires)
 
 
-def recorded_claim(pod: Pod, node: str, kind: Kind, card_policy: str, expires: float | None = None) -> Claim:
-    """A claim on the cards that the pod's annotation names. `card_policy` is the configured default."""
+def recorded_claim(
+    pod: Pod, node: str, kind: Kind, settings: Settings, expires: float | None = None
+) -> Claim:
+    """A claim on the cards that the pod's annotation names."""
     host: Amounts = ()
     grants: Grants = ()
-    unreadable = None
+    unreadable = pod.cause if isinstance(pod, UnreadablePod) else None
     try:
         host = host_request(pod)
         grants = recorded_grants(pod)
     except InputError as error:
         unreadable = str(error)
-    uses = peak_use(grants, initialised=is_initialised(pod)) if grants else ()
-    exclusive = bool(grants) and read_card_policy(pod.metadata.annotations, card_policy).exclusive
+    uses = (
+        peak_use(grants, initialised=not settings.keep_init_shares and is_initialised(pod)) if grants else ()
+    )
+    exclusive = bool(grants) and read_card_policy(pod.metadata.annotations, settings.card_policy).exclusive
     return Claim(read_pod(pod), sys.intern(node), kind, host, grants, uses, exclusive, unreadable, expires)
 
 

@@ -70,7 +70,7 @@ class Columns:
             self.smallest_memory,
             self.lowest_priority,
             self.taint_set,
-            self.crowded,
+            self.crowding,
         ) = self._totals
         # HAMi's node score, and the share of the node's CPU that is free.
         self.usage, self.idle_cpu = self._ratios
@@ -143,7 +143,7 @@ class Columns:
             min([card.memory for card in node.cards], default=0),
             min(priorities, default=_NO_PRIORITY),
             self.taint_sets.setdefault(taints, len(self.taint_sets)),
-            node.crowded,
+            node.flow.crowding,
         )
         cpu = node.facts.allocatable.get("cpu", 0) if node.facts else 0
         self._ratios[:, row] = (node_usage(node), node.free("cpu") / cpu if cpu else 0)

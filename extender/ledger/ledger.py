@@ -7,7 +7,7 @@ from extender.ledger.claim import Claim, Kind
 from extender.ledger.columns import Columns
 from extender.ledger.directory import Directory
 from extender.ledger.domains import Domains
-from extender.ledger.node_state import NodeState
+from extender.ledger.node_state import Flow, NodeState
 from extender.ledger.usage import NamespaceUsage
 from extender.model.node import NodeFacts
 
@@ -92,11 +92,11 @@ class Ledger:
             self._register(self.rows[name], None)
             self._release_if_unused(name)
 
-    def set_congestion(self, name: str, *, stuck: str | None, crowded: bool) -> None:
+    def set_flow(self, name: str, flow: Flow) -> None:
         node = self.node(name)
-        if node.facts is not None and (node.stuck, node.crowded) != (stuck, crowded):
-            self.openings += node.stuck is not None and stuck is None
-            node.stuck, node.crowded = stuck, crowded
+        if node.facts is not None and node.flow != flow:
+            self.openings += node.flow.stuck is not None and flow.stuck is None
+            node.flow = flow
             node.touch()
             self._changed.add(self.rows[name])
 
@@ -171,7 +171,7 @@ class Ledger:
         old = self.nodes[row]
         new = self.nodes[row] = NodeState(old.name, facts)
         if facts is not None:
-            new.stuck, new.crowded = old.stuck, old.crowded
+            new.flow = old.flow
         for claim in old.claims.values():
             self.usage.count(claim, old, -1)
             new.add(claim)

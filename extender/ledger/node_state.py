@@ -23,6 +23,17 @@ class Load(msgspec.Struct, frozen=True, gc=False):
     exclusive_pods: int = 0
 
 
+class Flow(msgspec.Struct, frozen=True, gc=False):
+    """How a node's hand-over to its device plugin stands."""
+
+    # The refusal of a node whose lock or kubelet does not move.
+    stuck: str | None = None
+    # Why the node takes no GPU pod for a short while. Holds on it stay good.
+    paused: str | None = None
+    # How long a new pod would wait, in steps. A node of more steps ranks below any of fewer.
+    crowding: int = 0
+
+
 _EMPTY = Load()
 
 
@@ -32,14 +43,13 @@ class NodeState:
     __slots__ = (
         "cards",
         "claims",
-        "crowded",
         "facts",
+        "flow",
         "generation",
         "host_used",
         "loads",
         "name",
         "positions",
-        "stuck",
         "unreadable",
     )
 
@@ -53,16 +63,13 @@ class NodeState:
         self.host_used: dict[str, int] = {}
         # The UIDs of pods whose cards are unknown.
         self.unreadable: frozenset[str] = frozenset()
-        # The refusal that names the holder of a stuck lock.
-        self.stuck: str | None = None
-        # Binds wait so long here that new pods should go elsewhere if they can.
-        self.crowded = False
+        self.flow = Flow()
         self.generation = next(_generations)
 
     def copy(self) -> "NodeState":
         twin = NodeState.__new__(NodeState)
         twin.name, twin.facts, twin.cards, twin.positions = self.name, self.facts, self.cards, self.positions
-        twin.unreadable, twin.stuck, twin.crowded = self.unreadable, self.stuck, self.crowded
+        twin.unreadable, twin.flow = self.unreadable, self.flow
         twin.loads, twin.claims, twin.host_used = self.loads.copy(), self.claims.copy(), self.host_used.copy()
         twin.generation = self.generation
         return twin
@@ -120,4 +127,4 @@ class NodeState:
             return Reason.NODE_BOOKING_UNREADABLE.because(
                 f"pod {claim.pod} may hold any card: {claim.unreadable}"
             )
-        return self.facts.cards_refusal or self.stuck
+        return self.facts.cards_refusal or self.flow.stuck

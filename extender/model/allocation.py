@@ -1,6 +1,7 @@
 """Which cards each container has, and HAMi's format for saying so."""
 
 import sys
+import zlib
 from collections.abc import Iterable
 
 import msgspec
@@ -115,7 +116,7 @@ def recorded_grants(pod: Pod) -> Grants:
         if (count := card_count(container))
     ]
     try:
-        entries = parse_devices(pod.metadata.annotations.get(names.ALLOCATED, ""))
+        entries = parse_devices(_record_of(pod))
     except InputError:
         if wanted:
             raise
@@ -146,7 +147,7 @@ def is_initialised(pod: Pod) -> bool:
 
 
 def binding_annotations(pod: Pod, node: str, grants: Grants, now: float) -> dict[str, str]:
-    """All that the plugin's Allocate reads from the pod."""
+    """All that the plugin's Allocate reads from the pod, and our own copy of its cards."""
     devices = format_devices(grants, len(pod.spec.init_containers) + len(pod.spec.containers))
     return {
         names.ASSIGNED_NODE: node,
@@ -155,13 +156,37 @@ def binding_annotations(pod: Pod, node: str, grants: Grants, now: float) -> dict
         names.TO_ALLOCATE: devices,
         names.BIND_PHASE: "allocating",
         names.BIND_TIME: str(int(now)),
+        _booking_key(pod): devices,
     }
 
 
-def awaits_allocate(pod: Pod) -> bool:
-    """Whether the pod is bound and the kubelet may still call the plugin for it."""
-    return (
-        pod.status.phase == "Pending"
-        and bool(pod.spec.node_name)
-        and pod.metadata.annotations.get(names.BIND_PHASE) not in ("success", "failed")
-    )
+def _booking_key(pod: Pod) -> str:
+    """Our copy of the record. No manifest can know this key, so applying one again cannot overwrite it."""
+    return f"{names.BOOKING_PREFIX}{zlib.crc32(pod.uid.encode(errors='replace')):08x}"
+
+
+def _record_of(pod: Pod) -> str:
+    annotations, node = pod.metadata.annotations, pod.spec.node_name
+    if (own := annotations.get(_booking_key(pod))) is not None:
+        return own
+    if node and (named := annotations.get(names.ASSIGNED_NODE, node)) != node:
+        raise InputError(f"its record was made for node {quoted(named)}, so it is an earlier pod's")
+    return annotations.get(names.ALLOCATED, "")
+
+
+def awaits_admission(pod: Pod) -> bool:
+    """Whether the kubelet may still call the plugin for this bound pod. `bind-phase` is written too early."""
+    status = pod.status
+    return status.phase == "Pending" and not (status.container_statuses or status.init_container_statuses)
+
+
+def was_rejected(pod: Pod) -> bool:
+    """Whether the kubelet failed the pod because it could not get its cards."""
+    return pod.finished and pod.status.reason in ("UnexpectedAdmissionError", f"OutOf{names.GPU}")
+
+
+def was_served(pod: Pod) -> bool:
+    """Whether the plugin has taken the pod's last entry, after which it releases the lock."""
+    annotations = pod.metadata.annotations
+    has_entries = _VENDOR in annotations.get(names.TO_ALLOCATE, "")
+    return not has_entries or annotations.get(names.BIND_PHASE) != "allocating"

@@ -143,6 +143,15 @@ class Gate(Object, frozen=True):
     name: str = ""
 
 
+class Present(Object, frozen=True):
+    """A block of which only the presence matters."""
+
+
+class Volume(Object, frozen=True):
+    persistent_volume_claim: Present | None = None
+    ephemeral: Present | None = None
+
+
 class PodSpec(Object, frozen=True):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -159,6 +168,7 @@ class PodSpec(Object, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
+    volumes: tuple[Volume, ...] = ()
 
 
 class Terminated(Object, frozen=True):
@@ -185,6 +195,7 @@ class Condition(Object, frozen=True):
 
 class PodStatus(Object, frozen=True):
     phase: str = "Pending"
+    reason: str = ""
     nominated_node_name: str = ""
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -204,6 +215,43 @@ class Pod(Object, frozen=True):
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+
+class UnreadablePod(Pod, frozen=True):
+    """Only the name, the node and the phase of a pod whose other fields cannot be decoded."""
+
+    cause: str = ""
+
+
+class _Identity(Object, frozen=True):
+    name: str = ""
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Placement(Object, frozen=True):
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+
+
+class _Phase(Object, frozen=True):
+    phase: str = "Pending"
+
+
+class _Outline(Object, frozen=True):
+    metadata: _Identity
+    spec: _Placement = _Placement()
+    status: _Phase = _Phase()
+
+
+def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
+    """For a pod from the cluster, which takes its room whether or not we can read it."""
+    try:
+        return decode(raw, Pod)
+    except InputError as error:
+        outline = msgspec.to_builtins(decode(raw, _Outline))
+        return msgspec.convert(outline | {"cause": f"the pod cannot be read: {error}"}, UnreadablePod)
 
 
 class Taint(Object, frozen=True):

@@ -19,17 +19,16 @@ class Holder(msgspec.Struct, frozen=True):
 
 
 class Lock(msgspec.Struct, frozen=True):
-    """A lock is held whatever its text. The other fields are None where the text does not give them."""
+    """A lock is held whatever its text. `holder` is None where the text names no pod."""
 
     text: str
-    taken: float | None
     holder: Holder | None
 
 
 def parse_lock(text: str) -> Lock:
-    stamp, *rest = text.split(",")
+    _, *rest = text.split(",")
     named = len(rest) == 2 and all(_is_object_name(part) for part in rest)
-    return Lock(text, _parse_time(stamp), Holder(*rest) if named else None)
+    return Lock(text, Holder(*rest) if named else None)
 
 
 def format_lock(holder: Holder, now: float) -> str:
@@ -38,14 +37,6 @@ def format_lock(holder: Holder, now: float) -> str:
 
 def format_time(now: float) -> str:
     return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _parse_time(text: str) -> float | None:
-    try:
-        moment = datetime.fromisoformat(text)
-        return None if moment.tzinfo is None else moment.timestamp()
-    except (ValueError, OverflowError):
-        return None
 
 
 def _is_object_name(text: str) -> bool:

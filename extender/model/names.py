@@ -39,6 +39,8 @@ BIND_TIME = "hami.io/bind-time"
 WAKE = "cardledger.io/wake"
 FENCE = "cardledger.io/fence"
 ROOM = "cardledger.io/preemption-room"
+# Followed by a digest of the pod's UID.
+BOOKING_PREFIX = "cardledger.io/booking-"
 
 # Groups
 GROUP_NAME = "kueue.x-k8s.io/pod-group-name"

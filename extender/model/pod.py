@@ -46,6 +46,11 @@ def _shared_labels(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
     return {sys.intern(key): sys.intern(value) for key, value in labels}
 
 
+def claims_volumes(pod: Pod) -> bool:
+    """Whether kube-scheduler may wait for a volume to be provisioned before it asks for the bind."""
+    return any(each.persistent_volume_claim or each.ephemeral for each in pod.spec.volumes)
+
+
 def has_soft_preferences(pod: Pod) -> bool:
     """Whether kube-scheduler's own scores could prefer a node that is not among our best."""
     affinity = pod.spec.affinity

@@ -7,7 +7,7 @@ import msgspec
 
 from extender.model import names, preferences
 from extender.model.errors import InputError, quoted
-from extender.model.kube import Container, Pod, Quantity
+from extender.model.kube import Container, Pod, Quantity, UnreadablePod
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_GPU_CONTAINERS
 from extender.model.preferences import CardFilter, CardPolicy, Weights
 from extender.model.quantity import mebibytes, whole_number
@@ -68,6 +68,8 @@ class Request(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
 
 def resolve_request(pod: Pod, settings: Settings) -> Request:
     """Raises `InputError`, naming the field and value, where the pod cannot be read."""
+    if isinstance(pod, UnreadablePod):
+        raise InputError(pod.cause)
     asks = [
         ask
         for position, role, container in containers_of(pod)

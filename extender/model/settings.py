@@ -63,6 +63,7 @@ class Settings(Section, frozen=True):
     node_selector: dict[Name, str] = {}
     default_memory: Annotated[int, msgspec.Meta(ge=0, le=MAX_CARD_AMOUNT)] = 0
     default_cores: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
+    keep_init_shares: bool = False
     node_policy: NodePolicy = "binpack"
     card_policy: str = "spread"
     topology_levels: Annotated[tuple[Name, ...], msgspec.Meta(max_length=_MAX_LEVELS)] = ()

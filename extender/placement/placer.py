@@ -156,10 +156,11 @@ class Placer:
         """The policy's scores, with crowded nodes below the others, and repelling taints below those."""
         columns = view.columns
         scores = self.policies[request.node_policy].scores(view, request, rows)
-        tiers = columns.crowded[rows] * bool(request.asks)
+        tiers = columns.crowding[rows] * bool(request.asks)
+        repelled = tiers.max(initial=0) + 1
         for taints, number in columns.taint_sets.items():
             if taints and untolerated(taints, tolerations, soft=True):
-                tiers += 2 * (columns.taint_set[rows] == number)
+                tiers += repelled * (columns.taint_set[rows] == number)
         return scores - tiers * (np.ptp(scores) + 1) if tiers.any() else scores
 
     def best(self, view: View, request: Request, rows: Rows, tolerations: Tolerations, count: int) -> Rows:

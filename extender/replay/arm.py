@@ -77,7 +77,7 @@ class Arm:
         return round(int(free.sum()) - float(np.average(usable, weights=[count for _, count in requests])))
 
     def _offer_from_trace(self, pod: TracePod) -> Outcome:
-        request = trace_request(pod.shape, self.settings.node_policy, self.settings.card_policy)
+        request = trace_request(pod.shape, self.settings.node_policy, self.settings)
         self._count(request)
         choice = self.placer.place(self.ledger, request)
         if choice is None:
@@ -106,7 +106,7 @@ class Arm:
         return placed(node, grants)
 
     def _settle(self, pod: kube.Pod) -> None:
-        claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, self.settings.card_policy)
+        claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, self.settings)
         self.ledger.put(claim)
         # As after a restart, `pack` learns from the pods that are bound.
         if claim.grants:

@@ -11,12 +11,13 @@ import msgspec
 from extender.cluster.api import ApiError
 from extender.cluster.readonly import SHADOW_REFUSAL
 from extender.ledger.claim import Claim, Kind
-from extender.model import kube, names
-from extender.model.allocation import awaits_allocate, binding_annotations
+from extender.model import kube
+from extender.model.allocation import binding_annotations
 from extender.model.lock import Holder, format_lock
+from extender.service import clock
 from extender.service.groups.registry import Groups
-from extender.service.lines import Line
 from extender.service.lock_keeper import LockKeeper
+from extender.service.lock_queue import LockQueue, Ticket
 from extender.service.pending import Pending
 from extender.service.pods import PodTracker
 from extender.service.state import State
@@ -35,6 +36,10 @@ class BindError(Exception):
     """The pod was not bound. The message goes to kube-scheduler, which will try again."""
 
 
+class _OutOfReachError(BindError):
+    """The pod keeps its place in the node's queue, and is woken when its turn is near."""
+
+
 class Binder:
     def __init__(self, state: State, pods: PodTracker, groups: Groups, locks: LockKeeper) -> None:
         self._state = state
@@ -43,6 +48,8 @@ class Binder:
         self._locks = locks
         self._running: dict[str, tuple[str, asyncio.Task[str | None]]] = {}
         self._draining = False
+        self._resumed: dict[str, asyncio.Event] = {}
+        state.hand_overs.resume = self._resume
         self._writers = asyncio.Semaphore(_WRITERS)
 
     async def bind(self, pod: Holder, uid: str, node: str) -> str | None:
@@ -80,13 +87,13 @@ class Binder:
             if entry is not None:
                 before = state.ledger.holds.get(uid)
                 if self._check(entry, node, last=False).grants:
-                    await self._bind_cards(entry, state.lines.of(node), deadline)
+                    await self._bind_cards(entry, node, deadline)
                 else:
                     async with self._turn_to_write(deadline):
                         await self._write_binding(entry, self._check(entry, node, last=True), None)
         except (BindError, ApiError) as error:
             if not self._pods.is_bound(uid):
-                return self._fail(entry, before, node, str(error))
+                return self._fail(entry, before, node, error)
         finally:
             del self._running[uid]
             if (left := state.ledger.holds.get(uid)) is not None and left.kind is Kind.BINDING:
@@ -101,8 +108,8 @@ class Binder:
             state.events.normal(entry.facts, "BindingSucceed", f"bound to {node}{cards and ': '}{cards}")
         return None
 
-    def _fail(self, entry: Pending | None, before: Claim | None, node: str, cause: str) -> str:
-        state = self._state
+    def _fail(self, entry: Pending | None, before: Claim | None, node: str, error: Exception) -> str:
+        state, cause = self._state, str(error)
         if entry is not None:
             held = state.ledger.holds.get(entry.uid)
             if held is not None and held.kind in (Kind.BINDING, Kind.SINGLE):
@@ -111,6 +118,8 @@ class Binder:
                 if before is not None and before.kind in (Kind.GROUP, Kind.ROOM):
                     state.ledger.put(before)
             self._groups.bind_failed(entry)
+        if entry is not None and not isinstance(error, _OutOfReachError):
+            state.hand_overs.leave(entry.uid)
             state.meters.bound(succeeded=False)
             log.info("a bind failed", extra={"pod": str(entry.facts), "node": node, "cause": cause})
             state.events.warning(entry.facts, "BindingFailed", f"not bound to {node}: {cause}")
@@ -125,7 +134,7 @@ class Binder:
             live = await self._read(pod, uid)
             if live.spec.node_name:
                 self._pods.note_bound(live)
-            entry = self._pods.note_call(live, time.time())
+            entry = self._pods.note_call(live, clock.now())
         return None if self._pods.is_bound(uid) else entry
 
     async def _read(self, pod: Holder, uid: str | None) -> kube.Pod:
@@ -169,100 +178,91 @@ class Binder:
         finally:
             self._writers.release()
 
-    async def _bind_cards(self, entry: Pending, line: Line, deadline: float) -> None:
-        line.waiting += 1
-        joined = time.monotonic()
-        self._state.lines.busy[line.node] = line
-        self._locks.steer(line, time.time())
+    def _resume(self, uid: str) -> None:
+        if uid in self._resumed:
+            self._resumed[uid].set()
+
+    async def _bind_cards(self, entry: Pending, node: str, deadline: float) -> None:
+        hand_overs, joined = self._state.hand_overs, clock.now()
+        ticket = hand_overs.join(
+            entry.facts, node, joined + deadline - asyncio.get_running_loop().time(), joined
+        )
+        queue, self._resumed[entry.uid] = hand_overs.of(node), asyncio.Event()
         try:
-            async with asyncio.timeout_at(deadline):
-                await line.turn.acquire()
-            try:
-                version = await self._free_version(entry, line, deadline)
-                self._state.meters.waited_for_lock(time.monotonic() - joined)
-                while not await self._try_under_lock(entry, line, version, deadline):
-                    version = await self._free_version(entry, line, deadline)
-            finally:
-                line.turn.release()
-        except TimeoutError:
-            holder = (
-                f", which is held by pod {line.held.lock.holder}"
-                if line.held and line.held.lock.holder
-                else ""
-            )
-            raise BindError(f"waited too long for the lock of node {line.node}{holder}") from None
+            version = await self._free_version(entry, queue, ticket)
+            self._state.meters.waited_for_lock(clock.now() - joined)
+            while not await self._try_under_lock(entry, queue, version, deadline):
+                version = await self._free_version(entry, queue, ticket)
         finally:
-            line.waiting -= 1
+            del self._resumed[entry.uid]
+            ticket.deadline = None
+            hand_overs.moved(queue)
 
-    async def _free_version(self, entry: Pending, line: Line, deadline: float) -> str:
-        """Waits for a version of the node that is unlocked, and whose pods are all in the ledger."""
-        async with asyncio.timeout_at(deadline):
-            while True:
-                self._require_pending(entry)
-                if line.version is None:
-                    raise BindError(f"node {line.node} no longer exists")
-                if not line.is_free:
-                    if line.held and line.held.lock.holder == Holder(entry.facts.namespace, entry.facts.name):
-                        self._locks.examine(line, for_holder=True)
-                    elif line.held and (stuck := self._state.ledger.node(line.node).stuck) is not None:
-                        raise BindError(stuck)
-                    await line.next_change()
-                elif line.doubts:
-                    async with self._writers:
-                        await self._catch_up(line)
-                else:
-                    return line.version
+    async def _free_version(self, entry: Pending, queue: LockQueue, ticket: Ticket) -> str:
+        """Waits for the pod's turn at a version of the node that is free, and whose pods are all known."""
+        while True:
+            self._require_pending(entry)
+            self._resumed[entry.uid].clear()
+            is_holder = queue.held and queue.held.lock.holder == Holder(
+                entry.facts.namespace, entry.facts.name
+            )
+            if queue.version is None:
+                raise BindError(f"node {queue.node} no longer exists")
+            if not is_holder and (stuck := self._state.ledger.node(queue.node).flow.stuck) is not None:
+                raise BindError(stuck)
+            if ticket.deadline is None or entry.uid not in queue.tickets:
+                raise _OutOfReachError(f"pod {entry.facts} waits its turn for node {queue.node}")
+            if queue.head != entry.uid or not queue.is_free(clock.now()):
+                if is_holder:
+                    self._locks.examine(queue, clock.now(), for_holder=True)
+                await self._resumed[entry.uid].wait()
+            elif queue.unverified:
+                async with self._writers:
+                    await self._catch_up(queue)
+            else:
+                return queue.version
 
-    async def _catch_up(self, line: Line) -> None:
-        """Once every lock in doubt is freed, its pod is either on the node or unable to get there."""
-        doubts, version = line.doubts.copy(), line.version
-        if version is None or not line.is_free:
-            return
-        pods = await self._pods.read_node(line.node)
-        unserved = [
-            pod for pod in pods if awaits_allocate(pod) and names.BIND_PHASE in pod.metadata.annotations
-        ]
-        if unserved and any(isinstance(doubt, int) for doubt in doubts):
-            # The lock was lost, as when a node is created anew. That pod would take the next one's cards.
-            holder = Holder(unserved[0].metadata.namespace, unserved[0].metadata.name)
-            if await self._lock(line, version, format_lock(holder, time.time())) is None:
-                return
-        line.doubts -= doubts
+    async def _catch_up(self, queue: LockQueue) -> None:
+        """Once a lock is freed, its pod is either on the node or unable to get there."""
+        if queue.held is None:
+            unverified = queue.unverified.copy()
+            await self._pods.read_node(queue.node)
+            queue.unverified -= unverified
 
-    async def _lock(self, line: Line, version: str, text: str) -> str | None:
+    async def _lock(self, queue: LockQueue, version: str, text: str) -> str | None:
         """The node's new version, or None if someone else changed it first."""
         try:
-            written = await self._locks.set_lock(line.node, version, text)
+            written = await self._locks.set_lock(queue.node, version, text)
         except ApiError as error:
             if not error.is_conflict:
                 raise
             written = None
-        line.spent = version
+        queue.spent = version
         return written
 
-    async def _try_under_lock(self, entry: Pending, line: Line, version: str, deadline: float) -> bool:
+    async def _try_under_lock(self, entry: Pending, queue: LockQueue, version: str, deadline: float) -> bool:
         async with self._turn_to_write(deadline):
-            return line.version == version and await self._lock_and_bind(entry, line, version)
+            is_free = queue.version == version and queue.is_free(clock.now())
+            return is_free and await self._lock_and_bind(entry, queue, version)
 
-    async def _lock_and_bind(self, entry: Pending, line: Line, version: str) -> bool:
-        claim = self._check(entry, line.node, last=True)
-        lock = _OwnLock(self._locks, line.node, Holder(entry.facts.namespace, entry.facts.name))
+    async def _lock_and_bind(self, entry: Pending, queue: LockQueue, version: str) -> bool:
+        claim = self._check(entry, queue.node, last=True)
+        lock = _OwnLock(self._locks, queue.node, Holder(entry.facts.namespace, entry.facts.name))
         # Read before the lock is taken: whoever clears the lock first changes the pod's version.
         pod_version = entry.pod.metadata.resource_version
-        line.writing = True
+        queue.writing = True
         try:
-            if (locked := await self._lock(line, version, lock.next_text())) is None:
+            if (locked := await self._lock(queue, version, lock.next_text())) is None:
                 return False
             lock.versions.append(locked)
-            self._state.lines.busy[line.node] = line
             await self._write_binding(entry, claim, (lock, pod_version))
-            line.vouch(lock.versions)
+            queue.vouch(lock.versions)
             return True
         except (BindError, ApiError):
-            await self._locks.clear_own(line.node, lock.texts)
+            await self._locks.clear_own(queue.node, lock.texts)
             raise
         finally:
-            line.writing = False
+            queue.writing = False
 
     async def _write_binding(
         self, entry: Pending, claim: Claim, guard: "tuple[_OwnLock, str] | None"

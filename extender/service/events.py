@@ -46,7 +46,7 @@ class Events:
                 log.info("an event was not recorded", extra={"reason": event["reason"], "cause": str(error)})
 
     def _emit(self, pod: PodFacts, kind: str, reason: str, message: str) -> None:
-        now, key = time.time(), (pod.uid, reason, hash(message))
+        now, key = time.monotonic(), (pod.uid, reason, hash(message))
         repeated = key in self._sent and now - self._sent[key] < _REPEAT_SECONDS
         if not self.enabled or repeated or self._queue.full() or not self._take_token(reason, now):
             return
@@ -71,8 +71,8 @@ class Events:
                 "message": message[:_LONGEST_MESSAGE],
                 "source": {"component": self._arm},
                 "reportingComponent": self._arm,
-                "firstTimestamp": format_time(now),
-                "lastTimestamp": format_time(now),
+                "firstTimestamp": format_time(time.time()),
+                "lastTimestamp": format_time(time.time()),
                 "count": 1,
             }
         )

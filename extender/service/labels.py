@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from itertools import islice
 
 from extender.cluster.api import ApiError
 from extender.ledger.claim import Claim
 from extender.model import kube, names
+from extender.service import clock
 from extender.service.state import State
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ _PAUSE_SECONDS = 0.005
 _RUSH_PODS = 32
 _LULL_SECONDS = 1
 _LONGEST_DELAY_SECONDS = 20
+_RETRY_SECONDS = 5
 
 
 class Labeller:
@@ -30,23 +31,26 @@ class Labeller:
         self._state = state
         # With the time that each was first seen, oldest first.
         self._unlabelled: dict[str, tuple[Claim, float]] = {}
+        # Those whose patch failed, with when to try again. They are kept apart, and so hold up no other.
+        self._failed: dict[str, tuple[Claim, float]] = {}
         # Patched or given up on, while the watch may still show them unlabelled.
         self._done: set[str] = set()
 
     def see(self, pod: kube.Pod, claim: Claim, *, bound_by_us: bool) -> None:
-        if names.ASSIGNED_NODE in pod.metadata.labels:
+        if pod.metadata.labels.get(names.ASSIGNED_NODE) == claim.node:
             self.forget(pod.uid)
         elif claim.grants and len(claim.node) <= _LONGEST_LABEL_VALUE and pod.uid not in self._done:
             ours = bound_by_us or self._state.settings.serves(pod.spec.scheduler_name)
-            if ours and not self._state.shadow:
-                self._unlabelled.setdefault(pod.uid, (claim, time.time()))
+            if ours and not self._state.shadow and pod.uid not in self._failed:
+                self._unlabelled.setdefault(pod.uid, (claim, clock.now()))
 
     def forget(self, uid: str) -> None:
         self._unlabelled.pop(uid, None)
+        self._failed.pop(uid, None)
         self._done.discard(uid)
 
     async def work(self) -> None:
-        while self._state.active and (batch := self._next_batch(time.time())):
+        while self._state.active and (batch := self._next_batch(clock.now())):
             if not all(await asyncio.gather(*map(self._label, batch))):
                 return
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -56,17 +60,21 @@ class Labeller:
         queued = len(pending.by_uid) - len(pending.sleeping)
         rush = waiting and queued >= _RUSH_PODS and now - next(reversed(waiting))[1] < _LULL_SECONDS
         oldest = islice(waiting, _AT_ONCE)
-        return [claim for claim, seen in oldest if not rush or now - seen >= _LONGEST_DELAY_SECONDS]
+        batch = [claim for claim, seen in oldest if not rush or now - seen >= _LONGEST_DELAY_SECONDS]
+        return batch or [claim for claim, when in islice(self._failed.values(), _AT_ONCE) if when <= now]
 
     async def _label(self, claim: Claim) -> bool:
         change = {"labels": {names.ASSIGNED_NODE: claim.node}, "annotations": {names.ROOM: None}}
+        uid, failed = claim.pod.uid, False
         try:
             await self._state.patch_pod(claim.pod, change)
         except ApiError as error:
-            if error.is_transient:
-                return False
-            if not error.is_missing:
+            failed = error.is_transient
+            if not (failed or error.is_missing):
                 log.warning("a pod was not labelled", extra={"pod": str(claim.pod), "cause": str(error)})
-        if self._unlabelled.pop(claim.pod.uid, None) is not None:
-            self._done.add(claim.pod.uid)
-        return True
+        if self._unlabelled.pop(uid, None) or self._failed.pop(uid, None):
+            if failed:
+                self._failed[uid] = (claim, clock.now() + _RETRY_SECONDS)
+            else:
+                self._done.add(uid)
+        return not failed

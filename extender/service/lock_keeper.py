@@ -1,28 +1,26 @@
-"""Clears node locks that nobody needs, and steers pods away from those that do not move."""
+"""Clears node locks that nobody needs."""
 
 import logging
-import time
 import uuid
 from collections.abc import Collection
 
 from extender.cluster.api import NODES, ApiError
 from extender.model import kube, names
-from extender.model.allocation import awaits_allocate
+from extender.model.allocation import awaits_admission, was_rejected, was_served
 from extender.model.lock import HAMI_EXPIRY_SECONDS, Holder, Lock, parse_lock
 from extender.model.pod import read_pod
-from extender.model.reasons import Reason
-from extender.service.lines import HeldLock, Line
+from extender.service import clock
+from extender.service.lock_queue import HeldLock, LockQueue
 from extender.service.pods import PodTracker
 from extender.service.state import State
 
 log = logging.getLogger(__name__)
 
-# Most locks are gone by then, so they cost no read.
-FIRST_LOOK_SECONDS = 0.5
 _LOOK_AGAIN_SECONDS = 1
 # Fencing a live writer is safe, but costs it a retry.
 _WRITER_GRACE_SECONDS = 3
-_CROWDED_SECONDS = 6
+# The plugin releases a lock before its pod's admission ends, so by then it never will.
+_RELEASE_OVERDUE_SECONDS = 10
 _OWN_CLEARING_TRIES = 3
 # When the API server is slow many locks look overdue, and reading them all would slow it further.
 _EXAMINED_AT_ONCE = 8
@@ -54,47 +52,25 @@ class LockKeeper:
                     return
 
     def tend(self, now: float) -> None:
-        state = self._state
-        for line in sorted(
-            state.lines.busy.values(), key=lambda line: line.held.examine_at if line.held else 0
-        ):
-            self.steer(line, now)
-            if line.held is not None:
-                due = now >= line.held.examine_at and len(self._examining) < _EXAMINED_AT_ONCE
-                if due and not self._is_being_served(line, line.held):
-                    self.examine(line)
-            elif not line.waiting:
-                del state.lines.busy[line.node]
-                if line.version is None and not line.doubts:
-                    del state.lines.by_node[line.node]
+        locked = [
+            (queue.held.examine_at, queue.node)
+            for queue in self._state.hand_overs.busy.values()
+            if queue.held
+        ]
+        for examine_at, node in sorted(locked):
+            if now >= examine_at and len(self._examining) < _EXAMINED_AT_ONCE:
+                self.examine(self._state.hand_overs.of(node), now)
 
-    def steer(self, line: Line, now: float) -> None:
-        timeouts, held = self._state.settings.timeouts, line.held
-        stuck = None
-        if (
-            held
-            and held.age(now) >= timeouts.stuck_lock
-            and (held.examined or self._is_being_served(line, held))
-        ):
-            holder = f"pod {held.lock.holder}" if held.lock.holder else "a writer that names no pod"
-            stuck = Reason.NODE_LOCK_STUCK.because(f"{names.LOCK} is still held by {holder}")
-            line.notify()
-        crowded = line.expected_wait(now) > min(_CROWDED_SECONDS, timeouts.bind / 4)
-        self._state.ledger.set_congestion(line.node, stuck=stuck, crowded=crowded)
-
-    def examine(self, line: Line, *, for_holder: bool = False) -> None:
+    def examine(self, queue: LockQueue, now: float, *, for_holder: bool = False) -> None:
         """`for_holder`: the lock's own pod is being bound again, so its writer has given up."""
-        held, version = line.held, line.version
-        allowed = self._state.active or for_holder
-        if held and version and allowed and not line.writing and line.node not in self._examining:
-            self._examining.add(line.node)
-            self._state.spawn(self._examine(line.node, version, held, for_holder))
-
-    def _is_being_served(self, line: Line, held: HeldLock) -> bool:
-        return held.lock.holder in self._pods.awaiting_on(line.node)
+        held, version, is_ours = queue.held, queue.version, self._state.hand_overs.is_ours(queue.node)
+        allowed = is_ours and (self._state.active or for_holder) and queue.node not in self._examining
+        if held and version and allowed and not (queue.writing or queue.admitting or queue.pause(now)):
+            self._examining.add(queue.node)
+            self._state.spawn(self._examine(queue.node, version, held, for_holder))
 
     async def _examine(self, node: str, version: str, held: HeldLock, for_holder: bool) -> None:
-        held.examine_at = time.time() + _LOOK_AGAIN_SECONDS
+        held.examine_at = clock.now() + _LOOK_AGAIN_SECONDS
         try:
             await self._clear_if_void(node, version, held.lock, held, for_holder=for_holder)
         except ApiError as error:
@@ -108,33 +84,43 @@ class LockKeeper:
         self, node: str, version: str, lock: Lock, held: HeldLock | None, *, for_holder: bool = False
     ) -> None:
         """`held` is None for our own lock. `version` predates the fence, so a confirmed lock survives."""
+        queue = self._state.hand_overs.of(node)
         if lock.holder is None:
-            expired = held is not None and held.age(time.time()) > HAMI_EXPIRY_SECONDS
-            cause = (
-                "it names no pod and has expired" if expired and not self._pods.awaiting_on(node) else None
-            )
+            expired = held is not None and clock.now() - held.seen > HAMI_EXPIRY_SECONDS
+            cause = "it names no pod and has expired" if expired else None
         else:
-            cause = await self._why_void(node, lock.holder, held, for_holder)
+            cause = await self._why_void(queue, lock.holder, held, for_holder)
+        if held is not None and (queue.admitting or queue.pause(clock.now())):
+            return
         if cause is not None:
             await self.set_lock(node, version, None)
             self._state.meters.cleared_lock()
             log.info("cleared a node lock", extra={"node": node, "lock": lock.text, "cause": cause})
-        elif held is not None and time.time() - held.seen >= _WRITER_GRACE_SECONDS:
+        elif held is not None and clock.now() - held.seen >= _WRITER_GRACE_SECONDS:
             held.examined = True
 
     async def _why_void(
-        self, node: str, holder: Holder, held: HeldLock | None, for_holder: bool
+        self, queue: LockQueue, holder: Holder, held: HeldLock | None, for_holder: bool
     ) -> str | None:
-        pod = await self._state.read_pod(holder.namespace, holder.name)
-        if pod is None or pod.finished:
+        pod, now = await self._state.read_pod(holder.namespace, holder.name), clock.now()
+        if pod is None or was_rejected(pod):
+            # We may have missed the mishap itself, as in a restart.
+            if held is not None and held is queue.held and not held.outlasted_pause:
+                self._state.hand_overs.pause_for(queue, holder, now, deleted=pod is None)
             return "its pod has ended"
         if pod.spec.node_name:
             self._pods.note_bound(pod)
-            return None if pod.spec.node_name == node and awaits_allocate(pod) else "its pod needs it no more"
+        if pod.spec.node_name == queue.node and (was_served(pod) or not pod.finished):
+            if held is None or awaits_admission(pod):
+                return None
+            held.served = held.served or now
+            held.examine_at = held.served + _RELEASE_OVERDUE_SECONDS
+            return "the plugin has not released it" if now >= held.examine_at else None
+        if pod.spec.node_name or pod.finished:
+            return "its pod needs it no more"
         if held is not None:
-            now = time.time()
             if self._is_hamis(pod):
-                if held.age(now) < HAMI_EXPIRY_SECONDS:
+                if now - held.seen < HAMI_EXPIRY_SECONDS:
                     return None
             elif now - held.seen < _WRITER_GRACE_SECONDS and not for_holder:
                 return None

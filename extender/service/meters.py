@@ -25,6 +25,9 @@ class Meters:
         self._evictions = self._total("evictions", "Victims of preemption by outcome", "outcome")
         self._wakes = self._total("wakes", "Waiting pods sent back to kube-scheduler")
         self._cleared = self._total("locks_cleared", "Node locks cleared because no pod needed them")
+        self._pauses = self._total("node_pauses", "Pauses of a node after a hand-over or a card went wrong")
+        # A counter that first appears at 1 shows no increase.
+        self._pauses.labels(scheduler)
 
     def called(self, verb: str, seconds: float) -> None:
         self._calls.labels(self._scheduler, verb).observe(seconds)
@@ -45,6 +48,9 @@ class Meters:
 
     def woke(self) -> None:
         self._wakes.labels(self._scheduler).inc()
+
+    def paused(self) -> None:
+        self._pauses.labels(self._scheduler).inc()
 
     def cleared_lock(self) -> None:
         self._cleared.labels(self._scheduler).inc()

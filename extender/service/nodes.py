@@ -1,57 +1,44 @@
 """Keeps the ledger and the lock lines in step with the cluster's nodes."""
 
 import logging
-import time
 
 from extender.model import kube, names
 from extender.model.environment import CpuOnlyCluster
 from extender.model.node import NodeFacts, read_node
 from extender.model.reasons import Reason
+from extender.service import clock
 from extender.service.groups.registry import Groups
-from extender.service.lock_keeper import FIRST_LOOK_SECONDS
 from extender.service.mirror import NamedMirror
-from extender.service.pods import PodTracker
 from extender.service.state import State
 
 log = logging.getLogger(__name__)
 
 
 class NodeTracker:
-    def __init__(self, state: State, pods: PodTracker, groups: Groups) -> None:
+    def __init__(self, state: State, groups: Groups) -> None:
         self._state = state
-        self._pods = pods
         self._groups = groups
         self.mirror = NamedMirror(kube.Node, self._update)
         # Most node events are lock writes and heartbeats, which change nothing that the ledger reads.
         self._digests: dict[str, int] = {}
 
     def _update(self, _namespace: str, name: str, node: kube.Node | None) -> None:
-        state, now = self._state, time.time()
-        line = state.lines.of(name)
+        state, now = self._state, clock.now()
+        state.hand_overs.see_node(name, node, now, relisted=self.mirror.listing and state.loaded)
         if node is None:
-            if line.held is not None:
-                line.mark_gap()
-            line.see(None, None, now, now)
             self._digests.pop(name, None)
             state.ledger.remove_node(name)
             self._groups.node_changed(name)
-            state.lines.busy[name] = line
             return
-        version, lock = node.metadata.resource_version, node.metadata.annotations.get(names.LOCK)
-        missed = self.mirror.listing and state.loaded and version != line.version
-        if missed or (line.version is None and self._pods.awaiting_on(name)):
-            line.mark_gap()
-        line.see(version, lock, now, now + FIRST_LOOK_SECONDS)
-        if lock is not None:
-            state.lines.busy[name] = line
         digest = _digest(node)
         if self._digests.get(name) != digest:
             self._digests[name] = digest
-            self._register(read_node(node, state.settings))
+            self._register(read_node(node, state.settings), now)
 
-    def _register(self, facts: NodeFacts) -> None:
+    def _register(self, facts: NodeFacts, now: float) -> None:
         old = self._state.ledger.node(facts.name).facts
         self._state.ledger.set_node(facts)
+        self._state.hand_overs.see_cards(old, facts, now)
         if old is not None and old != facts:
             self._groups.node_changed(facts.name)
         refusal = facts.cards_refusal

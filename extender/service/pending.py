@@ -7,12 +7,15 @@ from extender.model import kube
 from extender.model.environment import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode
 from extender.model.errors import InputError
 from extender.model.group import has_topology_annotation, pinned_by_kueue, read_membership
-from extender.model.pod import PodFacts, read_pod
+from extender.model.pod import PodFacts, claims_volumes, read_pod
 from extender.model.reasons import Reason
 from extender.model.request import Request, resolve_request
 from extender.model.settings import Settings
 from extender.placement.offer import KeptOffer
 from extender.service.throttle import Throttle
+
+# The default of kube-scheduler's `bindTimeoutSeconds`.
+_VOLUME_BINDING_SECONDS = 600
 
 
 @dataclass(slots=True)
@@ -68,12 +71,19 @@ class Pending:
     offer: KeptOffer | None = None
     # Its last filter call was about its nominated node alone, so the full call comes next.
     probed: bool = False
+    # Its conditions when it got its hold.
+    held_under: tuple[kube.Condition, ...] = ()
     sleep: Sleep | None = None
     preempting: Preempting = field(default_factory=Preempting)
 
     @property
     def uid(self) -> str:
         return self.facts.uid
+
+    @property
+    def volume_seconds(self) -> int:
+        """How long kube-scheduler may spend on the pod's volumes between scoring and binding it."""
+        return _VOLUME_BINDING_SECONDS if claims_volumes(self.pod) else 0
 
     def nodes_within_reach(self) -> KeptOffer | None:
         reachable = self.preempting.reachable

@@ -1,7 +1,6 @@
 """Keeps the ledger in step with the cluster's pods."""
 
 import logging
-import time
 from collections import OrderedDict
 from contextlib import suppress
 
@@ -10,11 +9,10 @@ import msgspec
 from extender.cluster.api import PODS, ApiError
 from extender.ledger.claim import Claim, Kind, after_update, is_unlimited, recorded_claim
 from extender.model import kube, names
-from extender.model.allocation import awaits_allocate
 from extender.model.errors import InputError
-from extender.model.lock import HAMI_EXPIRY_SECONDS, Holder
-from extender.model.quantity import counting_number
+from extender.model.lock import HAMI_EXPIRY_SECONDS
 from extender.model.request import resolve_request
+from extender.service import clock
 from extender.service.groups.registry import Groups
 from extender.service.labels import Labeller
 from extender.service.pending import Pending
@@ -39,19 +37,20 @@ class PodTracker:
         self._ended: OrderedDict[str, float] = OrderedDict()
         self._unlisted: set[str] = set()
         self._lists = 0
-        # By node and UID: the bound pods that the device plugin has yet to serve.
-        self._awaiting: dict[str, dict[str, Holder]] = {}
+        # By UID: what HAMi has chosen for an unbound pod, and when we first saw that.
+        self._hami_choices: dict[str, tuple[tuple[str | None, ...], float]] = {}
 
     def begin_list(self) -> None:
         self._lists += 1
         self._unlisted = {*self._state.ledger.claims, *self._state.pending.by_uid, *self._groups.uids()}
+        self._unlisted.update(self._hami_choices)
 
     def apply(self, raw: msgspec.Raw) -> str:
-        pod, now = kube.decode(raw, kube.Pod), time.time()
+        pod, now = kube.decode_pod(raw), clock.now()
         self._unlisted.discard(pod.uid)
         self._ended.pop(pod.uid, None)
         if pod.finished:
-            self.end(pod.uid, now)
+            self.end(pod.uid, now, pod)
             self._groups.see_finished(pod)
         elif pod.spec.node_name:
             self._book(pod)
@@ -61,13 +60,13 @@ class PodTracker:
         return pod.metadata.resource_version
 
     def delete(self, raw: msgspec.Raw) -> str:
-        pod = kube.decode(raw, kube.Pod)
-        self.end(pod.uid, time.time())
+        pod = kube.decode_pod(raw)
+        self.end(pod.uid, clock.now(), pod if pod.finished else None)
         self._write_columns()
         return pod.metadata.resource_version
 
     def end_list(self) -> None:
-        now = time.time()
+        now = clock.now()
         for uid in self._unlisted:
             self.end(uid, now)
         self._unlisted = set()
@@ -75,9 +74,6 @@ class PodTracker:
     def is_bound(self, uid: str) -> bool:
         claim = self._state.ledger.claims.get(uid)
         return claim is not None and claim.kind is Kind.BOUND
-
-    def awaiting_on(self, node: str) -> list[Holder]:
-        return list(self._awaiting.get(node, {}).values())
 
     def note_call(self, pod: kube.Pod, now: float) -> Pending:
         """The entry for a pod that a call brings. It is not kept if the pod is bound or has ended."""
@@ -93,65 +89,63 @@ class PodTracker:
         if not (pod.finished or pod.uid in self._ended or self.is_bound(pod.uid)):
             self._book(pod)
 
-    async def read_node(self, node: str) -> list[kube.Pod]:
-        """Books every pod that is on the node now, and returns them."""
+    async def read_node(self, node: str) -> None:
+        """Books every pod that is on the node now."""
         lists = self._lists
         pods = []
         async for page in self._state.cluster.list(PODS, f"spec.nodeName={node}"):
             try:
-                pods += [kube.decode(item, kube.Pod) for item in page.items]
+                pods += [kube.decode_pod(item) for item in page.items]
             except InputError as error:
                 raise ApiError(None, f"a pod of node {node} cannot be read: {error}") from None
         if lists != self._lists:
             # A relist began meanwhile, and would not report the end of a pod that only this read saw.
-            return await self.read_node(node)
+            await self.read_node(node)
+            return
         for pod in pods:
             self.note_bound(pod)
-        return pods
 
-    def end(self, uid: str, now: float) -> None:
+    def end(self, uid: str, now: float, finished: kube.Pod | None = None) -> None:
         self._ended[uid] = now
         self._ended.move_to_end(uid)
-        self._forget(uid)
+        self._forget(uid, now, finished)
 
     def tidy(self, now: float) -> None:
         while self._ended and now - next(iter(self._ended.values())) > _REMEMBER_ENDED_SECONDS:
             self._ended.popitem(last=False)
         for entry in list(self._state.pending.by_uid.values()):
             if not entry.watched and now - entry.last_heard > _UNWATCHED_SECONDS:
-                self._forget(entry.uid)
+                self._forget(entry.uid, now)
 
     def _write_columns(self) -> None:
         """Left to the next call, a quiet hour's changes would all be paid for while kube-scheduler waits."""
         if self._state.loaded:
             _ = self._state.ledger.columns
 
-    def _forget(self, uid: str) -> None:
-        claim = self._state.ledger.drop(uid)
-        self._state.pending.remove(uid)
+    def _forget(self, uid: str, now: float, finished: kube.Pod | None = None) -> None:
+        state = self._state
+        claim = state.ledger.drop(uid)
+        state.hand_overs.leave(uid)
+        state.pending.remove(uid)
         self._groups.forget(uid)
         self._labeller.forget(uid)
-        if claim is not None and claim.grants:
-            self._set_awaiting(claim, awaits=False)
-            line = self._state.lines.by_node.get(claim.node)
-            if line is not None:
-                line.notify()
-                if line.held and line.held.lock.holder == Holder(claim.pod.namespace, claim.pod.name):
-                    line.held.examine_at = line.held.seen
+        self._hami_choices.pop(uid, None)
+        if claim is not None:
+            state.hand_overs.see_end(claim, finished, now)
 
     def _book(self, pod: kube.Pod) -> None:
         state = self._state
         held = state.ledger.claims.get(pod.uid)
-        claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, state.settings.card_policy)
+        claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, state.settings)
         if held is not None and held.kind is Kind.BOUND:
             claim = after_update(held, claim)
         else:
             if held is not None and (held.node, held.grants) == (claim.node, claim.grants):
                 claim = msgspec.structs.replace(claim, turn=held.turn)
+            state.hand_overs.leave(pod.uid)
             self._introduce(pod, claim, state.pending.remove(pod.uid))
         state.ledger.put(claim)
-        if claim.grants:
-            self._set_awaiting(claim, awaits=awaits_allocate(pod))
+        state.hand_overs.see_bound(pod, claim, clock.now())
         self._labeller.see(pod, claim, bound_by_us=claim.turn is not None)
         self._groups.see_bound(pod, claim)
 
@@ -182,16 +176,6 @@ class PodTracker:
         log.warning(message, extra={"pod": str(claim.pod), "node": claim.node, "reason": reason})
         self._state.events.warning(claim.pod, reason, message)
 
-    def _set_awaiting(self, claim: Claim, *, awaits: bool) -> None:
-        if awaits:
-            self._awaiting.setdefault(claim.node, {})[claim.pod.uid] = Holder(
-                claim.pod.namespace, claim.pod.name
-            )
-        elif claim.node in self._awaiting:
-            self._awaiting[claim.node].pop(claim.pod.uid, None)
-            if not self._awaiting[claim.node]:
-                del self._awaiting[claim.node]
-
     def _see_unbound(self, pod: kube.Pod, now: float) -> None:
         state = self._state
         if pod.metadata.deletion_timestamp is not None:
@@ -201,6 +185,7 @@ class PodTracker:
         if served or pod.uid in state.pending.by_uid or names.ROOM in pod.metadata.annotations:
             entry = state.pending.note(pod, now)
             entry.watched = True
+            self._shorten_hold(entry, now)
             self._groups.see_pending(entry)
             self._rooms.see(entry, pod, now)
         else:
@@ -208,18 +193,30 @@ class PodTracker:
         if not served and pod.spec.scheduler_name in state.settings.hami_scheduler_names:
             self._hold_for_hami(pod, now)
 
+    def _shorten_hold(self, entry: Pending, now: float) -> None:
+        """A new verdict on the pod means that kube-scheduler waits for its volumes no longer."""
+        ledger, ends = self._state.ledger, now + self._state.settings.timeouts.hold
+        held = ledger.holds.get(entry.uid)
+        if (
+            held
+            and held.expires
+            and held.kind is Kind.SINGLE
+            and entry.pod.status.conditions != entry.held_under
+        ):
+            ledger.put(msgspec.structs.replace(held, expires=min(held.expires, ends)))
+
     def _hold_for_hami(self, pod: kube.Pod, now: float) -> None:
         """HAMi books at filter and never checks again, so its recent choices must be kept clear."""
         ledger, annotations = self._state.ledger, pod.metadata.annotations
-        node, made = (
-            annotations.get(names.ASSIGNED_NODE),
-            counting_number(annotations.get(names.ASSIGNED_TIME, "")),
-        )
+        choice = tuple(map(annotations.get, (names.ASSIGNED_NODE, names.ASSIGNED_TIME, names.ALLOCATED)))
         held = ledger.claims.get(pod.uid)
         if held is not None and held.kind is not Kind.HAMI:
             return
-        if node and made is not None and abs(now - made) < HAMI_EXPIRY_SECONDS:
-            expires = made + HAMI_EXPIRY_SECONDS
-            ledger.put(recorded_claim(pod, node, Kind.HAMI, self._state.settings.card_policy, expires))
+        known, seen = self._hami_choices.get(pod.uid, ((), now))
+        # Its age counts from when we saw it, since HAMi's clock may differ from ours.
+        seen = seen if known == choice else now
+        self._hami_choices[pod.uid], expires = (choice, seen), seen + HAMI_EXPIRY_SECONDS
+        if choice[0] and choice[1] and now < expires:
+            ledger.put(recorded_claim(pod, choice[0], Kind.HAMI, self._state.settings, expires))
         else:
             ledger.drop(pod.uid)

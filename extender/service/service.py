@@ -12,6 +12,7 @@ from extender.model import kube
 from extender.model.environment import GpuMode
 from extender.model.quota import read_quota
 from extender.model.settings import Settings
+from extender.service import clock
 from extender.service.binder import Binder
 from extender.service.follower import Follower, Mirror
 from extender.service.groups.registry import Groups
@@ -63,7 +64,7 @@ class Service:
         self.binder = Binder(state, self.pods, self.groups, self._locks)
         # Nodes before pods: a node's version may be locked only if its earlier holders' pods are known.
         mirrors: dict[Resource, Mirror] = {
-            NODES: NodeTracker(state, self.pods, self.groups).mirror,
+            NODES: NodeTracker(state, self.groups).mirror,
             QUOTAS: NamedMirror(kube.ResourceQuota, self._see_quota),
             BUDGETS: NamedMirror(kube.DisruptionBudget, protections.see_budget),
             JOBS: NamedMirror(kube.Job, self.groups.see_job),
@@ -75,7 +76,7 @@ class Service:
         state.followers = [Follower(cluster, *each, settings.timeouts.stale) for each in mirrors.items()]
         self.ready = asyncio.Event()
         self._was_active = False
-        self._tidied = time.time()
+        self._tidied = clock.now()
 
     async def run(self) -> None:
         """Loads the cluster, then follows it until cancelled. Raises `InputError` if it cannot be listed."""
@@ -104,7 +105,7 @@ class Service:
         for claim in state.ledger.claims.values():
             if claim.unreadable is not None or is_unlimited(claim):
                 self.pods.report(claim)
-        self.groups.settle_started(time.time())
+        self.groups.settle_started(clock.now())
         # Builds the arrays now, so that the first call does not pay for it.
         _ = state.ledger.columns, state.ledger.directory
         # The collector would otherwise walk the whole cluster's objects in the middle of a call.
@@ -112,10 +113,11 @@ class Service:
         self.ready.set()
 
     async def _tick(self) -> None:
-        state, now = self.state, time.time()
+        state, now = self.state, clock.now()
         if state.active and not self._was_active:
             self._waker.take_over(now)
         self._was_active = state.active
+        state.hand_overs.tend(now)
         self._locks.tend(now)
         state.ledger.expire(now)
         if now - self._tidied > _TIDY_SECONDS:

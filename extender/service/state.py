@@ -14,7 +14,7 @@ from extender.model.settings import Settings
 from extender.placement.placer import Placer
 from extender.service.events import Events
 from extender.service.follower import Follower
-from extender.service.lines import Lines
+from extender.service.hand_overs import HandOvers
 from extender.service.meters import Meters
 from extender.service.pending import PendingPods
 
@@ -28,9 +28,9 @@ class State:
         self.ledger = Ledger(len(settings.topology_levels))
         self.placer = Placer(self.ledger)
         self.pending = PendingPods(settings, gpu_mode)
-        self.lines = Lines()
         self.events = Events(cluster, settings.scheduler_name)
         self.meters = Meters(settings.scheduler_name)
+        self.hand_overs = HandOvers(self.ledger, self.pending, self.meters, settings)
         self.followers: list[Follower] = []
         self.loaded = False
         # A standby or a shadow follows the cluster, and starts no write of its own accord.
@@ -54,7 +54,7 @@ class State:
     async def read_pod(self, namespace: str, name: str) -> kube.Pod | None:
         """A live read. None if there is no such pod."""
         try:
-            return kube.decode(await self.cluster.get(PODS, namespace, name), kube.Pod)
+            return kube.decode_pod(await self.cluster.get(PODS, namespace, name))
         except InputError as error:
             raise ApiError(None, f"pod {namespace}/{name} cannot be read: {error}") from None
         except ApiError as error:

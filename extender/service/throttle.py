@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from extender.service import clock
+
 _REST_PER_WORK = 10
 _LONGEST_REST_SECONDS = 5
 # Rest saved up while idle, so that a few quick tries in a row are never held back.
@@ -27,6 +29,6 @@ class Throttle:
         try:
             yield
         finally:
-            now, rest = time.time(), _REST_PER_WORK * (time.perf_counter() - started)
+            now, rest = clock.now(), _REST_PER_WORK * (time.perf_counter() - started)
             owed_from = max(self._rests_until, now - _SAVED_SECONDS)
             self._rests_until = min(owed_from + rest, now + _LONGEST_REST_SECONDS)

@@ -1,6 +1,5 @@
 """The filter and prioritize verbs. Nothing here awaits, so no event comes between a check and its hold."""
 
-import time
 from collections.abc import Sequence
 
 from extender.ledger.claim import Kind
@@ -12,6 +11,7 @@ from extender.model.request import Request
 from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import distinct, refuse_all
+from extender.service import clock
 from extender.service.groups.registry import Groups
 from extender.service.pending import Pending
 from extender.service.pods import PodTracker
@@ -36,28 +36,35 @@ class Verbs:
         self._last_ranking: tuple[kube.Pod, list[str]] | None = None
 
     def filter(self, pod: kube.Pod, names: Sequence[str]) -> Verdict:
-        state, now = self._state, time.time()
+        state, now = self._state, clock.now()
         self._groups.settle_started(now)
         entry, offer = self._pods.note_call(pod, now), Offer(names, state.ledger)
-        request = entry.request
+        request, fitted = entry.request, False
         if isinstance(request, str):
             verdict = Verdict([], refuse_all(offer, request), unresolvable=True)
         else:
             if not entry.observed:
                 entry.observed = True
                 state.placer.observe(request)
-            verdict = self._groups.filter(entry, offer, now) or self._filter_single(
-                entry, request, offer, now
-            )
+            verdict = self._groups.filter(entry, offer, now) or self._filter_single(entry, request, offer)
+            fitted = bool(verdict.passed)
+            if request.asks:
+                verdict = state.hand_overs.admit(entry.facts, verdict, now)
+        if len(verdict.passed) == 1:
+            # kube-scheduler skips prioritize when one node is left.
+            self._hold_first(entry, verdict.passed, now)
         self._last_ranking = (pod, verdict.passed)
         if verdict.passed:
             state.pending.mark_awake(entry)
+        elif fitted:
+            # It only waits its turn, which is nothing to warn of or to evict for.
+            state.pending.put_to_sleep(entry, state.ledger.openings, now)
         elif names:
             self._refuse(entry, verdict, now)
         return verdict
 
     def prioritize(self, pod: kube.Pod, names: list[str]) -> dict[str, int]:
-        now = time.time()
+        now = clock.now()
         entry = self._pods.note_call(pod, now)
         ranked = self._ranking(entry, pod, names)
         held = self._state.ledger.claims.get(entry.uid)
@@ -73,7 +80,7 @@ class Verbs:
             scores[top] = TOP_SCORE
         return scores
 
-    def _filter_single(self, entry: Pending, request: Request, offer: Offer, now: float) -> Verdict:
+    def _filter_single(self, entry: Pending, request: Request, offer: Offer) -> Verdict:
         ledger = self._state.ledger
         held = ledger.claims.get(entry.uid)
         if held is not None and held.kind in _SHORT_LIVED:
@@ -84,10 +91,7 @@ class Verbs:
                 ledger.put(outcome)
                 return only(held.node, offer, _KEPT_FOR_PREEMPTOR)
         verdict = self._judge(entry, request, offer, complete=has_soft_preferences(entry.pod))
-        if len(verdict.passed) == 1:
-            # kube-scheduler skips prioritize when one node is left.
-            self._hold_first(entry, verdict.passed, now)
-        elif not verdict.passed:
+        if not verdict.passed:
             entry.offer = offer.keep()
         return verdict
 
@@ -122,7 +126,8 @@ class Verbs:
         )
         if not may_hold or isinstance(entry.request, str):
             return next(iter(ranked), None)
-        expires = now + state.settings.timeouts.hold
+        expires = now + state.settings.timeouts.hold + entry.volume_seconds
+        entry.held_under = entry.pod.status.conditions
         for name in ranked:
             outcome = state.placer.claim(entry.facts, entry.request, name, Kind.SINGLE, expires)
             if not isinstance(outcome, str):
@@ -133,6 +138,9 @@ class Verbs:
     def _refuse(self, entry: Pending, verdict: Verdict, now: float) -> None:
         state = self._state
         refusals = distinct(verdict.refused)
+        # A call about its nominated node alone says nothing of the node that it queues for.
+        if (queue := state.hand_overs.queue_of(entry.uid)) and queue.node in verdict.refused:
+            state.hand_overs.leave(entry.uid)
         state.meters.refused(refusals)
         if entry.sleep is None:
             state.events.warning(entry.facts, "FilteringFailed", "; ".join(sorted(refusals)))

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import time
 
 from extender.cluster.api import ApiError
 from extender.ledger.draft import without
 from extender.model import names
 from extender.model.request import Request
 from extender.placement.offer import KeptOffer
+from extender.service import clock
 from extender.service.groups.registry import Groups
 from extender.service.pacing import paced
 from extender.service.pending import Pending, Sleep
@@ -51,7 +51,7 @@ class Waker:
                 await asyncio.gather(*(self._wake(*each) for each in due[start : start + _AT_ONCE]))
 
     async def _due(self) -> list[tuple[Pending, Sleep]]:
-        ledger, now = self._state.ledger, time.time()
+        ledger, now = self._state.ledger, clock.now()
         openings = ledger.openings
         sleepers = [(entry, entry.sleep) for entry in self._state.pending.sleeping.values() if entry.sleep]
         sleepers = [each for each in sleepers if each[1].openings != openings or each[1].wake_at is not None]
@@ -64,6 +64,9 @@ class Waker:
                 continue
             if sleep.wake_at is not None and sleep.wake_at <= now:
                 due.append((entry, sleep))
+            elif self._state.hand_overs.queue_of(entry.uid) is not None:
+                # Its queue wakes it in turn.
+                sleep.openings = openings
             elif sleep.openings != openings and not (sleep.wakes and sleep.wake_at is not None):
                 sleep.openings = openings
                 if not self._would_fit(entry, answers):
@@ -91,7 +94,7 @@ class Waker:
         return answers[question]
 
     async def _wake(self, entry: Pending, sleep: Sleep) -> None:
-        now = time.time()
+        now = clock.now()
         sleep.wakes += 1
         sleep.wake_at = now + _AGAIN_SECONDS * sleep.wakes if sleep.wakes < _MOST_WAKES else None
         if entry.sleep is not sleep:

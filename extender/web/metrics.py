@@ -1,6 +1,5 @@
 """`/metrics`: the service's meters, and gauges read from the ledger at each scrape."""
 
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from prometheus_client.registry import Collector
 from extender.ledger.claim import Kind
 from extender.ledger.node_state import NodeState
 from extender.model.reasons import Reason
+from extender.service import clock
 from extender.service.insight.nodes import copy_without, faults_of, is_gpu_node, stranded_memory
 from extender.service.pacing import paced
 from extender.service.state import State
@@ -27,6 +27,8 @@ _FAULTS = (
     Reason.NODE_NO_PLUGIN,
     Reason.NODE_BOOKING_UNREADABLE,
     Reason.NODE_LOCK_STUCK,
+    Reason.NODE_ADMISSION_STUCK,
+    Reason.NODE_PAUSED,
 )
 
 
@@ -70,7 +72,7 @@ class Scraper:
                 yield piece
 
     async def _take_census(self) -> _Census:
-        state, census, now = self._state, _Census(), time.time()
+        state, census, now = self._state, _Census(), clock.now()
         async for row, node in paced(enumerate(state.ledger.nodes.copy())):
             if (sample := self._sample(row, node)) is not None:
                 census.stranded += sample.stranded
@@ -79,8 +81,8 @@ class Scraper:
                 census.series.append(sample.series)
         async for hold in paced(list(state.ledger.holds.values())):
             census.holds[hold.kind] += 1
-        async for line in paced(list(state.lines.by_node.values())):
-            census.binds_waiting += line.waiting
+        async for queue in paced(list(state.hand_overs.busy.values())):
+            census.binds_waiting += queue.binds
         async for entry in paced(list(state.pending.sleeping.values())):
             if entry.sleep is not None:
                 census.longest_wait = max(census.longest_wait, now - entry.sleep.since)

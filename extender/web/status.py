@@ -1,6 +1,5 @@
 """The read-only routes: the API, the metrics and the dashboard."""
 
-import time
 from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Annotated, TypeVar
@@ -10,6 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from extender.model.errors import InputError, quoted
+from extender.service import clock
 from extender.service.insight.explain import explain
 from extender.service.insight.nodes import hold_report, node_report
 from extender.service.insight.overview import find_nodes, find_waiting, summarise
@@ -89,7 +89,7 @@ class _Api:
         names = await find_nodes(state, domain=query.domain, search=query.search, gpu_only=query.gpu_only)
         # Each is looked up when its turn comes, by which time it may be gone.
         nodes = (state.ledger.node(name) for name in query.page(names))
-        reports = (node_report(state, node, time.time()) for node in nodes if node.facts is not None)
+        reports = (node_report(state, node, clock.now()) for node in nodes if node.facts is not None)
         return await self._listing(request, "nodes", len(names), reports)
 
     async def node(self, request: web.Request) -> web.StreamResponse:
@@ -98,7 +98,7 @@ class _Api:
         node = self._state.ledger.node(name)
         if node.facts is None:
             return _not_found(f"there is no node {quoted(name)}")
-        return json_reply(node_report(self._state, node, time.time()))
+        return json_reply(node_report(self._state, node, clock.now()))
 
     async def holds(self, request: web.Request) -> web.StreamResponse:
         _read_query(request, _Query)

@@ -54,7 +54,7 @@ def ledger_of(fleet: Fleet) -> Ledger:
     for node in fleet.nodes():
         ledger.set_node(read_node(kube.decode(orjson.dumps(node), kube.Node), _SETTINGS))
     for pod in (kube.decode(orjson.dumps(each), kube.Pod) for each in fleet.pods()):
-        ledger.put(recorded_claim(pod, pod.spec.node_name, Kind.BOUND, _SETTINGS.card_policy))
+        ledger.put(recorded_claim(pod, pod.spec.node_name, Kind.BOUND, _SETTINGS))
     return ledger
 
 

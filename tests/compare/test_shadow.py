@@ -89,7 +89,6 @@ async def test_pods_refused_before_the_start_are_judged_on_the_whole_cluster():
 
 
 async def test_hami_is_judged_by_the_cluster_as_it_was_when_it_chose(monkeypatch):
-    monkeypatch.setattr("extender.service.pods.HAMI_EXPIRY_SECONDS", 2**40)
     choice = {ASSIGNED_NODE: "n1", ALLOCATED: "GPU-n1-0,NVIDIA,12000,0:;", "hami.io/vgpu-time": "1"}
     chosen = gpu_pod("p", 12000, annotations=choice, **HAMI)
     async with served(node("n1", 16000), node("n2", 16000), shadow=True) as site:

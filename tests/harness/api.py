@@ -26,6 +26,8 @@ API_VERSIONS = {
 CLUSTER_SCOPED = {
     "Node",
     "Namespace",
+    "PersistentVolume",
+    "StorageClass",
     "PriorityClass",
     "ClusterRole",
     "ClusterRoleBinding",

@@ -18,6 +18,7 @@ from tests.harness.polling import eventually
 from tests.unit.ledgers import running
 
 RACKS = {"topologyLevels": [BLOCK, RACK]}
+QUICKLY_STUCK = {"timeouts": {"stuckLock": 0.1}}
 # Harmless as text. As HTML, Rich markup, a terminal sequence or a metric's label, it would act.
 ODD_TEXT = '<img src=x onerror="window.ran=1">[red]\x1b[2J\x9b"\\\n'
 
@@ -46,7 +47,7 @@ class Served:
             return (await response.json()).get("Error") or ""
 
     async def until_stuck(self, node):
-        await eventually(lambda: self.state.ledger.node(node).stuck, f"the lock of {node} to be stuck")
+        await eventually(lambda: self.state.ledger.node(node).flow.stuck, f"the lock of {node} to be stuck")
 
     async def metrics(self):
         """By name, each series' labels and value, as a Prometheus client parses them."""
@@ -79,7 +80,7 @@ async def served(*objects, settings=None, load=True, **role):
             await running
 
 
-def awaiting_plugin(name, node_name, since=0):
+def awaiting_plugin(name, node_name):
     """A bound pod that the device plugin has yet to serve, and the node annotations of its lock."""
     pod = with_metadata(running(name, node_name, 1000), annotations={BIND_PHASE: "allocating"})
-    return pod, {LOCK: format_lock(Holder("default", name), since)}
+    return pod, {LOCK: format_lock(Holder("default", name), 0)}

@@ -7,7 +7,7 @@ from yarl import URL
 
 from extender.service.pacing import paced
 from tests.harness.objects import HOSTNAME, REGISTER, card, gpu_pod, node
-from tests.insight.served import RACKS, awaiting_plugin
+from tests.insight.served import QUICKLY_STUCK, RACKS, awaiting_plugin
 from tests.unit.ledgers import running
 
 ROUTES = ["summary", "nodes", "nodes/n1", "holds", "waiting", "explain/default/p"]
@@ -44,7 +44,7 @@ async def test_a_card_lists_its_bound_and_held_pods(serve):
 
 async def test_a_node_shows_its_lock(serve):
     holder, lock = awaiting_plugin("slow", "n1")
-    site = await serve(node("n1", 8000, annotations=lock), holder)
+    site = await serve(node("n1", 8000, annotations=lock), holder, settings=QUICKLY_STUCK)
     await site.until_stuck("n1")
     shown = await site.get("nodes/n1")
     assert (shown["lock"]["holder"], shown["lock"]["stuck"]) == ("default/slow", True)

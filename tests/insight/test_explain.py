@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness.objects import CARD_POLICY, RACK, card, container, gpu_pod, in_group, node, pod
 from tests.harness.polling import eventually
-from tests.insight.served import RACKS, awaiting_plugin
+from tests.insight.served import QUICKLY_STUCK, RACKS, awaiting_plugin
 from tests.unit.ledgers import quota, running
 
 TAINT = {"key": "team", "value": "red", "effect": "NoSchedule"}
@@ -184,7 +184,7 @@ async def test_a_quota_does_not_hide_a_full_card(serve):
 
 async def test_a_stuck_lock_names_its_holder(serve):
     holder, lock = awaiting_plugin("slow", "n1")
-    site = await serve(node("n1", 8000, annotations=lock), holder, gpu_pod("p", 1000))
+    site = await serve(node("n1", 8000, annotations=lock), holder, gpu_pod("p", 1000), settings=QUICKLY_STUCK)
     await site.until_stuck("n1")
     told = await site.explain("p")
     assert counts(told) == {"NodeLockStuck": 1}

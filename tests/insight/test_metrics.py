@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 
 import pytest
 
@@ -105,12 +104,14 @@ async def test_gauges_follow_the_ledger_and_name_the_arm(serve):
 
 
 async def test_a_bind_in_line_is_counted_and_explained(serve):
-    holder, lock = awaiting_plugin("slow", "n1", since=time.time())
+    holder, lock = awaiting_plugin("slow", "n1")
     site, wanted = await serve(node("n1", 8000, annotations=lock), holder), gpu_pod("p", 1000)
     await site.filter(wanted, "n1")
     binding = asyncio.create_task(site.bind(wanted, "n1"))
     await eventually(lambda: site.metric("cardledger_binds_waiting"))
-    assert "which default/slow has held" in (await site.explain("p"))["notes"][0]
+    told = await site.explain("p")
+    assert "has been held by default/slow" in told["notes"][0]
+    assert "number 1 of 1 in line for n1" in told["summary"]
     site.cluster.start(Holder("default", "slow"), "n1", has_cards=True)
     assert await binding == ""
     assert await site.metric("cardledger_binds_waiting") == 0

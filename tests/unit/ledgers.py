@@ -41,7 +41,7 @@ def running(name, node_name, mib, cores=0, *, card=0, **gpu_pod_fields):
 
 
 def bound_claim(pod, settings=DEFAULTS):
-    return recorded_claim(decoded(pod), pod["spec"]["nodeName"], Kind.BOUND, settings.card_policy)
+    return recorded_claim(decoded(pod), pod["spec"]["nodeName"], Kind.BOUND, settings)
 
 
 def quota(name="team", namespace="default", *, memory=None, cores=None, **spec):

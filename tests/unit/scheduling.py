@@ -56,6 +56,9 @@ class Cluster(EmbeddedCluster):
         self.refuses = set()
         self.eviction_seconds = 0
         self.patches = defaultdict(int)
+        self.failing_patches = set()
+        # How long the node takes over one GPU pod. With None, the story plays the node itself.
+        self.hand_over_seconds = 0
         self._decoded = {}
 
     def every(self, resource):
@@ -71,7 +74,14 @@ class Cluster(EmbeddedCluster):
 
     async def patch(self, resource, namespace, name, change):
         self.patches[name] += 1
+        if name in self.failing_patches:
+            raise ApiError(500, "internal error")
         return await super().patch(resource, namespace, name, change)
+
+    def admit(self, pod, node, *, has_cards):
+        if not has_cards or self.hand_over_seconds is not None:
+            delay = self.hand_over_seconds if has_cards else 0
+            asyncio.get_running_loop().call_later(delay, self.start, pod, node, has_cards)
 
     async def evict(self, namespace, name, uid, *, dry_run=False):
         await asyncio.sleep(self.eviction_seconds)
@@ -103,6 +113,7 @@ class Scheduler:
         self._asleep = {}
         self._binds = 0
         self.paused = False
+        self.bind_errors = []
 
     async def run(self):
         while True:
@@ -174,7 +185,8 @@ class Scheduler:
 
     async def _bind(self, waiting, name):
         try:
-            await self._story.service.binder.bind(Holder("default", name_of(waiting)), uid_of(waiting), name)
+            bind = self._story.service.binder.bind(Holder("default", name_of(waiting)), uid_of(waiting), name)
+            self.bind_errors += filter(None, [await bind])
         finally:
             del self._assumed[name_of(waiting)]
             self._binds += 1

@@ -144,6 +144,8 @@ class Replica:
         """As `kill -9`: calls that are on their way still land, and nothing is tidied up."""
         self.connection.dead = True
         self.running.cancel()
+        for _, bind in self.service.binder._running.values():
+            bind.cancel()
 
     def lag(self, resource, seconds):
         self.connection.held_until[resource] = asyncio.get_running_loop().time() + seconds

@@ -7,7 +7,7 @@ import pytest
 from extender.model.allocation import (
     CardUse,
     Grant,
-    awaits_allocate,
+    awaits_admission,
     binding_annotations,
     format_devices,
     recorded_grants,
@@ -159,6 +159,7 @@ def test_a_binding_has_an_entry_for_every_container():
     assert binding_annotations(asking, "n1", (Grant(1, Role.APP, (USE_A, USE_B)),), MARCH_9 + 0.9) == {
         "hami.io/vgpu-node": "n1",
         "hami.io/vgpu-time": "1773065107",
+        "cardledger.io/booking-05606120": f";{A}{B};;",
         "hami.io/vgpu-devices-allocated": f";{A}{B};;",
         "hami.io/vgpu-devices-to-allocate": f";{A}{B};;",
         "hami.io/bind-phase": "allocating",
@@ -173,38 +174,39 @@ def test_no_limit_is_never_written(memory):
 
 
 @pytest.mark.parametrize(
-    ("node_name", "phase", "bind_phase", "awaits"),
+    ("status", "bind_phase", "awaits"),
     [
-        ("n", "Pending", "allocating", True),
-        ("n", "Pending", "success", False),
-        ("n", "Pending", "failed", False),
-        ("n", "Running", "allocating", False),
-        ("", "Pending", "allocating", False),
+        ({"phase": "Pending"}, "allocating", True),
+        ({"phase": "Pending"}, "success", True),
+        ({"phase": "Pending"}, "failed", True),
+        ({"phase": "Pending", "containerStatuses": [{"name": "main"}]}, "allocating", False),
+        ({"phase": "Running"}, "allocating", False),
+        ({"phase": "Failed"}, "allocating", False),
     ],
 )
-def test_awaiting_allocate(node_name, phase, bind_phase, awaits):
-    shown = pod("p", annotations={BIND_PHASE: bind_phase}, nodeName=node_name) | {"status": {"phase": phase}}
-    assert awaits_allocate(decoded(shown)) is awaits
+def test_only_the_kubelets_report_ends_admission(status, bind_phase, awaits):
+    shown = pod("p", annotations={BIND_PHASE: bind_phase}, nodeName="n") | {"status": status}
+    assert awaits_admission(decoded(shown)) is awaits
 
 
 @pytest.mark.parametrize(
-    ("text", "taken", "holder"),
+    ("text", "holder"),
     [
-        ("2026-03-09T14:05:07Z,team,web-1.a", MARCH_9, Holder("team", "web-1.a")),
-        ("2026-03-09T22:05:07+08:00,team,web", MARCH_9, Holder("team", "web")),
-        ("2026-03-09T14:05:07Z", MARCH_9, None),
-        ("2026-03-09T14:05:07,team,web", None, Holder("team", "web")),
-        ("2026-03-09T14:05:07Z,team,../nodes", MARCH_9, None),
-        ("2026-03-09T14:05:07Z,team," + "w" * 254, MARCH_9, None),
-        ("2026-03-09T14:05:07Z,,web", MARCH_9, None),
-        ("2026-03-09T14:05:07Z,a,b,c", MARCH_9, None),
-        ("", None, None),
+        ("2026-03-09T14:05:07Z,team,web-1.a", Holder("team", "web-1.a")),
+        ("2026-03-09T22:05:07+08:00,team,web", Holder("team", "web")),
+        ("2026-03-09T14:05:07Z", None),
+        ("2026-03-09T14:05:07,team,web", Holder("team", "web")),
+        ("2026-03-09T14:05:07Z,team,../nodes", None),
+        ("2026-03-09T14:05:07Z,team," + "w" * 254, None),
+        ("2026-03-09T14:05:07Z,,web", None),
+        ("2026-03-09T14:05:07Z,a,b,c", None),
+        ("", None),
     ],
     ids=range(9),
 )
-def test_locks(text, taken, holder):
+def test_locks(text, holder):
     lock = parse_lock(text)
-    assert (lock.text, lock.taken, lock.holder) == (text, taken, holder)
+    assert (lock.text, lock.holder) == (text, holder)
 
 
 def test_our_lock_is_in_the_plugins_form():

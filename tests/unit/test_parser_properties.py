@@ -22,7 +22,7 @@ from extender.model.preferences import read_weights
 from extender.model.quantity import amount, mebibytes, whole_number
 from extender.model.request import Role
 from extender.model.room import Room, format_room, parse_room
-from extender.model.settings import parse_settings
+from extender.model.settings import Settings, parse_settings
 from extender.placement.fit import fit
 from extender.placement.survey import candidates
 from tests.harness.objects import card, gpu_pod, register_annotation
@@ -168,7 +168,7 @@ def test_the_ledger_takes_any_annotation_and_frees_no_card_that_it_cannot_accoun
         metadata = kube.Metadata("n", annotations=notes | {key: mangled(rng, notes[key])})
         status = kube.NodeStatus({"pods": "9", names.GPU: "20"})
         spec = kube.PodSpec(containers=(kube.Container(resources=kube.Resources({names.GPU: "2"})),))
-        claim = recorded_claim(kube.Pod(metadata, spec), "n", Kind.BOUND, "spread")
+        claim = recorded_claim(kube.Pod(metadata, spec), "n", Kind.BOUND, Settings())
         ledger = Ledger()
         ledger.set_node(read_node(kube.Node(metadata, status=status), DEFAULTS))
         ledger.put(claim)

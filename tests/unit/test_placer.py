@@ -3,6 +3,7 @@
 import pytest
 
 from extender.ledger.claim import Kind
+from extender.ledger.node_state import Flow
 from extender.model.settings import Settings
 from tests.harness.objects import CARD_POLICY, NODE_POLICY, already_bound, card, container, gpu_pod, node, pod
 from tests.unit.ledgers import add, card_indexes, hold, judge, placer_of, quota, request_of, running
@@ -31,7 +32,7 @@ def test_cpu_pods_prefer_nodes_without_cards_then_idle_ones():
 def test_crowded_nodes_rank_low_and_soft_tainted_ones_lower():
     placer = three_nodes()
     add(placer.ledger, node("full", 16000, taints=[SOFT_TAINT]))
-    placer.ledger.set_congestion("half", stuck=None, crowded=True)
+    placer.ledger.set_flow("half", Flow(crowding=3))
     assert judge(placer, gpu_pod("p", 1)).passed == ["empty", "half", "full"]
     tolerant = gpu_pod("p", 1, tolerations=[{"key": "spot", "operator": "Exists"}])
     assert judge(placer, tolerant).passed == ["full", "empty", "half"]
@@ -39,7 +40,7 @@ def test_crowded_nodes_rank_low_and_soft_tainted_ones_lower():
 
 def test_a_stuck_lock_refuses_gpu_pods_only():
     placer = placer_of(node("n", 16000))
-    placer.ledger.set_congestion("n", stuck="NodeLockStuck: held by a/b", crowded=False)
+    placer.ledger.set_flow("n", Flow(stuck="NodeLockStuck: held by a/b"))
     assert judge(placer, gpu_pod("p")).refused == {"n": "NodeLockStuck: held by a/b"}
     assert judge(placer, pod("p")).passed == ["n"]
 

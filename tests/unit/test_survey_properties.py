@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from extender.ledger.draft import Draft
+from extender.ledger.node_state import Flow
 from extender.placement.fit import fit
 from extender.placement.offer import Offer
 from extender.placement.placer import FULL_ACCOUNT, SHORTLIST
@@ -52,9 +53,7 @@ class Scene:
         for name in (*rng.sample(self.names, 3), self.names[-1]):
             self.register(name)
         for name in rng.sample(self.names, 3):
-            ledger.set_congestion(
-                name, stuck=rng.choice((None, f"NodeLockStuck: {name}")), crowded=rng.random() < 0.5
-            )
+            ledger.set_flow(name, Flow(rng.choice((None, f"NodeLockStuck: {name}")), None, rng.randrange(3)))
         for uid in rng.sample(list(ledger.claims), 10):
             ledger.drop(uid)
         add(ledger, *(self.tenant() for _ in range(10)))

@@ -39,6 +39,11 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: {{ `Some cards take no pods. "cardledger top {{ $labels.reason }}" shows their nodes.` }}
+        - alert: CardledgerNodePausing
+          expr: sum by (scheduler) (increase(cardledger_node_pauses_total{ {{- $own -}} }[15m])) > 2
+          labels: {severity: warning}
+          annotations:
+            summary: Nodes keep pausing, as after failed admissions. "cardledger top NodePaused" shows why.
         - alert: CardledgerBindsFailing
           expr: >-
             sum by (scheduler) (rate(cardledger_binds_total{ {{- $own -}} , outcome="failed"}[10m]))

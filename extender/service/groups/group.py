@@ -37,7 +37,8 @@ class Group:
         self._planning = Throttle()
         # After a time-out, holds are given only on real offers.
         self._may_guess = True
-        # When the holds end, unless a member binds.
+        # When the holds end, unless a member binds; and how long that is after the last one did.
+        self._patience = state.settings.timeouts.group
         self._deadline: float | None = None
         self._look_again: float | None = None
         # The ledger's `openings` when the group was last found not to fit.
@@ -94,7 +95,7 @@ class Group:
 
     def note_progress(self, now: float) -> None:
         if self._deadline is not None:
-            self._deadline = now + self._state.settings.timeouts.group
+            self._deadline = now + self._patience
 
     def take_over(self, now: float) -> None:
         """A standby gets no calls, so the time that it has waited says nothing."""
@@ -194,7 +195,9 @@ class Group:
         refusal = self._plans.hold(gang, self._plans.roomiest_domain(gang) if goes_ahead else None)
         self.checked = False
         if refusal is None:
-            self._deadline = self._deadline or now + self._state.settings.timeouts.group
+            volumes = max((entry.volume_seconds for entry in wave), default=0)
+            self._patience = self._state.settings.timeouts.group + volumes
+            self._deadline = self._deadline or now + self._patience
             self.planned, self.refusal = delay is None, delay
             for entry in wave if self.planned else ():
                 self._state.pending.wake_soon(entry, now)

@@ -1,7 +1,6 @@
 """Sorts pods into their groups, and answers for the members."""
 
 import sys
-import time
 from collections.abc import Iterable
 
 from extender.ledger.claim import Claim, Kind
@@ -21,6 +20,7 @@ from extender.model.reasons import Reason
 from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import refuse_all
+from extender.service import clock
 from extender.service.eligibility import suits, withdraw
 from extender.service.groups.group import Group
 from extender.service.groups.plans import GroupPlans
@@ -98,7 +98,7 @@ class Groups:
     def group_of(self, entry: Pending) -> Group | None:
         """None for a pod that is placed singly."""
         group = self._by_uid.get(entry.uid)
-        if group is None or entry.uid not in group.roster.waiting or group.terms(time.time()) is None:
+        if group is None or entry.uid not in group.roster.waiting or group.terms(clock.now()) is None:
             return None
         return group
 
@@ -143,7 +143,7 @@ class Groups:
         """`last`: nothing else is checked before the pod is bound."""
         if (group := self.group_of(entry)) is None:
             return None
-        now = time.time()
+        now = clock.now()
         if group.dirty and not group.under_way:
             group.settle(now)
         held = self._state.ledger.holds.get(entry.uid)
@@ -171,11 +171,11 @@ class Groups:
                 self._started[group] = group.home_mark(now)
 
     async def tend(self) -> None:
-        now = time.time()
+        now = clock.now()
         due = [group for group in self._unfinished.values() if group.is_due(now)]
         async for group in paced(sorted(due, key=_precedence)):
             if group.roster.waiting and self._state.why_not_ready() is None:
-                group.settle(time.time())
+                group.settle(clock.now())
 
     def _see(
         self, pod: kube.Pod, key: GroupKey | None, standing: Standing, entry: Pending | None = None
@@ -190,7 +190,7 @@ class Groups:
         group = self._by_uid[pod.uid] = self._by_key[key]
         was_waiting = pod.uid in group.roster.waiting
         if group.roster.put(pod.uid, self._entrant(pod, key, standing, entry), entry):
-            now = time.time()
+            now = clock.now()
             if standing is Standing.WAITING and not was_waiting:
                 group.note_arrival(now)
             if pod.uid not in group.roster.waiting:

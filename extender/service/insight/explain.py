@@ -1,7 +1,5 @@
 """Why a pod waits, or where it is."""
 
-import time
-
 from msgspec.structs import replace
 
 from extender.ledger.claim import Claim, Kind, is_unlimited
@@ -9,12 +7,14 @@ from extender.model import names
 from extender.model.lock import Holder, format_time
 from extender.model.reasons import Reason
 from extender.model.request import Request
+from extender.service import clock
 from extender.service.insight.nearness import describe_miss
 from extender.service.insight.nodes import card_reports, node_report
 from extender.service.insight.remedies import group_remedies, remedies_for
 from extender.service.insight.reports import Explanation, Place, RefusalCount
 from extender.service.insight.trial import Trial, try_everywhere
 from extender.service.insight.wording import counted, describe_request, listed, meaning
+from extender.service.lock_queue import LockQueue
 from extender.service.pacing import paced
 from extender.service.pending import Pending
 from extender.service.service import Service
@@ -75,11 +75,23 @@ async def _explain_pending(service: Service, entry: Pending) -> Explanation:
         explanation = waiting
     if entry.preempting.note and explanation.state != "bound":
         explanation.notes.append(f"Preemption: {entry.preempting.note}")
+    if (queue := state.hand_overs.queue_of(entry.uid)) is not None:
+        explanation = _with_place(explanation, queue, queue.ahead_of(pod))
     return replace(explanation, asks=describe_request(entry.pod, request))
 
 
+def _with_place(explanation: Explanation, queue: LockQueue, ahead: int) -> Explanation:
+    place = f"It is number {ahead + 1} of {len(queue.tickets)} in line for {queue.node}"
+    if (pause := queue.pause(clock.now())) is not None:
+        place += f", which pauses because {pause.cause}."
+    else:
+        place += ", which takes one GPU pod at a time."
+    summary = place if explanation.state == "waiting" else f"{explanation.summary} {place}"
+    return replace(explanation, summary=summary, queue_place=ahead + 1)
+
+
 def _explain_claim(state: State, claim: Claim) -> Explanation:
-    node = node_report(state, state.ledger.node(claim.node), time.time())
+    node = node_report(state, state.ledger.node(claim.node), clock.now())
     pod, uuids = claim.pod, {use.uuid for use in claim.uses}
     cards = [card for card in node.cards if card.uuid in uuids]
     shares = [
@@ -95,10 +107,7 @@ def _explain_claim(state: State, claim: Claim) -> Explanation:
         )
     elif node.lock is not None and claim.kind is Kind.BINDING:
         holder = node.lock.holder or "a writer that names no pod"
-        notes.append(
-            f"It is in a line of {counted(node.waiting_binds, 'bind')} for {names.LOCK}, "
-            f"which {holder} has held for {node.lock.age_seconds} s."
-        )
+        notes.append(f"{names.LOCK} has been held by {holder} for {node.lock.age_seconds} s.")
     if gone := uuids - {card.uuid for card in cards}:
         notes.append(f"The node no longer registers {listed(sorted(gone))}, which the pod has.")
     if claim.unreadable is not None:

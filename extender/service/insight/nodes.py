@@ -36,7 +36,7 @@ def is_gpu_node(node: NodeState) -> bool:
 def faults_of(node: NodeState) -> set[Reason]:
     """What keeps the node, or some of its cards, from every GPU pod."""
     faults = {card.closed for card in node.cards if card.closed is not None}
-    if is_gpu_node(node) and (refusal := node.cards_refusal()) is not None:
+    if is_gpu_node(node) and (refusal := node.cards_refusal() or node.flow.paused) is not None:
         faults.update(reasons_in(refusal))
     return faults
 
@@ -102,17 +102,19 @@ def _booking(node: NodeState, claim: Claim, use: CardUse) -> Booking:
 
 
 def node_report(state: State, node: NodeState, now: float) -> NodeReport:
-    line = state.lines.by_node.get(node.name)
+    queue = state.hand_overs.by_node.get(node.name)
     lock = None
-    if line is not None and line.held is not None:
-        holder = line.held.lock.holder
-        lock = LockReport(str(holder) if holder else None, int(line.held.age(now)), node.stuck is not None)
+    if queue is not None and queue.held is not None:
+        holder = queue.held.lock.holder
+        lock = LockReport(
+            str(holder) if holder else None, int(now - queue.held.seen), node.flow.stuck is not None
+        )
     return NodeReport(
         name=node.name,
         domain=domain_of(node, len(domain_levels(state.settings))),
-        refusal=node.cards_refusal(),
+        refusal=node.cards_refusal() or node.flow.paused,
         lock=lock,
-        waiting_binds=line.waiting if line else 0,
+        waiting_binds=queue.binds if queue else 0,
         pods=len(node.claims),
         pod_slots=node.facts.allocatable.get("pods", 0) if node.facts else 0,
         cards=card_reports(node),

@@ -145,3 +145,5 @@ class Explanation(Report, frozen=True):
     nearest: Place | None = None
     remedies: list[str] = []
     notes: list[str] = []
+    # Its place among the pods that wait for one node's lock, from 1.
+    queue_place: int | None = None

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from extender.ledger.node_state import NodeState
+from extender.ledger.node_state import Flow, NodeState
 from extender.model import names
 from extender.model.reasons import Reason
 from extender.model.request import Request
@@ -26,8 +26,8 @@ class WhatIfs:
         for change, relaxed in self._untried.items():
             if change not in self.found and fits(node, relaxed):
                 self.found[change] = f"{change}: it would then fit on {node.name}."
-        if node.stuck is not None and "lock" not in self.found:
-            self._try_unlocked(node, node.stuck)
+        if node.flow.stuck is not None and "lock" not in self.found:
+            self._try_unlocked(node, node.flow.stuck)
         if node.facts is not None and node.facts.cards_refusal and "plugin" not in self.found:
             self._try_with_plugin(node)
         if node.unreadable and "unreadable" not in self.found:
@@ -37,11 +37,11 @@ class WhatIfs:
 
     def _try_unlocked(self, node: NodeState, stuck: str) -> None:
         unlocked = node.copy()
-        unlocked.stuck = None
+        unlocked.flow = Flow()
         if fits(unlocked, self._request):
             self.found["lock"] = (
                 f"It would fit on {node.name}, but {stuck.partition(': ')[2]}. Check that node's "
-                "device plugin and kubelet, or delete the lock's holder."
+                "device plugin and kubelet, or delete that pod."
             )
 
     def _try_with_plugin(self, node: NodeState) -> None:

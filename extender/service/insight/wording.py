@@ -31,6 +31,7 @@ _MEANINGS: dict[str, str] = {
     Reason.NODE_NO_PLUGIN: "the node's device plugin is not running",
     Reason.NODE_BOOKING_UNREADABLE: "the cards of a pod on the node are unknown",
     Reason.NODE_LOCK_STUCK: "the node's lock is stuck",
+    Reason.NODE_ADMISSION_STUCK: "the node's kubelet does not report on a GPU pod",
     Reason.NODE_TOO_FEW_CARDS: "the node has too few cards",
     Reason.NODE_NO_POD_SLOT: "the node runs as many pods as it may",
     Reason.NODE_RESOURCE: "too little CPU, memory or another resource of the node",

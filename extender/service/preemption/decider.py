@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ import numpy as np
 from extender.model.group import GroupKey
 from extender.placement.offer import Offer
 from extender.placement.victims import claims_of
+from extender.service import clock
 from extender.service.eligibility import lacks_totals, suits, withdraw
 from extender.service.groups.registry import Groups
 from extender.service.pending import Pending
@@ -60,7 +60,7 @@ class Preemption:
             entry.preempting.reachable, entry.preempting.blockers = None, {}
         awaits_call = just_offered and self.took_over_mates(entry)
         self._wish(
-            entry, just_offered=just_offered, not_before=time.time() + _CALL_SECONDS if awaits_call else 0
+            entry, just_offered=just_offered, not_before=clock.now() + _CALL_SECONDS if awaits_call else 0
         )
 
     def took_over_mates(self, entry: Pending) -> bool:
@@ -102,7 +102,7 @@ class Preemption:
 
     async def run(self) -> None:
         while True:
-            now = time.time()
+            now = clock.now()
             due = [(key, wish) for key, wish in self._wishes.items() if wish.is_due(now)]
             if not due:
                 self._wished.clear()
@@ -136,7 +136,7 @@ class Preemption:
 
     def _wish_again(self, entry: Pending) -> None:
         """The offer is still fresh, and a pod that only kube-scheduler refused could not be woken."""
-        self._wish(entry, just_offered=True, not_before=time.time() + _POLL_SECONDS)
+        self._wish(entry, just_offered=True, not_before=clock.now() + _POLL_SECONDS)
 
     def _key(self, entry: Pending) -> GroupKey | str:
         group = self._groups.group_of(entry)
@@ -170,7 +170,7 @@ class Preemption:
         )
 
     async def _decide(self, wish: _Wish) -> None:
-        entry, now = wish.entry, time.time()
+        entry, now = wish.entry, clock.now()
         if not self._may_preempt(entry, now):
             return
         group = self._groups.group_of(entry)
@@ -182,7 +182,7 @@ class Preemption:
         }
         spared = {*respites, *(claim.pod.uid for claim in self._groups.placed_members(entry.uid))}
         choice = await (self.search.for_group(group, spared) if group else self.search.for_pod(entry, spared))
-        now = time.time()
+        now = clock.now()
         if not self._may_preempt(entry, now):
             return
         if choice is not None:

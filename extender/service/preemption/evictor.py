@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 
 from extender.cluster.api import ApiError
 from extender.ledger.claim import Claim
 from extender.placement.victims import Victim, claims_of
+from extender.service import clock
 from extender.service.pending import Pending
 from extender.service.preemption.rooms import Rooms
 from extender.service.preemption.victim_search import Choice
@@ -63,13 +63,13 @@ class Evictor:
             log.info("preemption was called off", extra={"pod": str(entries[0].facts), "cause": str(error)})
             for entry in entries:
                 entry.preempting.note = f"preemption was called off: {error}"
-            self._rooms.release(entries[0], time.time())
+            self._rooms.release(entries[0], clock.now())
             if isinstance(error, _RefusedError):
                 self._choose_again(entries[0])
         finally:
             self._busy -= _stakes(victims)
             for entry in entries:
-                self._rooms.evictions_done(entry, time.time())
+                self._rooms.evictions_done(entry, clock.now())
 
     async def _carry_out(self, entries: list[Pending], victims: list[Victim]) -> None:
         """The room is recorded first, so that a crash cannot leave victims whose room nobody keeps."""
@@ -106,7 +106,7 @@ class Evictor:
                     break
                 # With no answer the eviction may have landed, and choosing again would cost a second victim.
                 if error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.FORBIDDEN) or not tries_left:
-                    preemptor.preempting.spared[pod.uid] = time.time() + _SPARED_SECONDS
+                    preemptor.preempting.spared[pod.uid] = clock.now() + _SPARED_SECONDS
                     self._state.meters.evicted("refused")
                     raise _RefusedError(f"pod {pod} cannot be evicted: {error}") from None
                 await asyncio.sleep(0.5)

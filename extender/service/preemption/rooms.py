@@ -1,7 +1,6 @@
 """The room that is kept for preemptors, from their victims' eviction until they bind."""
 
 import logging
-import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from extender.model import kube, names
 from extender.model.room import Room, format_room, parse_room
 from extender.placement.card_search import grants_for, picks_for
 from extender.placement.fit import claim_refusal
+from extender.service import clock
 from extender.service.eligibility import suits
 from extender.service.pacing import paced
 from extender.service.pending import Pending
@@ -125,7 +125,7 @@ class Rooms:
             ledger.drop(uid)
         async for kept in paced(list(self._kept.values())):
             if self._kept.get(kept.entry.uid) is kept and not kept.evicting:
-                self._review(kept, time.time())
+                self._review(kept, clock.now())
 
     def _review(self, kept: _Kept, now: float) -> None:
         entry, held = kept.entry, self._state.ledger.holds.get(kept.entry.uid)

@@ -1,7 +1,5 @@
 """The preempt verb: kube-scheduler has found victims for what it counts, and asks about the cards."""
 
-import time
-
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.draft import Draft, vacated
 from extender.model import kube
@@ -9,6 +7,7 @@ from extender.placement.fit import fits
 from extender.placement.groups.planner import Planner
 from extender.placement.offer import Offer
 from extender.placement.victims import claims_of
+from extender.service import clock
 from extender.service.eligibility import lacks_totals, minds_neighbours
 from extender.service.groups.group import Group
 from extender.service.groups.registry import Groups
@@ -41,8 +40,10 @@ class PreemptVerb:
 
     async def answer(self, pod: kube.Pod, proposed: Candidates) -> Candidates:
         """The nodes that stay candidates, each with its victims, highest priority first."""
-        entry = self._pods.note_call(pod, time.time())
+        entry = self._pods.note_call(pod, clock.now())
         if isinstance(entry.request, str) or pod.spec.preemption_policy == "Never":
+            return {}
+        if self._state.hand_overs.queue_of(entry.uid) is not None:
             return {}
         if self._preemption.took_over_mates(entry):
             self._preemption.take_over(entry, proposed)
@@ -50,13 +51,13 @@ class PreemptVerb:
             self._preemption.take_over(entry, proposed)
             return {}
         with self._preemption.throttle_of(entry).working():
-            if self._preemption.is_served(entry, time.time()):
+            if self._preemption.is_served(entry, clock.now()):
                 return {}
             return await self._choose(entry, proposed)
 
     async def _is_our_turn(self, entry: Pending) -> bool:
         """Not while our own search for the pod goes on or rests. It then takes these candidates too."""
-        may_work = self._preemption.throttle_of(entry).allows(time.time())
+        may_work = self._preemption.throttle_of(entry).allows(clock.now())
         if self._state.settings.preemption != "evict":
             return may_work or not self._groups.plans(entry)
         return may_work and await self._preemption.has_decided(entry, _SEARCH_SECONDS)
@@ -68,7 +69,7 @@ class PreemptVerb:
         workable = {}
         async for name, uids in paced(proposed.items()):
             # Our own search must not choose victims too while this call yields.
-            dealings.left_to_scheduler = time.time() + _NOMINATION_SECONDS
+            dealings.left_to_scheduler = clock.now() + _NOMINATION_SECONDS
             if victims := self._victims_on(entry, name, uids, Reach(priority, priority, own_group)):
                 workable[name] = victims
         chosen = self._sparing_groups(workable)
@@ -76,7 +77,7 @@ class PreemptVerb:
             dealings.group_seats = await self._seatings(entry, group, chosen)
             chosen = {name: chosen[name] for name in dealings.group_seats}
         dealings.proposed = chosen
-        dealings.left_to_scheduler = time.time() + _NOMINATION_SECONDS if chosen else 0
+        dealings.left_to_scheduler = clock.now() + _NOMINATION_SECONDS if chosen else 0
         if not chosen and (workable or group):
             # Groups, as preemptors or victims, need evictions on several nodes at once.
             self._preemption.take_over(entry, proposed)
@@ -138,7 +139,7 @@ class PreemptVerb:
     def _seats(self, entry: Pending, group: Group, name: str, victims: list[Claim]) -> list[Claim] | None:
         state, plans = self._state, self._groups.group_plans
         here = Offer([name], state.ledger).keep()
-        gang = group.gang_for_eviction(time.time(), lambda each: here if each is entry else each.offer)
+        gang = group.gang_for_eviction(clock.now(), lambda each: here if each is entry else each.offer)
         if gang is None or all(member.pod.uid != entry.uid for member in gang.members):
             return None
         own = plans.own_holds(gang.members)

@@ -3,7 +3,6 @@
 The ledger changes while a search yields, so the winner is worked out once more at the end.
 """
 
-import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -18,6 +17,7 @@ from extender.placement.fit import fits
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
 from extender.placement.victims import Cost, Victim, cheapest, claims_of, cost, within_budgets
+from extender.service import clock
 from extender.service.groups.group import Group
 from extender.service.groups.plans import GroupPlans
 from extender.service.pacing import paced
@@ -102,7 +102,7 @@ class VictimSearch:
         return Choice(forced + more, [granted_claim(entry.facts, name, Kind.ROOM, request, grants)], leaving)
 
     async def for_group(self, group: Group, spared: Collection[str]) -> Choice | None:
-        if (gang := group.gang_for_eviction(time.time())) is None:
+        if (gang := group.gang_for_eviction(clock.now())) is None:
             return None
         best, best_names, works = None, [], 0
         async for lowest, names in paced(await self._useful_nodes(gang)):
@@ -128,7 +128,7 @@ class VictimSearch:
         ]
 
     def _memory_of(self, request: Request, priority: int, spared: Collection[str]) -> Integers:
-        size, period = len(self._state.ledger.columns), time.time() // _REMEMBER_SECONDS
+        size, period = len(self._state.ledger.columns), clock.now() // _REMEMBER_SECONDS
         key = (request, priority, frozenset(spared), self._protections.version, size, period)
         if key not in self._hopeless:
             self._hopeless[key] = np.zeros(size, np.int64)
@@ -163,7 +163,7 @@ class VictimSearch:
         return np.zeros(len(ledger.nodes), np.int64)
 
     def _in_domain(self, group: Group, names: list[str], spared: Collection[str]) -> Choice | None:
-        state, gang = self._state, group.gang_for_eviction(time.time())
+        state, gang = self._state, group.gang_for_eviction(clock.now())
         if gang is None or names[0] not in state.ledger.rows:
             return None
         priority, numbers = min(member.pod.priority for member in gang.members), self._domain_numbers(gang)

@@ -89,7 +89,7 @@ class Shadow:
         self._unlisted, self._listed_refusals = set(self._pods), []
 
     def apply(self, raw: msgspec.Raw) -> str:
-        pod = kube.decode(raw, kube.Pod)
+        pod = kube.decode_pod(raw)
         if self._unlisted is not None:
             self._unlisted.discard(pod.uid)
         if pod.finished:
@@ -101,7 +101,7 @@ class Shadow:
         return pod.metadata.resource_version
 
     def delete(self, raw: msgspec.Raw) -> str:
-        pod = kube.decode(raw, kube.Pod)
+        pod = kube.decode_pod(raw)
         self._end(pod.uid)
         return pod.metadata.resource_version
 
@@ -121,7 +121,7 @@ class Shadow:
         self._record(Arrival(pod) if arrived else Resident(pod))
         # A list does not tell what the cluster was like when each pod was bound.
         if arrived and self._unlisted is None:
-            claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, self._state.settings.card_policy)
+            claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, self._state.settings)
             ours = early[1] if early is not None and early[0] == _choice_on(pod) else self._decide(pod)
             self._count(pod, placed(claim.node, claim.grants), ours)
 

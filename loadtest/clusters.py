@@ -8,15 +8,7 @@ from typing import NamedTuple
 
 import orjson
 
-from tests.harness.objects import (
-    ASSIGNED_NODE,
-    Json,
-    already_bound,
-    card,
-    gpu_pod,
-    node,
-    with_metadata,
-)
+from tests.harness.objects import ASSIGNED_NODE, Json, already_bound, card, gpu_pod, node, with_metadata
 
 CARDS = 8
 CARD_MEMORY = 81920

@@ -4,7 +4,6 @@ Node arrays have one entry per row of the ledger. Card arrays are `[position on 
 """
 
 import copy
-import zlib
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from extender.ledger.claim import Kind
 from extender.ledger.node_state import NodeState
 from extender.model.kube import Taint
 from extender.model.node import NodeFacts
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
@@ -138,7 +137,7 @@ class Columns:
             node.generation,
             hash((self._card_kinds[row], *node.loads)),
             node.facts is not None,
-            0 if refusal is None else 1 + zlib.crc32(refusal.encode(errors="replace")),
+            0 if refusal is None else hash(refusal) | 1,
             len(node.cards),
             min([card.memory for card in node.cards], default=0),
             min(priorities, default=_NO_PRIORITY),

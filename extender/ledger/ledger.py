@@ -10,6 +10,7 @@ from extender.ledger.domains import Domains
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import NamespaceUsage
 from extender.model.node import NodeFacts
+from extender.model.refusal import Refusal
 
 # Stands for every name that the ledger does not know. It offers nothing.
 UNKNOWN_ROW = 0
@@ -92,7 +93,7 @@ class Ledger:
             self._register(self.rows[name], None)
             self._release_if_unused(name)
 
-    def set_congestion(self, name: str, *, stuck: str | None, crowded: bool) -> None:
+    def set_congestion(self, name: str, *, stuck: Refusal | None, crowded: bool) -> None:
         node = self.node(name)
         if node.facts is not None and (node.stuck, node.crowded) != (stuck, crowded):
             self.openings += node.stuck is not None and stuck is None

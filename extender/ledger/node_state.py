@@ -8,7 +8,7 @@ from extender.ledger.claim import Claim
 from extender.model.allocation import CardUse
 from extender.model.cards import Card
 from extender.model.node import NodeFacts
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 
 # One counter for the ledger and all drafts, so that a generation names one state of one node.
 _generations = itertools.count(1)
@@ -54,7 +54,7 @@ class NodeState:
         # The UIDs of pods whose cards are unknown.
         self.unreadable: frozenset[str] = frozenset()
         # The refusal that names the holder of a stuck lock.
-        self.stuck: str | None = None
+        self.stuck: Refusal | None = None
         # Binds wait so long here that new pods should go elsewhere if they can.
         self.crowded = False
         self.generation = next(_generations)
@@ -111,13 +111,13 @@ class NodeState:
         used = len(self.claims) if resource == "pods" else self.host_used.get(resource, 0)
         return max(0, allocatable - used)
 
-    def cards_refusal(self) -> str | None:
+    def cards_refusal(self) -> Refusal | None:
         """Why no GPU pod can come here, whatever it asks for."""
         if self.facts is None:
-            return Reason.NODE_UNREGISTERED.value
+            return Refusal(Reason.NODE_UNREGISTERED)
         if self.facts.cards_refusal is None and self.unreadable:
             claim = self.claims[min(self.unreadable)]
             return Reason.NODE_BOOKING_UNREADABLE.because(
-                f"pod {claim.pod} may hold any card: {claim.unreadable}"
+                "pod {} may hold any card: {}", str(claim.pod), claim.unreadable
             )
         return self.facts.cards_refusal or self.stuck

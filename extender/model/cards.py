@@ -11,7 +11,7 @@ from extender.model.errors import InputError, quoted
 from extender.model.kube import decode
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
 from extender.model.preferences import comma_list
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason
 
 DEFAULT_MODE = "hami-core"
 _Amount = Annotated[int, msgspec.Meta(ge=0, le=MAX_CARD_AMOUNT)]

@@ -7,7 +7,7 @@ from extender.model.cards import Card, Links, parse_cards, parse_links
 from extender.model.errors import InputError
 from extender.model.kube import Node, Taint
 from extender.model.quantity import amount
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.model.selectors import has_labels
 from extender.model.settings import Settings
 
@@ -20,7 +20,7 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     allocatable: dict[str, int]
     cards: tuple[Card, ...] = ()
     # Why none of the cards may be booked. Pods with no GPU are not affected.
-    cards_refusal: str | None = None
+    cards_refusal: Refusal | None = None
     links: Links | None = None
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
@@ -65,13 +65,13 @@ def _read_allocatable(node: Node) -> tuple[dict[str, int], str | None]:
 
 def _cards_refusal(
     cards: tuple[Card, ...], allocatable: dict[str, int], problem: str | None, selected: bool
-) -> str | None:
+) -> Refusal | None:
     if not selected:
         return Reason.NODE_NOT_SELECTED.because("its labels do not match the nodeSelector setting")
     if problem is not None:
         return Reason.NODE_UNREADABLE.because(problem)
     if not cards:
-        return Reason.NODE_UNREGISTERED.value
+        return Refusal(Reason.NODE_UNREGISTERED)
     if not allocatable.get(names.GPU):
         return Reason.NODE_NO_PLUGIN.because(f"allocatable {names.GPU} is 0")
     return None

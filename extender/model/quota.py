@@ -8,7 +8,7 @@ from extender.model import names
 from extender.model.errors import InputError
 from extender.model.kube import AffinityTerm, Pod, ResourceQuota, ScopeRequirement
 from extender.model.quantity import mebibytes, whole_number
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 
 MEMORY_KEY = f"limits.{names.GPU_MEMORY}"
 CORES_KEY = f"limits.{names.GPU_CORES}"
@@ -49,9 +49,11 @@ class Cap(msgspec.Struct, frozen=True):
     def left(self) -> int:
         return max(0, self.limit - self.used)
 
-    def refusal(self, asked: int) -> str:
-        text = f"{self.key} of quota {self.quota}: used {self.used}, asked {asked}, limit {self.limit}"
-        return Reason.QUOTA.because(text if self.problem is None else f"{text} ({self.problem})")
+    def refusal(self, asked: int) -> Refusal:
+        template = "{} of quota {}: used {}, asked {}, limit {}" + (" ({})" if self.problem else "")
+        return Reason.QUOTA.because(
+            template, self.key, self.quota, self.used, asked, self.limit, self.problem
+        )
 
 
 class Allowance(msgspec.Struct, frozen=True):
@@ -60,7 +62,7 @@ class Allowance(msgspec.Struct, frozen=True):
     memory: Cap | None
     cores: Cap | None
 
-    def refusal(self, memory: int, cores: int) -> str | None:
+    def refusal(self, memory: int, cores: int) -> Refusal | None:
         for cap, asked in ((self.memory, memory), (self.cores, cores)):
             if cap is not None and asked > cap.left:
                 return cap.refusal(asked)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from extender.ledger.node_state import Load
 from extender.model.cards import Card
-from extender.model.reasons import Reason, card_tally
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import WHOLE_CARD_CORES, Ask, Request
 
 
@@ -34,7 +34,7 @@ def card_refusal(card: Card, load: Load, ask: Ask, request: Request) -> Reason |
     return None
 
 
-def ask_refusal(cards: Sequence[Card], loads: Sequence[Load], ask: Ask, request: Request) -> str | None:
+def ask_refusal(cards: Sequence[Card], loads: Sequence[Load], ask: Ask, request: Request) -> Refusal | None:
     """Why too few of the cards can take the container; None if enough can."""
     reasons = [card_refusal(card, load, ask, request) for card, load in zip(cards, loads, strict=True)]
     passed = usable = reasons.count(None)
@@ -45,4 +45,4 @@ def ask_refusal(cards: Sequence[Card], loads: Sequence[Load], ask: Ask, request:
         return None
     counts = Counter(reason for reason in reasons if reason is not None)
     counts.update({Reason.CARD_NUMA: passed - usable, Reason.TOO_FEW_PASSED: usable})
-    return card_tally(counts, len(cards))
+    return Refusal.of_cards(counts, len(cards))

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from extender.ledger.node_state import Load, NodeState
 from extender.model.allocation import CardUse, Grant, Grants
+from extender.model.refusal import Refusal
 from extender.model.request import Ask, Request, Role
 from extender.placement.card_order import best_linked_first, preferred_order
 from extender.placement.card_rule import ask_refusal, card_refusal
@@ -23,7 +24,7 @@ class CardSearch:
         self._request = request
         self._steps = 0
         # Why the first choice led nowhere.
-        self.dead_end: str | None = None
+        self.dead_end: Refusal | None = None
 
     def __iter__(self) -> Iterator[Grants]:
         return (grants_for(self._node, self._request, picks) for picks in self._extend(()))

@@ -6,7 +6,7 @@ from itertools import chain
 from extender.ledger.claim import Claim
 from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants, peak_use
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request, Role
 from extender.placement.card_rule import ask_refusal, card_refusal
 from extender.placement.card_search import CardSearch, grants_for, loads_beside, picks_for
@@ -16,7 +16,7 @@ Chooser = Callable[[NodeState, Request, Iterator[Grants]], Grants]
 _CARDS_CHANGED = Reason.TOO_FEW_PASSED.because("the cards held for the pod have changed")
 
 
-def fit(node: NodeState, request: Request, choose: Chooser | None = None) -> Grants | str:
+def fit(node: NodeState, request: Request, choose: Chooser | None = None) -> Grants | Refusal:
     """The pod's cards on the node, or the refusal."""
     if (refusal := _node_refusal(node, request)) is not None:
         return refusal
@@ -35,14 +35,14 @@ def fit(node: NodeState, request: Request, choose: Chooser | None = None) -> Gra
             others = (option for option in options if _quota_refusal(request, option) is None)
             return choose(node, request, chain((grants,), others))
         over_quota = over_quota or refusal
-    return over_quota or search.dead_end or Reason.TOO_FEW_PASSED.value
+    return over_quota or search.dead_end or Refusal(Reason.TOO_FEW_PASSED)
 
 
 def fits(node: NodeState, request: Request) -> bool:
-    return not isinstance(fit(node, request), str)
+    return not isinstance(fit(node, request), Refusal)
 
 
-def claim_refusal(node: NodeState, request: Request, claim: Claim) -> str | None:
+def claim_refusal(node: NodeState, request: Request, claim: Claim) -> Refusal | None:
     """The same rule for cards that are already chosen. `node` must not count the claim itself."""
     if (refusal := _node_refusal(node, request) or _host_refusal(node, request)) is not None:
         return refusal
@@ -62,7 +62,7 @@ def claim_refusal(node: NodeState, request: Request, claim: Claim) -> str | None
             ):
                 continue
             if reason is not None:
-                return f"1/{len(node.cards)} {reason.value}"
+                return Refusal.of_cards({reason: 1}, len(node.cards))
     return _quota_refusal(request, claim.grants)
 
 
@@ -84,11 +84,11 @@ def total_asked(request: Request, card_memory: int) -> tuple[int, int]:
     )
 
 
-def _node_refusal(node: NodeState, request: Request) -> str | None:
+def _node_refusal(node: NodeState, request: Request) -> Refusal | None:
     if node.facts is None:
-        return Reason.NODE_UNREGISTERED.value
+        return Refusal(Reason.NODE_UNREGISTERED)
     if not node.free("pods"):
-        return Reason.NODE_NO_POD_SLOT.value
+        return Refusal(Reason.NODE_NO_POD_SLOT)
     if not request.asks:
         return None
     if (refusal := node.cards_refusal()) is not None:
@@ -96,25 +96,25 @@ def _node_refusal(node: NodeState, request: Request) -> str | None:
     for ask in request.asks:
         if ask.count > len(node.cards):
             return Reason.NODE_TOO_FEW_CARDS.because(
-                f"{ask.count} cards asked, the node has {len(node.cards)}"
+                "{} cards asked, the node has {}", ask.count, len(node.cards)
             )
     if request.allowance is not None:
         return request.allowance.refusal(*total_asked(request, min(card.memory for card in node.cards)))
     return None
 
 
-def _host_refusal(node: NodeState, request: Request) -> str | None:
+def _host_refusal(node: NodeState, request: Request) -> Refusal | None:
     short = [name for name, value in request.host if value > node.free(name)]
     return Reason.NODE_RESOURCE.because(", ".join(short)) if short else None
 
 
-def _lone_ask_refusal(node: NodeState, request: Request) -> str | None:
+def _lone_ask_refusal(node: NodeState, request: Request) -> Refusal | None:
     """The refusal of the first container that would not fit even alone."""
     refusals = (ask_refusal(node.cards, node.loads, ask, request) for ask in request.asks)
     return next(filter(None, refusals), None)
 
 
-def _quota_refusal(request: Request, grants: Grants) -> str | None:
+def _quota_refusal(request: Request, grants: Grants) -> Refusal | None:
     if request.allowance is None:
         return None
     uses = peak_use(grants)

@@ -15,6 +15,7 @@ from extender.ledger.usage import Correction, totals
 from extender.model.allocation import Grants
 from extender.model.kube import Toleration
 from extender.model.pod import PodFacts
+from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
@@ -37,12 +38,12 @@ Tolerations = tuple[Toleration, ...]
 class Verdict(msgspec.Struct, frozen=True):
     # Best first.
     passed: list[str]
-    refused: Mapping[str, str]
+    refused: Mapping[str, Refusal]
     # No change to any node could help, so kube-scheduler need not look for victims.
     unresolvable: bool = False
 
 
-def only(name: str, offer: Offer, refusal: str) -> Verdict:
+def only(name: str, offer: Offer, refusal: Refusal) -> Verdict:
     """Passes one node, which forces kube-scheduler's hand."""
     others = offer.names if len(offer.names) <= FULL_ACCOUNT else ()
     return Verdict([name], {other: refusal for other in others if other != name})
@@ -84,12 +85,12 @@ class Placer:
         """The rooms that a pod of this priority may take from their preemptors."""
         return [room for room in self.ledger.rooms.values() if room.pod.priority < priority]
 
-    def fit(self, node: NodeState, request: Request) -> Grants | str:
+    def fit(self, node: NodeState, request: Request) -> Grants | Refusal:
         return fit(node, request, self.policies[request.node_policy].choose)
 
     def claim(
         self, pod: PodFacts, request: Request, name: str, kind: Kind, expires: float | None
-    ) -> Claim | str:
+    ) -> Claim | Refusal:
         """The pod's claim on that node, or the refusal. Cards held there are kept if they still fit."""
         request = self.under_quota(pod, request)
         node = self.ledger.node(name)
@@ -108,14 +109,13 @@ class Placer:
         ):
             kept = granted_claim(pod, name, kind, request, held.grants, expires)
             return msgspec.structs.replace(kept, turn=held.turn)
-        refusal = ""
         for view in views:
-            outcome = self.fit(view, request)
-            if not isinstance(outcome, str):
-                claim = granted_claim(pod, name, kind, request, outcome, expires)
-                return msgspec.structs.replace(claim, turn=self.ledger.next_turn())
-            refusal = outcome
-        return refusal
+            if not isinstance(outcome := self.fit(view, request), Refusal):
+                break
+        if isinstance(outcome, Refusal):
+            return outcome
+        claim = granted_claim(pod, name, kind, request, outcome, expires)
+        return msgspec.structs.replace(claim, turn=self.ledger.next_turn())
 
     def judge(
         self, view: View, request: Request, offer: Offer, tolerations: Tolerations, *, complete: bool = False
@@ -129,7 +129,7 @@ class Placer:
         passing = rows[refusals.passing[rows]]
         if not len(passing):
             return Verdict([], refusals.of_offer(offer))
-        refused = {} if many else dict(zip(offer.names, refusals.texts[rows].tolist(), strict=True))
+        refused = {} if many else dict(zip(offer.names, refusals.by_row[rows].tolist(), strict=True))
         most = SHORTLIST if many and not complete else len(passing)
         passed = list(dict.fromkeys(_names(view, self.best(view, request, passing, tolerations, most))))
         for name in passed if refused else ():
@@ -145,7 +145,7 @@ class Placer:
             return None
         node = view.nodes[self.best(view, request, rows, tolerations, 1)[0]]
         grants = self.fit(node, request)
-        return None if isinstance(grants, str) else (node.name, grants)
+        return None if isinstance(grants, Refusal) else (node.name, grants)
 
     def passing(self, view: View, request: Request, rows: Rows) -> Rows:
         """Those of the rows on which the pod fits."""

@@ -10,30 +10,28 @@ from numpy.typing import NDArray
 from extender.ledger.columns import Integers, Mask, Rows
 from extender.ledger.directory import Listing
 from extender.ledger.ledger import View
+from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.fit import fit
 from extender.placement.offer import Offer
 from extender.placement.survey import outcome_keys
-
-# Strings; None where the pod fits.
-Texts = NDArray[np.object_]
 
 _REMEMBERED_REQUESTS = 128
 # Up to here, asking each node is quicker than sorting the nodes by outcome.
 _FEW_NODES = 8
 
 
-class RefusedListings(Mapping[str, str]):
+class RefusedListings(Mapping[str, Refusal]):
     """Each node's refusal, kept by refusal, from which a reply is written with no work per node."""
 
-    def __init__(self, by_refusal: dict[str, Listing]) -> None:
+    def __init__(self, by_refusal: dict[Refusal, Listing]) -> None:
         self.by_refusal = by_refusal
 
     @cached_property
-    def _by_name(self) -> dict[str, str]:
+    def _by_name(self) -> dict[str, Refusal]:
         return {name: refusal for refusal, names in self.by_refusal.items() for name in names}
 
-    def __getitem__(self, name: str) -> str:
+    def __getitem__(self, name: str) -> Refusal:
         return self._by_name[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -43,31 +41,32 @@ class RefusedListings(Mapping[str, str]):
         return sum(map(len, self.by_refusal.values()))
 
 
-def refuse_all(offer: Offer, refusal: str) -> Mapping[str, str]:
+def refuse_all(offer: Offer, refusal: Refusal) -> Mapping[str, Refusal]:
     if isinstance(offer.names, Listing):
         return RefusedListings({refusal: offer.names.of_rows(np.flatnonzero(offer.mask))})
     return dict.fromkeys(offer.names, refusal)
 
 
-def distinct(refused: Mapping[str, str]) -> set[str]:
+def distinct(refused: Mapping[str, Refusal]) -> set[Refusal]:
     return set(refused.by_refusal if isinstance(refused, RefusedListings) else refused.values())
 
 
 class Refusals:
-    """The answers for one request. The text is always `fit`'s own, asked once per distinct outcome."""
+    """The answers for one request. Each is `fit`'s own, asked once per distinct outcome."""
 
     def __init__(self, request: Request, size: int) -> None:
         self._request = request
         self._generations: Integers = np.zeros(size, np.int64)
-        self.texts: Texts = np.full(size, None, np.object_)
+        # None where the pod fits.
+        self.by_row: NDArray[np.object_] = np.full(size, None, np.object_)
         self.passing: Mask = np.zeros(size, np.bool_)
-        # The texts again, as small numbers that sort quickly.
+        # The refusals again, as small numbers that sort quickly.
         self._numbers = np.zeros(size, np.min_scalar_type(3 * size))
-        self._numbering: dict[str | None, int] = {}
+        self._numbering: dict[Refusal | None, int] = {}
 
     def suits(self, size: int) -> bool:
-        """False once the ledger has grown, or texts that have come and gone have used the numbers up."""
-        return len(self.texts) == size and len(self._numbering) <= 2 * size
+        """False once the ledger has grown, or refusals that have come and gone have used the numbers up."""
+        return len(self.by_row) == size and len(self._numbering) <= 2 * size
 
     def refresh(self, view: View, rows: Rows) -> None:
         generations = view.columns.generation
@@ -78,22 +77,22 @@ class Refusals:
             asked = np.empty(len(keys), np.intp)
             asked[spread] = stale
         outcomes = [fit(view.nodes[row], self._request) for row in asked.tolist()]
-        texts = np.array([outcome if isinstance(outcome, str) else None for outcome in outcomes], np.object_)
-        self.texts[stale] = texts[spread]
-        self.passing[stale] = np.array([text is None for text in texts], np.bool_)[spread]
-        numbers = [self._numbering.setdefault(text, len(self._numbering)) for text in texts]
+        refusals = [outcome if isinstance(outcome, Refusal) else None for outcome in outcomes]
+        self.by_row[stale] = np.fromiter(refusals, np.object_, len(refusals))[spread]
+        self.passing[stale] = np.array([each is None for each in refusals], np.bool_)[spread]
+        numbers = [self._numbering.setdefault(each, len(self._numbering)) for each in refusals]
         self._numbers[stale] = np.array(numbers, self._numbers.dtype)[spread]
         self._generations[stale] = generations[stale]
 
-    def of_offer(self, offer: Offer) -> Mapping[str, str]:
+    def of_offer(self, offer: Offer) -> Mapping[str, Refusal]:
         """For an offer of which no node passes."""
         if not isinstance(offer.names, Listing):
-            return dict(zip(offer.names, self.texts[offer.rows].tolist(), strict=True))
+            return dict(zip(offer.names, self.by_row[offer.rows].tolist(), strict=True))
         rows = np.flatnonzero(offer.mask)
         rows = rows[np.argsort(self._numbers[rows], kind="stable")]
         ends = (np.flatnonzero(np.diff(self._numbers[rows])) + 1).tolist()
         alike = (rows[start:end] for start, end in pairwise([0, *ends, len(rows)]))
-        return RefusedListings({self.texts[each[0]]: offer.names.of_rows(each) for each in alike})
+        return RefusedListings({self.by_row[each[0]]: offer.names.of_rows(each) for each in alike})
 
 
 class RefusalMemory:

@@ -13,13 +13,13 @@ from extender.model.errors import InputError
 from extender.model.node import NodeFacts, read_node
 from extender.model.pod import PodFacts, read_pod
 from extender.model.quota import read_quota
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason
 from extender.model.request import Request, resolve_request
 from extender.model.settings import Settings
 from extender.placement.placer import Placer
 from extender.placement.policy import Policy
 from extender.placement.survey import candidates, passing_cards
-from extender.replay.decision import decide, refusal
+from extender.replay.decision import decide, refused
 from extender.replay.outcome import Outcome, placed
 from extender.replay.steps import Arrival, Departure, NodeGone, NodeSeen, QuotaSeen, Resident, Step
 from extender.replay.trace import TracePod, trace_request
@@ -81,7 +81,7 @@ class Arm:
         self._count(request)
         choice = self.placer.place(self.ledger, request)
         if choice is None:
-            return Outcome(refusal=refusal(self.placer, self.ledger, request) if self._reasons else None)
+            return refused(self.placer, self.ledger, request) if self._reasons else Outcome()
         return self._book(PodFacts(pod.name, "trace", pod.name), request, *choice)
 
     def _offer(self, pod: kube.Pod) -> Outcome:
@@ -90,11 +90,11 @@ class Arm:
         try:
             request = resolve_request(pod, self.settings)
         except InputError as error:
-            return Outcome(refusal=Reason.INVALID_REQUEST.because(str(error)))
+            return Outcome(refusal=str(Reason.INVALID_REQUEST.because(str(error))))
         self._count(request)
         facts = read_pod(pod)
         choice = decide(self.placer, self.ledger, pod.spec, self.placer.under_quota(facts, request))
-        return Outcome(refusal=choice) if isinstance(choice, str) else self._book(facts, request, *choice)
+        return choice if isinstance(choice, Outcome) else self._book(facts, request, *choice)
 
     def _count(self, request: Request) -> None:
         self.placer.observe(request)

@@ -9,10 +9,10 @@ from extender.ledger.ledger import View
 from extender.model import kube, names
 from extender.model.allocation import Grants
 from extender.model.errors import InputError
-from extender.model.reasons import reasons_in
 from extender.model.request import Request, card_count, containers_of, declared, names_share
 from extender.model.selectors import required_affinity, untolerated, wants_node
 from extender.placement.placer import Placer
+from extender.replay.outcome import Outcome
 
 _BARRED = "kept away by a taint, node selector or node affinity"
 
@@ -28,22 +28,22 @@ def asks_for_gpu(pod: kube.Pod) -> bool:
         return True
 
 
-def decide(placer: Placer, view: View, pod: kube.PodSpec, request: Request) -> tuple[str, Grants] | str:
+def decide(placer: Placer, view: View, pod: kube.PodSpec, request: Request) -> tuple[str, Grants] | Outcome:
     """The node and the cards, or why there are none. Groups and preemption play no part."""
     offered = _offered(view, pod)
-    return placer.place(view, request, pod.tolerations, offered) or refusal(placer, view, request, offered)
+    return placer.place(view, request, pod.tolerations, offered) or refused(placer, view, request, offered)
 
 
-def refusal(placer: Placer, view: View, request: Request, offered: Rows | None = None) -> str:
+def refused(placer: Placer, view: View, request: Request, offered: Rows | None = None) -> Outcome:
     """The reasons, commonest first, each with the number of nodes that give it."""
     known = np.flatnonzero(view.columns.known)
     rows = known if offered is None else offered
-    texts = Counter(placer.refusals.about(view, request, rows).texts[rows].tolist())
+    refusals = Counter(placer.refusals.about(view, request, rows).by_row[rows].tolist())
     counts = Counter({_BARRED: len(known) - len(rows)})
-    for text, nodes in texts.items():
-        counts.update(dict.fromkeys((reason.value for reason in reasons_in(text)), nodes))
+    for refusal, nodes in refusals.items():
+        counts.update(dict.fromkeys((reason.value for reason in refusal.reasons), nodes))
     parts = [f"{reason} ({nodes}/{len(known)} nodes)" for reason, nodes in counts.most_common() if nodes]
-    return ", ".join(parts) or "there are no nodes"
+    return Outcome(refusal=", ".join(parts) or "there are no nodes")
 
 
 def _offered(view: View, pod: kube.PodSpec) -> Rows:

@@ -14,6 +14,7 @@ from extender.ledger.claim import Claim, Kind
 from extender.model import kube, names
 from extender.model.allocation import awaits_allocate, binding_annotations
 from extender.model.lock import Holder, format_lock
+from extender.model.refusal import Refusal
 from extender.service.groups.registry import Groups
 from extender.service.lines import Line
 from extender.service.lock_keeper import LockKeeper
@@ -147,12 +148,12 @@ class Binder:
         state = self._state
         self._require_ready()
         self._require_pending(entry)
-        if isinstance(entry.request, str):
+        if isinstance(entry.request, Refusal):
             raise BindError(entry.request)
         outcome = self._groups.bind_refusal(entry, node, last=last) or state.placer.claim(
             entry.facts, entry.request, node, Kind.BINDING, None
         )
-        if isinstance(outcome, str):
+        if isinstance(outcome, Refusal):
             raise BindError(outcome)
         state.ledger.put(outcome)
         return outcome

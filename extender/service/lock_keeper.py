@@ -10,7 +10,7 @@ from extender.model import kube, names
 from extender.model.allocation import awaits_allocate
 from extender.model.lock import HAMI_EXPIRY_SECONDS, Holder, Lock, parse_lock
 from extender.model.pod import read_pod
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason
 from extender.service.lines import HeldLock, Line
 from extender.service.pods import PodTracker
 from extender.service.state import State

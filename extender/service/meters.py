@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from extender.model.reasons import reasons_in
+from extender.model.refusal import Refusal
 
 _CALL_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _WAIT_BUCKETS = (0.001, 0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60)
@@ -32,9 +32,9 @@ class Meters:
     def waited_for_lock(self, seconds: float) -> None:
         self._lock_waits.labels(self._scheduler).observe(seconds)
 
-    def refused(self, refusals: Iterable[str]) -> None:
+    def refused(self, refusals: Iterable[Refusal]) -> None:
         """One call's distinct refusals."""
-        for reason in {reason for refusal in refusals for reason in reasons_in(refusal)}:
+        for reason in {reason for refusal in refusals for reason in refusal.reasons}:
             self._refusals.labels(self._scheduler, reason.value).inc()
 
     def bound(self, *, succeeded: bool) -> None:

@@ -6,7 +6,7 @@ import time
 from extender.model import kube, names
 from extender.model.environment import CpuOnlyCluster
 from extender.model.node import NodeFacts, read_node
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason
 from extender.service.groups.registry import Groups
 from extender.service.lock_keeper import FIRST_LOOK_SECONDS
 from extender.service.mirror import NamedMirror
@@ -55,8 +55,8 @@ class NodeTracker:
         if old is not None and old != facts:
             self._groups.node_changed(facts.name)
         refusal = facts.cards_refusal
-        if refusal and refusal.startswith(Reason.NODE_UNREADABLE) and refusal != (old and old.cards_refusal):
-            log.warning("a node's cards cannot be read", extra={"node": facts.name, "cause": refusal})
+        if refusal and refusal.reason is Reason.NODE_UNREADABLE and refusal != (old and old.cards_refusal):
+            log.warning("a node's cards cannot be read", extra={"node": facts.name, "cause": str(refusal)})
         if facts.cards and not (old and old.cards) and isinstance(self._state.gpu_mode, CpuOnlyCluster):
             log.warning(
                 "a node registers cards, but GPU_LIMITS is empty, which declares the cluster CPU-only",

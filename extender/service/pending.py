@@ -8,7 +8,7 @@ from extender.model.environment import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode
 from extender.model.errors import InputError
 from extender.model.group import has_topology_annotation, pinned_by_kueue, read_membership
 from extender.model.pod import PodFacts, read_pod
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request, resolve_request
 from extender.model.settings import Settings
 from extender.placement.offer import KeptOffer
@@ -56,8 +56,8 @@ class Preempting:
 class Pending:
     pod: kube.Pod
     facts: PodFacts
-    # A string is the refusal of a pod that can go nowhere as it is written.
-    request: Request | str
+    # A refusal, for a pod that can go nowhere as it is written.
+    request: Request | Refusal
     last_heard: float
     # Whether the watch has shown the pod, and will therefore show its end.
     watched: bool = False
@@ -136,7 +136,7 @@ class PendingPods:
         if entry.sleep is not None and not entry.sleep.wakes:
             self.wake_at(entry, now)
 
-    def _resolve(self, pod: kube.Pod) -> Request | str:
+    def _resolve(self, pod: kube.Pod) -> Request | Refusal:
         levels = self._settings.topology_levels
         try:
             request = resolve_request(pod, self._settings)

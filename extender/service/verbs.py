@@ -7,7 +7,7 @@ from extender.ledger.claim import Kind
 from extender.ledger.draft import without
 from extender.model import kube
 from extender.model.pod import has_soft_preferences
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
@@ -40,7 +40,7 @@ class Verbs:
         self._groups.settle_started(now)
         entry, offer = self._pods.note_call(pod, now), Offer(names, state.ledger)
         request = entry.request
-        if isinstance(request, str):
+        if isinstance(request, Refusal):
             verdict = Verdict([], refuse_all(offer, request), unresolvable=True)
         else:
             if not entry.observed:
@@ -80,7 +80,7 @@ class Verbs:
             ledger.drop(entry.uid)
         elif held is not None and held.kind is Kind.ROOM and held.node in offer.names:
             outcome = self._state.placer.claim(entry.facts, request, held.node, Kind.ROOM, held.expires)
-            if not isinstance(outcome, str):
+            if not isinstance(outcome, Refusal):
                 ledger.put(outcome)
                 return only(held.node, offer, _KEPT_FOR_PREEMPTOR)
         verdict = self._judge(entry, request, offer, complete=has_soft_preferences(entry.pod))
@@ -106,7 +106,7 @@ class Verbs:
         last, self._last_ranking = self._last_ranking, None
         if last is not None and last[0] == pod and set(last[1]) == set(names):
             return last[1]
-        if isinstance(entry.request, str):
+        if isinstance(entry.request, Refusal):
             return []
         return self._judge(entry, entry.request, Offer(names, self._state.ledger), complete=True).passed
 
@@ -120,12 +120,12 @@ class Verbs:
             and (held is None or held.kind is Kind.SINGLE)
             and not self._groups.plans(entry)
         )
-        if not may_hold or isinstance(entry.request, str):
+        if not may_hold or isinstance(entry.request, Refusal):
             return next(iter(ranked), None)
         expires = now + state.settings.timeouts.hold
         for name in ranked:
             outcome = state.placer.claim(entry.facts, entry.request, name, Kind.SINGLE, expires)
-            if not isinstance(outcome, str):
+            if not isinstance(outcome, Refusal):
                 state.ledger.put(outcome)
                 return name
         return None
@@ -135,6 +135,6 @@ class Verbs:
         refusals = distinct(verdict.refused)
         state.meters.refused(refusals)
         if entry.sleep is None:
-            state.events.warning(entry.facts, "FilteringFailed", "; ".join(sorted(refusals)))
+            state.events.warning(entry.facts, "FilteringFailed", "; ".join(sorted(map(str, refusals))))
         state.pending.put_to_sleep(entry, state.ledger.openings, now)
         self._preemption.consider(entry, just_offered=True)

@@ -7,6 +7,7 @@ import time
 from extender.cluster.api import ApiError
 from extender.ledger.draft import without
 from extender.model import names
+from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.offer import KeptOffer
 from extender.service.groups.registry import Groups
@@ -76,7 +77,7 @@ class Waker:
 
     def _would_fit(self, entry: Pending, answers: dict[Question, bool]) -> bool:
         """Pods that ask alike share one answer. A group's members are woken by their plan instead."""
-        if isinstance(entry.request, str) or entry.offer is None or self._groups.plans(entry):
+        if isinstance(entry.request, Refusal) or entry.offer is None or self._groups.plans(entry):
             return False
         ledger, placer = self._state.ledger, self._state.placer
         request = placer.under_quota(entry.facts, entry.request)

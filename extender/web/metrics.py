@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from extender.ledger.claim import Kind
 from extender.ledger.node_state import NodeState
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason
 from extender.service.insight.nodes import copy_without, faults_of, is_gpu_node, stranded_memory
 from extender.service.pacing import paced
 from extender.service.state import State

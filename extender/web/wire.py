@@ -7,6 +7,7 @@ import msgspec
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.model.refusal import Refusal
 from extender.placement.refusals import RefusedListings
 
 _MANY_NAMES_BYTES = 8192
@@ -73,12 +74,13 @@ class FilterResult(Message):
     error: str = ""
 
 
-def failed_nodes(refused: Mapping[str, str]) -> msgspec.Raw:
+def failed_nodes(refused: Mapping[str, Refusal]) -> msgspec.Raw:
     if not isinstance(refused, RefusedListings):
-        return msgspec.Raw(msgspec.json.encode(refused))
+        texts = {refusal: str(refusal) for refusal in set(refused.values())}
+        return msgspec.Raw(msgspec.json.encode({name: texts[each] for name, each in refused.items()}))
     entries = []
     for refusal, names in refused.by_refusal.items():
-        value = f":{msgspec.json.encode(refusal).decode()}"
+        value = f":{msgspec.json.encode(str(refusal)).decode()}"
         entries.append(f"{value},".join(names.quoted()) + value)
     return msgspec.Raw(f"{{{','.join(entries)}}}")
 

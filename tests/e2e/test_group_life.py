@@ -5,15 +5,7 @@ import pytest
 from tests.e2e.racks import nodes_of, rack, racks_of, refused_whole, workers
 from tests.harness import records
 from tests.harness.fault_proxy import ANY_WRITE, BINDING
-from tests.harness.objects import (
-    BLOCK,
-    GROUP_SIZE,
-    RACK,
-    REQUIRED_TOPOLOGY,
-    gpu_pod,
-    name_of,
-    with_metadata,
-)
+from tests.harness.objects import BLOCK, GROUP_SIZE, RACK, REQUIRED_TOPOLOGY, gpu_pod, name_of, with_metadata
 from tests.harness.polling import eventually
 
 

@@ -157,7 +157,7 @@ def compare(seeds, *, mixed):
         if (claims := planner.plan()) is not None:
             outcomes["planned" if is_sound(case, claims) else "unsound"].append(seed)
         else:
-            assert "pods fit" in planner.refusal(["block", "rack"])
+            assert "pods fit" in planner.refusal(["block", "rack"]).detail
             outcomes["missed" if fits_somehow(case) else "refused"].append(seed)
     return outcomes
 

@@ -52,7 +52,7 @@ def plan(ledger, pods, topology=IN_RACK, **options):
     gang = gang_of(ledger, pods, topology, **options)
     planner = planner_for(ledger, gang)
     if (claims := planner.plan()) is None:
-        return planner.refusal(LEVELS.topology_levels)
+        return str(planner.refusal(LEVELS.topology_levels))
     nodes = {claim.pod.uid: claim.node for claim in claims}
     return [nodes[member.pod.uid] for member in gang.members]
 

@@ -8,11 +8,12 @@ from extender.model import kube
 from extender.model.node import read_node
 from extender.model.pod import read_pod
 from extender.model.quota import read_quota
+from extender.model.refusal import Refusal
 from extender.model.request import resolve_request
 from extender.model.settings import Settings
 from extender.placement.fit import fit
 from extender.placement.offer import Offer
-from extender.placement.placer import Placer
+from extender.placement.placer import Placer, Verdict
 from tests.harness.objects import already_bound, gpu_pod, manifest, name_of
 
 DEFAULTS = Settings()
@@ -81,14 +82,20 @@ def judge(placer, pod, *names, settings=DEFAULTS, complete=False):
     """What filter would say of the named nodes, or of all."""
     request = placer.under_quota(facts_of(pod), request_of(pod, settings))
     offer = offer_of(placer.ledger, *names)
-    return placer.judge(placer.ledger, request, offer, decoded(pod).spec.tolerations, complete=complete)
+    verdict = placer.judge(placer.ledger, request, offer, decoded(pod).spec.tolerations, complete=complete)
+    return Verdict(verdict.passed, worded(verdict.refused))
+
+
+def worded(refused):
+    return {name: str(refusal) for name, refusal in refused.items()}
 
 
 def hold(placer, pod, node_name, kind=Kind.SINGLE, expires=None, *, settings=DEFAULTS):
     """Books the pod on the node if it fits. Returns the claim, or the refusal."""
     claim = placer.claim(facts_of(pod), request_of(pod, settings), node_name, kind, expires)
-    if not isinstance(claim, str):
-        placer.ledger.put(claim)
+    if isinstance(claim, Refusal):
+        return str(claim)
+    placer.ledger.put(claim)
     return claim
 
 
@@ -96,7 +103,7 @@ def fit_on(node, pod, *bound_pods, settings=DEFAULTS):
     """The refusal, or for each GPU container in the pod's order its card indexes."""
     state = ledger_of(node, *bound_pods, settings=settings).node(name_of(node))
     outcome = fit(state, request_of(pod, settings))
-    return outcome if isinstance(outcome, str) else card_indexes(outcome)
+    return str(outcome) if isinstance(outcome, Refusal) else card_indexes(outcome)
 
 
 def card_indexes(grants):

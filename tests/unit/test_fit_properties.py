@@ -7,6 +7,7 @@ from hypothesis import given, settings
 
 from extender.ledger.claim import Kind, granted_claim
 from extender.model.allocation import binding_annotations
+from extender.model.refusal import Refusal
 from extender.placement.fit import claim_refusal, fit
 from tests.harness.objects import (
     CARD_POLICY,
@@ -130,8 +131,8 @@ def test_fit_grants_exactly_where_brute_force_finds_room_and_never_over_books(rn
         asking, state = random_pod(rng, f"p{number}", ["n"]), placer.ledger.node("n")
         request = placer.under_quota(facts_of(asking), request_of(asking))
         grants = fit(state, request)
-        assert isinstance(grants, str) != recount.has_room(asking), grants
-        if isinstance(grants, str):
+        assert isinstance(grants, Refusal) != recount.has_room(asking), grants
+        if isinstance(grants, Refusal):
             continue
         choice = card_indexes(grants)
         assert [len(set(each)) for each in choice] == [limits[GPU] for limits, _ in gpu_containers(asking)]
@@ -161,7 +162,7 @@ def test_the_final_check_accepts_held_cards_exactly_while_brute_force_does(rng):
     pods = [random_pod(rng, f"p{number}", ["n"]) for number in range(8)]
     # All are planned on the empty node, as rival schedulers would plan them.
     for asking, grants in [(asking, fit(state, request_of(asking))) for asking in pods]:
-        if not isinstance(grants, str):
+        if not isinstance(grants, Refusal):
             claim = granted_claim(facts_of(asking), "n", Kind.BOUND, request_of(asking), grants)
             accepted = claim_refusal(state, request_of(asking), claim) is None
             assert accepted == recount.allows(asking, card_indexes(grants))

@@ -15,7 +15,7 @@ from extender.model.allocation import (
 from extender.model.cards import Card, parse_cards, parse_links
 from extender.model.errors import InputError
 from extender.model.lock import Holder, format_lock, parse_lock
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason
 from extender.model.request import Role
 from tests.harness.objects import ALLOCATED, BIND_PHASE, card, container, pod, register_annotation
 from tests.unit.ledgers import decoded

@@ -98,14 +98,14 @@ def test_an_edit_does_not_lift_the_mutex_policy():
 
 def test_an_edit_does_not_reopen_a_node_whose_booking_was_unreadable():
     readable = running("p", "n", 1)
-    assert after(recorded(readable, ""), readable).cards_refusal().startswith("NodeBookingUnreadable")
+    assert after(recorded(readable, ""), readable).cards_refusal().reason == "NodeBookingUnreadable"
 
 
 def test_bookings_outlive_their_node_and_its_plugin():
     ledger = ledger_of(running("p", "n", 8000, card=1))
     for absence in (lambda: None, lambda: add(ledger, node("n")), lambda: ledger.remove_node("n")):
         absence()
-        assert ledger.node("n").cards_refusal() == "node unregistered"
+        assert str(ledger.node("n").cards_refusal()) == "node unregistered"
         add(ledger, node("n", 16000, 16000))
         assert ledger.node("n").loads == [Load(), Load(8000, 0, 1)]
 

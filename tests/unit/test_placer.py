@@ -3,6 +3,7 @@
 import pytest
 
 from extender.ledger.claim import Kind
+from extender.model.refusal import Reason
 from extender.model.settings import Settings
 from tests.harness.objects import CARD_POLICY, NODE_POLICY, already_bound, card, container, gpu_pod, node, pod
 from tests.unit.ledgers import add, card_indexes, hold, judge, placer_of, quota, request_of, running
@@ -39,7 +40,7 @@ def test_crowded_nodes_rank_low_and_soft_tainted_ones_lower():
 
 def test_a_stuck_lock_refuses_gpu_pods_only():
     placer = placer_of(node("n", 16000))
-    placer.ledger.set_congestion("n", stuck="NodeLockStuck: held by a/b", crowded=False)
+    placer.ledger.set_congestion("n", stuck=Reason.NODE_LOCK_STUCK.because("held by a/b"), crowded=False)
     assert judge(placer, gpu_pod("p")).refused == {"n": "NodeLockStuck: held by a/b"}
     assert judge(placer, pod("p")).passed == ["n"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from extender.model.reasons import Reason, reasons_in
+from extender.model.refusal import Reason, Refusal
 from extender.model.settings import Settings, parse_settings
 from tests.harness.objects import node
 from tests.unit.ledgers import hold, placer_of
@@ -35,8 +35,10 @@ def test_every_reason_is_listed_once():
 
 
 def test_reasons_are_read_back_from_refusals():
-    assert reasons_in("1/4 CardNotHealth, 3/4 NumaNotFit") == (Reason.CARD_UNHEALTHY, Reason.CARD_NUMA)
-    assert [reasons_in(reason.because("1/2 x: y, z")) for reason in Reason] == [(each,) for each in Reason]
+    tally = Refusal.of_cards({Reason.CARD_NUMA: 3, Reason.CARD_UNHEALTHY: 1}, 4)
+    assert str(tally) == "1/4 CardNotHealth, 3/4 NumaNotFit"
+    assert tally.reasons == (Reason.CARD_UNHEALTHY, Reason.CARD_NUMA)
+    assert [reason.because("1/2 x: y, z").reasons for reason in Reason] == [(each,) for each in Reason]
 
 
 def test_every_setting_is_listed_with_its_default():

@@ -204,7 +204,7 @@ async def check_that_bind_agrees_with_filter(world, asking):
     filtering, binding = world.replicas
     verdict = filtering.service.verbs.filter(decoded(pod), [name])
     error = await world.bind(binding, pod, name)
-    assert error == verdict.refused.get(name)
+    assert error == (str(verdict.refused[name]) if name in verdict.refused else None)
     await asyncio.sleep(1.5)
 
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from extender.ledger.draft import Draft
+from extender.model.refusal import Reason, Refusal
 from extender.placement.fit import fit
 from extender.placement.offer import Offer
 from extender.placement.placer import FULL_ACCOUNT, SHORTLIST
@@ -14,7 +15,17 @@ from extender.placement.refusals import distinct
 from extender.placement.survey import candidates, is_exact, outcome_keys
 from extender.web.wire import failed_nodes
 from tests.harness.objects import REGISTER, already_bound, gpu_pod, node
-from tests.unit.ledgers import add, bound_claim, facts_of, judge, ledger_of, placer_of, quota, request_of
+from tests.unit.ledgers import (
+    add,
+    bound_claim,
+    facts_of,
+    judge,
+    ledger_of,
+    placer_of,
+    quota,
+    request_of,
+    worded,
+)
 from tests.unit.random_clusters import random_cards, random_node, random_pod, random_tenant, randoms
 
 
@@ -53,7 +64,9 @@ class Scene:
             self.register(name)
         for name in rng.sample(self.names, 3):
             ledger.set_congestion(
-                name, stuck=rng.choice((None, f"NodeLockStuck: {name}")), crowded=rng.random() < 0.5
+                name,
+                stuck=rng.choice((None, Reason.NODE_LOCK_STUCK.because(name))),
+                crowded=rng.random() < 0.5,
             )
         for uid in rng.sample(list(ledger.claims), 10):
             ledger.drop(uid)
@@ -71,7 +84,7 @@ class Scene:
 
 def refusals_by_row(view, request):
     outcomes = (fit(state, request) for state in view.nodes)
-    return [outcome if isinstance(outcome, str) else None for outcome in outcomes]
+    return [outcome if isinstance(outcome, Refusal) else None for outcome in outcomes]
 
 
 @given(randoms)
@@ -99,7 +112,7 @@ def check_listed_verdict(placer, view, request, names):
     assert (verdict.passed[:1], verdict.refused) == (expected.passed[:1], expected.refused)
     assert distinct(verdict.refused) == set(expected.refused.values())
     written = json.loads(bytes(failed_nodes(verdict.refused)), object_pairs_hook=sorted)
-    assert written == sorted(expected.refused.items())
+    assert written == sorted(worded(expected.refused).items())
 
 
 def check_verdict(placer, view, request, names):
@@ -153,5 +166,5 @@ def test_a_garbled_node_or_pod_closes_its_own_node_and_no_other(rng):
     )
     asking = random_pod(rng, "p", [])
     request = request_of(asking)
-    expected = {name for name in sound.rows if not isinstance(fit(sound.node(name), request), str)}
+    expected = {name for name in sound.rows if not isinstance(fit(sound.node(name), request), Refusal)}
     assert set(judge(garbled, asking).passed) == expected - ({"a", "b"} if request.asks else set())

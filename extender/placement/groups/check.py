@@ -10,6 +10,7 @@ from extender.ledger.ledger import View
 from extender.ledger.usage import Correction, NamespaceUsage, totals
 from extender.model.pod import PodFacts
 from extender.model.quota import Allowance, QuotaScope
+from extender.model.refusal import Refusal
 from extender.placement.fit import claim_refusal, total_asked
 from extender.placement.groups.gang import Member
 
@@ -39,7 +40,7 @@ class RunningQuota:
 
 def unfit_members(
     view: View, members: Iterable[Member], claims: Sequence[Claim], quota: RunningQuota
-) -> dict[str, str]:
+) -> dict[str, Refusal]:
     """The refusals, by UID, of the claims that do not fit. Neither `view` nor `quota` may count them."""
     requests = {member.pod.uid: member.request for member in members}
     draft, quota = Draft(view), quota.copy()
@@ -56,7 +57,7 @@ def unfit_members(
     return unfit
 
 
-def over_quota(view: View, members: Sequence[Member], quota: RunningQuota) -> str | None:
+def over_quota(view: View, members: Sequence[Member], quota: RunningQuota) -> Refusal | None:
     """The refusal of a group that would pass a quota even on the smallest cards."""
     if not quota.applies_to(members[0].pod):
         return None

@@ -6,11 +6,12 @@ from itertools import islice
 from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants
+from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.fit import fit
 from extender.placement.groups.gang import Member
 
-Fit = Callable[[NodeState, Request], Grants | str]
+Fit = Callable[[NodeState, Request], Grants | Refusal]
 
 _MOST_OPTIONS = 128
 _MOST_BACKTRACKING = 200
@@ -43,7 +44,7 @@ class Filler:
                 node.add(claims[-1])
             self.work += 1
             grants = choose(node, member.request)
-            if isinstance(grants, str):
+            if isinstance(grants, Refusal):
                 break
             claims.append(_claim(node, member, grants))
         return claims
@@ -74,10 +75,10 @@ def _options(node: NodeState, request: Request) -> list[Grants]:
         options.extend(islice(found, _MOST_OPTIONS))
         return options[0]
 
-    return [] if isinstance(fit(node, request, collect), str) else options or [()]
+    return [] if isinstance(fit(node, request, collect), Refusal) else options or [()]
 
 
-def _evenly(node: NodeState, request: Request) -> Grants | str:
+def _evenly(node: NodeState, request: Request) -> Grants | Refusal:
     """The cards with room for the most further copies."""
 
     def copies_left(grants: Grants) -> int:

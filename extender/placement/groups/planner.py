@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from extender.ledger.claim import Claim
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
+from extender.model.refusal import Refusal
 from extender.placement.groups.backtracking import Backtracking
 from extender.placement.groups.board import Board, Scope
 from extender.placement.groups.check import RunningQuota, over_quota, unfit_members
@@ -25,7 +26,7 @@ class Planner:
         self._board = Board(view, gang, by_policy, within)
         self._quota = quota
         self._pieces = cut(self._board)
-        self._quota_refusal: str | None = None
+        self._quota_refusal: Refusal | None = None
 
     def plan(self) -> list[Claim] | None:
         """The claims, in the order in which they were granted."""
@@ -44,7 +45,7 @@ class Planner:
                 break
         return None
 
-    def refusal(self, level_names: Sequence[str]) -> str:
+    def refusal(self, level_names: Sequence[str]) -> Refusal:
         """Why `plan` found nothing."""
         return self._quota_refusal or shortfall(self._board, level_names)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from extender.model.group import Mode
-from extender.model.reasons import Reason, reasons_in
+from extender.model.refusal import Reason, Refusal
 from extender.placement.groups.board import CLUSTER, Board, Scope
 from extender.placement.groups.gang import Member
 from extender.placement.groups.layout import Layout
@@ -15,7 +15,7 @@ from extender.placement.refusals import Refusals
 _NOT_OFFERED = "not offered by kube-scheduler"
 
 
-def shortfall(board: Board, level_names: Sequence[str]) -> str:
+def shortfall(board: Board, level_names: Sequence[str]) -> Refusal:
     gang = board.gang
     if not board.usable.any():
         labels = ", ".join(level_names)
@@ -87,13 +87,13 @@ def _causes(board: Board, layout: Layout, member: Member, scope: Scope) -> Count
     refusals = Refusals(member.request, len(layout.view.columns))
     refusals.refresh(layout.view, rows)
     causes = Counter[str]()
-    outcomes = zip(refusals.texts[rows].tolist(), board.offered(member)[rows].tolist(), strict=True)
-    for (text, offered), count in Counter(outcomes).items():
-        if text is None:
+    outcomes = zip(refusals.by_row[rows].tolist(), board.offered(member)[rows].tolist(), strict=True)
+    for (refusal, offered), count in Counter(outcomes).items():
+        if refusal is None:
             names = [Reason.GROUP_CONFLICT.value if offered else _NOT_OFFERED]
-        elif text.startswith(Reason.NODE_RESOURCE):
-            names = [f"{Reason.NODE_RESOURCE} ({text.partition(': ')[2]})"]
+        elif refusal.reason is Reason.NODE_RESOURCE:
+            names = [f"{refusal.reason} ({refusal.detail})"]
         else:
-            names = [reason.value for reason in reasons_in(text) if reason is not Reason.TOO_FEW_PASSED]
+            names = [reason.value for reason in refusal.reasons if reason is not Reason.TOO_FEW_PASSED]
         causes.update(dict.fromkeys(names or [Reason.TOO_FEW_PASSED.value], count))
     return causes

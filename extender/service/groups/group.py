@@ -7,7 +7,7 @@ import msgspec
 from extender.ledger.claim import Kind
 from extender.model.group import GroupKey, Membership, Mode, Source, waits_for_leader
 from extender.model.limits import MAX_GROUP_SIZE
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.placement.groups.gang import Gang
 from extender.placement.offer import KeptOffer
 from extender.service.groups.plans import GroupPlans
@@ -30,7 +30,7 @@ class Group:
         self.planned = False
         # The plan has passed its final check.
         self.checked = False
-        self.refusal: str | None = None
+        self.refusal: Refusal | None = None
         self.dirty = True
         self.last_arrival = 0.0
         self.victim_searches = Throttle()
@@ -61,11 +61,11 @@ class Group:
     def lacks_room(self) -> bool:
         return self._openings is not None
 
-    def terms(self, now: float) -> Terms | str | None:
-        """A string is the refusal. None if the size cannot be known, so that members are placed singly."""
+    def terms(self, now: float) -> Terms | Refusal | None:
+        """None if the size cannot be known, so that members are placed singly."""
         key, terms = self.roster.key, self.roster.terms()
-        if isinstance(terms, str):
-            return Reason.GROUP_INVALID.because(f"{self}: {terms}")
+        if isinstance(terms, Refusal):
+            return terms
         if key in self._jobs:
             terms = msgspec.structs.replace(terms, size=self._jobs[key].size)
         elif key.source is Source.JOB and self._is_patient(now):
@@ -141,7 +141,7 @@ class Group:
         gang = self._plans.gang(self.roster, terms, wave, offers)
         return gang if gang.members else None
 
-    def final_refusal(self, now: float) -> str | None:
+    def final_refusal(self, now: float) -> Refusal | None:
         """Checks the whole plan, once, just before its first member is bound."""
         terms = self.terms(now)
         if self.checked or not isinstance(terms, Terms):
@@ -186,7 +186,7 @@ class Group:
     def _places(self, terms: Terms) -> int:
         return (terms.size or 0) - self.roster.live + len(self.roster.waiting)
 
-    def _plan(self, terms: Terms, wave: list[Pending], delay: str | None, now: float) -> None:
+    def _plan(self, terms: Terms, wave: list[Pending], delay: Refusal | None, now: float) -> None:
         for uid in self.roster.waiting.keys() - {entry.uid for entry in wave}:
             self._plans.drop_hold(uid)
         gang = self._plans.gang(self.roster, terms, wave)
@@ -204,10 +204,10 @@ class Group:
         if self._places(terms) > 0:
             self._warn_if_stranded(wave, f"{self} has started and cannot finish: {refusal}")
 
-    def _give_up(self, refusal: str | None, now: float, *, rooms_too: bool) -> None:
+    def _give_up(self, refusal: Refusal | None, now: float, *, rooms_too: bool) -> None:
         state = self._state
         # A sleeping pod shows the message of its last filter call, so a new cause calls for another.
-        is_news = (refusal or "").partition(":")[0] != (self.refusal or "").partition(":")[0]
+        is_news = (refusal and refusal.reasons) != (self.refusal and self.refusal.reasons)
         for entry in self.roster.waiting.values() if is_news else ():
             state.pending.wake_soon(entry, now)
         for uid in self.roster.waiting.keys() & state.ledger.holds.keys():
@@ -229,7 +229,7 @@ class Group:
         for entry in entries if self.started and self._state.active else ():
             self._state.events.warning(entry.facts, "GroupStranded", message)
 
-    def _absent(self, terms: Terms, now: float) -> str | None:
+    def _absent(self, terms: Terms, now: float) -> Refusal | None:
         """The refusal while members are missing that may yet come."""
         roster, size = self.roster, terms.size or 0
         job = self._jobs.get(roster.key)
@@ -255,7 +255,7 @@ class Group:
             self._look_again = ends
         return now < ends
 
-    def _unoffered(self, wave: list[Pending]) -> str | None:
+    def _unoffered(self, wave: list[Pending]) -> Refusal | None:
         unoffered = next((entry for entry in wave if entry.offer is None), None)
         if unoffered is None and not self._has_uncalled_members():
             return None

@@ -11,6 +11,7 @@ from extender.ledger.draft import without
 from extender.model import names
 from extender.model.group import Membership
 from extender.model.kube import Pod
+from extender.model.refusal import Refusal
 from extender.model.selectors import required_affinity
 from extender.placement.groups.capacity import copies
 from extender.placement.groups.check import RunningQuota, unfit_members
@@ -40,7 +41,7 @@ class GroupPlans:
         guesses: dict[object, KeptOffer] = {}
         for entry in wave:
             says, spec = roster.entrants[entry.uid].says, entry.pod.spec
-            assert isinstance(says, Membership) and not isinstance(entry.request, str)
+            assert isinstance(says, Membership) and not isinstance(entry.request, Refusal)
             offer, sliced = offers[entry.uid] if offers else entry.offer, says.slices is not None
             if offer is None:
                 wishes = (tuple(spec.node_selector.items()), required_affinity(spec), spec.tolerations)
@@ -74,17 +75,17 @@ class GroupPlans:
     def outranked_rooms(self, members: Sequence[Member]) -> list[Claim]:
         return self._state.placer.outranked_rooms(min(member.pod.priority for member in members))
 
-    def unfit(self, members: Sequence[Member]) -> dict[str, str]:
+    def unfit(self, members: Sequence[Member]) -> dict[str, Refusal]:
         """The final check: the refusals, by UID, of the members' holds."""
         own = self.own_holds(members)
         view = without(self._state.ledger, own + self.outranked_rooms(members))
         return unfit_members(view, members, own, self.quota_without(own))
 
-    def hold(self, gang: Gang, within: Mask | None = None) -> str | None:
+    def hold(self, gang: Gang, within: Mask | None = None) -> Refusal | None:
         """Gives every member a hold, or returns the refusal and changes nothing."""
         ledger = self._state.ledger
         outcome = self._plan(gang, within) if gang.members else []
-        if isinstance(outcome, str):
+        if isinstance(outcome, Refusal):
             return outcome
         for claim in outcome:
             turn = ledger.next_turn() if claim.turn is None else claim.turn
@@ -110,7 +111,7 @@ class GroupPlans:
         order = (np.bincount(numbers, columns.free("cpu")), memory, np.bincount(numbers, seats) > 0)
         return np.asarray(numbers == np.lexsort(order)[-1]) if seats.any() else None
 
-    def _plan(self, gang: Gang, within: Mask | None) -> list[Claim] | str:
+    def _plan(self, gang: Gang, within: Mask | None) -> list[Claim] | Refusal:
         """Holds that still fit are kept if the others can be planned around them."""
         own = self.own_holds(gang.members)
         kept = self._still_good(gang, own)

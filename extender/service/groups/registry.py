@@ -17,7 +17,7 @@ from extender.model.group import (
     pinned_by_kueue,
     read_membership,
 )
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import refuse_all
@@ -105,14 +105,15 @@ class Groups:
     def plans(self, entry: Pending) -> bool:
         return self.group_of(entry) is not None
 
-    def describe(self, entry: Pending) -> str | None:
-        """Where the pod's group stands. It books nothing."""
+    def describe(self, entry: Pending) -> tuple[str, Reason | None] | None:
+        """Where the pod's group stands, and the reason if that refuses the pod. It books nothing."""
         if (group := self.group_of(entry)) is None:
             return None
         held = self._state.ledger.holds.get(entry.uid)
         if group.planned and held is not None:
-            return f"{group} has a plan, which puts this pod on node {held.node}"
-        return group.refusal or (_SURPLUS if group.planned else f"{group} is about to be planned")
+            return f"{group} has a plan, which puts this pod on node {held.node}", None
+        refusal = group.refusal or (_SURPLUS if group.planned else None)
+        return (str(refusal), refusal.reason) if refusal else (f"{group} is about to be planned", None)
 
     def has_company(self, claim: Claim) -> bool:
         group = self._by_uid.get(claim.pod.uid)
@@ -139,7 +140,7 @@ class Groups:
             return only(held.node, offer, _ELSEWHERE)
         return Verdict([], refuse_all(offer, group.refusal or _SURPLUS))
 
-    def bind_refusal(self, entry: Pending, node: str, *, last: bool) -> str | None:
+    def bind_refusal(self, entry: Pending, node: str, *, last: bool) -> Refusal | None:
         """`last`: nothing else is checked before the pod is bound."""
         if (group := self.group_of(entry)) is None:
             return None
@@ -205,13 +206,11 @@ class Groups:
             return Entrant(Standing.PINNED, Membership(), scheduler)
         try:
             says = read_membership(pod, key.source, levels)
-            if standing is Standing.WAITING and entry is not None and isinstance(entry.request, str):
+            if standing is Standing.WAITING and entry is not None and isinstance(entry.request, Refusal):
                 raise InputError(entry.request)
         except InputError as error:
-            waits = standing is Standing.WAITING
-            return Entrant(
-                standing, f"pod {pod.metadata.name}: {error}" if waits else Membership(), scheduler
-            )
+            refusal = Reason.GROUP_INVALID.because(f"pod {pod.metadata.name}: {error}")
+            return Entrant(standing, refusal if standing is Standing.WAITING else Membership(), scheduler)
         return Entrant(standing, says, scheduler)
 
     def _changed(self, group: Group, *, keeps_plan: bool) -> None:
@@ -251,7 +250,7 @@ class Groups:
             group.dirty = True
 
     def _still_fits(self, entry: Pending, held: Claim, offer: Offer) -> bool:
-        if held.node not in offer.names or isinstance(entry.request, str):
+        if held.node not in offer.names or isinstance(entry.request, Refusal):
             return False
         return self._state.placer.claim(entry.facts, entry.request, held.node, Kind.GROUP, None) == held
 

@@ -10,6 +10,7 @@ from extender.model import kube, names
 from extender.model.errors import InputError
 from extender.model.group import GroupKey, Membership, Mode, Slices, Source, Topology
 from extender.model.quantity import counting_number
+from extender.model.refusal import Reason, Refusal
 from extender.model.settings import Settings
 from extender.service.pending import Pending
 
@@ -26,8 +27,8 @@ class Standing(enum.Enum):
 
 class Entrant(msgspec.Struct, frozen=True, gc=False):
     standing: Standing
-    # A string says why the pod cannot be read.
-    says: Membership | str
+    # A refusal says why the pod cannot be read.
+    says: Membership | Refusal
     scheduler: str
 
 
@@ -62,11 +63,11 @@ class Roster:
     def __init__(self, key: GroupKey, settings: Settings) -> None:
         self.key = key
         self._settings = settings
-        self._terms: Terms | str | None = None
+        self._terms: Terms | Refusal | None = None
         self.entrants: dict[str, Entrant] = {}
         self.waiting: dict[str, Pending] = {}
         # Tallies, so that each of a large group's calls need not go through all of its members.
-        self._statements: Counter[Membership | str] = Counter()
+        self._statements: Counter[Membership | Refusal] = Counter()
         self._standings: Counter[tuple[Standing, str]] = Counter()
 
     def put(self, uid: str, entrant: Entrant | None, entry: Pending | None = None) -> bool:
@@ -118,20 +119,20 @@ class Roster:
     def is_anchor(self, entrant: Entrant) -> bool:
         return entrant.standing is Standing.BOUND and self.is_fellow(entrant.scheduler)
 
-    def terms(self) -> Terms | str:
-        """A string says which member cannot be read, or on what the members disagree."""
+    def terms(self) -> Terms | Refusal:
+        """A refusal says which member cannot be read, or on what the members disagree."""
         if self._terms is None:
             try:
                 self._terms = self._agree(self._settings.topology_levels)
             except InputError as error:
-                self._terms = str(error)
+                self._terms = Reason.GROUP_INVALID.because(f"{self.key}: {error}")
         return self._terms
 
     def _agree(self, levels: Sequence[str]) -> Terms:
         statements = []
         for statement in self._statements:
-            if isinstance(statement, str):
-                raise InputError(statement)
+            if isinstance(statement, Refusal):
+                raise InputError(statement.detail)
             statements.append(statement)
         sizes = {each.size for each in statements if each.size is not None}
         topologies = {each.topology for each in statements if each.topology is not None}
@@ -146,8 +147,8 @@ class Roster:
         return Terms(next(iter(sizes), None), topology, slices)
 
 
-def _about_group(says: Membership | str) -> Membership | str:
-    return says if isinstance(says, str) else Membership(says.size, None, says.topology, says.slices)
+def _about_group(says: Membership | Refusal) -> Membership | Refusal:
+    return says if isinstance(says, Refusal) else Membership(says.size, None, says.topology, says.slices)
 
 
 def _topology_text(topology: Topology, levels: Sequence[str]) -> str:

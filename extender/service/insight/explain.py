@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from extender.ledger.claim import Claim, Kind, is_unlimited
 from extender.model import names
 from extender.model.lock import Holder, format_time
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.service.insight.nearness import describe_miss
 from extender.service.insight.nodes import card_reports, node_report
@@ -60,16 +60,16 @@ async def _find_claim(state: State, namespace: str, name: str) -> Claim | None:
 
 async def _explain_pending(service: Service, entry: Pending) -> Explanation:
     state, pod, request = service.state, entry.facts, entry.request
-    if isinstance(request, str):
+    if isinstance(request, Refusal):
         remedy = "Correct the pod, and create it again."
-        return Explanation(pod.namespace, pod.name, "waiting", request, remedies=[remedy])
+        return Explanation(pod.namespace, pod.name, "waiting", str(request), remedies=[remedy])
     waiting = None if entry.uid in state.ledger.claims else await _explain_wait(service, entry, request)
     # The pod may have got its place while the nodes were tried.
     claim = state.ledger.claims.get(entry.uid)
     if claim is not None:
         explanation = _explain_claim(state, claim)
         if claim.kind is Kind.GROUP and (group := service.groups.describe(entry)):
-            explanation.notes.append(group)
+            explanation.notes.append(group[0])
     else:
         assert waiting is not None
         explanation = waiting
@@ -128,8 +128,8 @@ async def _explain_wait(service: Service, entry: Pending, request: Request) -> E
     nearest = None if trial.fitting or trial.over_quota else _nearest(trial)
     alone = _verdict(trial, nearest, refusals)
     remedies = [] if trial.fitting else await remedies_for(service.state, entry, trial)
-    group, gates = service.groups.describe(entry), entry.pod.spec.scheduling_gates
-    summary, notes = alone, []
+    group, group_reason = service.groups.describe(entry) or (None, None)
+    summary, notes, gates = alone, [], entry.pod.spec.scheduling_gates
     if gates:
         summary = f"kube-scheduler leaves it alone while it has the gate {listed(g.name for g in gates)}."
         notes = [*filter(None, [group]), f"Without the gate: {alone}"]
@@ -149,7 +149,7 @@ async def _explain_wait(service: Service, entry: Pending, request: Request) -> E
         fitting=len(trial.fitting),
         refusals=refusals,
         nearest=nearest,
-        remedies=remedies if group is None else group_remedies(group, remedies),
+        remedies=remedies if group is None else group_remedies(group_reason, remedies),
         notes=notes,
     )
 
@@ -169,7 +169,7 @@ def _verdict(trial: Trial, nearest: Place | None, refusals: list[RefusalCount]) 
             f"It fits on {len(trial.fitting)} of {counted(trial.tried, 'node')}, such as {trial.fitting[0]}."
         )
     if trial.quota_refusal is not None:
-        return f"It is over quota: {trial.quota_refusal.partition(': ')[2]}."
+        return f"It is over quota: {trial.quota_refusal.detail}."
     if nearest is not None:
         return f"No node has room: it {nearest.text}."
     if not refusals:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from extender.ledger.node_state import Load, NodeState
 from extender.model.cards import Card
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, FixedMemory, Request
 from extender.placement.card_rule import card_refusal
 from extender.service.insight.wording import counted, host_amount, meaning
@@ -69,7 +69,7 @@ def most_free_memory(node: NodeState, request: Request) -> int:
     )
 
 
-def describe_miss(node: NodeState, request: Request, miss: Miss, refusal: str, most_free: int) -> str:
+def describe_miss(node: NodeState, request: Request, miss: Miss, refusal: Refusal, most_free: int) -> str:
     """What the pod needs, beside what the node has. `most_free` is the most on any card that it could use."""
     parts = _card_shortfalls(node, request, miss.ask, miss.positions, most_free) if miss.ask else []
     parts += [
@@ -81,7 +81,7 @@ def describe_miss(node: NodeState, request: Request, miss: Miss, refusal: str, m
         parts.append(
             f"needs a pod slot; {node.name} runs {counted(len(node.claims), 'pod')}, all that it may"
         )
-    if not parts and request.numa_bind and Reason.CARD_NUMA in refusal:
+    if not parts and request.numa_bind and Reason.CARD_NUMA in refusal.reasons:
         parts.append(f"needs its cards on one NUMA node; those with room on {node.name} are not")
     return ", and ".join(parts) or f"needs room for its containers together; {node.name} has {refusal}"
 

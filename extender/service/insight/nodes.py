@@ -7,7 +7,7 @@ from extender.ledger.node_state import NodeState
 from extender.model import names
 from extender.model.allocation import CardUse
 from extender.model.lock import format_time
-from extender.model.reasons import Reason, reasons_in
+from extender.model.refusal import Reason
 from extender.model.settings import Settings
 from extender.service.insight.reports import Booking, CardReport, Hold, LockReport, NodeReport
 from extender.service.state import State
@@ -30,14 +30,14 @@ def domain_of(node: NodeState, depth: int) -> str | None:
 def is_gpu_node(node: NodeState) -> bool:
     """Whether the node registers cards, readably or not."""
     refusal = node.facts.cards_refusal if node.facts else None
-    return bool(node.cards) or (refusal or "").startswith(Reason.NODE_UNREADABLE)
+    return bool(node.cards) or (refusal is not None and refusal.reason is Reason.NODE_UNREADABLE)
 
 
 def faults_of(node: NodeState) -> set[Reason]:
     """What keeps the node, or some of its cards, from every GPU pod."""
     faults = {card.closed for card in node.cards if card.closed is not None}
     if is_gpu_node(node) and (refusal := node.cards_refusal()) is not None:
-        faults.update(reasons_in(refusal))
+        faults.update(refusal.reasons)
     return faults
 
 
@@ -110,7 +110,7 @@ def node_report(state: State, node: NodeState, now: float) -> NodeReport:
     return NodeReport(
         name=node.name,
         domain=domain_of(node, len(domain_levels(state.settings))),
-        refusal=node.cards_refusal(),
+        refusal=str(refusal) if (refusal := node.cards_refusal()) else None,
         lock=lock,
         waiting_binds=line.waiting if line else 0,
         pods=len(node.claims),

@@ -7,7 +7,7 @@ from extender.ledger.usage import totals
 from extender.model import kube, names
 from extender.model.pod import PodFacts
 from extender.model.quota import CORES_KEY, MEMORY_KEY
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason
 from extender.model.request import Ask, FixedMemory, Request
 from extender.placement.card_rule import card_refusal
 from extender.placement.fit import fits, total_asked
@@ -23,8 +23,8 @@ _BARS = {
     wording.TAINTED: "Tolerate the taints of {}, or uncordon it: it has room.",
     wording.NOT_OFFERED: "Check affinities, volumes and ports: {} has room, but was not offered.",
 }
-# By the start of a group's refusal. Trying these would mean planning the group, which cannot be paced.
-_GROUP_ADVICE: dict[str, str] = {
+# By the reason of a group's refusal. Trying these would mean planning the group, which cannot be paced.
+_GROUP_ADVICE: dict[Reason | None, str] = {
     Reason.GROUP_NOT_FIT: "Make room for the group's other pods, or let it spread over a wider domain.",
     Reason.GROUP_INCOMPLETE: "Create any member that is missing, and see that kube-scheduler takes each up.",
     Reason.GROUP_INVALID: "Correct the members' labels and annotations, and create them again.",
@@ -32,9 +32,9 @@ _GROUP_ADVICE: dict[str, str] = {
 }
 
 
-def group_remedies(standing: str, own: list[str]) -> list[str]:
+def group_remedies(reason: Reason | None, own: list[str]) -> list[str]:
     """`own` are the remedies of the member alone, which may not be enough for its group."""
-    advice = _GROUP_ADVICE.get(standing.partition(":")[0])
+    advice = _GROUP_ADVICE.get(reason)
     return [*filter(None, [advice]), *(f"Apart from its group: {remedy}" for remedy in own)]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from extender.ledger.claim import Kind
 from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants, peak_use
-from extender.model.reasons import Reason, reasons_in
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.model.selectors import untolerated, wants_node
 from extender.placement.fit import fit, fits
@@ -27,7 +27,7 @@ class Near:
     # A copy, as it was when it was tried.
     node: NodeState
     miss: Miss
-    refusal: str
+    refusal: Refusal
 
 
 @dataclass(slots=True)
@@ -39,7 +39,7 @@ class Trial:
     fitting: list[str] = field(default_factory=list)
     # The names of the nodes that refuse, by reason.
     refusing: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    quota_refusal: str | None = None
+    quota_refusal: Refusal | None = None
     # Where only the quota is in the way: the least MiB and cores that the pod would book, and the node.
     over_quota: tuple[int, int, str] | None = None
     # By reason, a node with room that kube-scheduler's own rules keep the pod from.
@@ -63,7 +63,7 @@ async def try_everywhere(state: State, entry: Pending, request: Request) -> Tria
         outcome = fit(node, limited)
         if bar is not None:
             _note_barred(trial, node, bar, outcome)
-        elif isinstance(outcome, str):
+        elif isinstance(outcome, Refusal):
             _note_refusal(trial, node, outcome)
         else:
             trial.fitting.append(node.name)
@@ -94,22 +94,22 @@ def _bar(entry: Pending, node: NodeState, offered: bool | None) -> str | None:
     return None if offered is None else wording.NOT_OFFERED
 
 
-def _note_barred(trial: Trial, node: NodeState, bar: str, outcome: Grants | str) -> None:
-    if not isinstance(outcome, str):
+def _note_barred(trial: Trial, node: NodeState, bar: str, outcome: Grants | Refusal) -> None:
+    if not isinstance(outcome, Refusal):
         trial.barred.setdefault(bar, node.name)
-    elif bar == wording.NOT_OFFERED and outcome.startswith(_SHARED_REASONS):
+    elif bar == wording.NOT_OFFERED and outcome.reason in _SHARED_REASONS:
         _note_refusal(trial, node, outcome)
         return
     trial.refusing[bar].append(node.name)
 
 
-def _note_refusal(trial: Trial, node: NodeState, refusal: str) -> None:
-    for reason in reasons_in(refusal):
+def _note_refusal(trial: Trial, node: NodeState, refusal: Refusal) -> None:
+    for reason in refusal.reasons:
         trial.refusing[reason.value].append(node.name)
-    if refusal.startswith(Reason.QUOTA):
+    if refusal.reason is Reason.QUOTA:
         trial.quota_refusal = trial.quota_refusal or refusal
         outcome = fit(node, trial.request)
-        if not isinstance(outcome, str):
+        if not isinstance(outcome, Refusal):
             uses = peak_use(outcome)
             booked = (sum(node.memory_of(use) for use in uses), sum(use.cores for use in uses), node.name)
             trial.over_quota = min(trial.over_quota or booked, booked)
@@ -122,7 +122,7 @@ def _note_refusal(trial: Trial, node: NodeState, refusal: str) -> None:
         _note_nearness(trial, node, refusal)
 
 
-def _note_nearness(trial: Trial, node: NodeState, refusal: str) -> None:
+def _note_nearness(trial: Trial, node: NodeState, refusal: Refusal) -> None:
     request = trial.request
     miss = measure(node, request)
     if miss is None:

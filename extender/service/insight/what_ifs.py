@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from extender.ledger.node_state import NodeState
 from extender.model import names
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.placement.fit import fit, fits
 from extender.service.insight.nodes import copy_without
@@ -35,18 +35,18 @@ class WhatIfs:
         if "cards" not in self.found and any(card.closed in _MENDABLE for card in node.cards):
             self._try_mended(node)
 
-    def _try_unlocked(self, node: NodeState, stuck: str) -> None:
+    def _try_unlocked(self, node: NodeState, stuck: Refusal) -> None:
         unlocked = node.copy()
         unlocked.stuck = None
         if fits(unlocked, self._request):
             self.found["lock"] = (
-                f"It would fit on {node.name}, but {stuck.partition(': ')[2]}. Check that node's "
+                f"It would fit on {node.name}, but {stuck.detail}. Check that node's "
                 "device plugin and kubelet, or delete the lock's holder."
             )
 
     def _try_with_plugin(self, node: NodeState) -> None:
         facts = node.facts
-        if facts is not None and (facts.cards_refusal or "").startswith(Reason.NODE_NO_PLUGIN):
+        if facts and facts.cards_refusal and facts.cards_refusal.reason is Reason.NODE_NO_PLUGIN:
             slots = {names.GPU: sum(card.slots for card in facts.cards)}
             served = node.copy()
             served.facts = replace(facts, cards_refusal=None, allocatable=facts.allocatable | slots)
@@ -65,7 +65,7 @@ class WhatIfs:
         mended = node.copy()
         mended.cards = tuple(replace(c, closed=None) if c.closed in _MENDABLE else c for c in node.cards)
         grants = fit(mended, self._request)
-        if not isinstance(grants, str):
+        if not isinstance(grants, Refusal):
             used = {use.uuid for grant in grants for use in grant.cards}
             changes = [
                 f"card {card.index} were {_MENDABLE[card.closed]}"

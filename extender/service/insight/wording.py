@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from extender.model import kube, names
 from extender.model.preferences import CardFilter
-from extender.model.reasons import Reason
+from extender.model.refusal import Reason
 from extender.model.request import Ask, FixedMemory, Request, Role, declared
 
 # kube-scheduler's own filters, which act before the fit rule is asked.

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from extender.model.group import GroupKey
+from extender.model.refusal import Refusal
 from extender.placement.offer import Offer
 from extender.placement.victims import claims_of
 from extender.service.eligibility import lacks_totals, suits, withdraw
@@ -73,7 +74,7 @@ class Preemption:
         names = list(proposed)
         if not self._groups.plans(entry):
             dealings.blockers = proposed
-        elif not isinstance(request, str):
+        elif not isinstance(request, Refusal):
             # A group's victims are ours to choose, which will not do if the cause is, say, a host port.
             names = [name for name in names if lacks_totals(ledger.node(name), request)]
         dealings.reachable = Offer(names, ledger).keep()
@@ -124,7 +125,7 @@ class Preemption:
         if (
             state.active
             and state.settings.preemption != "never"
-            and not isinstance(entry.request, str)
+            and not isinstance(entry.request, Refusal)
             and (entry.request.asks or entry.preempting.reachable or entry.facts.group)
             and entry.facts.priority > state.ledger.columns.lowest_priority.min()
         ):
@@ -215,7 +216,7 @@ class Preemption:
             if group.has_news(now):
                 group.settle(now)
             return any(uid in ledger.holds for uid in group.roster.waiting)
-        if entry.offer is None or isinstance(entry.request, str):
+        if entry.offer is None or isinstance(entry.request, Refusal):
             return False
         request = placer.under_quota(entry.facts, entry.request)
         return bool(len(placer.passing(ledger, request, np.flatnonzero(entry.offer.mask(ledger)))))

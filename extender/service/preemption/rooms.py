@@ -13,6 +13,7 @@ from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.draft import vacated
 from extender.ledger.node_state import NodeState
 from extender.model import kube, names
+from extender.model.refusal import Refusal
 from extender.model.room import Room, format_room, parse_room
 from extender.placement.card_search import grants_for, picks_for
 from extender.placement.fit import claim_refusal
@@ -145,7 +146,7 @@ class Rooms:
             again = now + state.settings.timeouts.room
             entry.preempting.spared |= {claim.pod.uid: again for claim in remaining}
             return "it timed out"
-        if held is None or isinstance(entry.request, str):
+        if held is None or isinstance(entry.request, Refusal):
             return "the pod cannot use it"
         if not state.active:
             # The leader may still be evicting, and erases the annotation if it gives up.
@@ -162,7 +163,8 @@ class Rooms:
             if now > kept.vacated + _OFFER_SECONDS:
                 return "kube-scheduler does not offer the node"
         request = state.placer.under_quota(entry.facts, entry.request)
-        return claim_refusal(self.future_node(entry, held.node), request, held)
+        refusal = claim_refusal(self.future_node(entry, held.node), request, held)
+        return str(refusal) if refusal else None
 
     def _is_going(self, claim: Claim) -> bool:
         return claim.pod.terminating or claim.pod.uid in self._evicted
@@ -185,7 +187,7 @@ class Rooms:
             return
         state.ledger.drop(entry.uid)
         self._kept.pop(entry.uid, None)
-        if room is None or isinstance(request, str):
+        if room is None or isinstance(request, Refusal):
             return
         entry.preempting.victims = room.victims
         node = state.ledger.node(room.node)
@@ -211,18 +213,18 @@ class Rooms:
 
     def _own_seat(self, entry: Pending, name: str, victims: list[Claim]) -> list[Claim]:
         placer = self._state.placer
-        if isinstance(entry.request, str) or not entry.request.asks:
+        if isinstance(entry.request, Refusal) or not entry.request.asks:
             return []
         request = placer.under_quota(entry.facts, entry.request)
         grants = placer.fit(self.future_node(entry, name, victims), request)
-        if isinstance(grants, str):
+        if isinstance(grants, Refusal):
             return []
         return [granted_claim(entry.facts, name, Kind.ROOM, request, grants)]
 
     def _keep_if_free(self, seat: Claim, victims: list[Claim], now: float) -> None:
         state = self._state
         entry = state.pending.get(seat.pod.uid)
-        if entry is None or entry.uid in state.ledger.holds or isinstance(entry.request, str):
+        if entry is None or entry.uid in state.ledger.holds or isinstance(entry.request, Refusal):
             return
         request = state.placer.under_quota(entry.facts, entry.request)
         if claim_refusal(self.future_node(entry, seat.node, victims), request, seat) is None:

@@ -5,6 +5,7 @@ import time
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.draft import Draft, vacated
 from extender.model import kube
+from extender.model.refusal import Refusal
 from extender.placement.fit import fits
 from extender.placement.groups.planner import Planner
 from extender.placement.offer import Offer
@@ -42,7 +43,7 @@ class PreemptVerb:
     async def answer(self, pod: kube.Pod, proposed: Candidates) -> Candidates:
         """The nodes that stay candidates, each with its victims, highest priority first."""
         entry = self._pods.note_call(pod, time.time())
-        if isinstance(entry.request, str) or pod.spec.preemption_policy == "Never":
+        if isinstance(entry.request, Refusal) or pod.spec.preemption_policy == "Never":
             return {}
         if self._preemption.took_over_mates(entry):
             self._preemption.take_over(entry, proposed)
@@ -102,7 +103,7 @@ class PreemptVerb:
     def _made_needless(self, entry: Pending, name: str, theirs: list[Claim], added: list[Claim]) -> set[str]:
         """The victims that kube-scheduler chose for resources which the `added` ones free as well."""
         node, request = self._state.ledger.node(name), entry.request
-        if isinstance(request, str) or minds_neighbours(entry.pod):
+        if isinstance(request, Refusal) or minds_neighbours(entry.pod):
             return set()
         doomed = theirs
         for claim in sorted(theirs, key=lambda claim: -claim.pod.priority):

@@ -13,6 +13,7 @@ from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.columns import Integers, Mask
 from extender.ledger.draft import Draft, vacated
 from extender.model.group import Mode
+from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.fit import fits
 from extender.placement.groups.eviction import GroupEviction
@@ -61,7 +62,7 @@ class VictimSearch:
 
     async def for_pod(self, entry: Pending, spared: Collection[str]) -> Choice | None:
         ledger, offer = self._state.ledger, entry.nodes_within_reach()
-        if offer is None or isinstance(entry.request, str):
+        if offer is None or isinstance(entry.request, Refusal):
             return None
         priority, request = entry.facts.priority, self._state.placer.under_quota(entry.facts, entry.request)
         hopeless = self._memory_of(request, priority, spared)
@@ -81,7 +82,7 @@ class VictimSearch:
     def on_node(self, entry: Pending, name: str, reach: Reach, gone: Collection[Claim] = ()) -> Choice | None:
         """The `gone` are evicted by someone else."""
         state, protections = self._state, self._protections
-        if isinstance(entry.request, str):
+        if isinstance(entry.request, Refusal):
             return None
         request = state.placer.under_quota(entry.facts, entry.request)
         node = self._rooms.future_node(entry, name, gone, reach.spared)
@@ -97,7 +98,7 @@ class VictimSearch:
         if more is None:
             return None
         grants = state.placer.fit(vacated(node, claims_of(more)), request)
-        assert not isinstance(grants, str)
+        assert not isinstance(grants, Refusal)
         leaving = self._rooms.leaving(state.ledger.node(name), entry.facts.priority, reach.spared)
         return Choice(forced + more, [granted_claim(entry.facts, name, Kind.ROOM, request, grants)], leaving)
 

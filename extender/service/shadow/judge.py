@@ -14,6 +14,7 @@ from extender.ledger.claim import Kind, recorded_claim
 from extender.ledger.draft import without
 from extender.model import kube, names
 from extender.model.group import group_key
+from extender.model.refusal import Refusal
 from extender.replay.decision import asks_for_gpu, decide
 from extender.replay.outcome import Difference, Outcome, difference, placed
 from extender.replay.steps import (
@@ -150,11 +151,11 @@ class Shadow:
     def _decide(self, pod: kube.Pod) -> Outcome:
         ledger, placer = self._state.ledger, self._state.placer
         entry = self._state.pending.read(pod, time.time())
-        if isinstance(entry.request, str):
-            return Outcome(refusal=entry.request)
+        if isinstance(entry.request, Refusal):
+            return Outcome(refusal=str(entry.request))
         view = without(ledger, [ledger.claims[pod.uid]] if pod.uid in ledger.claims else [])
         choice = decide(placer, view, pod.spec, placer.under_quota(entry.facts, entry.request))
-        return Outcome(refusal=choice) if isinstance(choice, str) else placed(*choice)
+        return choice if isinstance(choice, Outcome) else placed(*choice)
 
     def _count(self, pod: kube.Pod, actual: Outcome, ours: Outcome) -> None:
         finding = _FINDINGS[difference(actual, ours)]

@@ -1,0 +1,77 @@
+"""Why a card, a node or a pod is refused."""
+
+import enum
+from collections.abc import Hashable, Mapping
+
+import msgspec
+
+
+class Reason(enum.StrEnum):
+    # About one card, in the order that they are tested
+    CARD_UNHEALTHY = "CardNotHealth"
+    CARD_CORDONED = "CardCordoned"
+    CARD_MIG = "CardInMigMode"
+    CARD_TYPE = "CardTypeMismatch"
+    CARD_UUID = "CardUuidMismatch"
+    CARD_SLOTS = "CardTimeSlicingExhausted"
+    CARD_EXCLUSIVE = "ExclusiveDeviceAllocateConflict"
+    CARD_MEMORY = "CardInsufficientMemory"
+    CARD_CORES = "CardInsufficientCore"
+    CARD_COMPUTE = "CardComputeUnitsExhausted"
+    CARD_NUMA = "NumaNotFit"
+    TOO_FEW_PASSED = "AllocatedCardsInsufficientRequest"
+    # About a node
+    NODE_UNREGISTERED = "node unregistered"
+    NODE_NOT_SELECTED = "NodeNotSelected"
+    NODE_UNREADABLE = "NodeCardsUnreadable"
+    NODE_NO_PLUGIN = "NodePluginUnavailable"
+    NODE_BOOKING_UNREADABLE = "NodeBookingUnreadable"
+    NODE_LOCK_STUCK = "NodeLockStuck"
+    NODE_TOO_FEW_CARDS = "NodeInsufficientDevice"
+    NODE_NO_POD_SLOT = "NodeNoPodSlot"
+    NODE_RESOURCE = "NodeInsufficientResource"
+    NODE_NO_TOPOLOGY = "NodeTopologyLabelMissing"
+    NODE_NOT_PLANNED = "NodeNotPlanned"
+    # About the pod, whatever the node
+    INVALID_REQUEST = "InvalidRequest"
+    CPU_ONLY = "ClusterCpuOnly"
+    QUOTA = "ResourceQuotaNotFit"
+    GROUP_INVALID = "GroupInvalid"
+    GROUP_INCOMPLETE = "GroupIncomplete"
+    GROUP_NOT_FIT = "GroupNotFit"
+    GROUP_CONFLICT = "GroupMemberConflict"
+
+    def because(self, template: str, *facts: Hashable) -> "Refusal":
+        return Refusal(self, template, facts)
+
+
+class Refusal(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """Decisions compare it and read its reasons. `str` words it, for a reply, an event or a log."""
+
+    reason: Reason
+    # The `facts` fill its braces. With no facts it is plain text.
+    template: str = ""
+    facts: tuple[Hashable, ...] = ()
+    # Where too few cards pass: how many of the node's `cards` give each reason.
+    tally: tuple[tuple[Reason, int], ...] = ()
+    cards: int = 0
+
+    @classmethod
+    def of_cards(cls, counts: Mapping[Reason, int], cards: int) -> "Refusal":
+        # HAMi sorts the items as text.
+        tally = sorted((item for item in counts.items() if item[1]), key=lambda item: (str(item[1]), item[0]))
+        return cls(Reason.TOO_FEW_PASSED, tally=tuple(tally), cards=cards)
+
+    @property
+    def reasons(self) -> tuple[Reason, ...]:
+        return tuple(reason for reason, _ in self.tally) or (self.reason,)
+
+    @property
+    def detail(self) -> str:
+        return self.template.format(*self.facts) if self.facts else self.template
+
+    def __str__(self) -> str:
+        if self.tally:
+            # HAMi's form: `1/4 CardNotHealth, 3/4 CardInsufficientMemory`.
+            return ", ".join([f"{count}/{self.cards} {reason}" for reason, count in self.tally])
+        return f"{self.reason}: {self.detail}" if self.template else self.reason.value

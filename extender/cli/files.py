@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from extender.cli.terminal import printable
-from extender.model.dump import Json, parse_dump
+from extender.cluster.dump import Json, parse_dump
 from extender.model.errors import InputError
 from extender.model.settings import Settings, parse_settings
 

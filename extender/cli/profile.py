@@ -9,7 +9,7 @@ import typer
 import yaml
 
 from extender.cli.files import read_file, read_settings
-from extender.model import names
+from extender.devices.sources import CARD_RESOURCES
 from extender.model.errors import InputError, quoted
 from extender.model.settings import Settings
 
@@ -65,7 +65,7 @@ def _profile(scheduler_name: str) -> dict[str, object]:
         "schedulerName": scheduler_name,
         "plugins": {"score": {"disabled": [{"name": name} for name in _UNASKED_SCORES]}},
         "pluginConfig": [
-            {"name": "NodeResourcesFit", "args": {"ignoredResources": list(names.CARD_RESOURCES)}},
+            {"name": "NodeResourcesFit", "args": {"ignoredResources": list(CARD_RESOURCES)}},
             {"name": "PodTopologySpread", "args": {"defaultingType": "List", "defaultConstraints": []}},
             # Otherwise a running pod's affinities draw or repel every new pod that they select.
             {

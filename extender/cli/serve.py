@@ -8,7 +8,7 @@ import typer
 
 from extender.cli.files import read_dump, read_settings
 from extender.cli.options import Address, ServeOptions, WebhookOptions, namespaced
-from extender.model.environment import read_gpu_mode
+from extender.devices.hami.admission import read_gpu_mode
 from extender.model.errors import InputError
 
 _DEMO = Path(__file__).with_name("demo")

@@ -6,13 +6,9 @@ from typing import Any, Protocol
 
 import msgspec
 
+from extender.model.kube import Resource
+
 Json = Mapping[str, Any]
-
-
-class Resource(msgspec.Struct, frozen=True):
-    api: str
-    plural: str
-    kind: str
 
 
 NODES = Resource("api/v1", "nodes", "Node")
@@ -20,7 +16,6 @@ PODS = Resource("api/v1", "pods", "Pod")
 EVENTS = Resource("api/v1", "events", "Event")
 QUOTAS = Resource("api/v1", "resourcequotas", "ResourceQuota")
 BUDGETS = Resource("apis/policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
-JOBS = Resource("apis/batch/v1", "jobs", "Job")
 
 
 class Page(msgspec.Struct, frozen=True):

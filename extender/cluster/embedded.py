@@ -9,11 +9,13 @@ from typing import Any
 import msgspec
 import orjson
 
-from extender.cluster.api import EVENTS, NODES, PODS, ApiError, Json, Page, Resource, WatchEvent
+from extender.cluster.api import EVENTS, NODES, PODS, ApiError, Json, Page, WatchEvent
 from extender.cluster.store import Key, Stores, merged
-from extender.model import kube, names
+from extender.devices import hami
+from extender.devices.hami.lock import Holder, parse_lock
+from extender.model import kube
 from extender.model.errors import InputError
-from extender.model.lock import Holder, parse_lock
+from extender.model.kube import Resource
 
 _PAGE_SIZE = 500
 _KEPT_EVENTS = 1000
@@ -94,21 +96,21 @@ class EmbeddedCluster:
         annotations = metadata.get("annotations", {})
         change = {"kind": PODS.kind, "metadata": {"annotations": annotations}, "spec": {"nodeName": node}}
         self.put(merged(pod, change))
-        self.admit(Holder(namespace, name), node, has_cards=names.TO_ALLOCATE in annotations)
+        self.admit(Holder(namespace, name), node, has_cards=hami.TO_ALLOCATE in annotations)
 
     def admit(self, pod: Holder, node: str, *, has_cards: bool) -> None:
         asyncio.get_running_loop().call_soon(self.start, pod, node, has_cards)
 
     def start(self, pod: Holder, node: str, has_cards: bool) -> None:
         """Plays the kubelet and the device plugin."""
-        served = {names.BIND_PHASE: "success", names.TO_ALLOCATE: ";"} if has_cards else {}
+        served = {hami.BIND_PHASE: "success", hami.TO_ALLOCATE: ";"} if has_cards else {}
         with suppress(ApiError):
             running = {"metadata": {"annotations": served}, "status": {"phase": "Running"}}
             self.stores[PODS.kind].patch((pod.namespace, pod.name), running)
             nodes = self.stores[NODES.kind]
-            lock = kube.decode(nodes.read((None, node)), kube.Named).metadata.annotations.get(names.LOCK)
+            lock = kube.decode(nodes.read((None, node)), kube.Named).metadata.annotations.get(hami.LOCK)
             if lock is not None and parse_lock(lock).holder == pod:
-                nodes.patch((None, node), {"metadata": {"annotations": {names.LOCK: None}}})
+                nodes.patch((None, node), {"metadata": {"annotations": {hami.LOCK: None}}})
 
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None:
         self.stores[PODS.kind].load((namespace, name), {"uid": uid})

@@ -17,10 +17,10 @@ from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 
-from extender.cluster.api import PODS, ApiError, Json, Page, Resource, WatchEvent
+from extender.cluster.api import PODS, ApiError, Json, Page, WatchEvent
 from extender.cluster.nesting import decode_reply
 from extender.model.errors import InputError
-from extender.model.kube import decode
+from extender.model.kube import Resource, decode
 
 _PAGE_SIZE = 500
 _PLAIN_METADATA = {"uid", "resourceVersion", "labels", "annotations"}

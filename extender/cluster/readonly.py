@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 
-from extender.cluster.api import ApiError, Cluster, Json, Page, Resource, WatchEvent
+from extender.cluster.api import ApiError, Cluster, Json, Page, WatchEvent
+from extender.model.kube import Resource
 
 SHADOW_REFUSAL = "this cardledger is a shadow, and writes nothing"
 

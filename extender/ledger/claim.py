@@ -5,13 +5,14 @@ import sys
 
 import msgspec
 
-from extender.model.allocation import CardUse, Grants, is_initialised, largest_use, peak_use, recorded_grants
+from extender.devices.host import host_request
+from extender.devices.sources import DEFAULT_SOURCE, Source
+from extender.model.allocation import CardUse, Grants, is_initialised, largest_use, peak_use
 from extender.model.errors import InputError
 from extender.model.kube import Pod
-from extender.model.pod import PodFacts, read_pod
-from extender.model.preferences import read_card_policy
-from extender.model.request import Request
-from extender.model.resources import Amounts, host_request
+from extender.model.pod import PodFacts
+from extender.model.request import Amounts, Request
+from extender.workloads.kinds import read_pod
 
 
 class Kind(enum.StrEnum):
@@ -53,18 +54,25 @@ def granted_claim(
     return Claim(pod, node, kind, request.host, grants, peak_use(grants), exclusive, expires=expires)
 
 
-def recorded_claim(pod: Pod, node: str, kind: Kind, card_policy: str, expires: float | None = None) -> Claim:
-    """A claim on the cards that the pod's annotation names. `card_policy` is the configured default."""
+def recorded_claim(
+    pod: Pod,
+    node: str,
+    kind: Kind,
+    card_policy: str,
+    expires: float | None = None,
+    source: Source = DEFAULT_SOURCE,
+) -> Claim:
+    """A claim on the cards that the pod has on record. `card_policy` is the configured default."""
     host: Amounts = ()
     grants: Grants = ()
     unreadable = None
     try:
         host = host_request(pod)
-        grants = recorded_grants(pod)
+        grants = source.recorded_grants(pod)
     except InputError as error:
         unreadable = str(error)
     uses = peak_use(grants, initialised=is_initialised(pod)) if grants else ()
-    exclusive = bool(grants) and read_card_policy(pod.metadata.annotations, card_policy).exclusive
+    exclusive = bool(grants) and source.read_card_policy(pod.metadata.annotations, card_policy).exclusive
     return Claim(read_pod(pod), sys.intern(node), kind, host, grants, uses, exclusive, unreadable, expires)
 
 

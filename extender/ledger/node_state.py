@@ -4,10 +4,10 @@ import itertools
 
 import msgspec
 
+from extender.devices.sources import DEFAULT_SOURCE, SOURCES, Source
 from extender.ledger.claim import Claim
 from extender.model.allocation import CardUse
-from extender.model.cards import Card
-from extender.model.node import NodeFacts
+from extender.model.node import Card, NodeFacts
 from extender.model.refusal import Reason, Refusal
 
 # One counter for the ledger and all drafts, so that a generation names one state of one node.
@@ -58,6 +58,10 @@ class NodeState:
         # Binds wait so long here that new pods should go elsewhere if they can.
         self.crowded = False
         self.generation = next(_generations)
+
+    @property
+    def source(self) -> Source:
+        return SOURCES.get(self.facts.source if self.facts else "", DEFAULT_SOURCE)
 
     def copy(self) -> "NodeState":
         twin = NodeState.__new__(NodeState)

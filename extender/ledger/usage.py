@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from extender.ledger.claim import Claim
 from extender.ledger.node_state import NodeState
 from extender.model.pod import PodFacts
-from extender.model.quota import CORES_KEY, MEMORY_KEY, Allowance, Cap, Quota, QuotaScope
+from extender.model.quota import Allowance, Cap, Quota, QuotaScope
 
 # A pod, and the MiB and cores by which to correct what is booked for it.
 Correction = tuple[PodFacts, int, int]
@@ -61,14 +61,12 @@ class NamespaceUsage:
         if pod.namespace not in self.quotas:
             return None
         corrections = list(corrections)
-        caps: dict[str, list[Cap]] = {MEMORY_KEY: [], CORES_KEY: []}
+        caps: tuple[list[Cap], list[Cap]] = ([], [])
         for quota in self.quotas[pod.namespace].values():
             if quota.covers(pod.scope):
-                limits = (quota.memory, quota.cores)
-                for key, used, limit in zip(caps, self.used(quota, corrections), limits, strict=True):
+                used = self.used(quota, corrections)
+                for at, limit in enumerate((quota.memory, quota.cores)):
                     if limit is not None:
-                        caps[key].append(Cap(quota.name, key, used, limit, quota.problem))
-        memory, cores = (
-            min(each, key=lambda cap: (cap.left, cap.quota), default=None) for each in caps.values()
-        )
+                        caps[at].append(Cap(quota.name, quota.keys[at], used[at], limit, quota.problem))
+        memory, cores = (min(each, key=lambda cap: (cap.left, cap.quota), default=None) for each in caps)
         return None if memory is None and cores is None else Allowance(memory, cores)

@@ -1,19 +1,11 @@
-"""Which cards each container has, and HAMi's format for saying so."""
+"""Which cards each container has."""
 
-import sys
 from collections.abc import Iterable
 
 import msgspec
 
-from extender.model import names
-from extender.model.errors import InputError, quoted
 from extender.model.kube import Pod
-from extender.model.limits import MAX_CARD_AMOUNT
-from extender.model.quantity import counting_number
-from extender.model.request import Role, card_count, containers_of
-
-_VENDOR = "NVIDIA"
-_FIELDS = 4
+from extender.model.request import Role, containers_of
 
 
 class CardUse(msgspec.Struct, frozen=True, gc=False):
@@ -74,65 +66,6 @@ def _plus(running: dict[str, CardUse], more: tuple[CardUse, ...]) -> dict[str, C
     return total
 
 
-def format_devices(grants: Grants, containers: int) -> str:
-    """One entry per container, empty ones too, which is the form that every plugin version accepts."""
-    entries = [""] * containers
-    for grant in grants:
-        if not all(use.memory for use in grant.cards):
-            raise ValueError("a card must never be booked with 0 MiB")
-        entries[grant.position] = "".join(f"{u.uuid},{_VENDOR},{u.memory},{u.cores}:" for u in grant.cards)
-    return "".join(f"{entry};" for entry in entries)
-
-
-def parse_devices(text: str) -> list[tuple[CardUse, ...]]:
-    """The non-empty entries of a device list. Versions disagree on the empty ones."""
-    entries = (
-        tuple(_parse_card(card) for card in entry.split(":") if card and card != ",,0,0")
-        for entry in text.strip().split(";")
-    )
-    return [entry for entry in entries if entry]
-
-
-def _parse_card(text: str) -> CardUse:
-    fields = text.split(",")
-    if len(fields) >= _FIELDS:
-        # Older versions append the MIG instance to the UUID, in brackets.
-        uuid, memory, cores = (
-            fields[0].partition("[")[0],
-            counting_number(fields[2]),
-            counting_number(fields[3]),
-        )
-        if uuid and memory is not None and cores is not None and max(memory, cores) <= MAX_CARD_AMOUNT:
-            return CardUse(sys.intern(uuid), memory or None, cores)
-    raise InputError(f"{names.ALLOCATED} has {quoted(text)}, which is not UUID,NVIDIA,MiB,cores")
-
-
-def recorded_grants(pod: Pod) -> Grants:
-    """The cards that the pod's annotation gives it. Raises `InputError` if it may hold others."""
-    wanted = [
-        (position, role, count)
-        for position, role, container in containers_of(pod)
-        if (count := card_count(container))
-    ]
-    try:
-        entries = parse_devices(pod.metadata.annotations.get(names.ALLOCATED, ""))
-    except InputError:
-        if wanted:
-            raise
-        return ()
-    if len(entries) > len(wanted):
-        # Whose entry is whose is unknown, so all count as running together.
-        return tuple(Grant(position, Role.APP, cards) for position, cards in enumerate(entries))
-    if entries and len(entries) < len(wanted):
-        # HAMi up to 2.8 records app containers alone. A sidecar lasts, so its cards must be known.
-        wanted = [container for container in wanted if container[1] is not Role.INIT]
-    if len(entries) != len(wanted) or any(len(e) < w[2] for e, w in zip(entries, wanted, strict=True)):
-        raise InputError(f"{names.ALLOCATED} is missing, or lists fewer cards than the pod asks for")
-    return tuple(
-        Grant(position, role, cards) for (position, role, _), cards in zip(wanted, entries, strict=True)
-    )
-
-
 def is_initialised(pod: Pod) -> bool:
     """Whether the pod has init containers and every one, sidecars aside, has exited with 0."""
     if not pod.spec.init_containers:
@@ -143,25 +76,3 @@ def is_initialised(pod: Pod) -> bool:
         if status.state and status.state.terminated and status.state.terminated.exit_code == 0
     }
     return all(container.name in done for _, role, container in containers_of(pod) if role is Role.INIT)
-
-
-def binding_annotations(pod: Pod, node: str, grants: Grants, now: float) -> dict[str, str]:
-    """All that the plugin's Allocate reads from the pod."""
-    devices = format_devices(grants, len(pod.spec.init_containers) + len(pod.spec.containers))
-    return {
-        names.ASSIGNED_NODE: node,
-        names.ASSIGNED_TIME: str(int(now)),
-        names.ALLOCATED: devices,
-        names.TO_ALLOCATE: devices,
-        names.BIND_PHASE: "allocating",
-        names.BIND_TIME: str(int(now)),
-    }
-
-
-def awaits_allocate(pod: Pod) -> bool:
-    """Whether the pod is bound and the kubelet may still call the plugin for it."""
-    return (
-        pod.status.phase == "Pending"
-        and bool(pod.spec.node_name)
-        and pod.metadata.annotations.get(names.BIND_PHASE) not in ("success", "failed")
-    )

@@ -1,5 +1,6 @@
 """The parts of Kubernetes objects that are read. Decoding skips every other field."""
 
+from datetime import UTC, datetime
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -29,6 +30,16 @@ def decode(raw: bytes | str | msgspec.Raw, kind: type[T]) -> T:
         raise InputError(str(error)) from None
     except RecursionError:
         raise NestingError("JSON is nested too deeply") from None
+
+
+def format_time(now: float) -> str:
+    return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Resource(msgspec.Struct, frozen=True):
+    api: str
+    plural: str
+    kind: str
 
 
 class Owner(Object, frozen=True):
@@ -191,8 +202,7 @@ class PodStatus(Object, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Object, frozen=True):
-    metadata: Metadata
+class Pod(Named, frozen=True):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
 
@@ -221,27 +231,9 @@ class NodeStatus(Object, frozen=True):
     allocatable: dict[str, Quantity] = {}
 
 
-class Node(Object, frozen=True):
-    metadata: Metadata
+class Node(Named, frozen=True):
     spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
-
-
-class JobSpec(Object, frozen=True):
-    parallelism: Int32 = 1
-    completions: Int32 | None = None
-
-
-class JobStatus(Object, frozen=True):
-    succeeded: Int32 = 0
-    # Such as "1,3-5".
-    failed_indexes: str = ""
-
-
-class Job(Object, frozen=True):
-    metadata: Metadata
-    spec: JobSpec = msgspec.field(default_factory=JobSpec)
-    status: JobStatus = msgspec.field(default_factory=JobStatus)
 
 
 class ScopeRequirement(Object, frozen=True):
@@ -260,8 +252,7 @@ class QuotaSpec(Object, frozen=True):
     scope_selector: ScopeSelector | None = None
 
 
-class ResourceQuota(Object, frozen=True):
-    metadata: Metadata
+class ResourceQuota(Named, frozen=True):
     spec: QuotaSpec = msgspec.field(default_factory=QuotaSpec)
 
 
@@ -273,7 +264,6 @@ class BudgetStatus(Object, frozen=True):
     disruptions_allowed: Int32 = 0
 
 
-class DisruptionBudget(Object, frozen=True):
-    metadata: Metadata
+class DisruptionBudget(Named, frozen=True):
     spec: BudgetSpec = msgspec.field(default_factory=BudgetSpec)
     status: BudgetStatus = msgspec.field(default_factory=BudgetStatus)

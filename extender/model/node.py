@@ -2,16 +2,29 @@
 
 import msgspec
 
-from extender.model import names
-from extender.model.cards import Card, Links, parse_cards, parse_links
-from extender.model.errors import InputError
-from extender.model.kube import Node, Taint
-from extender.model.quantity import amount
+from extender.model.kube import Taint
 from extender.model.refusal import Reason, Refusal
-from extender.model.selectors import has_labels
-from extender.model.settings import Settings
 
-_CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+# A score for each pair of cards, by their positions on the node. Higher is better connected.
+Links = tuple[tuple[int, ...], ...]
+
+
+class Card(msgspec.Struct, frozen=True, gc=False):
+    uuid: str
+    index: int
+    model: str
+    memory: int
+    cores: int
+    slots: int
+    numa: int = 0
+    mode: str = ""
+    # Why the card takes no new pods at all.
+    closed: Reason | None = None
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Equal for cards that only their identity tells apart."""
+        return (self.model, self.memory, self.cores, self.slots, self.numa, self.mode, self.closed)
 
 
 class NodeFacts(msgspec.Struct, frozen=True, gc=False):
@@ -27,51 +40,5 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     # The value of each topology level, widest first; None unless the node has them all.
     path: tuple[str, ...] | None = ()
 
-
-def read_node(node: Node, settings: Settings) -> NodeFacts:
-    """Never fails: a node that cannot be read offers nothing, and says why."""
-    meta = node.metadata
-    allocatable, problem = _read_allocatable(node)
-    cards: tuple[Card, ...] = ()
-    try:
-        cards = parse_cards(meta.annotations.get(names.REGISTER, ""), meta.annotations.get(names.CORDON, ""))
-    except InputError as error:
-        problem = str(error)
-    labels = {names.HOSTNAME: meta.name} | meta.labels
-    refusal = _cards_refusal(cards, allocatable, problem, has_labels(labels, settings.node_selector))
-    placed = all(level in labels for level in settings.topology_levels)
-    return NodeFacts(
-        name=meta.name,
-        allocatable=allocatable,
-        cards=cards,
-        cards_refusal=refusal,
-        links=parse_links(meta.annotations, cards),
-        labels=labels,
-        taints=(*node.spec.taints, _CORDON_TAINT) if node.spec.unschedulable else node.spec.taints,
-        path=tuple(labels[level] for level in settings.topology_levels) if placed else None,
-    )
-
-
-def _read_allocatable(node: Node) -> tuple[dict[str, int], str | None]:
-    """The amounts that can be read, and what is wrong with any other."""
-    allocatable, problem = {}, None
-    for name, value in node.status.allocatable.items():
-        try:
-            allocatable[name] = amount(name, value)
-        except InputError as error:
-            problem = f"allocatable {error}"
-    return allocatable, problem
-
-
-def _cards_refusal(
-    cards: tuple[Card, ...], allocatable: dict[str, int], problem: str | None, selected: bool
-) -> Refusal | None:
-    if not selected:
-        return Reason.NODE_NOT_SELECTED.because("its labels do not match the nodeSelector setting")
-    if problem is not None:
-        return Reason.NODE_UNREADABLE.because(problem)
-    if not cards:
-        return Refusal(Reason.NODE_UNREGISTERED)
-    if not allocatable.get(names.GPU):
-        return Reason.NODE_NO_PLUGIN.because(f"allocatable {names.GPU} is 0")
-    return None
+    # The name of the source that serves its cards.
+    source: str = ""

@@ -1,13 +1,10 @@
 """The little that is kept about every pod."""
 
-import sys
-from functools import lru_cache
-
 import msgspec
 
-from extender.model.group import GroupKey, admitted_by_kueue, group_key
+from extender.model.group import GroupKey
 from extender.model.kube import Pod
-from extender.model.quota import QuotaScope, scope_of
+from extender.model.quota import QuotaScope
 
 
 class PodFacts(msgspec.Struct, frozen=True, gc=False):
@@ -24,26 +21,6 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
-
-
-def read_pod(pod: Pod) -> PodFacts:
-    meta = pod.metadata
-    return PodFacts(
-        uid=pod.uid,
-        namespace=sys.intern(meta.namespace),
-        name=meta.name,
-        priority=pod.spec.priority,
-        labels=_shared_labels(tuple(meta.labels.items())),
-        scope=scope_of(pod),
-        group=group_key(pod),
-        kueue=admitted_by_kueue(pod),
-        terminating=meta.deletion_timestamp is not None,
-    )
-
-
-@lru_cache(maxsize=4096)
-def _shared_labels(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    return {sys.intern(key): sys.intern(value) for key, value in labels}
 
 
 def has_soft_preferences(pod: Pod) -> bool:

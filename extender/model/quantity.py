@@ -1,7 +1,8 @@
-"""Kubernetes quantities, read exactly."""
+"""Kubernetes quantities, and the values of labels and annotations, read exactly."""
 
 import math
 import re
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 
@@ -10,6 +11,8 @@ from extender.model.kube import Quantity
 
 _LARGEST = 2**63 - 1
 _MIB = 2**20
+_TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
+_FALSE = frozenset(("", "0", "f", "F", "false", "False", "FALSE"))
 _SMALLEST_SIZE_MIB = 16
 _SUFFIXES = {
     "": Fraction(1),
@@ -70,3 +73,14 @@ def counting_number(text: str) -> int | None:
     """A label or annotation that holds 0, 1, 2…; None for anything else."""
     digits = text.strip()
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= 18 else None
+
+
+def read_flag(annotations: Mapping[str, str], key: str) -> bool:
+    text = annotations.get(key, "").strip()
+    if text not in _TRUE and text not in _FALSE:
+        raise InputError(f"{key} is {quoted(text)}; write true or false")
+    return text in _TRUE
+
+
+def comma_list(text: str) -> tuple[str, ...]:
+    return tuple(item for part in text.split(",") if (item := part.strip()))

@@ -4,14 +4,10 @@ from functools import lru_cache
 
 import msgspec
 
-from extender.model import names
 from extender.model.errors import InputError
 from extender.model.kube import AffinityTerm, Pod, ResourceQuota, ScopeRequirement
 from extender.model.quantity import mebibytes, whole_number
 from extender.model.refusal import Reason, Refusal
-
-MEMORY_KEY = f"limits.{names.GPU_MEMORY}"
-CORES_KEY = f"limits.{names.GPU_CORES}"
 
 
 class QuotaScope(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -28,6 +24,8 @@ class Quota(msgspec.Struct, frozen=True):
     name: str
     memory: int | None
     cores: int | None
+    # What the two limits are called in the quota.
+    keys: tuple[str, str]
     scopes: tuple[ScopeRequirement, ...] = ()
     # Why a limit could not be read. Such a limit counts as 0.
     problem: str | None = None
@@ -69,11 +67,11 @@ class Allowance(msgspec.Struct, frozen=True):
         return None
 
 
-def read_quota(quota: ResourceQuota) -> Quota | None:
-    """None for a quota that limits neither card memory nor cores."""
+def read_limits(quota: ResourceQuota, keys: tuple[str, str]) -> Quota | None:
+    """`keys` name card memory and cores. None for a quota that has neither."""
     limits: dict[str, int] = {}
     problem = None
-    for key, read in ((MEMORY_KEY, mebibytes), (CORES_KEY, whole_number)):
+    for key, read in zip(keys, (mebibytes, whole_number), strict=True):
         if key in quota.spec.hard:
             try:
                 limits[key] = read(key, quota.spec.hard[key])
@@ -85,7 +83,7 @@ def read_quota(quota: ResourceQuota) -> Quota | None:
     if quota.spec.scope_selector is not None:
         scopes += quota.spec.scope_selector.match_expressions
     meta = quota.metadata
-    return Quota(meta.namespace, meta.name, limits.get(MEMORY_KEY), limits.get(CORES_KEY), scopes, problem)
+    return Quota(meta.namespace, meta.name, limits.get(keys[0]), limits.get(keys[1]), keys, scopes, problem)
 
 
 def scope_of(pod: Pod) -> QuotaScope:

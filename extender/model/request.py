@@ -1,22 +1,19 @@
-"""The request rule: what a pod asks for, once defaults are applied."""
+"""What a pod asks for, once defaults are applied."""
 
 import enum
 from collections.abc import Iterator
+from functools import lru_cache
 
 import msgspec
 
-from extender.model import names, preferences
-from extender.model.errors import InputError, quoted
 from extender.model.kube import Container, Pod, Quantity
-from extender.model.limits import MAX_CARD_AMOUNT, MAX_GPU_CONTAINERS
-from extender.model.preferences import CardFilter, CardPolicy, Weights
-from extender.model.quantity import mebibytes, whole_number
+from extender.model.quantity import comma_list
 from extender.model.quota import Allowance
-from extender.model.resources import Amounts, host_request, is_sidecar
-from extender.model.settings import NodePolicy, Settings
+from extender.model.settings import NodePolicy
 
 WHOLE_CARD_CORES = 100
-_SHARE_RESOURCES = (names.GPU_MEMORY, names.GPU_MEMORY_PERCENTAGE, names.GPU_CORES)
+# Sorted by name and without zeros, so that a request of zero cannot limit or divide.
+Amounts = tuple[tuple[str, int], ...]
 
 
 class Role(enum.Enum):
@@ -41,7 +38,7 @@ class MemoryShare(msgspec.Struct, frozen=True, gc=False):
 
 
 class Ask(msgspec.Struct, frozen=True, gc=False):
-    """One container's wish: `count` distinct cards, with this memory and these cores on each."""
+    """One container's request: `count` distinct cards, with this memory and these cores on each."""
 
     count: int
     memory: FixedMemory | MemoryShare
@@ -49,6 +46,53 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
     # The container's place in the pod, init containers first.
     position: int = 0
     role: Role = Role.APP
+
+
+class CardFilter(msgspec.Struct, frozen=True, cache_hash=True):
+    """An empty list is no constraint. Models are upper case."""
+
+    use_models: tuple[str, ...] = ()
+    avoid_models: tuple[str, ...] = ()
+    use_uuids: frozenset[str] = frozenset()
+    avoid_uuids: frozenset[str] = frozenset()
+    modes: str | None = None
+
+    def accepts_kind(self, model: str, mode: str) -> bool:
+        model = model.upper()
+        return (
+            (not self.use_models or any(part in model for part in self.use_models))
+            and not any(part in model for part in self.avoid_models)
+            and (self.modes is None or mode in self.modes)
+        )
+
+    def accepts_uuid(self, uuid: str) -> bool:
+        return (not self.use_uuids or uuid in self.use_uuids) and uuid not in self.avoid_uuids
+
+
+class Weights(msgspec.Struct, frozen=True):
+    slot: int = 1
+    core: int = 1
+    memory: int = 1
+
+
+class CardPolicy(msgspec.Struct, frozen=True, cache_hash=True):
+    # Any of binpack, spread and numa, the most significant first.
+    sort_keys: tuple[str, ...] = ("spread",)
+    # HAMi breaks ties differently for a list of policies than for a single one.
+    is_list: bool = False
+    by_links: bool = False
+    exclusive: bool = False
+
+
+@lru_cache(maxsize=128)
+def parse_card_policy(text: str) -> CardPolicy:
+    words = comma_list(text)
+    return CardPolicy(
+        sort_keys=tuple(word for word in words if word in ("binpack", "spread", "numa")) or ("spread",),
+        is_list=len(words) > 1 or words == ("numa",),
+        by_links="topology-aware" in words,
+        exclusive="mutex" in words,
+    )
 
 
 class Request(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -66,30 +110,6 @@ class Request(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     allowance: Allowance | None = None
 
 
-def resolve_request(pod: Pod, settings: Settings) -> Request:
-    """Raises `InputError`, naming the field and value, where the pod cannot be read."""
-    asks = [
-        ask
-        for position, role, container in containers_of(pod)
-        if (ask := resolve_ask(container, settings, position, role)) is not None
-    ]
-    annotations = pod.metadata.annotations
-    node_policy = preferences.read_node_policy(annotations, settings.node_policy)
-    if not asks:
-        return Request(host=host_request(pod), node_policy=node_policy)
-    if len(asks) > MAX_GPU_CONTAINERS:
-        raise InputError(f"{len(asks)} containers ask for GPUs; the limit is {MAX_GPU_CONTAINERS}")
-    return Request(
-        asks=tuple(sorted(asks, key=lambda ask: ask.role is Role.INIT)),
-        host=host_request(pod),
-        card_filter=preferences.read_card_filter(annotations),
-        numa_bind=preferences.read_flag(annotations, names.NUMA_BIND),
-        card_policy=preferences.read_card_policy(annotations, settings.card_policy),
-        weights=preferences.read_weights(annotations),
-        node_policy=node_policy,
-    )
-
-
 def containers_of(pod: Pod) -> Iterator[tuple[int, Role, Container]]:
     """Every container with its position and role, in the order that the kubelet starts them."""
     for position, container in enumerate(pod.spec.init_containers):
@@ -98,67 +118,10 @@ def containers_of(pod: Pod) -> Iterator[tuple[int, Role, Container]]:
         yield position, Role.APP, container
 
 
-def resolve_ask(container: Container, settings: Settings, position: int, role: Role) -> Ask | None:
-    """None for an ordinary CPU container."""
-    try:
-        count = card_count(container)
-        if count == 0:
-            return None
-        memory, cores = _memory(container), _cores(container)
-        if count is None:
-            if memory is None and not cores:
-                return None
-            raise InputError(
-                f"it asks for GPU memory or cores with no {names.GPU}, so the device plugin would "
-                f"never be called. Add {names.GPU}: 1"
-            )
-    except InputError as error:
-        raise InputError(f"container {quoted(container.name)}: {error}") from None
-    if memory is None:
-        memory = FixedMemory(settings.default_memory) if settings.default_memory else MemoryShare(100)
-    return Ask(count, memory, settings.default_cores if cores is None else cores, position, role)
-
-
 def declared(container: Container, resource: str) -> Quantity | None:
     """The resource from limits, else from requests."""
     return container.resources.limits.get(resource, container.resources.requests.get(resource))
 
 
-def names_share(container: Container) -> bool:
-    """Whether the container names card memory or cores, with any value."""
-    return any(declared(container, resource) is not None for resource in _SHARE_RESOURCES)
-
-
-def card_count(container: Container) -> int | None:
-    """None where the container names no count, which is not the same as 0."""
-    return _not_negative(container, names.GPU)
-
-
-def _cores(container: Container) -> int | None:
-    cores = _not_negative(container, names.GPU_CORES)
-    return None if cores is None else min(cores, WHOLE_CARD_CORES)
-
-
-def _not_negative(container: Container, resource: str) -> int | None:
-    quantity = declared(container, resource)
-    if quantity is None:
-        return None
-    number = whole_number(resource, quantity)
-    if not 0 <= number <= MAX_CARD_AMOUNT:
-        raise InputError(f"{resource} is {quoted(quantity)}, which is outside 0 to {MAX_CARD_AMOUNT}")
-    return number
-
-
-def _memory(container: Container) -> FixedMemory | MemoryShare | None:
-    size = declared(container, names.GPU_MEMORY)
-    if size is not None and (memory := mebibytes(names.GPU_MEMORY, size)) > 0:
-        if memory > MAX_CARD_AMOUNT:
-            raise InputError(
-                f"{names.GPU_MEMORY} is {quoted(size)}, which is too large for any card: "
-                "a bare number counts MiB"
-            )
-        return FixedMemory(memory)
-    share = declared(container, names.GPU_MEMORY_PERCENTAGE)
-    if share is not None and (percent := whole_number(names.GPU_MEMORY_PERCENTAGE, share)) > 0:
-        return MemoryShare(min(percent, 100))
-    return None
+def is_sidecar(init_container: Container) -> bool:
+    return init_container.restart_policy == "Always"

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from extender.ledger.node_state import Load, NodeState
-from extender.model.cards import Card, Links
-from extender.model.preferences import Weights
-from extender.model.request import Ask, Request
+from extender.model.node import Card, Links
+from extender.model.request import Ask, Request, Weights
 
 # Beyond this many subsets, the best-linked cards are gathered one at a time.
 _MOST_SUBSETS = 2000

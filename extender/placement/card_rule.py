@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from extender.ledger.node_state import Load
-from extender.model.cards import Card
+from extender.model.node import Card
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import WHOLE_CARD_CORES, Ask, Request
 

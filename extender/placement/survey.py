@@ -5,8 +5,7 @@ from numpy.typing import NDArray
 
 from extender.ledger.columns import CLOSURES, CardColumn, Columns, Mask, Rows
 from extender.ledger.ledger import View
-from extender.model.preferences import CardFilter
-from extender.model.request import WHOLE_CARD_CORES, Ask, FixedMemory, Request
+from extender.model.request import WHOLE_CARD_CORES, Ask, CardFilter, FixedMemory, Request
 
 Keys = NDArray[np.uint64]
 

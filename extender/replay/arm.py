@@ -5,16 +5,16 @@ from contextlib import suppress
 
 import numpy as np
 
+from extender.devices.reading import read_node, read_quota, resolve_request
 from extender.ledger.claim import Kind, granted_claim, recorded_claim
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.allocation import Grants
 from extender.model.errors import InputError
-from extender.model.node import NodeFacts, read_node
-from extender.model.pod import PodFacts, read_pod
-from extender.model.quota import read_quota
+from extender.model.node import NodeFacts
+from extender.model.pod import PodFacts
 from extender.model.refusal import Reason
-from extender.model.request import Request, resolve_request
+from extender.model.request import Request
 from extender.model.settings import Settings
 from extender.placement.placer import Placer
 from extender.placement.policy import Policy
@@ -23,6 +23,7 @@ from extender.replay.decision import decide, refused
 from extender.replay.outcome import Outcome, placed
 from extender.replay.steps import Arrival, Departure, NodeGone, NodeSeen, QuotaSeen, Resident, Step
 from extender.replay.trace import TracePod, trace_request
+from extender.workloads.kinds import read_pod
 
 # Stranded memory is averaged over this many of the commonest requests.
 _MOST_REQUESTS = 512
@@ -106,7 +107,8 @@ class Arm:
         return placed(node, grants)
 
     def _settle(self, pod: kube.Pod) -> None:
-        claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, self.settings.card_policy)
+        source = self.ledger.node(pod.spec.node_name).source
+        claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, self.settings.card_policy, source=source)
         self.ledger.put(claim)
         # As after a restart, `pack` learns from the pods that are bound.
         if claim.grants:

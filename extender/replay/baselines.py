@@ -14,7 +14,6 @@ from extender.ledger.columns import Integers, Mask, Rows, Scores
 from extender.ledger.ledger import View
 from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants
-from extender.model.cards import DEFAULT_MODE
 from extender.model.request import Request
 from extender.replay.trace import MILLI, Shape, TracePod, model_filter
 
@@ -83,7 +82,7 @@ class Fgd:
     def _accepted_on(self, model: str) -> Mask:
         if model not in self._accepting:
             filters = map(model_filter, self._classes)
-            answers = [each is None or each.accepts_kind(model, DEFAULT_MODE) for each in filters]
+            answers = [each is None or each.accepts_kind(model, "") for each in filters]
             self._accepting[model] = np.array(answers, np.bool_)
         return self._accepting[model]
 

@@ -4,12 +4,13 @@ from collections import Counter
 
 import numpy as np
 
+from extender.devices.sources import source_asked_by
 from extender.ledger.columns import Rows
 from extender.ledger.ledger import View
-from extender.model import kube, names
+from extender.model import kube
 from extender.model.allocation import Grants
 from extender.model.errors import InputError
-from extender.model.request import Request, card_count, containers_of, declared, names_share
+from extender.model.request import Request, containers_of
 from extender.model.selectors import required_affinity, untolerated, wants_node
 from extender.placement.placer import Placer
 from extender.replay.outcome import Outcome
@@ -20,10 +21,7 @@ _BARRED = "kept away by a taint, node selector or node affinity"
 def asks_for_gpu(pod: kube.Pod) -> bool:
     """Whatever the settings, and even if the request cannot be read."""
     try:
-        return any(
-            card_count(container) or (names_share(container) and declared(container, names.GPU) is None)
-            for _, _, container in containers_of(pod)
-        )
+        return any(source_asked_by(container) for _, _, container in containers_of(pod))
     except InputError:
         return True
 

@@ -2,27 +2,14 @@
 
 import msgspec
 
-from extender.model import kube, names
+from extender.devices.sources import NODE_ANNOTATIONS, POD_ANNOTATIONS
+from extender.model import kube
 from extender.model.errors import InputError
 from extender.replay.steps import Arrival, ClusterStep, Departure, NodeGone, NodeSeen, QuotaSeen, Resident
 from extender.replay.table import text_of
 
 FORMAT = "cardledger-recording"
 VERSION = 1
-_NODE_ANNOTATIONS = (names.REGISTER, names.CORDON, names.LINKS)
-# Named one by one, since any other annotation may hold a copy of the pod's environment.
-_POD_ANNOTATIONS = (
-    names.USE_MODELS,
-    names.AVOID_MODELS,
-    names.USE_UUIDS,
-    names.AVOID_UUIDS,
-    names.NUMA_BIND,
-    names.MODE,
-    names.NODE_POLICY,
-    names.CARD_POLICY,
-    names.WEIGHTS,
-    names.ALLOCATED,
-)
 
 
 class _Header(msgspec.Struct, frozen=True):
@@ -38,12 +25,13 @@ def line_for(step: ClusterStep) -> bytes:
     """Only what placement reads. `kube.Pod` has no field for an image, an argument or a variable."""
     if isinstance(step, Arrival | Resident):
         meta, status = step.pod.metadata, msgspec.structs.replace(step.pod.status, conditions=())
-        annotations = _picked(meta, _POD_ANNOTATIONS)
+        # Named one by one, since any other annotation may hold a copy of the pod's environment.
+        annotations = _picked(meta, POD_ANNOTATIONS)
         meta = kube.Metadata(meta.name, meta.namespace, meta.uid, annotations=annotations)
         step = type(step)(kube.Pod(meta, step.pod.spec, status))
     elif isinstance(step, NodeSeen):
         meta = step.node.metadata
-        meta = kube.Metadata(meta.name, labels=meta.labels, annotations=_picked(meta, _NODE_ANNOTATIONS))
+        meta = kube.Metadata(meta.name, labels=meta.labels, annotations=_picked(meta, NODE_ANNOTATIONS))
         step = NodeSeen(kube.Node(meta, step.node.spec, step.node.status))
     elif isinstance(step, QuotaSeen) and step.quota is not None:
         quota = kube.ResourceQuota(kube.Metadata(step.name, step.namespace), step.quota.spec)

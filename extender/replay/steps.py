@@ -2,12 +2,12 @@
 
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import orjson
 
 from extender.model import kube
-from extender.model.dump import Json
 from extender.model.node import NodeFacts
 from extender.replay.decision import asks_for_gpu
 from extender.replay.trace import MILLI, TracePod
@@ -90,7 +90,7 @@ def by_protocol(nodes: Sequence[NodeFacts], pods: Sequence[TracePod], seed: int)
     return [*chance.sample(nodes, len(nodes)), *offered]
 
 
-def from_dump(objects: Sequence[Json], *, from_empty: bool) -> list[Step]:
+def from_dump(objects: Sequence[dict[str, Any]], *, from_empty: bool) -> list[Step]:
     """The waiting pods arrive in the order of kube-scheduler's queue; if `from_empty`, after the GPU pods."""
     steps: list[Step] = []
     bound, waiting = [], []

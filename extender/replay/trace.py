@@ -5,12 +5,10 @@ from functools import lru_cache
 
 import msgspec
 
-from extender.model.cards import Card
 from extender.model.errors import InputError, quoted
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
-from extender.model.node import NodeFacts
-from extender.model.preferences import CardFilter, read_card_policy
-from extender.model.request import Ask, FixedMemory, Request
+from extender.model.node import Card, NodeFacts
+from extender.model.request import Ask, CardFilter, FixedMemory, Request, parse_card_policy
 from extender.model.settings import NodePolicy
 from extender.replay.table import Row, read_rows
 
@@ -91,7 +89,7 @@ def trace_request(shape: Shape, node_policy: NodePolicy, card_policy: str) -> Re
         asks=(Ask(shape.cards, FixedMemory(shape.share)),),
         host=host,
         card_filter=model_filter(shape),
-        card_policy=read_card_policy({}, card_policy),
+        card_policy=parse_card_policy(card_policy),
         node_policy=node_policy,
     )
 

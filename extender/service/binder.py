@@ -10,10 +10,10 @@ import msgspec
 
 from extender.cluster.api import ApiError
 from extender.cluster.readonly import SHADOW_REFUSAL
+from extender.devices import hami
+from extender.devices.hami.lock import Holder, awaits_allocate, format_lock
 from extender.ledger.claim import Claim, Kind
-from extender.model import kube, names
-from extender.model.allocation import awaits_allocate, binding_annotations
-from extender.model.lock import Holder, format_lock
+from extender.model import kube
 from extender.model.refusal import Refusal
 from extender.service.groups.registry import Groups
 from extender.service.lines import Line
@@ -80,7 +80,7 @@ class Binder:
             entry = await self._entry(pod, uid)
             if entry is not None:
                 before = state.ledger.holds.get(uid)
-                if self._check(entry, node, last=False).grants:
+                if self._check(entry, node, last=False).grants and state.ledger.node(node).source.needs_lock:
                     await self._bind_cards(entry, state.lines.of(node), deadline)
                 else:
                     async with self._turn_to_write(deadline):
@@ -221,7 +221,7 @@ class Binder:
             return
         pods = await self._pods.read_node(line.node)
         unserved = [
-            pod for pod in pods if awaits_allocate(pod) and names.BIND_PHASE in pod.metadata.annotations
+            pod for pod in pods if awaits_allocate(pod) and hami.BIND_PHASE in pod.metadata.annotations
         ]
         if unserved and any(isinstance(doubt, int) for doubt in doubts):
             # The lock was lost, as when a node is created anew. That pod would take the next one's cards.
@@ -268,10 +268,13 @@ class Binder:
     async def _write_binding(
         self, entry: Pending, claim: Claim, guard: "tuple[_OwnLock, str] | None"
     ) -> None:
-        """`guard` is the lock, with a version of the pod read before it. None if there are no cards."""
+        """`guard` is the lock, with a version of the pod read before it. None if no lock is needed."""
         pod = entry.pod
         holder = Holder(pod.metadata.namespace, pod.metadata.name)
-        annotations = binding_annotations(pod, claim.node, claim.grants, time.time()) if guard else {}
+        source = self._state.ledger.node(claim.node).source
+        annotations = (
+            source.binding_annotations(pod, claim.node, claim.grants, time.time()) if claim.grants else {}
+        )
         metadata = {"uid": entry.uid, "annotations": annotations} | (
             {"resourceVersion": guard[1]} if guard else {}
         )

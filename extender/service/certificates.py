@@ -13,9 +13,10 @@ from urllib.parse import urlsplit
 import msgspec
 import orjson
 
-from extender.cluster.api import Cluster, Resource
+from extender.cluster.api import Cluster
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.model.kube import Resource
 from extender.service.certificates_x509 import KeyPair, issue
 
 log = logging.getLogger(__name__)

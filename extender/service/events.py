@@ -7,7 +7,7 @@ import uuid
 from collections import OrderedDict
 
 from extender.cluster.api import EVENTS, ApiError, Cluster, Json
-from extender.model.lock import format_time
+from extender.model.kube import format_time
 from extender.model.pod import PodFacts
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,10 @@ from typing import Protocol
 
 import msgspec
 
-from extender.cluster.api import ApiError, Cluster, Resource
+from extender.cluster.api import ApiError, Cluster
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.model.kube import Resource
 from extender.service.pacing import paced
 
 log = logging.getLogger(__name__)

@@ -34,7 +34,8 @@ class Labeller:
         self._done: set[str] = set()
 
     def see(self, pod: kube.Pod, claim: Claim, *, bound_by_us: bool) -> None:
-        if names.ASSIGNED_NODE in pod.metadata.labels:
+        label = self._state.ledger.node(claim.node).source.node_label
+        if label is None or label in pod.metadata.labels:
             self.forget(pod.uid)
         elif claim.grants and len(claim.node) <= _LONGEST_LABEL_VALUE and pod.uid not in self._done:
             ours = bound_by_us or self._state.settings.serves(pod.spec.scheduler_name)
@@ -59,7 +60,8 @@ class Labeller:
         return [claim for claim, seen in oldest if not rush or now - seen >= _LONGEST_DELAY_SECONDS]
 
     async def _label(self, claim: Claim) -> bool:
-        change = {"labels": {names.ASSIGNED_NODE: claim.node}, "annotations": {names.ROOM: None}}
+        label = self._state.ledger.node(claim.node).source.node_label
+        change = {"labels": {label: claim.node}, "annotations": {names.ROOM: None}}
         try:
             await self._state.patch_pod(claim.pod, change)
         except ApiError as error:

@@ -11,8 +11,9 @@ from typing import Protocol
 
 import msgspec
 
-from extender.cluster.api import ApiError, Cluster, Resource
+from extender.cluster.api import ApiError, Cluster
 from extender.model import kube
+from extender.model.kube import Resource
 
 log = logging.getLogger(__name__)
 

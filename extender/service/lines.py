@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from dataclasses import dataclass
 
-from extender.model.lock import Lock, parse_lock
+from extender.devices.hami.lock import Lock, parse_lock
 
 # What one pod is taken to cost on a node, until the node has shown its own pace.
 _FIRST_PACE_SECONDS = 0.25

@@ -6,14 +6,14 @@ import uuid
 from collections.abc import Collection
 
 from extender.cluster.api import NODES, ApiError
+from extender.devices import hami
+from extender.devices.hami.lock import HAMI_EXPIRY_SECONDS, Holder, Lock, awaits_allocate, parse_lock
 from extender.model import kube, names
-from extender.model.allocation import awaits_allocate
-from extender.model.lock import HAMI_EXPIRY_SECONDS, Holder, Lock, parse_lock
-from extender.model.pod import read_pod
 from extender.model.refusal import Reason
 from extender.service.lines import HeldLock, Line
 from extender.service.pods import PodTracker
 from extender.service.state import State
+from extender.workloads.kinds import read_pod
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class LockKeeper:
 
     async def set_lock(self, node: str, version: str, text: str | None) -> str:
         """Writes the lock if the node is still at `version`, and returns its new version."""
-        patch = {"metadata": {"resourceVersion": version, "annotations": {names.LOCK: text}}}
+        patch = {"metadata": {"resourceVersion": version, "annotations": {hami.LOCK: text}}}
         written = await self._state.cluster.patch(NODES, None, node, patch)
         return kube.decode(written, kube.Named).metadata.resource_version
 
@@ -45,7 +45,7 @@ class LockKeeper:
         for _ in range(_OWN_CLEARING_TRIES):
             try:
                 metadata = kube.decode(await self._state.cluster.get(NODES, None, node), kube.Named).metadata
-                text = metadata.annotations.get(names.LOCK)
+                text = metadata.annotations.get(hami.LOCK)
                 if text is not None and text in texts:
                     await self._clear_if_void(node, metadata.resource_version, parse_lock(text), None)
                 return
@@ -77,7 +77,7 @@ class LockKeeper:
             and (held.examined or self._is_being_served(line, held))
         ):
             holder = f"pod {held.lock.holder}" if held.lock.holder else "a writer that names no pod"
-            stuck = Reason.NODE_LOCK_STUCK.because(f"{names.LOCK} is still held by {holder}")
+            stuck = Reason.NODE_LOCK_STUCK.because(f"{hami.LOCK} is still held by {holder}")
             line.notify()
         crowded = line.expected_wait(now) > min(_CROWDED_SECONDS, timeouts.bind / 4)
         self._state.ledger.set_congestion(line.node, stuck=stuck, crowded=crowded)
@@ -152,6 +152,6 @@ class LockKeeper:
         signs = (
             scheduler in settings.hami_scheduler_names,
             not settings.serves(scheduler),
-            pod.metadata.annotations.get(names.BIND_PHASE) == "allocating",
+            pod.metadata.annotations.get(hami.BIND_PHASE) == "allocating",
         )
         return sum(signs) >= 2

@@ -7,7 +7,7 @@ import msgspec
 
 from extender.model import kube
 
-T = TypeVar("T", kube.Node, kube.Job, kube.ResourceQuota, kube.DisruptionBudget)
+T = TypeVar("T", bound=kube.Named)
 
 
 class NamedMirror(Generic[T]):

@@ -3,9 +3,12 @@
 import logging
 import time
 
-from extender.model import kube, names
+from extender.devices import hami
+from extender.devices.reading import read_node
+from extender.devices.sources import NODE_ANNOTATIONS
+from extender.model import kube
 from extender.model.environment import CpuOnlyCluster
-from extender.model.node import NodeFacts, read_node
+from extender.model.node import NodeFacts
 from extender.model.refusal import Reason
 from extender.service.groups.registry import Groups
 from extender.service.lock_keeper import FIRST_LOOK_SECONDS
@@ -37,7 +40,7 @@ class NodeTracker:
             self._groups.node_changed(name)
             state.lines.busy[name] = line
             return
-        version, lock = node.metadata.resource_version, node.metadata.annotations.get(names.LOCK)
+        version, lock = node.metadata.resource_version, node.metadata.annotations.get(hami.LOCK)
         missed = self.mirror.listing and state.loaded and version != line.version
         if missed or (line.version is None and self._pods.awaiting_on(name)):
             line.mark_gap()
@@ -68,7 +71,7 @@ def _digest(node: kube.Node) -> int:
     annotations = node.metadata.annotations
     return hash(
         (
-            *(annotations.get(key) for key in (names.REGISTER, names.CORDON, names.LINKS)),
+            *map(annotations.get, NODE_ANNOTATIONS),
             tuple(node.metadata.labels.items()),
             tuple(node.status.allocatable.items()),
             node.spec,

@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, field
 
+from extender.devices.reading import resolve_request
 from extender.ledger.claim import Claim
 from extender.model import kube
 from extender.model.environment import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode
 from extender.model.errors import InputError
-from extender.model.group import has_topology_annotation, pinned_by_kueue, read_membership
-from extender.model.pod import PodFacts, read_pod
+from extender.model.pod import PodFacts
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Request, resolve_request
+from extender.model.request import Request
 from extender.model.settings import Settings
 from extender.placement.offer import KeptOffer
 from extender.service.throttle import Throttle
+from extender.workloads.kinds import read_pod
+from extender.workloads.topology import has_topology_annotation, pinned_by_kueue, read_topology
 
 
 @dataclass(slots=True)
@@ -146,7 +148,7 @@ class PendingPods:
             return Reason.CPU_ONLY.because(CPU_ONLY_CAUSE)
         if has_topology_annotation(pod.metadata.annotations) and not pinned_by_kueue(pod, levels):
             try:
-                read_membership(pod, None, levels)
+                read_topology(pod, levels)
             except InputError as error:
                 return Reason.GROUP_INVALID.because(str(error))
         return request

@@ -8,13 +8,13 @@ from contextlib import suppress
 import msgspec
 
 from extender.cluster.api import PODS, ApiError
+from extender.devices import hami
+from extender.devices.hami.lock import HAMI_EXPIRY_SECONDS, Holder, awaits_allocate
+from extender.devices.reading import resolve_request
 from extender.ledger.claim import Claim, Kind, after_update, is_unlimited, recorded_claim
 from extender.model import kube, names
-from extender.model.allocation import awaits_allocate
 from extender.model.errors import InputError
-from extender.model.lock import HAMI_EXPIRY_SECONDS, Holder
 from extender.model.quantity import counting_number
-from extender.model.request import resolve_request
 from extender.service.groups.registry import Groups
 from extender.service.labels import Labeller
 from extender.service.pending import Pending
@@ -142,7 +142,8 @@ class PodTracker:
     def _book(self, pod: kube.Pod) -> None:
         state = self._state
         held = state.ledger.claims.get(pod.uid)
-        claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, state.settings.card_policy)
+        source = state.ledger.node(pod.spec.node_name).source
+        claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, state.settings.card_policy, source=source)
         if held is not None and held.kind is Kind.BOUND:
             claim = after_update(held, claim)
         else:
@@ -212,8 +213,8 @@ class PodTracker:
         """HAMi books at filter and never checks again, so its recent choices must be kept clear."""
         ledger, annotations = self._state.ledger, pod.metadata.annotations
         node, made = (
-            annotations.get(names.ASSIGNED_NODE),
-            counting_number(annotations.get(names.ASSIGNED_TIME, "")),
+            annotations.get(hami.ASSIGNED_NODE),
+            counting_number(annotations.get(hami.ASSIGNED_TIME, "")),
         )
         held = ledger.claims.get(pod.uid)
         if held is not None and held.kind is not Kind.HAMI:

@@ -5,12 +5,14 @@ import gc
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from extender.cluster.api import BUDGETS, JOBS, NODES, PODS, QUOTAS, Cluster, Resource
+from extender.cluster.api import BUDGETS, NODES, PODS, QUOTAS, Cluster
+from extender.devices.reading import read_quota
 from extender.ledger.claim import is_unlimited
 from extender.model import kube
 from extender.model.environment import GpuMode
-from extender.model.quota import read_quota
+from extender.model.kube import Resource
 from extender.model.settings import Settings
 from extender.service.binder import Binder
 from extender.service.follower import Follower, Mirror
@@ -29,6 +31,7 @@ from extender.service.shadow.recorder import Recorder
 from extender.service.state import State
 from extender.service.verbs import Verbs
 from extender.service.waker import Waker
+from extender.workloads.kinds import CONTROLLERS
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +69,10 @@ class Service:
             NODES: NodeTracker(state, self.pods, self.groups).mirror,
             QUOTAS: NamedMirror(kube.ResourceQuota, self._see_quota),
             BUDGETS: NamedMirror(kube.DisruptionBudget, protections.see_budget),
-            JOBS: NamedMirror(kube.Job, self.groups.see_job),
+            **{
+                each.resource: NamedMirror(each, partial(self.groups.see_controller, each))
+                for each in CONTROLLERS
+            },
             PODS: self.pods,
         }
         self.shadow = Shadow(state, recorder) if shadow else None

@@ -10,10 +10,10 @@ from aiohttp.typedefs import Handler
 
 from extender.cluster.api import PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
+from extender.devices.hami.lock import Holder
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_BODY_BYTES
-from extender.model.lock import Holder
 from extender.service.service import Service
 from extender.web import wire
 from extender.web.bodies import json_reply, read_body

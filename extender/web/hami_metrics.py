@@ -11,12 +11,12 @@ from importlib.metadata import version
 
 import msgspec
 
+from extender.devices import hami
 from extender.ledger.claim import Claim
 from extender.ledger.node_state import Load, NodeState
 from extender.ledger.usage import NamespaceUsage
-from extender.model import names
 from extender.model.allocation import CardUse
-from extender.model.cards import Card
+from extender.model.node import Card
 from extender.model.request import Role
 from extender.service.pacing import paced
 
@@ -153,7 +153,7 @@ async def _quota_series(usage: NamespaceUsage) -> AsyncIterator[bytes]:
 def _tightest_limits(usage: NamespaceUsage, namespace: str) -> Iterator[tuple[str, int, int]]:
     """HAMi's labels have room for one quota per resource, so it is the one with the least left."""
     quotas = usage.quotas.get(namespace, {}).values()
-    for figure, resource in enumerate((names.GPU_MEMORY, names.GPU_CORES)):
+    for figure, resource in enumerate((hami.GPU_MEMORY, hami.GPU_CORES)):
         caps = [
             (limit, usage.used(quota)[figure])
             for quota in quotas

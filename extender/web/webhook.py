@@ -4,11 +4,11 @@ import msgspec
 from aiohttp import web
 
 from extender.model import kube
-from extender.model.admission import Edit, admit
 from extender.model.environment import GpuMode
 from extender.model.errors import InputError
 from extender.model.limits import MAX_REVIEW_BYTES
 from extender.model.settings import Settings
+from extender.web.admission import Edit, admit
 from extender.web.bodies import json_reply, read_body
 
 

@@ -7,19 +7,18 @@ from functools import partial
 
 import orjson
 
+from extender.devices.reading import read_node, resolve_request
 from extender.ledger.claim import Kind, recorded_claim
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.group import Mode, Topology
-from extender.model.node import read_node
-from extender.model.pod import read_pod
-from extender.model.request import resolve_request
 from extender.model.settings import Settings
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.gang import Gang, Member
 from extender.placement.groups.planner import Planner
 from extender.placement.offer import Offer
 from extender.placement.placer import Placer
+from extender.workloads.kinds import read_pod
 from loadtest.bench.driver import Driver, driving, in_turns
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.books import WrongAnswerError

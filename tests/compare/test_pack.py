@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from extender.devices.reading import resolve_request
 from extender.ledger.draft import Draft
-from extender.model.request import resolve_request
 from extender.model.settings import Settings
 from extender.placement.pack.mix import SAMPLE_SIZE, Mix
 from extender.placement.pack.policy import Pack

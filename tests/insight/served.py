@@ -8,8 +8,8 @@ from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
 from extender.cluster.embedded import EmbeddedCluster
+from extender.devices.hami.lock import Holder, format_lock
 from extender.model.environment import GpuCluster
-from extender.model.lock import Holder, format_lock
 from extender.model.settings import Settings
 from extender.service.service import Service
 from extender.web.app import Apps

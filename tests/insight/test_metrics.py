@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from extender.model.lock import Holder
+from extender.devices.hami.lock import Holder
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import ALLOCATED, card, container, gpu_pod, node, pod
 from tests.harness.polling import eventually

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from extender.model.environment import CpuOnlyCluster, GpuCluster, read_gpu_mode
+from extender.devices.hami.admission import read_gpu_mode
+from extender.model.environment import CpuOnlyCluster, GpuCluster
 from tests.harness.objects import Json
 from tests.install.chart import CHART, HelmError, render
 

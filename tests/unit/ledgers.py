@@ -2,18 +2,16 @@
 
 import json
 
+from extender.devices.reading import read_node, read_quota, resolve_request
 from extender.ledger.claim import Kind, recorded_claim
 from extender.ledger.ledger import Ledger
 from extender.model import kube
-from extender.model.node import read_node
-from extender.model.pod import read_pod
-from extender.model.quota import read_quota
 from extender.model.refusal import Refusal
-from extender.model.request import resolve_request
 from extender.model.settings import Settings
 from extender.placement.fit import fit
 from extender.placement.offer import Offer
 from extender.placement.placer import Placer, Verdict
+from extender.workloads.kinds import read_pod
 from tests.harness.objects import already_bound, gpu_pod, manifest, name_of
 
 DEFAULTS = Settings()

@@ -15,7 +15,7 @@ import msgspec
 
 from extender.cluster.api import EVENTS, NODES, PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
-from extender.model.lock import Holder
+from extender.devices.hami.lock import Holder
 from extender.model.settings import Settings
 from tests.harness import recount
 from tests.harness.objects import BLOCK, RACK, already_bound, annotations_of, container, gpu_pod, name_of, pod

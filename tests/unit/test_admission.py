@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from extender.devices.hami.admission import read_gpu_mode
+from extender.devices.reading import resolve_request
 from extender.model import kube
-from extender.model.admission import admit
-from extender.model.environment import read_gpu_mode
 from extender.model.errors import InputError
-from extender.model.request import resolve_request
 from extender.model.settings import parse_settings
+from extender.web.admission import admit
 from tests.harness import objects
 from tests.harness.objects import GPU, GPU_CORES, GPU_MEMORY, REQUIRED_TOPOLOGY, Json, container
 from tests.harness.saved_manifest import EARLIER_RUN, USERS_OWN

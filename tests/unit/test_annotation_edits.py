@@ -6,6 +6,7 @@ import time
 import pytest
 
 from extender.cluster.api import PODS
+from extender.devices import hami
 from extender.model import limits, names
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import already_bound, card_id, gpu_pod, node, pod, with_metadata
@@ -54,7 +55,7 @@ async def booked(site):
 )
 async def test_editing_a_bound_pods_record(record, at_once, after_a_restart):
     async with served(NODE, running("p", "n1", 8000)) as site:
-        edited = await annotate(site, "p", {names.ALLOCATED: record})
+        edited = await annotate(site, "p", {hami.ALLOCATED: record})
         assert await booked(site) == at_once
     async with served(NODE, edited) as site:
         assert await booked(site) == after_a_restart
@@ -62,12 +63,12 @@ async def test_editing_a_bound_pods_record(record, at_once, after_a_restart):
 
 async def test_a_record_on_a_cpu_pod_books_cards():
     async with served(NODE, already_bound(pod("p"), "n1")) as site:
-        await annotate(site, "p", {names.ALLOCATED: devices(1, 16000)})
+        await annotate(site, "p", {hami.ALLOCATED: devices(1, 16000)})
         assert await booked(site) == [0, 16000]
 
 
 async def test_a_record_written_in_advance_counts_for_nothing_and_is_replaced():
-    wish = dict.fromkeys((names.ALLOCATED, names.TO_ALLOCATE), devices(1, 16000))
+    wish = dict.fromkeys((hami.ALLOCATED, hami.TO_ALLOCATE), devices(1, 16000))
     async with served(NODE, waiting := gpu_pod("p", 1000, annotations=wish)) as site:
         assert await booked(site) == [0, 0]
         assert await site.bind(waiting, "n1") == ""
@@ -77,9 +78,9 @@ async def test_a_record_written_in_advance_counts_for_nothing_and_is_replaced():
 @pytest.mark.parametrize(("settings", "held"), [({}, 16000), ({"hamiSchedulerNames": []}, 0)])
 async def test_hamis_annotations_hold_cards_only_under_hamis_name(settings, held):
     choice = {
-        names.ASSIGNED_NODE: "n1",
-        names.ASSIGNED_TIME: str(int(time.time())),
-        names.ALLOCATED: devices(0, 16000),
+        hami.ASSIGNED_NODE: "n1",
+        hami.ASSIGNED_TIME: str(int(time.time())),
+        hami.ALLOCATED: devices(0, 16000),
     }
     async with served(NODE, gpu_pod("p", 1, schedulerName="hami-scheduler"), settings=settings) as site:
         await annotate(site, "p", choice)

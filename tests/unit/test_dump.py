@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from extender.model.dump import parse_dump
+from extender.cluster.dump import parse_dump
 from extender.model.errors import InputError
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import gpu_pod, manifest, node

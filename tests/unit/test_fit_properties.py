@@ -5,8 +5,8 @@ from itertools import combinations, product
 
 from hypothesis import given, settings
 
+from extender.devices.hami.booking import binding_annotations
 from extender.ledger.claim import Kind, granted_claim
-from extender.model.allocation import binding_annotations
 from extender.model.refusal import Refusal
 from extender.placement.fit import claim_refusal, fit
 from tests.harness.objects import (

@@ -1,20 +1,16 @@
 """The annotations shared with HAMi: the register, links, allocations and the lock."""
 
 import json
+from functools import partial
 
 import pytest
 
-from extender.model.allocation import (
-    CardUse,
-    Grant,
-    awaits_allocate,
-    binding_annotations,
-    format_devices,
-    recorded_grants,
-)
-from extender.model.cards import Card, parse_cards, parse_links
+from extender.devices.hami.booking import binding_annotations, format_devices, recorded_grants
+from extender.devices.hami.cards import parse_cards, parse_links
+from extender.devices.hami.lock import Holder, awaits_allocate, format_lock, parse_lock
+from extender.model.allocation import CardUse, Grant
 from extender.model.errors import InputError
-from extender.model.lock import Holder, format_lock, parse_lock
+from extender.model.node import Card
 from extender.model.refusal import Reason
 from extender.model.request import Role
 from tests.harness.objects import ALLOCATED, BIND_PHASE, card, container, pod, register_annotation
@@ -22,28 +18,29 @@ from tests.unit.ledgers import decoded
 
 L4 = {"id": "GPU-a", "count": 10, "devmem": 23028, "devcore": 100, "type": "NVIDIA L4"}
 MARCH_9 = 1773065107
+shared = partial(Card, mode="hami-core")
 
 REGISTERS = {
     "2.8 on": (
         json.dumps([L4 | {"index": 1, "numa": 1, "mode": "hami-core", "health": True}]),
-        [Card("GPU-a", 1, "NVIDIA L4", 23028, 100, 10, numa=1)],
+        [shared("GPU-a", 1, "NVIDIA L4", 23028, 100, 10, numa=1)],
     ),
     "2.8 on, where false is left out": (
         json.dumps([L4]),
-        [Card("GPU-a", 0, "NVIDIA L4", 23028, 100, 10, closed=Reason.CARD_UNHEALTHY)],
+        [shared("GPU-a", 0, "NVIDIA L4", 23028, 100, 10, closed=Reason.CARD_UNHEALTHY)],
     ),
     "2.10 with MIG": (
         json.dumps([L4 | {"mode": "mig", "health": True, "migProfiles": [{"name": "1g.10gb"}]}]),
-        [Card("GPU-a", 0, "NVIDIA L4", 23028, 100, 10, mode="mig", closed=Reason.CARD_MIG)],
+        [shared("GPU-a", 0, "NVIDIA L4", 23028, 100, 10, mode="mig", closed=Reason.CARD_MIG)],
     ),
     "2.5 to 2.7, out of order": (
         "GPU-a,10,23028,100,NVIDIA-NVIDIA L4,1,true,1,mps:GPU-b,4,46056,200,NVIDIA-Tesla T4,-1,false,0,:",
         [
-            Card("GPU-b", 0, "NVIDIA-Tesla T4", 46056, 200, 4, numa=-1, closed=Reason.CARD_UNHEALTHY),
-            Card("GPU-a", 1, "NVIDIA-NVIDIA L4", 23028, 100, 10, numa=1, mode="mps"),
+            shared("GPU-b", 0, "NVIDIA-Tesla T4", 46056, 200, 4, numa=-1, closed=Reason.CARD_UNHEALTHY),
+            shared("GPU-a", 1, "NVIDIA-NVIDIA L4", 23028, 100, 10, numa=1, mode="mps"),
         ],
     ),
-    "2.4": ("GPU-a,10,23028,100,NVIDIA-L4,0,true:", [Card("GPU-a", 0, "NVIDIA-L4", 23028, 100, 10)]),
+    "2.4": ("GPU-a,10,23028,100,NVIDIA-L4,0,true:", [shared("GPU-a", 0, "NVIDIA-L4", 23028, 100, 10)]),
     "another vendor": (json.dumps([L4 | {"type": "DCU"}]), []),
     "blank": ("", []),
     "empty": ("[]", []),

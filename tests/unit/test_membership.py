@@ -3,17 +3,9 @@
 import pytest
 
 from extender.model.errors import InputError
-from extender.model.group import (
-    GroupKey,
-    Membership,
-    Mode,
-    Slices,
-    Source,
-    Topology,
-    group_key,
-    pinned_by_kueue,
-    read_membership,
-)
+from extender.model.group import GroupKey, Membership, Mode, Slices, Topology
+from extender.workloads.kinds import group_key, read_membership
+from extender.workloads.topology import pinned_by_kueue
 from tests.harness.objects import (
     BLOCK,
     GROUP_INDEX,
@@ -46,13 +38,13 @@ def member(labels=None, annotations=None, *, owner=None, **spec):
     ("shown", "key"),
     [
         (member(), None),
-        (member({GROUP_NAME: "a"}), GroupKey(Source.PLAIN, "team", "a")),
-        (member({GROUP_NAME: "a"}, {GROUP_NAME: "b"}), GroupKey(Source.PLAIN, "team", "b")),
+        (member({GROUP_NAME: "a"}), GroupKey("group", "team", "a")),
+        (member({GROUP_NAME: "a"}, {GROUP_NAME: "b"}), GroupKey("group", "team", "b")),
         (
             member({LWS + "name": "a", LWS + "group-index": "2"}),
-            GroupKey(Source.LEADER_WORKER_SET, "team", "a-2"),
+            GroupKey("LeaderWorkerSet", "team", "a-2"),
         ),
-        (member({}, {REQUIRED_TOPOLOGY: RACK}, owner="Job"), GroupKey(Source.JOB, "team", "train", "u1")),
+        (member({}, {REQUIRED_TOPOLOGY: RACK}, owner="Job"), GroupKey("Job", "team", "train", "u1")),
         (member(owner="Job"), None),
         (member({}, {REQUIRED_TOPOLOGY: RACK}, owner="ReplicaSet"), None),
         (member({"jobset.sigs.k8s.io/jobset-name": "s"}, {REQUIRED_TOPOLOGY: RACK}, owner="Job"), None),
@@ -63,28 +55,28 @@ def test_group_key(shown, key):
 
 
 @pytest.mark.parametrize(
-    ("source", "labels", "annotations", "expected"),
+    ("kind", "labels", "annotations", "expected"),
     [
-        (Source.PLAIN, {GROUP_INDEX: "0"}, {GROUP_SIZE: "4"}, Membership(size=4, rank=0)),
-        (Source.PLAIN, {GROUP_INDEX: "first"}, {}, Membership()),
-        (Source.PLAIN, {GROUP_INDEX: "0", "r": "3"}, {GROUP_INDEX + "-label": "r"}, Membership(rank=3)),
-        (Source.JOB, {}, {JOB_RANK: "2", GROUP_SIZE: "4"}, Membership(rank=2)),
+        ("group", {GROUP_INDEX: "0"}, {GROUP_SIZE: "4"}, Membership(size=4, rank=0)),
+        ("group", {GROUP_INDEX: "first"}, {}, Membership()),
+        ("group", {GROUP_INDEX: "0", "r": "3"}, {GROUP_INDEX + "-label": "r"}, Membership(rank=3)),
+        ("Job", {}, {JOB_RANK: "2", GROUP_SIZE: "4"}, Membership(rank=2)),
         (
-            Source.LEADER_WORKER_SET,
+            "LeaderWorkerSet",
             {LWS + "worker-index": "0"},
             {LWS + "size": "3"},
             Membership(size=3, rank=0, is_leader=True),
         ),
-        (None, {}, {REQUIRED_TOPOLOGY: RACK}, Membership(topology=Topology(Mode.REQUIRED, 1))),
-        (None, {}, {PREFERRED_TOPOLOGY: BLOCK}, Membership(topology=Topology(Mode.PREFERRED, 0))),
-        (None, {}, {UNCONSTRAINED_TOPOLOGY: "true"}, Membership(topology=Topology(Mode.UNCONSTRAINED))),
-        (None, {}, {UNCONSTRAINED_TOPOLOGY: "false"}, Membership()),
-        (None, {}, {SLICE_LEVEL: RACK, SLICE_SIZE: "2"}, Membership(slices=Slices(1, 2))),
-        (None, {}, {SLICES: f'[{{"topology": "{RACK}", "size": 2}}]'}, Membership(slices=Slices(1, 2))),
+        ("Job", {}, {REQUIRED_TOPOLOGY: RACK}, Membership(topology=Topology(Mode.REQUIRED, 1))),
+        ("Job", {}, {PREFERRED_TOPOLOGY: BLOCK}, Membership(topology=Topology(Mode.PREFERRED, 0))),
+        ("Job", {}, {UNCONSTRAINED_TOPOLOGY: "true"}, Membership(topology=Topology(Mode.UNCONSTRAINED))),
+        ("Job", {}, {UNCONSTRAINED_TOPOLOGY: "false"}, Membership()),
+        ("Job", {}, {SLICE_LEVEL: RACK, SLICE_SIZE: "2"}, Membership(slices=Slices(1, 2))),
+        ("Job", {}, {SLICES: f'[{{"topology": "{RACK}", "size": 2}}]'}, Membership(slices=Slices(1, 2))),
     ],
 )
-def test_membership(source, labels, annotations, expected):
-    assert read_membership(member(labels, annotations), source, LEVELS) == expected
+def test_membership(kind, labels, annotations, expected):
+    assert read_membership(member(labels, annotations), kind, LEVELS) == expected
 
 
 @pytest.mark.parametrize(
@@ -104,7 +96,7 @@ def test_membership(source, labels, annotations, expected):
 )
 def test_bad_membership(annotations, cause):
     with pytest.raises(InputError) as raised:
-        read_membership(member({}, annotations), Source.PLAIN, LEVELS)
+        read_membership(member({}, annotations), "group", LEVELS)
     assert cause in str(raised.value)
 
 

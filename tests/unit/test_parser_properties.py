@@ -7,24 +7,27 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from extender.cluster.dump import parse_dump
+from extender.devices import hami
+from extender.devices.hami.admission import read_gpu_mode
+from extender.devices.hami.booking import format_devices, parse_devices
+from extender.devices.hami.cards import parse_cards
+from extender.devices.hami.lock import Holder, format_lock, parse_lock
+from extender.devices.hami.preferences import read_weights
+from extender.devices.reading import read_node
 from extender.ledger.claim import Kind, recorded_claim
 from extender.ledger.ledger import Ledger
-from extender.model import kube, names
-from extender.model.allocation import CardUse, Grant, format_devices, parse_devices
-from extender.model.cards import parse_cards
-from extender.model.dump import parse_dump
-from extender.model.environment import read_gpu_mode
+from extender.model import kube
+from extender.model.allocation import CardUse, Grant
 from extender.model.errors import InputError
-from extender.model.group import Source, read_membership
-from extender.model.lock import Holder, format_lock, parse_lock
-from extender.model.node import read_node
-from extender.model.preferences import read_weights
 from extender.model.quantity import amount, mebibytes, whole_number
 from extender.model.request import Role
 from extender.model.room import Room, format_room, parse_room
 from extender.model.settings import parse_settings
 from extender.placement.fit import fit
 from extender.placement.survey import candidates
+from extender.workloads.kinds import read_membership
+from extender.workloads.topology import SLICE_CONSTRAINTS
 from tests.harness.objects import card, gpu_pod, register_annotation
 from tests.unit.ledgers import DEFAULTS, request_of
 from tests.unit.random_clusters import randoms
@@ -107,8 +110,8 @@ def as_bytes(text):
 
 
 def membership(text):
-    annotated = kube.Pod(kube.Metadata(annotations={names.SLICE_CONSTRAINTS: text}))
-    return read_membership(annotated, Source.PLAIN, ("rack",))
+    annotated = kube.Pod(kube.Metadata(annotations={SLICE_CONSTRAINTS: text}))
+    return read_membership(annotated, "group", ("rack",))
 
 
 PARSERS = {
@@ -120,7 +123,7 @@ PARSERS = {
     "allocation": (parse_devices, ALLOCATION),
     "lock": (parse_lock, "2026-03-09T14:05:07+08:00,team,web"),
     "room": (parse_room, '{"node":"n","cards":[["a"]],"victims":["u"],"until":1.5}'),
-    "weights": (lambda text: read_weights({names.WEIGHTS: text}), "slot=1,core=0,memory=5"),
+    "weights": (lambda text: read_weights({hami.WEIGHTS: text}), "slot=1,core=0,memory=5"),
     "slices": (membership, '[{"topology":"rack","size":2}]'),
     "GPU_LIMITS": (lambda text: read_gpu_mode({"GPU_LIMITS": text}), "nvidia.com/gpu=2"),
     "pod": (
@@ -160,14 +163,14 @@ def test_deep_nesting_is_refused(name, opening):
 @given(randoms)
 @settings(max_examples=20)
 def test_the_ledger_takes_any_annotation_and_frees_no_card_that_it_cannot_account_for(rng):
-    request = request_of(gpu_pod("p", 1, annotations={names.CARD_POLICY: "topology-aware"}))
+    request = request_of(gpu_pod("p", 1, annotations={hami.CARD_POLICY: "topology-aware"}))
     for _ in range(30):
-        notes = {names.REGISTER: rng.choice((REGISTER, LEGACY_REGISTER)), names.LINKS: LINKS}
-        notes[names.ALLOCATED] = ALLOCATION
+        notes = {hami.REGISTER: rng.choice((REGISTER, LEGACY_REGISTER)), hami.LINKS: LINKS}
+        notes[hami.ALLOCATED] = ALLOCATION
         key = rng.choice(list(notes))
         metadata = kube.Metadata("n", annotations=notes | {key: mangled(rng, notes[key])})
-        status = kube.NodeStatus({"pods": "9", names.GPU: "20"})
-        spec = kube.PodSpec(containers=(kube.Container(resources=kube.Resources({names.GPU: "2"})),))
+        status = kube.NodeStatus({"pods": "9", hami.GPU: "20"})
+        spec = kube.PodSpec(containers=(kube.Container(resources=kube.Resources({hami.GPU: "2"})),))
         claim = recorded_claim(kube.Pod(metadata, spec), "n", Kind.BOUND, "spread")
         ledger = Ledger()
         ledger.set_node(read_node(kube.Node(metadata, status=status), DEFAULTS))

@@ -3,8 +3,8 @@
 import pytest
 
 from extender.cluster.api import PODS
+from extender.devices.hami.lock import Holder
 from extender.model import kube
-from extender.model.lock import Holder
 from extender.model.settings import PreemptionExempt, Timeouts
 from tests.e2e.racks import rack, workers
 from tests.harness.objects import (

@@ -3,8 +3,7 @@
 import pytest
 
 from extender.model.errors import InputError
-from extender.model.preferences import CardFilter, CardPolicy, Weights
-from extender.model.request import Role
+from extender.model.request import CardFilter, CardPolicy, Role, Weights
 from extender.model.settings import Settings
 from tests.harness.objects import CARD_POLICY, GPU, GPU_MEMORY, NODE_POLICY, container, gpu_pod, pod
 from tests.unit.ledgers import request_of

@@ -2,9 +2,9 @@
 
 import pytest
 
+from extender.devices.host import host_request
 from extender.model.errors import InputError
 from extender.model.quantity import amount, counting_number
-from extender.model.resources import host_request
 from tests.harness.objects import container, gpu_pod, pod
 from tests.unit.ledgers import decoded
 

@@ -7,7 +7,7 @@ import logging
 from hypothesis import given, note, settings
 
 from extender.cluster.api import NODES, PODS
-from extender.model.lock import Holder
+from extender.devices.hami.lock import Holder
 from extender.model.settings import Settings, Timeouts
 from tests.harness import records, recount
 from tests.harness.objects import GROUP_NAME, card, gpu_pod, in_group, name_of, node

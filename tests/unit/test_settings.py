@@ -2,7 +2,8 @@
 
 import pytest
 
-from extender.model.environment import CpuOnlyCluster, GpuCluster, read_gpu_mode
+from extender.devices.hami.admission import read_gpu_mode
+from extender.model.environment import CpuOnlyCluster, GpuCluster
 from extender.model.errors import InputError
 from extender.model.kube import LabelSelector
 from extender.model.settings import PreemptionExempt, Settings, Timeouts, Webhook, parse_settings

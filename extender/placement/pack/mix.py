@@ -7,8 +7,7 @@ import numpy as np
 
 from extender.ledger.columns import Integers, Mask
 from extender.model.limits import MAX_CARDS_PER_NODE
-from extender.model.preferences import CardFilter
-from extender.model.request import Ask, FixedMemory, Request, Role
+from extender.model.request import Ask, CardFilter, FixedMemory, Request, Role
 
 SAMPLE_SIZE = 4096
 # The node resources that can run out and leave cards unusable.

@@ -5,27 +5,30 @@ from collections.abc import Callable
 import msgspec
 
 from extender.ledger.claim import Kind
-from extender.model.group import GroupKey, Membership, Mode, Source, waits_for_leader
+from extender.model.group import GroupKey, Membership, Mode
 from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.refusal import Reason, Refusal
 from extender.placement.groups.gang import Gang
 from extender.placement.offer import KeptOffer
 from extender.service.groups.plans import GroupPlans
-from extender.service.groups.roster import JobSize, Roster, Standing, Terms
+from extender.service.groups.roster import Roster, Standing, Terms
 from extender.service.pending import Pending
 from extender.service.state import State
 from extender.service.throttle import Throttle
+from extender.workloads.workload import GroupSize
 
-# How long to wait for pods, or a Job, that may never come.
+# How long to wait for pods, or a controller, that may never come.
 _PATIENCE_SECONDS = 5
 
 
 class Group:
-    def __init__(self, key: GroupKey, state: State, plans: GroupPlans, jobs: dict[GroupKey, JobSize]) -> None:
+    def __init__(
+        self, key: GroupKey, state: State, plans: GroupPlans, sizes: dict[GroupKey, GroupSize]
+    ) -> None:
         self.roster = Roster(key, state.settings)
         self._state = state
         self._plans = plans
-        self._jobs = jobs
+        self._sizes = sizes
         # Members that have a hold may bind.
         self.planned = False
         # The plan has passed its final check.
@@ -54,7 +57,7 @@ class Group:
     @property
     def under_way(self) -> bool:
         """Too late for "all or nothing". A leader that went ahead of its workers does not make it so."""
-        leaders = int(self.roster.key.source is Source.LEADER_WORKER_SET)
+        leaders = int(self.roster.workload.has_leader)
         return self.roster.count(Standing.BOUND, fellows_only=True) > leaders
 
     @property
@@ -66,9 +69,9 @@ class Group:
         key, terms = self.roster.key, self.roster.terms()
         if isinstance(terms, Refusal):
             return terms
-        if key in self._jobs:
-            terms = msgspec.structs.replace(terms, size=self._jobs[key].size)
-        elif key.source is Source.JOB and self._is_patient(now):
+        if key in self._sizes:
+            terms = msgspec.structs.replace(terms, size=self._sizes[key].size)
+        elif self.roster.workload.controller and self._is_patient(now):
             return Reason.GROUP_INCOMPLETE.because(f"{self} has not been seen yet")
         if terms.size is None:
             return None
@@ -232,15 +235,16 @@ class Group:
     def _absent(self, terms: Terms, now: float) -> Refusal | None:
         """The refusal while members are missing that may yet come."""
         roster, size = self.roster, terms.size or 0
-        job = self._jobs.get(roster.key)
-        expected = roster.expected(size, job)
+        known = self._sizes.get(roster.key)
+        expected = roster.expected(size, known)
         if roster.live >= expected:
             return None
         if self._is_lone_leader():
-            if any(waits_for_leader(e.pod) for e in roster.waiting.values()) or not self._is_patient(now):
+            must_go_first = any(roster.workload.must_go_first(each.pod) for each in roster.waiting.values())
+            if must_go_first or not self._is_patient(now):
                 return None
-        # A Job's later wave is complete by the pods that succeeded, but is better placed together.
-        elif (self.under_way or roster.live + roster.succeeded(size, job) >= size) and not self._is_patient(
+        # A later wave is complete by the pods that succeeded, but is better placed together.
+        elif (self.under_way or roster.live + roster.succeeded(size, known) >= size) and not self._is_patient(
             now
         ):
             return None

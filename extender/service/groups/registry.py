@@ -7,16 +7,7 @@ from collections.abc import Iterable
 from extender.ledger.claim import Claim, Kind
 from extender.model import kube
 from extender.model.errors import InputError
-from extender.model.group import (
-    UNSIZED_ADVICE,
-    GroupKey,
-    Membership,
-    Source,
-    group_key,
-    has_topology_annotation,
-    pinned_by_kueue,
-    read_membership,
-)
+from extender.model.group import GroupKey, Membership
 from extender.model.refusal import Reason, Refusal
 from extender.placement.offer import Offer
 from extender.placement.placer import Verdict, only
@@ -24,10 +15,14 @@ from extender.placement.refusals import refuse_all
 from extender.service.eligibility import suits, withdraw
 from extender.service.groups.group import Group
 from extender.service.groups.plans import GroupPlans
-from extender.service.groups.roster import Entrant, JobSize, Standing
+from extender.service.groups.roster import Entrant, Standing
 from extender.service.pacing import paced
 from extender.service.pending import Pending
 from extender.service.state import State
+from extender.workloads.kinds import group_key, read_membership
+from extender.workloads.pod_group import UNSIZED_ADVICE
+from extender.workloads.topology import has_topology_annotation, pinned_by_kueue
+from extender.workloads.workload import Controller, GroupSize
 
 _ELSEWHERE = Reason.NODE_NOT_PLANNED.because("the plan of the pod's group has another node for it")
 _SURPLUS = Reason.GROUP_INCOMPLETE.because("the pod waits until the members planned before it are bound")
@@ -37,8 +32,8 @@ class Groups:
     def __init__(self, state: State) -> None:
         self._state = state
         self.group_plans = GroupPlans(state)
-        self._jobs: dict[GroupKey, JobSize] = {}
-        self._job_keys: dict[tuple[str, str], GroupKey] = {}
+        self._sizes: dict[GroupKey, GroupSize] = {}
+        self._controlled: dict[tuple[type[Controller], str, str], tuple[GroupKey, ...]] = {}
         self._by_key: dict[GroupKey, Group] = {}
         self._by_uid: dict[str, Group] = {}
         # The groups with waiting members; and those of them that have started, with their last `home_mark`.
@@ -72,15 +67,16 @@ class Groups:
             group.roster.put(uid, None)
             self._changed(group, keeps_plan=False)
 
-    def see_job(self, namespace: str, name: str, job: kube.Job | None) -> None:
-        old_key = self._job_keys.pop((namespace, name), None)
-        old = self._jobs.pop(old_key) if old_key else None
-        if job is not None:
-            key = self._job_keys[namespace, name] = GroupKey(Source.JOB, namespace, name, job.metadata.uid)
-            self._jobs[key] = JobSize.of(job)
-        for each in (old_key, self._job_keys.get((namespace, name))):
-            if each in self._unfinished and old != self._jobs.get(each):
-                self._unfinished[each].dirty = True
+    def see_controller(
+        self, kind: type[Controller], namespace: str, name: str, seen: Controller | None
+    ) -> None:
+        old = {key: self._sizes.pop(key) for key in self._controlled.pop((kind, namespace, name), ())}
+        if new := seen.groups() if seen else {}:
+            self._controlled[kind, namespace, name] = tuple(new)
+            self._sizes.update(new)
+        for key, _ in old.items() ^ new.items():
+            if key in self._unfinished:
+                self._unfinished[key].dirty = True
 
     def node_changed(self, name: str) -> None:
         """Its labels, taints or cards may no longer suit the members planned there."""
@@ -187,7 +183,7 @@ class Groups:
         if key is None:
             return
         if key not in self._by_key:
-            self._by_key[key] = Group(key, self._state, self.group_plans, self._jobs)
+            self._by_key[key] = Group(key, self._state, self.group_plans, self._sizes)
         group = self._by_uid[pod.uid] = self._by_key[key]
         was_waiting = pod.uid in group.roster.waiting
         if group.roster.put(pod.uid, self._entrant(pod, key, standing, entry), entry):
@@ -205,7 +201,7 @@ class Groups:
         if standing is not Standing.SUCCEEDED and pinned_by_kueue(pod, levels):
             return Entrant(Standing.PINNED, Membership(), scheduler)
         try:
-            says = read_membership(pod, key.source, levels)
+            says = read_membership(pod, key.kind, levels)
             if standing is Standing.WAITING and entry is not None and isinstance(entry.request, Refusal):
                 raise InputError(entry.request)
         except InputError as error:

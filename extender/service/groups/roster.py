@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from extender.model import kube, names
 from extender.model.errors import InputError
-from extender.model.group import GroupKey, Membership, Mode, Slices, Source, Topology
-from extender.model.quantity import counting_number
+from extender.model.group import GroupKey, Membership, Mode, Slices, Topology
 from extender.model.refusal import Reason, Refusal
 from extender.model.settings import Settings
 from extender.service.pending import Pending
+from extender.workloads.kinds import WORKLOADS
+from extender.workloads.topology import require_slices_within
+from extender.workloads.workload import GroupSize
 
 
 class Standing(enum.Enum):
@@ -40,28 +41,12 @@ class Terms(msgspec.Struct, frozen=True):
     slices: Slices | None
 
 
-class JobSize(msgspec.Struct, frozen=True, gc=False):
-    size: int
-    completions: int
-    succeeded: int
-    # Indexes that have used up their retries, and get no more pods.
-    given_up: int
-
-    @classmethod
-    def of(cls, job: kube.Job) -> "JobSize":
-        spec, given_up = job.spec, 0
-        for span in filter(None, job.status.failed_indexes.split(",")):
-            first, _, last = span.partition("-")
-            given_up += (counting_number(last or first) or 0) - (counting_number(first) or 0) + 1
-        completions = spec.parallelism if spec.completions is None else spec.completions
-        return cls(max(1, min(spec.parallelism, completions)), completions, job.status.succeeded, given_up)
-
-
 class Roster:
     """Pods that have failed or are terminating are not in it."""
 
     def __init__(self, key: GroupKey, settings: Settings) -> None:
         self.key = key
+        self.workload = WORKLOADS[key.kind]
         self._settings = settings
         self._terms: Terms | Refusal | None = None
         self.entrants: dict[str, Entrant] = {}
@@ -102,15 +87,15 @@ class Roster:
     def live(self) -> int:
         return len(self.entrants) - self.count(Standing.SUCCEEDED)
 
-    def succeeded(self, size: int, job: JobSize | None) -> int:
+    def succeeded(self, size: int, known: GroupSize | None) -> int:
         """How many pods that succeeded count toward the size."""
         seen = self.count(Standing.SUCCEEDED)
-        # A Job remembers pods that were deleted. Any other group that succeeded whole has freed its name.
-        return max(seen, job.succeeded) if job else seen % size
+        # A controller remembers deleted pods. Any other group that succeeded whole has freed its name.
+        return max(seen, known.succeeded) if known else seen % size
 
-    def expected(self, size: int, job: JobSize | None) -> int:
+    def expected(self, size: int, known: GroupSize | None) -> int:
         """How many live pods make the group whole."""
-        return min(size, (job.completions - job.given_up if job else size) - self.succeeded(size, job))
+        return min(size, (known.completions if known else size) - self.succeeded(size, known))
 
     def is_fellow(self, scheduler: str) -> bool:
         """Whether that scheduler's pods come to us too."""
@@ -137,13 +122,11 @@ class Roster:
         sizes = {each.size for each in statements if each.size is not None}
         topologies = {each.topology for each in statements if each.topology is not None}
         slicings = {each.slices for each in statements if each.slices is not None}
-        counted = names.GROUP_COUNT if self.key.source is Source.PLAIN else "size"
-        _require_one(counted, [str(size) for size in sizes])
+        _require_one(self.workload.size_name, [str(size) for size in sizes])
         _require_one("topology", [_topology_text(each, levels) for each in topologies])
         _require_one("slices", [f"{each.size} per {levels[each.level]}" for each in slicings])
         topology, slices = next(iter(topologies), Topology(Mode.UNCONSTRAINED)), next(iter(slicings), None)
-        if slices and topology.level is not None and slices.level < topology.level:
-            raise InputError(f"the slice level {levels[slices.level]} is wider than {levels[topology.level]}")
+        require_slices_within(topology, slices, levels)
         return Terms(next(iter(sizes), None), topology, slices)
 
 

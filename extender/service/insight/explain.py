@@ -4,9 +4,10 @@ import time
 
 from msgspec.structs import replace
 
+from extender.devices import hami
+from extender.devices.hami.lock import Holder
 from extender.ledger.claim import Claim, Kind, is_unlimited
-from extender.model import names
-from extender.model.lock import Holder, format_time
+from extender.model.kube import format_time
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.service.insight.nearness import describe_miss
@@ -96,7 +97,7 @@ def _explain_claim(state: State, claim: Claim) -> Explanation:
     elif node.lock is not None and claim.kind is Kind.BINDING:
         holder = node.lock.holder or "a writer that names no pod"
         notes.append(
-            f"It is in a line of {counted(node.waiting_binds, 'bind')} for {names.LOCK}, "
+            f"It is in a line of {counted(node.waiting_binds, 'bind')} for {hami.LOCK}, "
             f"which {holder} has held for {node.lock.age_seconds} s."
         )
     if gone := uuids - {card.uuid for card in cards}:
@@ -106,7 +107,7 @@ def _explain_claim(state: State, claim: Claim) -> Explanation:
     if is_unlimited(claim):
         notes.append("It was recorded with 0 MiB, so it has no limit and counts as its whole card.")
     if claim.edited:
-        notes.append(f"{names.ALLOCATED} was edited after the bind, so the larger amounts count.")
+        notes.append(f"{hami.ALLOCATED} was edited after the bind, so the larger amounts count.")
     if claim.expires is not None:
         notes.append(f"The hold ends at {format_time(claim.expires)} at the latest.")
     return Explanation(

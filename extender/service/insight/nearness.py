@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from extender.ledger.node_state import Load, NodeState
-from extender.model.cards import Card
+from extender.model.node import Card
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, FixedMemory, Request
 from extender.placement.card_rule import card_refusal

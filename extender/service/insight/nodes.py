@@ -6,7 +6,7 @@ from extender.ledger.claim import Claim, Kind
 from extender.ledger.node_state import NodeState
 from extender.model import names
 from extender.model.allocation import CardUse
-from extender.model.lock import format_time
+from extender.model.kube import format_time
 from extender.model.refusal import Reason
 from extender.model.settings import Settings
 from extender.service.insight.reports import Booking, CardReport, Hold, LockReport, NodeReport

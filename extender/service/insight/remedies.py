@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from extender.devices import hami
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.usage import totals
-from extender.model import kube, names
+from extender.model import kube
 from extender.model.pod import PodFacts
-from extender.model.quota import CORES_KEY, MEMORY_KEY
 from extender.model.refusal import Reason
 from extender.model.request import Ask, FixedMemory, Request
 from extender.placement.card_rule import card_refusal
@@ -68,11 +68,7 @@ def _raised_quotas(state: State, pod: PodFacts, memory: int, cores: int) -> str:
         for quota in usage.quotas.get(pod.namespace, {}).values()
         if quota.covers(pod.scope)
         for key, limit, used, asked in zip(
-            (MEMORY_KEY, CORES_KEY),
-            (quota.memory, quota.cores),
-            usage.used(quota, refunds),
-            (memory, cores),
-            strict=True,
+            quota.keys, (quota.memory, quota.cores), usage.used(quota, refunds), (memory, cores), strict=True
         )
         if limit is not None and asked and used + asked > limit
     )
@@ -85,9 +81,9 @@ def _ask_for_less(pod: kube.Pod, near: Near, request: Request) -> str | None:
     for smaller in _smaller_asks(near, ask, request):
         asks = tuple(smaller if each == ask else each for each in request.asks)
         if smaller != ask and fits(near.node, replace(request, asks=asks)):
-            changes = [f"{names.GPU}: {smaller.count}"] * (smaller.count != ask.count)
-            changes += [f"{names.GPU_MEMORY}: {smaller.memory.on(0)}"] * (smaller.memory != ask.memory)
-            changes += [f"{names.GPU_CORES}: {smaller.cores}"] * (smaller.cores != ask.cores)
+            changes = [f"{hami.GPU}: {smaller.count}"] * (smaller.count != ask.count)
+            changes += [f"{hami.GPU_MEMORY}: {smaller.memory.on(0)}"] * (smaller.memory != ask.memory)
+            changes += [f"{hami.GPU_CORES}: {smaller.cores}"] * (smaller.cores != ask.cores)
             whose = f" in container {wording.container_of(pod, ask).name}" if len(asks) > 1 else ""
             return f"It would fit on {near.node.name} if it asked for {wording.listed(changes)}{whose}."
     return None

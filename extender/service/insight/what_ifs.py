@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from extender.devices import hami
 from extender.ledger.node_state import NodeState
-from extender.model import names
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.placement.fit import fit, fits
@@ -47,7 +47,7 @@ class WhatIfs:
     def _try_with_plugin(self, node: NodeState) -> None:
         facts = node.facts
         if facts and facts.cards_refusal and facts.cards_refusal.reason is Reason.NODE_NO_PLUGIN:
-            slots = {names.GPU: sum(card.slots for card in facts.cards)}
+            slots = {node.source.count_resource: sum(card.slots for card in facts.cards)}
             served = node.copy()
             served.facts = replace(facts, cards_refusal=None, allocatable=facts.allocatable | slots)
             if fits(served, self._request):
@@ -80,8 +80,8 @@ def _relaxations(request: Request) -> dict[str, Request]:
     if request.card_filter is not None:
         relaxed["Accept any card model, UUID and mode"] = replace(request, card_filter=None)
     if request.numa_bind:
-        relaxed[f"Drop {names.NUMA_BIND}"] = replace(request, numa_bind=False)
+        relaxed[f"Drop {hami.NUMA_BIND}"] = replace(request, numa_bind=False)
     if request.card_policy.exclusive:
         sharing = replace(request.card_policy, exclusive=False)
-        relaxed[f"Drop mutex from {names.CARD_POLICY}"] = replace(request, card_policy=sharing)
+        relaxed[f"Drop mutex from {hami.CARD_POLICY}"] = replace(request, card_policy=sharing)
     return relaxed

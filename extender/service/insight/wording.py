@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from extender.model import kube, names
-from extender.model.preferences import CardFilter
+from extender.devices import hami
+from extender.model import kube
 from extender.model.refusal import Reason
-from extender.model.request import Ask, FixedMemory, Request, Role, declared
+from extender.model.request import Ask, CardFilter, FixedMemory, Request, Role, declared
 
 # kube-scheduler's own filters, which act before the fit rule is asked.
 SELECTOR_MISMATCH = "NodeSelectorMismatch"
@@ -74,7 +74,7 @@ def container_of(pod: kube.Pod, ask: Ask) -> kube.Container:
 
 def describe_request(pod: kube.Pod, request: Request) -> list[str]:
     lines = [_describe_ask(ask, container_of(pod, ask)) for ask in request.asks] or ["no GPU"]
-    if host := [host_amount(name, value) for name, value in request.host if name != names.GPU]:
+    if host := [host_amount(name, value) for name, value in request.host if name != hami.GPU]:
         lines.append(f"of the node: {', '.join(host)}")
     if request.card_filter is not None:
         lines += _describe_filter(request.card_filter)
@@ -90,10 +90,10 @@ def _describe_ask(ask: Ask, container: kube.Container) -> str:
         memory = f"{ask.memory.mebibytes} MiB"
     else:
         memory = "all of the memory" if ask.memory.percent == 100 else f"{ask.memory.percent}% of the memory"
-    if all(declared(container, name) is None for name in (names.GPU_MEMORY, names.GPU_MEMORY_PERCENTAGE)):
+    if all(declared(container, name) is None for name in (hami.GPU_MEMORY, hami.GPU_MEMORY_PERCENTAGE)):
         memory += " (the default)"
     cores = counted(ask.cores, "core") if ask.cores else "no core limit"
-    if ask.cores and declared(container, names.GPU_CORES) is None:
+    if ask.cores and declared(container, hami.GPU_CORES) is None:
         cores += " (the default)"
     cards = "1 card with" if ask.count == 1 else f"{ask.count} cards, each with"
     return f"{_ROLES[ask.role]} {container.name}: {cards} {memory} and {cores}"

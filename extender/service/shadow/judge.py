@@ -9,11 +9,12 @@ from typing import get_args
 import msgspec
 from prometheus_client import Counter
 
-from extender.cluster.api import NODES, PODS, QUOTAS, Resource
+from extender.cluster.api import NODES, PODS, QUOTAS
+from extender.devices import hami
 from extender.ledger.claim import Kind, recorded_claim
 from extender.ledger.draft import without
-from extender.model import kube, names
-from extender.model.group import group_key
+from extender.model import kube
+from extender.model.kube import Resource
 from extender.model.refusal import Refusal
 from extender.replay.decision import asks_for_gpu, decide
 from extender.replay.outcome import Difference, Outcome, difference, placed
@@ -33,6 +34,7 @@ from extender.service.mirror import NamedMirror
 from extender.service.shadow.recorder import Recorder
 from extender.service.shadow.report import Comparison, Finding, ShadowReport
 from extender.service.state import State
+from extender.workloads.kinds import group_key
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +124,8 @@ class Shadow:
         self._record(Arrival(pod) if arrived else Resident(pod))
         # A list does not tell what the cluster was like when each pod was bound.
         if arrived and self._unlisted is None:
-            claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, self._state.settings.card_policy)
+            node, card_policy = self._state.ledger.node(pod.spec.node_name), self._state.settings.card_policy
+            claim = recorded_claim(pod, pod.spec.node_name, Kind.BOUND, card_policy, source=node.source)
             ours = early[1] if early is not None and early[0] == _choice_on(pod) else self._decide(pod)
             self._count(pod, placed(claim.node, claim.grants), ours)
 
@@ -205,7 +208,7 @@ class _Tap:
 
 def _choice_on(pod: kube.Pod) -> tuple[str, str]:
     annotations = pod.metadata.annotations
-    return annotations.get(names.ASSIGNED_NODE, ""), annotations.get(names.ALLOCATED, "")
+    return annotations.get(hami.ASSIGNED_NODE, ""), annotations.get(hami.ALLOCATED, "")
 
 
 def _refusal_on(pod: kube.Pod) -> str | None:

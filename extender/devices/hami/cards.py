@@ -6,38 +6,18 @@ from typing import Annotated
 
 import msgspec
 
-from extender.model import names
+from extender.devices import hami
 from extender.model.errors import InputError, quoted
-from extender.model.kube import decode
+from extender.model.kube import Node, decode
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
-from extender.model.preferences import comma_list
+from extender.model.node import Card, Links
+from extender.model.quantity import comma_list
 from extender.model.refusal import Reason
 
 DEFAULT_MODE = "hami-core"
 _Amount = Annotated[int, msgspec.Meta(ge=0, le=MAX_CARD_AMOUNT)]
 _LEGACY_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
 _LEGACY_FIELDS_WITHOUT_INDEX = 7
-
-# A score for each pair of cards, by their positions on the node. Higher is better connected.
-Links = tuple[tuple[int, ...], ...]
-
-
-class Card(msgspec.Struct, frozen=True, gc=False):
-    uuid: str
-    index: int
-    model: str
-    memory: int
-    cores: int
-    slots: int
-    numa: int = 0
-    mode: str = DEFAULT_MODE
-    # Why the card takes no new pods at all.
-    closed: Reason | None = None
-
-    @property
-    def kind(self) -> tuple[object, ...]:
-        """Equal for cards that only their identity tells apart."""
-        return (self.model, self.memory, self.cores, self.slots, self.numa, self.mode, self.closed)
 
 
 class _Registered(msgspec.Struct):
@@ -60,6 +40,11 @@ class _Scored(msgspec.Struct):
     score: dict[str, int] | None = None
 
 
+def read_cards(node: Node) -> tuple[Card, ...]:
+    annotations = node.metadata.annotations
+    return parse_cards(annotations.get(hami.REGISTER, ""), annotations.get(hami.CORDON, ""))
+
+
 def parse_cards(register: str, cordon: str = "") -> tuple[Card, ...]:
     """Reads any plugin version's register annotation. The cards come sorted by index."""
     try:
@@ -73,7 +58,7 @@ def parse_cards(register: str, cordon: str = "") -> tuple[Card, ...]:
         if len({entry.id for entry in listed}) < len(listed):
             raise InputError("it lists a card twice")
     except (InputError, UnicodeError) as error:
-        raise InputError(f"{names.REGISTER} cannot be read: {error}") from None
+        raise InputError(f"{hami.REGISTER} cannot be read: {error}") from None
     cordoned = comma_list(cordon)
     cards = (_card(entry, entry.id in cordoned) for entry in listed if "nvidia" in entry.type.lower())
     return tuple(sorted(cards, key=lambda card: (card.index, card.uuid)))
@@ -109,10 +94,10 @@ def _parse_legacy(text: str) -> list[_Registered]:
 
 def parse_links(annotations: Mapping[str, str], cards: tuple[Card, ...]) -> Links | None:
     """None where the scores are absent or garbled: they guide a choice and never decide a fit."""
-    if names.LINKS not in annotations:
+    if hami.LINKS not in annotations:
         return None
     try:
-        listed = decode(annotations[names.LINKS], list[_Scored])
+        listed = decode(annotations[hami.LINKS], list[_Scored])
     except InputError:
         return None
     scores = {(entry.uuid, other): score for entry in listed for other, score in (entry.score or {}).items()}

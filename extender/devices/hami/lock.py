@@ -1,9 +1,12 @@
 """The node lock, through which the device plugin learns which pod it is serving."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
+
+from extender.devices import hami
+from extender.model.kube import Pod, format_time
 
 # HAMi's own expiry for locks and allocations that nobody follows up.
 HAMI_EXPIRY_SECONDS = 300
@@ -36,10 +39,6 @@ def format_lock(holder: Holder, now: float) -> str:
     return f"{format_time(now)},{holder.namespace},{holder.name}"
 
 
-def format_time(now: float) -> str:
-    return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def _parse_time(text: str) -> float | None:
     try:
         moment = datetime.fromisoformat(text)
@@ -50,3 +49,12 @@ def _parse_time(text: str) -> float | None:
 
 def _is_object_name(text: str) -> bool:
     return _OBJECT_NAME.fullmatch(text) is not None
+
+
+def awaits_allocate(pod: Pod) -> bool:
+    """Whether the pod is bound and the kubelet may still call the plugin for it."""
+    return (
+        pod.status.phase == "Pending"
+        and bool(pod.spec.node_name)
+        and pod.metadata.annotations.get(hami.BIND_PHASE) not in ("success", "failed")
+    )

@@ -9,6 +9,7 @@ import orjson
 from extender.model import kube
 from extender.model.errors import InputError, quoted
 from extender.model.yaml_files import TypedLoader, yaml_documents
+from extender.workloads.kinds import CONTROLLERS
 
 Json = dict[str, Any]
 
@@ -17,7 +18,7 @@ KINDS: dict[str, type[kube.Object]] = {
     "Pod": kube.Pod,
     "ResourceQuota": kube.ResourceQuota,
     "PodDisruptionBudget": kube.DisruptionBudget,
-    "Job": kube.Job,
+    **{each.resource.kind: each for each in CONTROLLERS},
 }
 _KINDS_NAMED = 10
 

@@ -3,18 +3,13 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from extender.model import names
+from extender.devices.sources import CARD_RESOURCES
 from extender.model.kube import Container, ContainerStatus, Pod, Quantity
 from extender.model.quantity import amount
+from extender.model.request import Amounts, is_sidecar
 
-# Sorted by name and without zeros, so that a request of zero cannot limit or divide.
-Amounts = tuple[tuple[str, int], ...]
 # Asks for a device through Dynamic Resource Allocation. No node advertises it; kube-scheduler finds one.
 _DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
-
-
-def is_sidecar(init_container: Container) -> bool:
-    return init_container.restart_policy == "Always"
 
 
 def host_request(pod: Pod) -> Amounts:
@@ -68,7 +63,7 @@ def _read(quantities: Mapping[str, Quantity]) -> dict[str, int]:
     return {
         name: amount(name, value)
         for name, value in quantities.items()
-        if name not in names.CARD_RESOURCES and not name.startswith(_DEVICE_CLASS_PREFIX)
+        if name not in CARD_RESOURCES and not name.startswith(_DEVICE_CLASS_PREFIX)
     }
 
 

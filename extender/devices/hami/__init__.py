@@ -1,0 +1,34 @@
+"""NVIDIA cards that HAMi's device plugin shares. Here are its names; the modules read its formats."""
+
+GPU = "nvidia.com/gpu"
+GPU_MEMORY = "nvidia.com/gpumem"
+GPU_MEMORY_PERCENTAGE = "nvidia.com/gpumem-percentage"
+GPU_CORES = "nvidia.com/gpucores"
+GPU_PRIORITY = "nvidia.com/priority"
+# No node advertises these, so they never count as node resources.
+CARD_RESOURCES = (GPU_MEMORY, GPU_MEMORY_PERCENTAGE, GPU_CORES, GPU_PRIORITY)
+
+# On nodes
+REGISTER = "hami.io/node-nvidia-register"
+LINKS = "hami.io/node-nvidia-score"
+CORDON = "hami.io/device-cordon"
+LOCK = "hami.io/mutex.lock"
+
+# On pods, written by users
+USE_MODELS = "nvidia.com/use-gputype"
+AVOID_MODELS = "nvidia.com/nouse-gputype"
+USE_UUIDS = "nvidia.com/use-gpuuuid"
+AVOID_UUIDS = "nvidia.com/nouse-gpuuuid"
+NUMA_BIND = "nvidia.com/numa-bind"
+MODE = "nvidia.com/vgpu-mode"
+NODE_POLICY = "hami.io/node-scheduler-policy"
+CARD_POLICY = "hami.io/gpu-scheduler-policy"
+WEIGHTS = "hami.io/device-scoring-weights"
+
+# On pods, written for the device plugin
+ASSIGNED_NODE = "hami.io/vgpu-node"
+ASSIGNED_TIME = "hami.io/vgpu-time"
+ALLOCATED = "hami.io/vgpu-devices-allocated"
+TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
+BIND_PHASE = "hami.io/bind-phase"
+BIND_TIME = "hami.io/bind-time"

@@ -1,0 +1,87 @@
+"""The annotations that record which cards each container has."""
+
+import sys
+
+from extender.devices import hami
+from extender.devices.hami.request import card_count
+from extender.model.allocation import CardUse, Grant, Grants
+from extender.model.errors import InputError, quoted
+from extender.model.kube import Pod
+from extender.model.limits import MAX_CARD_AMOUNT
+from extender.model.quantity import counting_number
+from extender.model.request import Role, containers_of
+
+_VENDOR = "NVIDIA"
+_FIELDS = 4
+
+
+def format_devices(grants: Grants, containers: int) -> str:
+    """One entry per container, empty ones too, which is the form that every plugin version accepts."""
+    entries = [""] * containers
+    for grant in grants:
+        if not all(use.memory for use in grant.cards):
+            raise ValueError("a card must never be booked with 0 MiB")
+        entries[grant.position] = "".join(f"{u.uuid},{_VENDOR},{u.memory},{u.cores}:" for u in grant.cards)
+    return "".join(f"{entry};" for entry in entries)
+
+
+def parse_devices(text: str) -> list[tuple[CardUse, ...]]:
+    """The non-empty entries of a device list. Versions disagree on the empty ones."""
+    entries = (
+        tuple(_parse_card(card) for card in entry.split(":") if card and card != ",,0,0")
+        for entry in text.strip().split(";")
+    )
+    return [entry for entry in entries if entry]
+
+
+def _parse_card(text: str) -> CardUse:
+    fields = text.split(",")
+    if len(fields) >= _FIELDS:
+        # Older versions append the MIG instance to the UUID, in brackets.
+        uuid, memory, cores = (
+            fields[0].partition("[")[0],
+            counting_number(fields[2]),
+            counting_number(fields[3]),
+        )
+        if uuid and memory is not None and cores is not None and max(memory, cores) <= MAX_CARD_AMOUNT:
+            return CardUse(sys.intern(uuid), memory or None, cores)
+    raise InputError(f"{hami.ALLOCATED} has {quoted(text)}, which is not UUID,NVIDIA,MiB,cores")
+
+
+def recorded_grants(pod: Pod) -> Grants:
+    """The cards that the pod's annotation gives it. Raises `InputError` if it may hold others."""
+    wanted = [
+        (position, role, count)
+        for position, role, container in containers_of(pod)
+        if (count := card_count(container))
+    ]
+    try:
+        entries = parse_devices(pod.metadata.annotations.get(hami.ALLOCATED, ""))
+    except InputError:
+        if wanted:
+            raise
+        return ()
+    if len(entries) > len(wanted):
+        # Whose entry is whose is unknown, so all count as running together.
+        return tuple(Grant(position, Role.APP, cards) for position, cards in enumerate(entries))
+    if entries and len(entries) < len(wanted):
+        # HAMi up to 2.8 records app containers alone. A sidecar lasts, so its cards must be known.
+        wanted = [container for container in wanted if container[1] is not Role.INIT]
+    if len(entries) != len(wanted) or any(len(e) < w[2] for e, w in zip(entries, wanted, strict=True)):
+        raise InputError(f"{hami.ALLOCATED} is missing, or lists fewer cards than the pod asks for")
+    return tuple(
+        Grant(position, role, cards) for (position, role, _), cards in zip(wanted, entries, strict=True)
+    )
+
+
+def binding_annotations(pod: Pod, node: str, grants: Grants, now: float) -> dict[str, str]:
+    """All that the plugin's Allocate reads from the pod."""
+    devices = format_devices(grants, len(pod.spec.init_containers) + len(pod.spec.containers))
+    return {
+        hami.ASSIGNED_NODE: node,
+        hami.ASSIGNED_TIME: str(int(now)),
+        hami.ALLOCATED: devices,
+        hami.TO_ALLOCATE: devices,
+        hami.BIND_PHASE: "allocating",
+        hami.BIND_TIME: str(int(now)),
+    }

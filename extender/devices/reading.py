@@ -1,0 +1,81 @@
+"""Nodes, requests and quotas, each read by the source that serves it."""
+
+import msgspec
+
+from extender.devices.host import host_request
+from extender.devices.sources import SOURCES
+from extender.model import names
+from extender.model.errors import InputError
+from extender.model.kube import Node, Pod, ResourceQuota, Taint
+from extender.model.node import Card, NodeFacts
+from extender.model.quantity import amount
+from extender.model.quota import Quota, read_limits
+from extender.model.refusal import Reason, Refusal
+from extender.model.request import Request
+from extender.model.selectors import has_labels
+from extender.model.settings import Settings
+
+_CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+
+
+def read_node(node: Node, settings: Settings) -> NodeFacts:
+    """Never fails: a node that cannot be read offers nothing, and says why."""
+    meta, source = node.metadata, next(each for each in SOURCES.values() if each.serves(node, settings))
+    allocatable, problem = _read_allocatable(node)
+    cards: tuple[Card, ...] = ()
+    try:
+        cards = source.read_cards(node)
+    except InputError as error:
+        problem = str(error)
+    labels = {names.HOSTNAME: meta.name} | meta.labels
+    selected = has_labels(labels, settings.node_selector)
+    placed = all(level in labels for level in settings.topology_levels)
+    return NodeFacts(
+        name=meta.name,
+        allocatable=allocatable,
+        cards=cards,
+        cards_refusal=_cards_refusal(cards, allocatable, source.count_resource, problem, selected),
+        links=source.read_links(meta.annotations, cards),
+        labels=labels,
+        taints=(*node.spec.taints, _CORDON_TAINT) if node.spec.unschedulable else node.spec.taints,
+        path=tuple(labels[level] for level in settings.topology_levels) if placed else None,
+        source=source.name,
+    )
+
+
+def _read_allocatable(node: Node) -> tuple[dict[str, int], str | None]:
+    """The amounts that can be read, and what is wrong with any other."""
+    allocatable, problem = {}, None
+    for name, value in node.status.allocatable.items():
+        try:
+            allocatable[name] = amount(name, value)
+        except InputError as error:
+            problem = f"allocatable {error}"
+    return allocatable, problem
+
+
+def _cards_refusal(
+    cards: tuple[Card, ...], allocatable: dict[str, int], resource: str, problem: str | None, selected: bool
+) -> Refusal | None:
+    if not selected:
+        return Reason.NODE_NOT_SELECTED.because("its labels do not match the nodeSelector setting")
+    if problem is not None:
+        return Reason.NODE_UNREADABLE.because(problem)
+    if not cards:
+        return Refusal(Reason.NODE_UNREGISTERED)
+    if not allocatable.get(resource):
+        return Reason.NODE_NO_PLUGIN.because(f"allocatable {resource} is 0")
+    return None
+
+
+def resolve_request(pod: Pod, settings: Settings) -> Request:
+    """Raises `InputError`, naming the field and value, where the pod cannot be read."""
+    for source in SOURCES.values():
+        if (request := source.read_request(pod, settings)).asks:
+            break
+    return msgspec.structs.replace(request, host=host_request(pod))
+
+
+def read_quota(quota: ResourceQuota) -> Quota | None:
+    """None for a quota that limits neither card memory nor cores."""
+    return next(filter(None, (read_limits(quota, each.quota_keys) for each in SOURCES.values())), None)

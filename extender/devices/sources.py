@@ -1,0 +1,66 @@
+"""What a source of cards must tell, and the table of those that exist."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from extender.devices.hami.source import Hami
+from extender.model.allocation import Grants
+from extender.model.kube import Container, Node, Pod
+from extender.model.node import Card, Links
+from extender.model.request import CardPolicy, Request
+from extender.model.settings import Settings, Webhook
+
+
+class Source(Protocol):
+    """A device plugin, as the scheduler meets it. What cannot be read raises `InputError`."""
+
+    name: str
+    # The resource that counts cards, and those that no node advertises since they size a share of one.
+    count_resource: str
+    card_resources: Sequence[str]
+    # What a ResourceQuota calls card memory and cores.
+    quota_keys: tuple[str, str]
+    # All that it reads. A change to any other annotation is ignored, and a recording leaves it out.
+    node_annotations: Sequence[str]
+    pod_annotations: Sequence[str]
+    # Matches the pod annotations that only a scheduler or the plugin writes; empty if there are none.
+    records: str
+    # Whether a node takes one GPU pod at a time, under the node lock.
+    needs_lock: bool
+    # The label that names a bound pod's node, and the one by which a pod has the webhook ignore it.
+    node_label: str | None
+    opt_out_label: str
+
+    def serves(self, node: Node, settings: Settings) -> bool: ...
+
+    def read_cards(self, node: Node) -> tuple[Card, ...]: ...
+
+    def read_links(self, annotations: Mapping[str, str], cards: tuple[Card, ...]) -> Links | None: ...
+
+    def asks_for_cards(self, container: Container) -> bool: ...
+
+    def read_request(self, pod: Pod, settings: Settings) -> Request:
+        """The pod's asks and preferences, without what it takes of the node itself."""
+
+    def read_card_policy(self, annotations: Mapping[str, str], default: str) -> CardPolicy: ...
+
+    def recorded_grants(self, pod: Pod) -> Grants: ...
+
+    def binding_annotations(self, pod: Pod, node: str, grants: Grants, now: float) -> dict[str, str]: ...
+
+    def container_variables(self, container: Container, webhook: Webhook, *, has_gpu: bool) -> dict[str, str]:
+        """The environment that the webhook sets."""
+
+
+# It serves every node that no other source does, so it comes last.
+DEFAULT_SOURCE: Source = Hami()
+SOURCES = {source.name: source for source in (DEFAULT_SOURCE,)}
+
+CARD_RESOURCES = tuple(dict.fromkeys(name for each in SOURCES.values() for name in each.card_resources))
+NODE_ANNOTATIONS = tuple(key for each in SOURCES.values() for key in each.node_annotations)
+POD_ANNOTATIONS = tuple(key for each in SOURCES.values() for key in each.pod_annotations)
+
+
+def source_asked_by(container: Container) -> Source | None:
+    """None for an ordinary CPU container."""
+    return next((source for source in SOURCES.values() if source.asks_for_cards(container)), None)

@@ -59,7 +59,7 @@ def without(base: View, claims: list[Claim]) -> View:
 
 
 def vacated(node: NodeState, claims: Iterable[Claim]) -> NodeState:
-    """A copy of one node, without those of the claims that are on it."""
+    """A copy of one node, which stays as it is while the ledger moves on, without any of the claims."""
     node = node.copy()
     for claim in claims:
         if claim.pod.uid in node.claims:

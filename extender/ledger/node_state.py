@@ -1,5 +1,6 @@
 """One node's accounts."""
 
+import copy
 import itertools
 
 import msgspec
@@ -26,49 +27,35 @@ class Load(msgspec.Struct, frozen=True, gc=False):
 _EMPTY = Load()
 
 
-class NodeState:
-    """`facts` is None while pods name a node that does not exist."""
+class NodeState(msgspec.Struct, eq=False):
+    name: str
+    # None while pods name a node that does not exist.
+    facts: NodeFacts | None = None
+    cards: tuple[Card, ...] = ()
+    positions: dict[str, int] = {}
+    loads: list[Load] = []
+    claims: dict[str, Claim] = {}
+    host_used: dict[str, int] = {}
+    # The UIDs of pods whose cards are unknown.
+    unreadable: frozenset[str] = frozenset()
+    # The refusal that names the holder of a stuck lock.
+    stuck: Refusal | None = None
+    # Binds wait so long here that new pods should go elsewhere if they can.
+    crowded: bool = False
+    generation: int = msgspec.field(default_factory=lambda: next(_generations))
 
-    __slots__ = (
-        "cards",
-        "claims",
-        "crowded",
-        "facts",
-        "generation",
-        "host_used",
-        "loads",
-        "name",
-        "positions",
-        "stuck",
-        "unreadable",
-    )
-
-    def __init__(self, name: str, facts: NodeFacts | None = None) -> None:
-        self.name = name
-        self.facts = facts
-        self.cards: tuple[Card, ...] = facts.cards if facts else ()
+    def __post_init__(self) -> None:
+        self.cards = self.facts.cards if self.facts else ()
         self.positions = {card.uuid: position for position, card in enumerate(self.cards)}
         self.loads = [_EMPTY] * len(self.cards)
-        self.claims: dict[str, Claim] = {}
-        self.host_used: dict[str, int] = {}
-        # The UIDs of pods whose cards are unknown.
-        self.unreadable: frozenset[str] = frozenset()
-        # The refusal that names the holder of a stuck lock.
-        self.stuck: Refusal | None = None
-        # Binds wait so long here that new pods should go elsewhere if they can.
-        self.crowded = False
-        self.generation = next(_generations)
 
     @property
     def source(self) -> Source:
         return SOURCES.get(self.facts.source if self.facts else "", DEFAULT_SOURCE)
 
     def copy(self) -> "NodeState":
-        twin = NodeState.__new__(NodeState)
-        twin.name, twin.facts, twin.cards, twin.positions = self.name, self.facts, self.cards, self.positions
-        twin.unreadable, twin.stuck, twin.crowded = self.unreadable, self.stuck, self.crowded
+        twin = copy.copy(self)
         twin.loads, twin.claims, twin.host_used = self.loads.copy(), self.claims.copy(), self.host_used.copy()
-        twin.generation = self.generation
         return twin
 
     def add(self, claim: Claim) -> None:

@@ -1,12 +1,24 @@
-"""Whether one card can take one container."""
+"""Whether a card can take a container: for one card, and for all of the ledger's cards at once.
+
+A property test holds the two forms equal. They rely on `Columns.open_memory` for what no request changes.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.ledger.columns import CLOSURES, CardColumn, Columns, Integers, Mask, Rows
+from extender.ledger.ledger import View
 from extender.ledger.node_state import Load
 from extender.model.node import Card
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import WHOLE_CARD_CORES, Ask, Request
+from extender.model.request import WHOLE_CARD_CORES, Ask, CardFilter, FixedMemory, Request
+
+_EVERY_ROW = slice(None)
+_CLOSURES = len(CLOSURES)
+_TYPE, _UUID, _SLOTS, _EXCLUSIVE, _MEMORY, _CORES, _COMPUTE, ABSENT = range(_CLOSURES, _CLOSURES + 8)
 
 
 def card_refusal(card: Card, load: Load, ask: Ask, request: Request) -> Reason | None:
@@ -34,6 +46,67 @@ def card_refusal(card: Card, load: Load, ask: Ask, request: Request) -> Reason |
     return None
 
 
+def card_outcomes(columns: Columns, request: Request, ask: Ask, named: Mask | None) -> NDArray[np.uint8]:
+    """`card_refusal` for every card, as numbers: 0 where it passes."""
+    shared = columns.used_slots > 0
+    rules = [(columns.present == 0, ABSENT)]
+    rules += [(columns.closure == closure, closure) for closure in range(1, _CLOSURES)]
+    if request.card_filter is not None:
+        rules.append((~_accepted_kinds(columns, request.card_filter), _TYPE))
+    if named is not None:
+        rules.append((~named, _UUID))
+    rules.append((columns.free_slots == 0, _SLOTS))
+    rules.append(((columns.exclusive_pods > 0) | (shared & request.card_policy.exclusive), _EXCLUSIVE))
+    rules.append((columns.free_memory < _memory_needed(columns, ask), _MEMORY))
+    if ask.cores:
+        rules.append((columns.free_cores < ask.cores, _CORES))
+    else:
+        rules.append(((columns.free_cores == 0) & (columns.cores > 0), _COMPUTE))
+    if ask.cores == WHOLE_CARD_CORES:
+        rules.append((shared & (columns.cores == WHOLE_CARD_CORES), _EXCLUSIVE))
+    outcomes = np.zeros(columns.model.shape, np.uint8)
+    for fails, outcome in rules:
+        outcomes += (fails & (outcomes == 0)).view(np.uint8) * np.uint8(outcome)
+    return outcomes
+
+
+def passing_cards(view: View, request: Request, ask: Ask, at: Rows | slice = _EVERY_ROW) -> Mask:
+    """Where `card_refusal` gives None."""
+    columns = view.columns
+    need = _memory_needed(columns, ask)
+    need = need if isinstance(need, int) else need[:, at]
+    if ask.cores:
+        passing = (columns.open_memory[:, at] >= need) & (columns.free_cores[:, at] >= ask.cores)
+    else:
+        passing = columns.open_memory_without_cores[:, at] >= need
+    if request.card_policy.exclusive:
+        passing &= columns.used_slots[:, at] == 0
+    elif ask.cores == WHOLE_CARD_CORES:
+        passing &= (columns.used_slots[:, at] == 0) | (columns.cores[:, at] != WHOLE_CARD_CORES)
+    if request.card_filter is not None:
+        passing &= _accepted_kinds(columns, request.card_filter)[:, at]
+        passing &= accepted_uuids(columns, request.card_filter)[:, at]
+    return np.asarray(passing)
+
+
+def copies_on_card(card: Card, load: Load, memory: int, cores: int) -> int:
+    """How many containers of that size a card that passes could take."""
+    copies = min(card.slots - load.slots, (card.memory - load.memory) // memory)
+    return min(copies, (card.cores - load.cores) // cores) if cores else copies
+
+
+def copies_per_card(view: View, request: Request, ask: Ask) -> Integers:
+    """`copies_on_card` for every card; 0 where it does not pass."""
+    columns = view.columns
+    passing = passing_cards(view, request, ask)
+    if request.card_policy.exclusive:
+        return passing.astype(np.int64)
+    room = np.minimum(columns.open_memory // _memory_needed(columns, ask), columns.free_slots)
+    if ask.cores:
+        np.minimum(room, columns.free_cores // min(ask.cores, WHOLE_CARD_CORES), out=room)
+    return np.asarray(room * passing, np.int64)
+
+
 def ask_refusal(cards: Sequence[Card], loads: Sequence[Load], ask: Ask, request: Request) -> Refusal | None:
     """Why too few of the cards can take the container; None if enough can."""
     reasons = [card_refusal(card, load, ask, request) for card, load in zip(cards, loads, strict=True)]
@@ -46,3 +119,25 @@ def ask_refusal(cards: Sequence[Card], loads: Sequence[Load], ask: Ask, request:
     counts = Counter(reason for reason in reasons if reason is not None)
     counts.update({Reason.CARD_NUMA: passed - usable, Reason.TOO_FEW_PASSED: usable})
     return Refusal.of_cards(counts, len(cards))
+
+
+def _memory_needed(columns: Columns, ask: Ask) -> CardColumn | int:
+    if isinstance(ask.memory, FixedMemory):
+        return ask.memory.mebibytes
+    return columns.share_of_memory(ask.memory.percent)
+
+
+def _accepted_kinds(columns: Columns, card_filter: CardFilter) -> Mask:
+    accepted = np.zeros(columns.model.shape, np.bool_)
+    for (model, mode), number in columns.models.items():
+        if card_filter.accepts_kind(model, mode):
+            accepted |= columns.model == number
+    return accepted
+
+
+def accepted_uuids(columns: Columns, card_filter: CardFilter) -> Mask:
+    accepted = np.full(columns.model.shape, not card_filter.use_uuids)
+    for uuid in card_filter.use_uuids | card_filter.avoid_uuids:
+        for place in columns.places.get(uuid, ()):
+            accepted[place] = card_filter.accepts_uuid(uuid)
+    return accepted

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import compress, repeat
 from operator import itemgetter
 
+import msgspec
 import numpy as np
 
 from extender.ledger.columns import Mask, Rows
@@ -38,53 +39,35 @@ class Offer:
         return mask
 
     def keep(self) -> "KeptOffer":
-        mask = self.mask.copy()
-        unknown = list(compress(self.names, (self.rows == UNKNOWN_ROW).tolist())) if mask[UNKNOWN_ROW] else []
-        mask[UNKNOWN_ROW] = False
-        return KeptOffer(np.packbits(mask).tobytes(), frozenset(unknown), len(self._view.reused_rows))
+        unknown = compress(self.names, (self.rows == UNKNOWN_ROW).tolist()) if self.mask[UNKNOWN_ROW] else ()
+        known = KeptOffer.of(self.mask).without(UNKNOWN_ROW)
+        return KeptOffer(known.bits, frozenset(unknown), len(self._view.reused_rows))
 
 
-class KeptOffer:
-    """An offer in a form small enough to keep for every waiting pod."""
+class KeptOffer(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """Candidates in a form small enough to keep for every waiting pod: a bit for each row."""
 
-    __slots__ = ("_bits", "_reuses", "_unknown")
-
-    def __init__(self, bits: bytes, unknown: frozenset[str] = frozenset(), reuses: int | None = None) -> None:
-        self._bits = bits.rstrip(b"\0")
-        # Nodes that kube-scheduler saw before we did.
-        self._unknown = unknown
-        # How many rows had been reused by then. One reused since is a node that was never offered.
-        self._reuses = reuses
+    bits: int
+    # Nodes that kube-scheduler saw before we did.
+    unknown: frozenset[str] = frozenset()
+    # How many rows had been reused by then. One reused since is a node that was never offered.
+    reuses: int | None = None
 
     @classmethod
     def of(cls, mask: Mask) -> "KeptOffer":
-        return cls(np.packbits(mask).tobytes())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, KeptOffer) and all(
-            getattr(self, name) == getattr(other, name) for name in self.__slots__
-        )
-
-    def __hash__(self) -> int:
-        return hash(self._bits)
+        return cls(int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little"))
 
     def __or__(self, other: "KeptOffer") -> "KeptOffer":
-        size = max(len(self._bits), len(other._bits))
-        bits = int.from_bytes(self._bits, "little") | int.from_bytes(other._bits, "little")
-        reuses = min((each._reuses for each in (self, other) if each._reuses is not None), default=None)
-        return KeptOffer(bits.to_bytes(size, "little"), self._unknown | other._unknown, reuses)
+        reuses = min((each.reuses for each in (self, other) if each.reuses is not None), default=None)
+        return KeptOffer(self.bits | other.bits, self.unknown | other.unknown, reuses)
 
     def without(self, row: int) -> "KeptOffer":
-        bits = bytearray(self._bits)
-        if row // 8 < len(bits):
-            bits[row // 8] &= ~(0x80 >> row % 8)
-        return KeptOffer(bytes(bits), self._unknown, self._reuses)
+        return KeptOffer(self.bits & ~(1 << row), self.unknown, self.reuses)
 
     def mask(self, view: View) -> Mask:
-        mask = np.zeros(len(view.nodes), np.bool_)
-        bits = np.unpackbits(np.frombuffer(self._bits, np.uint8))[: len(mask)]
-        mask[: len(bits)] = bits
-        if self._reuses is not None:
-            mask[view.reused_rows[self._reuses :]] = False
-        mask[[view.rows[name] for name in self._unknown if name in view.rows]] = True
+        packed = np.frombuffer(self.bits.to_bytes(self.bits.bit_length() // 8 + 1, "little"), np.uint8)
+        mask = np.unpackbits(packed, count=len(view.nodes), bitorder="little").view(np.bool_)
+        if self.reuses is not None:
+            mask[view.reused_rows[self.reuses :]] = False
+        mask[[view.rows[name] for name in self.unknown if name in view.rows]] = True
         return mask

@@ -109,9 +109,9 @@ class Placer:
         ):
             kept = granted_claim(pod, name, kind, request, held.grants, expires)
             return msgspec.structs.replace(kept, turn=held.turn)
-        for view in views:
-            if not isinstance(outcome := self.fit(view, request), Refusal):
-                break
+        outcome = self.fit(views[0], request)
+        if rooms and isinstance(outcome, Refusal):
+            outcome = self.fit(views[1], request)
         if isinstance(outcome, Refusal):
             return outcome
         claim = granted_claim(pod, name, kind, request, outcome, expires)

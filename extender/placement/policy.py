@@ -21,16 +21,14 @@ class Policy(Protocol):
 
     def choose(self, node: NodeState, request: Request, options: Iterator[Grants]) -> Grants:
         """Picks the cards. The first option is the card policy's choice; all of them fit."""
+        return next(options)
 
 
-class ByUsage:
+class ByUsage(Policy):
     """HAMi's `binpack` and `spread`: the fullest node, or the emptiest."""
 
     def __init__(self, *, fullest: bool) -> None:
         self._sign = 1.0 if fullest else -1.0
-
-    def observe(self, request: Request) -> None:
-        """The present alone decides."""
 
     def scores(self, view: View, request: Request, rows: Rows) -> Scores:
         columns = view.columns
@@ -39,6 +37,3 @@ class ByUsage:
         # The profile turns kube-scheduler's resource scores off, so pods with no GPU are spread here,
         # and away from the CPUs that cards need.
         return np.asarray(columns.idle_cpu[rows] + 2.0 * (columns.card_count[rows] == 0))
-
-    def choose(self, node: NodeState, request: Request, options: Iterator[Grants]) -> Grants:
-        return next(options)

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from extender.ledger.columns import Integers, Mask, Rows
@@ -97,7 +98,7 @@ class Refusals:
 
 class RefusalMemory:
     def __init__(self) -> None:
-        self._recent: dict[Request, Refusals] = {}
+        self._recent = LRUCache[Request, Refusals](_REMEMBERED_REQUESTS)
 
     def fitted_nowhere(self, request: Request) -> bool:
         """As of the last answers, which may be out of date."""
@@ -106,11 +107,8 @@ class RefusalMemory:
     def about(self, view: View, request: Request, rows: Rows) -> Refusals:
         """The answers are current for `rows`, until the next call."""
         size = len(view.columns)
-        refusals = self._recent.pop(request, None)
+        refusals = self._recent.get(request)
         if refusals is None or not refusals.suits(size):
-            refusals = Refusals(request, size)
-        self._recent[request] = refusals
-        if len(self._recent) > _REMEMBERED_REQUESTS:
-            del self._recent[next(iter(self._recent))]
+            refusals = self._recent[request] = Refusals(request, size)
         refusals.refresh(view, rows)
         return refusals

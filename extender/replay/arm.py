@@ -16,9 +16,10 @@ from extender.model.pod import PodFacts
 from extender.model.refusal import Reason
 from extender.model.request import Request
 from extender.model.settings import Settings
+from extender.placement.card_rule import passing_cards
 from extender.placement.placer import Placer
 from extender.placement.policy import Policy
-from extender.placement.survey import candidates, passing_cards
+from extender.placement.survey import candidates
 from extender.replay.decision import decide, refused
 from extender.replay.outcome import Outcome, placed
 from extender.replay.steps import Arrival, Departure, NodeGone, NodeSeen, QuotaSeen, Resident, Step

@@ -15,6 +15,7 @@ from extender.ledger.ledger import View
 from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants
 from extender.model.request import Request
+from extender.placement.policy import Policy
 from extender.replay.trace import MILLI, Shape, TracePod, model_filter
 
 # The paper's largest node.
@@ -23,11 +24,8 @@ _MOST_GPU = 8 * MILLI
 _TYPICAL_COVERAGE = 0.95
 
 
-class BestFit:
+class BestFit(Policy):
     """The node with the least CPU and GPU left, then its tightest card."""
-
-    def observe(self, request: Request) -> None:
-        """The present alone decides."""
 
     def scores(self, view: View, request: Request, rows: Rows) -> Scores:
         columns, asked = view.columns, _shape_of(request)
@@ -39,7 +37,7 @@ class BestFit:
         return max(options, key=lambda grants: sum(node.loads[at].memory for at in _positions(node, grants)))
 
 
-class Fgd:
+class Fgd(Policy):
     """Fragmentation Gradient Descent. It is told the whole trace's mix in advance."""
 
     def __init__(self, pods: Sequence[TracePod]) -> None:
@@ -51,9 +49,6 @@ class Fgd:
         self._cpu, self._cards, self._share = figures.reshape(-1, 3).T[:, :, None]
         self._accepting: dict[str, Mask] = {}
         self._known: dict[Shape, tuple[Integers, Scores]] = {}
-
-    def observe(self, request: Request) -> None:
-        """It learns nothing."""
 
     def scores(self, view: View, request: Request, rows: Rows) -> Scores:
         columns, asked = view.columns, _shape_of(request)

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 import uuid
-from collections import OrderedDict
+
+from cachetools import FIFOCache
 
 from extender.cluster.api import EVENTS, ApiError, Cluster, Json
 from extender.model.kube import format_time
@@ -28,7 +29,7 @@ class Events:
         self._arm = arm
         self._queue: asyncio.Queue[Json] = asyncio.Queue(_QUEUED)
         self._buckets: dict[str, tuple[float, float]] = {}
-        self._sent: OrderedDict[tuple[str, str, int], float] = OrderedDict()
+        self._sent = FIFOCache[tuple[str, str, int], float](_REMEMBERED)
         self.enabled = False
 
     def normal(self, pod: PodFacts, reason: str, message: str) -> None:
@@ -51,8 +52,6 @@ class Events:
         if not self.enabled or repeated or self._queue.full() or not self._take_token(reason, now):
             return
         self._sent[key] = now
-        if len(self._sent) > _REMEMBERED:
-            self._sent.popitem(last=False)
         about = {
             "apiVersion": "v1",
             "kind": "Pod",

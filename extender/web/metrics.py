@@ -11,9 +11,10 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from extender.ledger.claim import Kind
+from extender.ledger.draft import vacated
 from extender.ledger.node_state import NodeState
 from extender.model.refusal import Reason
-from extender.service.insight.nodes import copy_without, faults_of, is_gpu_node, stranded_memory
+from extender.service.insight.nodes import faults_of, is_gpu_node, stranded_memory
 from extender.service.pacing import paced
 from extender.service.state import State
 from extender.web.hami_metrics import MEBIBYTE, NodeSeries, hami_text, node_series
@@ -99,7 +100,7 @@ def _take_sample(node: NodeState) -> _Sample | None:
     faults = faults_of(node)
     if not is_gpu_node(node) or Reason.NODE_NOT_SELECTED in faults:
         return None
-    bound = copy_without(node, [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND])
+    bound = vacated(node, [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND])
     overbooked = sum(
         load.memory > card.memory or load.cores > card.cores or load.slots > card.slots
         for card, load in zip(bound.cards, bound.loads, strict=True)

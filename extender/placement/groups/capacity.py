@@ -8,8 +8,8 @@ import numpy as np
 
 from extender.ledger.columns import Integers
 from extender.ledger.ledger import View
-from extender.model.request import WHOLE_CARD_CORES, Ask, Request, Role
-from extender.placement.survey import memory_needed, passing_cards
+from extender.model.request import Ask, Request, Role
+from extender.placement.card_rule import copies_per_card
 
 
 def copies(view: View, request: Request) -> Integers:
@@ -20,24 +20,13 @@ def copies(view: View, request: Request) -> Integers:
     if request.asks:
         room *= columns.gate == 0
     for ask in request.asks:
-        np.minimum(room, _sets_of_cards(_copies_per_card(view, request, ask), ask.count), out=room)
+        np.minimum(room, _sets_of_cards(copies_per_card(view, request, ask), ask.count), out=room)
     lasting = [ask for ask in request.asks if ask.role is not Role.INIT]
     if len(lasting) > 1:
         smallest = np.maximum(1, columns.smallest_memory)
         memory = sum(ask.count * _least_memory(ask, smallest) for ask in lasting)
         np.minimum(room, columns.open_memory.sum(axis=0, dtype=np.int64) // memory, out=room)
     return room
-
-
-def _copies_per_card(view: View, request: Request, ask: Ask) -> Integers:
-    columns = view.columns
-    passing = passing_cards(view, request, ask)
-    if request.card_policy.exclusive:
-        return passing.astype(np.int64)
-    room = np.minimum(columns.open_memory // memory_needed(columns, ask), columns.free_slots)
-    if ask.cores:
-        np.minimum(room, columns.free_cores // min(ask.cores, WHOLE_CARD_CORES), out=room)
-    return np.asarray(room * passing, np.int64)
 
 
 def _sets_of_cards(per_card: Integers, count: int) -> Integers:

@@ -8,6 +8,7 @@ from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants
 from extender.model.refusal import Refusal
 from extender.model.request import Request
+from extender.placement.card_rule import copies_on_card
 from extender.placement.fit import fit
 from extender.placement.groups.gang import Member
 
@@ -82,13 +83,10 @@ def _evenly(node: NodeState, request: Request) -> Grants | Refusal:
     """The cards with room for the most further copies."""
 
     def copies_left(grants: Grants) -> int:
-        total = 0
-        for use in (use for grant in grants for use in grant.cards):
-            position = node.positions[use.uuid]
-            card, load = node.cards[position], node.loads[position]
-            limits = [card.slots - load.slots, (card.memory - load.memory) // node.memory_of(use)]
-            total += min([*limits, (card.cores - load.cores) // use.cores] if use.cores else limits)
-        return total
+        uses = ((node.positions[use.uuid], use) for grant in grants for use in grant.cards)
+        return sum(
+            copies_on_card(node.cards[at], node.loads[at], node.memory_of(use), use.cores) for at, use in uses
+        )
 
     return fit(
         node, request, lambda _node, _request, found: max(islice(found, _MOST_OPTIONS), key=copies_left)

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
+from cachetools import LRUCache
 
 from extender.ledger.columns import Integers, Rows, Scores
 from extender.ledger.ledger import View
 from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants, peak_use
 from extender.model.request import Ask, Request
+from extender.placement.card_rule import passing_cards
 from extender.placement.pack.grid import (
     CELLS_PER_KIND,
     CORE_STEPS,
@@ -26,7 +28,6 @@ from extender.placement.pack.grid import (
 )
 from extender.placement.pack.mix import HOST_RESOURCES, Mix, lasting_asks
 from extender.placement.pack.outlook import TIGHTNESS, Outlook
-from extender.placement.survey import passing_cards
 
 # The tables are rebuilt whenever the arrivals have doubled, and then at this interval.
 _REBUILD_EVERY = 512
@@ -47,7 +48,7 @@ class Pack:
         # Per card, the cost that a pod of one card is measured from. None until the tables have priced all.
         self._standing: Floats | None = None
         # By request: each row's score under the current tables, and the generation that it is for.
-        self._recent: dict[Request, tuple[Integers, Scores]] = {}
+        self._recent = LRUCache[Request, tuple[Integers, Scores]](_REMEMBERED_REQUESTS)
 
     def observe(self, request: Request) -> None:
         self._mix.add(request)
@@ -63,21 +64,14 @@ class Pack:
             )
         outlook = self._current_outlook()
         standing = self._standing_costs(outlook, changed)
-        generations, scores = self._remembered(request, len(columns))
+        if (known := self._recent.get(request)) is None or len(known[0]) != len(columns):
+            known = self._recent[request] = np.zeros(len(columns), np.int64), np.zeros(len(columns))
+        generations, scores = known
         stale = rows[(generations != columns.generation)[rows]]
         if len(stale):
             scores[stale] = self._price(view, request, stale, outlook, standing)
             generations[stale] = columns.generation[stale]
         return scores[rows]
-
-    def _remembered(self, request: Request, size: int) -> tuple[Integers, Scores]:
-        known = self._recent.pop(request, None)
-        if known is None or len(known[0]) != size:
-            known = np.zeros(size, np.int64), np.zeros(size)
-        self._recent[request] = known
-        if len(self._recent) > _REMEMBERED_REQUESTS:
-            del self._recent[next(iter(self._recent))]
-        return known
 
     def _price(self, view: View, request: Request, rows: Rows, outlook: Outlook, standing: Floats) -> Scores:
         columns, grid, host = view.columns, self._grid, dict(request.host)

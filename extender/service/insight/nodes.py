@@ -1,19 +1,20 @@
 """Nodes, cards and holds as the read-only API reports them."""
 
-from collections.abc import Iterable
-
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.node_state import NodeState
 from extender.model import names
 from extender.model.allocation import CardUse
 from extender.model.kube import format_time
 from extender.model.refusal import Reason
+from extender.model.request import Ask, FixedMemory, Request
 from extender.model.settings import Settings
+from extender.placement.card_rule import card_refusal
 from extender.service.insight.reports import Booking, CardReport, Hold, LockReport, NodeReport
 from extender.service.state import State
 
 # No label can have this value.
 UNLABELLED = "(unlabelled)"
+_SMALLEST_ASK, _ANY_CARD = Ask(1, FixedMemory(1)), Request()
 
 
 def domain_levels(settings: Settings) -> tuple[str, ...]:
@@ -46,19 +47,10 @@ def stranded_memory(node: NodeState) -> list[int]:
     no_pod_slot = not node.free("pods")
     return [
         max(0, card.memory - load.memory)
-        if card.closed is None
-        and (no_pod_slot or load.slots >= card.slots or load.exclusive_pods or load.cores >= card.cores > 0)
+        if card.closed is None and (no_pod_slot or card_refusal(card, load, _SMALLEST_ASK, _ANY_CARD))
         else 0
         for card, load in zip(node.cards, node.loads, strict=True)
     ]
-
-
-def copy_without(node: NodeState, claims: Iterable[Claim]) -> NodeState:
-    """A private copy, which stays as it is while the ledger moves on."""
-    twin = node.copy()
-    for claim in claims:
-        twin.remove(claim.pod.uid)
-    return twin
 
 
 def card_reports(node: NodeState) -> list[CardReport]:

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from extender.devices import hami
 from extender.ledger.claim import Claim, Kind
+from extender.ledger.draft import vacated
 from extender.ledger.usage import totals
 from extender.model import kube
 from extender.model.pod import PodFacts
@@ -12,7 +13,6 @@ from extender.model.request import Ask, FixedMemory, Request
 from extender.placement.card_rule import card_refusal
 from extender.placement.fit import fits, total_asked
 from extender.service.insight import wording
-from extender.service.insight.nodes import copy_without
 from extender.service.insight.trial import Near, Trial
 from extender.service.pacing import paced
 from extender.service.pending import Pending
@@ -112,7 +112,7 @@ async def _wait_for_room(state: State, pod: PodFacts, near: Near, request: Reque
     def keep_first(claim: Claim) -> tuple[bool, int]:
         return any(use.uuid in wanted for use in claim.uses), totals(claim, node)[0]
 
-    emptied, leaving = copy_without(node, node.claims.values()), []
+    emptied, leaving = vacated(node, node.claims.values()), []
     async for claim in paced(sorted(node.claims.values(), key=keep_first)):
         emptied.add(claim)
         if not fits(emptied, request):

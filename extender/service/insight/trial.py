@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from extender.ledger.claim import Kind
+from extender.ledger.draft import vacated
 from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants, peak_use
 from extender.model.refusal import Reason, Refusal
@@ -12,7 +13,6 @@ from extender.model.selectors import untolerated, wants_node
 from extender.placement.fit import fit, fits
 from extender.service.insight import wording
 from extender.service.insight.nearness import Miss, measure, most_free_memory
-from extender.service.insight.nodes import copy_without
 from extender.service.insight.what_ifs import WhatIfs
 from extender.service.pacing import paced
 from extender.service.pending import Pending
@@ -79,7 +79,7 @@ def _as_met_by(state: State, entry: Pending, node: NodeState) -> NodeState:
         for uid, claim in node.claims.items()
         if uid == entry.uid or (claim.kind is Kind.ROOM and claim.pod.priority < entry.facts.priority)
     ]
-    return copy_without(node, yielding) if yielding else node
+    return vacated(node, yielding) if yielding else node
 
 
 def _bar(entry: Pending, node: NodeState, offered: bool | None) -> str | None:

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from extender.devices import hami
+from extender.ledger.draft import vacated
 from extender.ledger.node_state import NodeState
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.placement.fit import fit, fits
-from extender.service.insight.nodes import copy_without
 from extender.service.insight.wording import listed
 
 _MENDABLE = {Reason.CARD_UNHEALTHY: "healthy", Reason.CARD_CORDONED: "uncordoned"}
@@ -55,7 +55,7 @@ class WhatIfs:
 
     def _try_without_unreadable(self, node: NodeState) -> None:
         claims = [node.claims[uid] for uid in sorted(node.unreadable)]
-        if fits(copy_without(node, claims), self._request):
+        if fits(vacated(node, claims), self._request):
             pods = listed(claim.pod for claim in claims)
             self.found["unreadable"] = (
                 f"End {pods}, whose cards are unknown: it would then fit on {node.name}."

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
+from cachetools import FIFOCache
 
 from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.columns import Integers, Mask
@@ -58,7 +59,7 @@ class VictimSearch:
         self._rooms = rooms
         self._protections = protections
         # For a request and priority, the generation at which each node was found to be no use.
-        self._hopeless: dict[tuple[object, ...], Integers] = {}
+        self._hopeless = FIFOCache[tuple[object, ...], Integers](_REMEMBERED_REQUESTS)
 
     async def for_pod(self, entry: Pending, spared: Collection[str]) -> Choice | None:
         ledger, offer = self._state.ledger, entry.nodes_within_reach()
@@ -133,8 +134,6 @@ class VictimSearch:
         key = (request, priority, frozenset(spared), self._protections.version, size, period)
         if key not in self._hopeless:
             self._hopeless[key] = np.zeros(size, np.int64)
-            if len(self._hopeless) > _REMEMBERED_REQUESTS:
-                del self._hopeless[next(iter(self._hopeless))]
         return self._hopeless[key]
 
     async def _useful_nodes(self, gang: Gang) -> list[tuple[float, list[str]]]:

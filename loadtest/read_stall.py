@@ -21,8 +21,7 @@ from aiohttp import web
 from prometheus_client import REGISTRY
 
 from extender.cluster.embedded import EmbeddedCluster
-from extender.model.environment import GpuCluster
-from extender.model.settings import Settings
+from extender.model.settings import GpuCluster, Settings
 from extender.service.service import Service
 from extender.web.app import Apps
 from tests.harness.objects import BLOCK, RACK, Json, already_bound, gpu_pod, node

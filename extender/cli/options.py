@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from extender.model.environment import GpuMode
 from extender.model.errors import InputError, quoted
 from extender.model.quantity import counting_number
-from extender.model.settings import Settings
+from extender.model.settings import GpuMode, Settings
 
 _LARGEST_PORT = 65535
 

@@ -43,7 +43,7 @@ def replay(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Offer a trace's pods to an empty cluster, in file order, and show how full it gets."""
+    """Candidates a trace's pods to an empty cluster, in file order, and show how full it gets."""
     # Imported here so that the other commands start without NumPy.
     from extender.replay import runs, steps, trace
 

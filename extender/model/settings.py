@@ -1,4 +1,4 @@
-"""The settings file."""
+"""The settings file, and what `GPU_LIMITS` says of the cluster."""
 
 import difflib
 import re
@@ -146,3 +146,17 @@ def _number(
 
 def _bad_value(path: str, value: object, advice: str) -> InputError:
     return InputError(f"{path.rstrip('.')} is {quoted(value)}; {advice}")
+
+
+class GpuCluster(msgspec.Struct, frozen=True):
+    """The cluster has GPUs. A container that names a share but no count gets `default_count` cards."""
+
+    default_count: int = 1
+
+
+class CpuOnlyCluster(msgspec.Struct, frozen=True):
+    """The operator declared that the cluster has no GPUs."""
+
+
+GpuMode = GpuCluster | CpuOnlyCluster
+CPU_ONLY_CAUSE = "the pod asks for a GPU, but this cluster is declared CPU-only (GPU_LIMITS is empty)"

@@ -19,18 +19,18 @@ from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
+from extender.placement.candidates import Candidates
+from extender.placement.feasibility import feasible, is_exact
 from extender.placement.fit import claim_refusal, fit, fits
-from extender.placement.offer import Offer
 from extender.placement.pack.policy import Pack
 from extender.placement.policy import ByUsage, Policy
 from extender.placement.refusals import RefusalMemory
-from extender.placement.survey import candidates, is_exact
 
 # kube-scheduler pays for every name in a reply, so above this many candidates it gets a shortlist.
 FULL_ACCOUNT = 100
 SHORTLIST = 8
 # Where the arrays cannot tell whether a pod fits, this many of the best nodes are asked before all are.
-_FAVOURITES = 32
+_ASKED_FIRST = 32
 
 Tolerations = tuple[Toleration, ...]
 
@@ -43,9 +43,9 @@ class Verdict(msgspec.Struct, frozen=True):
     unresolvable: bool = False
 
 
-def only(name: str, offer: Offer, refusal: Refusal) -> Verdict:
+def only(name: str, candidates: Candidates, refusal: Refusal) -> Verdict:
     """Passes one node, which forces kube-scheduler's hand."""
-    others = offer.names if len(offer.names) <= FULL_ACCOUNT else ()
+    others = candidates.names if len(candidates.names) <= FULL_ACCOUNT else ()
     return Verdict([name], {other: refusal for other in others if other != name})
 
 
@@ -118,18 +118,24 @@ class Placer:
         return msgspec.structs.replace(claim, turn=self.ledger.next_turn())
 
     def judge(
-        self, view: View, request: Request, offer: Offer, tolerations: Tolerations, *, complete: bool = False
+        self,
+        view: View,
+        request: Request,
+        candidates: Candidates,
+        tolerations: Tolerations,
+        *,
+        complete: bool = False,
     ) -> Verdict:
         """Filters and ranks. `complete` asks for every node that passes, however many."""
-        many = len(offer.names) > FULL_ACCOUNT
-        if many and not complete and (favourites := self._favourites(view, request, offer, tolerations)):
-            return Verdict(favourites, {})
-        rows = offer.rows
+        many = len(candidates.names) > FULL_ACCOUNT
+        if many and not complete and (shortlist := self._shortlist(view, request, candidates, tolerations)):
+            return Verdict(shortlist, {})
+        rows = candidates.rows
         refusals = self.refusals.about(view, request, rows)
         passing = rows[refusals.passing[rows]]
         if not len(passing):
-            return Verdict([], refusals.of_offer(offer))
-        refused = {} if many else dict(zip(offer.names, refusals.by_row[rows].tolist(), strict=True))
+            return Verdict([], refusals.of_candidates(candidates))
+        refused = {} if many else dict(zip(candidates.names, refusals.by_row[rows].tolist(), strict=True))
         most = SHORTLIST if many and not complete else len(passing)
         passed = list(dict.fromkeys(_names(view, self.best(view, request, passing, tolerations, most))))
         for name in passed if refused else ():
@@ -149,7 +155,7 @@ class Placer:
 
     def passing(self, view: View, request: Request, rows: Rows) -> Rows:
         """Those of the rows on which the pod fits."""
-        rows = rows[candidates(view, request)[rows]]
+        rows = rows[feasible(view, request)[rows]]
         return rows if is_exact(request) else rows[self.refusals.about(view, request, rows).passing[rows]]
 
     def scores(self, view: View, request: Request, rows: Rows, tolerations: Tolerations) -> Scores:
@@ -172,14 +178,16 @@ class Placer:
             rows, scores = rows[contenders], scores[contenders]
         return rows[np.lexsort((rows, -scores))[:count]]
 
-    def _favourites(self, view: View, request: Request, offer: Offer, tolerations: Tolerations) -> list[str]:
+    def _shortlist(
+        self, view: View, request: Request, candidates: Candidates, tolerations: Tolerations
+    ) -> list[str]:
         """The shortlist, where it can be found without the other nodes' refusals. Usually it can."""
         if self.refusals.fitted_nowhere(request):
             return []
-        rows = np.flatnonzero(candidates(view, request) & offer.mask)
+        rows = np.flatnonzero(feasible(view, request) & candidates.mask)
         if is_exact(request):
             return _names(view, self.best(view, request, rows, tolerations, SHORTLIST))
-        names = _names(view, self.best(view, request, rows, tolerations, _FAVOURITES))
+        names = _names(view, self.best(view, request, rows, tolerations, _ASKED_FIRST))
         return list(islice((name for name in names if fits(view.node(name), request)), SHORTLIST))
 
 

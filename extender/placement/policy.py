@@ -15,6 +15,7 @@ from extender.model.request import Request
 class Policy(Protocol):
     def observe(self, request: Request) -> None:
         """Told once of each pod that arrives, and of the bound pods after a restart."""
+        return
 
     def scores(self, view: View, request: Request, rows: Rows) -> Scores:
         """Higher is better. The `rows` have room for each of the pod's containers alone."""

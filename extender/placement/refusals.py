@@ -13,9 +13,9 @@ from extender.ledger.directory import Listing
 from extender.ledger.ledger import View
 from extender.model.refusal import Refusal
 from extender.model.request import Request
+from extender.placement.candidates import Candidates
+from extender.placement.feasibility import outcome_keys
 from extender.placement.fit import fit
-from extender.placement.offer import Offer
-from extender.placement.survey import outcome_keys
 
 _REMEMBERED_REQUESTS = 128
 # Up to here, asking each node is quicker than sorting the nodes by outcome.
@@ -42,10 +42,10 @@ class RefusedListings(Mapping[str, Refusal]):
         return sum(map(len, self.by_refusal.values()))
 
 
-def refuse_all(offer: Offer, refusal: Refusal) -> Mapping[str, Refusal]:
-    if isinstance(offer.names, Listing):
-        return RefusedListings({refusal: offer.names.of_rows(np.flatnonzero(offer.mask))})
-    return dict.fromkeys(offer.names, refusal)
+def refuse_all(candidates: Candidates, refusal: Refusal) -> Mapping[str, Refusal]:
+    if isinstance(candidates.names, Listing):
+        return RefusedListings({refusal: candidates.names.of_rows(np.flatnonzero(candidates.mask))})
+    return dict.fromkeys(candidates.names, refusal)
 
 
 def distinct(refused: Mapping[str, Refusal]) -> set[Refusal]:
@@ -85,15 +85,15 @@ class Refusals:
         self._numbers[stale] = np.array(numbers, self._numbers.dtype)[spread]
         self._generations[stale] = generations[stale]
 
-    def of_offer(self, offer: Offer) -> Mapping[str, Refusal]:
-        """For an offer of which no node passes."""
-        if not isinstance(offer.names, Listing):
-            return dict(zip(offer.names, self.by_row[offer.rows].tolist(), strict=True))
-        rows = np.flatnonzero(offer.mask)
+    def of_candidates(self, candidates: Candidates) -> Mapping[str, Refusal]:
+        """For candidates of which none passes."""
+        if not isinstance(candidates.names, Listing):
+            return dict(zip(candidates.names, self.by_row[candidates.rows].tolist(), strict=True))
+        rows = np.flatnonzero(candidates.mask)
         rows = rows[np.argsort(self._numbers[rows], kind="stable")]
         ends = (np.flatnonzero(np.diff(self._numbers[rows])) + 1).tolist()
         alike = (rows[start:end] for start, end in pairwise([0, *ends, len(rows)]))
-        return RefusedListings({self.by_row[each[0]]: offer.names.of_rows(each) for each in alike})
+        return RefusedListings({self.by_row[each[0]]: candidates.names.of_rows(each) for each in alike})
 
 
 class RefusalMemory:

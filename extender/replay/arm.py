@@ -17,9 +17,9 @@ from extender.model.refusal import Reason
 from extender.model.request import Request
 from extender.model.settings import Settings
 from extender.placement.card_rule import passing_cards
+from extender.placement.feasibility import feasible
 from extender.placement.placer import Placer
 from extender.placement.policy import Policy
-from extender.placement.survey import candidates
 from extender.replay.decision import decide, refused
 from extender.replay.outcome import Outcome, placed
 from extender.replay.steps import Arrival, Departure, NodeGone, NodeSeen, QuotaSeen, Resident, Step
@@ -73,7 +73,7 @@ class Arm:
         usable = []
         for request, _ in requests:
             cards = np.logical_or.reduce([passing_cards(self.ledger, request, ask) for ask in request.asks])
-            usable.append(int(free.sum(where=cards & candidates(self.ledger, request))))
+            usable.append(int(free.sum(where=cards & feasible(self.ledger, request))))
         if not requests:
             return 0
         return round(int(free.sum()) - float(np.average(usable, weights=[count for _, count in requests])))

@@ -37,5 +37,5 @@ def minds_neighbours(pod: Pod) -> bool:
 def withdraw(entry: Pending, row: int) -> None:
     """Takes a node that has changed out of what kube-scheduler said earlier."""
     dealings = entry.preempting
-    entry.offer = entry.offer and entry.offer.without(row)
+    entry.candidates = entry.candidates and entry.candidates.without(row)
     dealings.reachable = dealings.reachable and dealings.reachable.without(row)

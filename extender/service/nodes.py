@@ -7,9 +7,9 @@ from extender.devices import hami
 from extender.devices.reading import read_node
 from extender.devices.sources import NODE_ANNOTATIONS
 from extender.model import kube
-from extender.model.environment import CpuOnlyCluster
 from extender.model.node import NodeFacts
 from extender.model.refusal import Reason
+from extender.model.settings import CpuOnlyCluster
 from extender.service.groups.registry import Groups
 from extender.service.lock_keeper import FIRST_LOOK_SECONDS
 from extender.service.mirror import NamedMirror

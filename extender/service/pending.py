@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from extender.devices.reading import resolve_request
 from extender.ledger.claim import Claim
 from extender.model import kube
-from extender.model.environment import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode
 from extender.model.errors import InputError
 from extender.model.pod import PodFacts
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
-from extender.model.settings import Settings
-from extender.placement.offer import KeptOffer
+from extender.model.settings import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode, Settings
+from extender.placement.candidates import NodeSet
 from extender.service.throttle import Throttle
 from extender.workloads.kinds import read_pod
 from extender.workloads.topology import has_topology_annotation, pinned_by_kueue, read_topology
@@ -47,7 +46,7 @@ class Preempting:
     group_seats: dict[str, list[Claim]] = field(default_factory=dict)
     nomination: str = ""
     # The nodes that kube-scheduler would offer if enough pods were evicted from them.
-    reachable: KeptOffer | None = None
+    reachable: NodeSet | None = None
     # By node, the pods that kube-scheduler would evict there for a single pod.
     blockers: dict[str, list[str]] = field(default_factory=dict)
     # What was last decided or reported, in words.
@@ -67,7 +66,7 @@ class Pending:
     called: bool = False
     observed: bool = False
     # The nodes offered when the pod was last refused, or at a group member's last filter.
-    offer: KeptOffer | None = None
+    candidates: NodeSet | None = None
     # Its last filter call was about its nominated node alone, so the full call comes next.
     probed: bool = False
     sleep: Sleep | None = None
@@ -77,9 +76,9 @@ class Pending:
     def uid(self) -> str:
         return self.facts.uid
 
-    def nodes_within_reach(self) -> KeptOffer | None:
+    def nodes_within_reach(self) -> NodeSet | None:
         reachable = self.preempting.reachable
-        return self.offer | reachable if self.offer and reachable else self.offer or reachable
+        return self.candidates | reachable if self.candidates and reachable else self.candidates or reachable
 
 
 class PendingPods:

@@ -11,9 +11,8 @@ from extender.cluster.api import BUDGETS, NODES, PODS, QUOTAS, Cluster
 from extender.devices.reading import read_quota
 from extender.ledger.claim import is_unlimited
 from extender.model import kube
-from extender.model.environment import GpuMode
 from extender.model.kube import Resource
-from extender.model.settings import Settings
+from extender.model.settings import GpuMode, Settings
 from extender.service.binder import Binder
 from extender.service.follower import Follower, Mirror
 from extender.service.groups.registry import Groups

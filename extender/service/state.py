@@ -7,10 +7,9 @@ from typing import Any
 from extender.cluster.api import PODS, ApiError, Cluster
 from extender.ledger.ledger import Ledger
 from extender.model import kube
-from extender.model.environment import GpuMode
 from extender.model.errors import InputError
 from extender.model.pod import PodFacts
-from extender.model.settings import Settings
+from extender.model.settings import GpuMode, Settings
 from extender.placement.placer import Placer
 from extender.service.events import Events
 from extender.service.follower import Follower

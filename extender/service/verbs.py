@@ -9,7 +9,7 @@ from extender.model import kube
 from extender.model.pod import has_soft_preferences
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
-from extender.placement.offer import Offer
+from extender.placement.candidates import Candidates
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import distinct, refuse_all
 from extender.service.groups.registry import Groups
@@ -38,16 +38,16 @@ class Verbs:
     def filter(self, pod: kube.Pod, names: Sequence[str]) -> Verdict:
         state, now = self._state, time.time()
         self._groups.settle_started(now)
-        entry, offer = self._pods.note_call(pod, now), Offer(names, state.ledger)
+        entry, candidates = self._pods.note_call(pod, now), Candidates(names, state.ledger)
         request = entry.request
         if isinstance(request, Refusal):
-            verdict = Verdict([], refuse_all(offer, request), unresolvable=True)
+            verdict = Verdict([], refuse_all(candidates, request), unresolvable=True)
         else:
             if not entry.observed:
                 entry.observed = True
                 state.placer.observe(request)
-            verdict = self._groups.filter(entry, offer, now) or self._filter_single(
-                entry, request, offer, now
+            verdict = self._groups.filter(entry, candidates, now) or self._filter_single(
+                entry, request, candidates, now
             )
         self._last_ranking = (pod, verdict.passed)
         if verdict.passed:
@@ -73,32 +73,34 @@ class Verbs:
             scores[top] = TOP_SCORE
         return scores
 
-    def _filter_single(self, entry: Pending, request: Request, offer: Offer, now: float) -> Verdict:
+    def _filter_single(self, entry: Pending, request: Request, candidates: Candidates, now: float) -> Verdict:
         ledger = self._state.ledger
         held = ledger.claims.get(entry.uid)
         if held is not None and held.kind in _SHORT_LIVED:
             ledger.drop(entry.uid)
-        elif held is not None and held.kind is Kind.ROOM and held.node in offer.names:
+        elif held is not None and held.kind is Kind.ROOM and held.node in candidates.names:
             outcome = self._state.placer.claim(entry.facts, request, held.node, Kind.ROOM, held.expires)
             if not isinstance(outcome, Refusal):
                 ledger.put(outcome)
-                return only(held.node, offer, _KEPT_FOR_PREEMPTOR)
-        verdict = self._judge(entry, request, offer, complete=has_soft_preferences(entry.pod))
+                return only(held.node, candidates, _KEPT_FOR_PREEMPTOR)
+        verdict = self._judge(entry, request, candidates, complete=has_soft_preferences(entry.pod))
         if len(verdict.passed) == 1:
             # kube-scheduler skips prioritize when one node is left.
             self._hold_first(entry, verdict.passed, now)
         elif not verdict.passed:
-            entry.offer = offer.keep()
+            entry.candidates = candidates.keep()
         return verdict
 
-    def _judge(self, entry: Pending, request: Request, offer: Offer, *, complete: bool) -> Verdict:
+    def _judge(self, entry: Pending, request: Request, candidates: Candidates, *, complete: bool) -> Verdict:
         ledger, placer = self._state.ledger, self._state.placer
         request = placer.under_quota(entry.facts, request)
         own = [ledger.claims[entry.uid]] if entry.uid in ledger.claims else []
         tolerations = entry.pod.spec.tolerations
-        verdict = placer.judge(without(ledger, own), request, offer, tolerations, complete=complete)
+        verdict = placer.judge(without(ledger, own), request, candidates, tolerations, complete=complete)
         if not verdict.passed and (rooms := placer.outranked_rooms(entry.facts.priority)):
-            return placer.judge(without(ledger, own + rooms), request, offer, tolerations, complete=complete)
+            return placer.judge(
+                without(ledger, own + rooms), request, candidates, tolerations, complete=complete
+            )
         return verdict
 
     def _ranking(self, entry: Pending, pod: kube.Pod, names: list[str]) -> list[str]:
@@ -108,7 +110,7 @@ class Verbs:
             return last[1]
         if isinstance(entry.request, Refusal):
             return []
-        return self._judge(entry, entry.request, Offer(names, self._state.ledger), complete=True).passed
+        return self._judge(entry, entry.request, Candidates(names, self._state.ledger), complete=True).passed
 
     def _hold_first(self, entry: Pending, ranked: list[str], now: float) -> str | None:
         """Holds the first of the nodes that still has room, and returns it."""

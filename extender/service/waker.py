@@ -9,7 +9,7 @@ from extender.ledger.draft import without
 from extender.model import names
 from extender.model.refusal import Refusal
 from extender.model.request import Request
-from extender.placement.offer import KeptOffer
+from extender.placement.candidates import NodeSet
 from extender.service.groups.registry import Groups
 from extender.service.pacing import paced
 from extender.service.pending import Pending, Sleep
@@ -26,7 +26,7 @@ _AGAIN_SECONDS = 3
 # Lets kube-scheduler bring the pods that it is retrying by itself.
 _HEAD_START_SECONDS = 1
 
-Question = tuple[Request, KeptOffer, tuple[str, ...]]
+Question = tuple[Request, NodeSet, tuple[str, ...]]
 
 
 class Waker:
@@ -77,17 +77,17 @@ class Waker:
 
     def _would_fit(self, entry: Pending, answers: dict[Question, bool]) -> bool:
         """Pods that ask alike share one answer. A group's members are woken by their plan instead."""
-        if isinstance(entry.request, Refusal) or entry.offer is None or self._groups.plans(entry):
+        if isinstance(entry.request, Refusal) or entry.candidates is None or self._groups.plans(entry):
             return False
         ledger, placer = self._state.ledger, self._state.placer
         request = placer.under_quota(entry.facts, entry.request)
         lifted = placer.outranked_rooms(entry.facts.priority)
         if entry.uid in ledger.holds:
             lifted.append(ledger.holds[entry.uid])
-        question = (request, entry.offer, tuple(claim.pod.uid for claim in lifted))
+        question = (request, entry.candidates, tuple(claim.pod.uid for claim in lifted))
         if question not in answers:
             view = without(ledger, lifted)
-            offered = entry.offer.mask(view).nonzero()[0]
+            offered = entry.candidates.mask(view).nonzero()[0]
             answers[question] = bool(len(placer.passing(view, request, offered)))
         return answers[question]
 

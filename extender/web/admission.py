@@ -8,11 +8,10 @@ import msgspec
 from extender.devices.reading import resolve_request
 from extender.devices.sources import CARD_RESOURCES, DEFAULT_SOURCE, SOURCES, Source, source_asked_by
 from extender.model import kube, names
-from extender.model.environment import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode
 from extender.model.errors import InputError, quoted
 from extender.model.quantity import amount
 from extender.model.request import declared
-from extender.model.settings import Settings
+from extender.model.settings import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode, Settings
 from extender.workloads.topology import has_topology_annotation
 
 DEFAULT_SCHEDULER = "default-scheduler"

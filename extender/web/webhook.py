@@ -4,10 +4,9 @@ import msgspec
 from aiohttp import web
 
 from extender.model import kube
-from extender.model.environment import GpuMode
 from extender.model.errors import InputError
 from extender.model.limits import MAX_REVIEW_BYTES
-from extender.model.settings import Settings
+from extender.model.settings import GpuMode, Settings
 from extender.web.admission import Edit, admit
 from extender.web.bodies import json_reply, read_body
 

@@ -70,7 +70,7 @@ def _compare(
 
 
 def _echo(driver: Driver) -> float:
-    reply, names = driver.offer(driver.next_pod())
+    reply, names = driver.candidates(driver.next_pod())
     if reply.json()["NodeNames"] != names:
         raise WrongAnswerError("the echo differs")
     return reply.seconds
@@ -85,7 +85,7 @@ def _unfit_pod(number: int) -> Json:
 
 
 def _refuse(driver: Driver, pods: Iterator[Json]) -> float:
-    reply, names = driver.offer(next(pods))
+    reply, names = driver.candidates(next(pods))
     if read_filter(reply.json(), names)[0]:
         raise WrongAnswerError("a pod that fits nowhere was passed")
     return reply.seconds

@@ -33,7 +33,7 @@ class Driver:
         self._count += 1
         return self._chance.choice(self._mix.demands).as_pod(f"bench-{self._count}")
 
-    def offer(self, pod: Json) -> tuple[Reply, list[str]]:
+    def candidates(self, pod: Json) -> tuple[Reply, list[str]]:
         """Offers every node, in a new order."""
         names = self._orders.permutation(self._names).tolist()
         return self._caller.call("POST", "/filter", offer_body(pod, names)), names
@@ -41,7 +41,7 @@ class Driver:
     def place(self) -> float:
         """The seconds of filter and prioritize for a new pod, which is then bound."""
         pod = self.next_pod()
-        reply, names = self.offer(pod)
+        reply, names = self.candidates(pod)
         seconds, (passed, _) = reply.seconds, read_filter(reply.json(), names)
         if len(passed) > 1:
             reply = self._caller.call("POST", "/prioritize", offer_body(pod, passed))

@@ -68,7 +68,7 @@ def _require_loaded(caller: Caller, fleet: Fleet) -> None:
 def _filter_times(driver: Driver, is_over: Callable[[], bool]) -> list[float]:
     times: list[float] = []
     while not (times and is_over()):
-        reply, names = driver.offer(driver.next_pod())
+        reply, names = driver.candidates(driver.next_pod())
         read_filter(reply.json(), names)
         times.append(1000 * reply.seconds)
         time.sleep(_PAUSE_SECONDS)

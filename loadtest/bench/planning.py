@@ -13,10 +13,10 @@ from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.group import Mode, Topology
 from extender.model.settings import Settings
+from extender.placement.candidates import Candidates
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.gang import Gang, Member
 from extender.placement.groups.planner import Planner
-from extender.placement.offer import Offer
 from extender.placement.placer import Placer
 from extender.workloads.kinds import read_pod
 from loadtest.bench.driver import Driver, driving, in_turns
@@ -58,10 +58,11 @@ def ledger_of(fleet: Fleet) -> Ledger:
 
 
 def members_of(ledger: Ledger, demand: Demand, size: int) -> tuple[Member, ...]:
-    offer = Offer(list(ledger.rows), ledger).keep()
+    candidates = Candidates(list(ledger.rows), ledger).keep()
     pods = (kube.decode(orjson.dumps(demand.as_pod(f"member-{rank}")), kube.Pod) for rank in range(size))
     return tuple(
-        Member(read_pod(pod), resolve_request(pod, _SETTINGS), offer, rank) for rank, pod in enumerate(pods)
+        Member(read_pod(pod), resolve_request(pod, _SETTINGS), candidates, rank)
+        for rank, pod in enumerate(pods)
     )
 
 
@@ -75,4 +76,6 @@ def plan(placer: Placer, gang: Gang) -> float:
 
 
 def _filter(driver: Driver) -> float:
-    return statistics.median(driver.offer(driver.next_pod())[0].seconds for _ in range(_FILTERS_PER_PLAN))
+    return statistics.median(
+        driver.candidates(driver.next_pod())[0].seconds for _ in range(_FILTERS_PER_PLAN)
+    )

@@ -9,8 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from extender.cluster.embedded import EmbeddedCluster
 from extender.devices.hami.lock import Holder, format_lock
-from extender.model.environment import GpuCluster
-from extender.model.settings import Settings
+from extender.model.settings import GpuCluster, Settings
 from extender.service.service import Service
 from extender.web.app import Apps
 from tests.harness.objects import BIND_PHASE, BLOCK, LOCK, RACK, name_of, with_metadata

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from extender.devices.hami.admission import read_gpu_mode
-from extender.model.environment import CpuOnlyCluster, GpuCluster
+from extender.model.settings import CpuOnlyCluster, GpuCluster
 from tests.harness.objects import Json
 from tests.install.chart import CHART, HelmError, render
 

@@ -10,7 +10,7 @@ from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.gang import Anchor, Gang, Member, host_ports, repelling_terms
 from extender.placement.groups.planner import Planner
 from tests.harness.objects import BLOCK, RACK, gpu_pod
-from tests.unit.ledgers import decoded, facts_of, ledger_of, offer_of, request_of
+from tests.unit.ledgers import candidates_of, decoded, facts_of, ledger_of, request_of
 
 LEVELS = Settings(topology_levels=(BLOCK, RACK))
 IN_BLOCK, IN_RACK = Topology(Mode.REQUIRED, 0), Topology(Mode.REQUIRED, 1)
@@ -32,7 +32,7 @@ def gang_of(ledger, pods, topology=IN_RACK, *, slices=None, offers=None, bound=(
         Member(
             facts_of(pod),
             request_of(pod),
-            offer_of(ledger, *(offers or {}).get(rank, ())).keep(),
+            candidates_of(ledger, *(offers or {}).get(rank, ())).keep(),
             rank,
             slices is not None,
             host_ports(decoded(pod)),

@@ -8,8 +8,8 @@ from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.refusal import Refusal
 from extender.model.settings import Settings
+from extender.placement.candidates import Candidates
 from extender.placement.fit import fit
-from extender.placement.offer import Offer
 from extender.placement.placer import Placer, Verdict
 from extender.workloads.kinds import read_pod
 from tests.harness.objects import already_bound, gpu_pod, manifest, name_of
@@ -71,16 +71,18 @@ def placer_of(*objects, settings=DEFAULTS):
     return Placer(ledger_of(*objects, settings=settings))
 
 
-def offer_of(view, *names):
-    """An offer of the named nodes, or of all."""
-    return Offer(list(names or view.rows), view)
+def candidates_of(view, *names):
+    """The named nodes, or all."""
+    return Candidates(list(names or view.rows), view)
 
 
 def judge(placer, pod, *names, settings=DEFAULTS, complete=False):
     """What filter would say of the named nodes, or of all."""
     request = placer.under_quota(facts_of(pod), request_of(pod, settings))
-    offer = offer_of(placer.ledger, *names)
-    verdict = placer.judge(placer.ledger, request, offer, decoded(pod).spec.tolerations, complete=complete)
+    candidates = candidates_of(placer.ledger, *names)
+    verdict = placer.judge(
+        placer.ledger, request, candidates, decoded(pod).spec.tolerations, complete=complete
+    )
     return Verdict(verdict.passed, worded(verdict.refused))
 
 

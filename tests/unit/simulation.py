@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from extender.cluster.api import NODES, PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
-from extender.model.environment import GpuCluster
+from extender.model.settings import GpuCluster
 from extender.service.service import Service
 from tests.harness.objects import name_of
 from tests.harness.records import lock_of

@@ -68,8 +68,8 @@ async def test_a_record_on_a_cpu_pod_books_cards():
 
 
 async def test_a_record_written_in_advance_counts_for_nothing_and_is_replaced():
-    wish = dict.fromkeys((hami.ALLOCATED, hami.TO_ALLOCATE), devices(1, 16000))
-    async with served(NODE, waiting := gpu_pod("p", 1000, annotations=wish)) as site:
+    record = dict.fromkeys((hami.ALLOCATED, hami.TO_ALLOCATE), devices(1, 16000))
+    async with served(NODE, waiting := gpu_pod("p", 1000, annotations=record)) as site:
         assert await booked(site) == [0, 0]
         assert await site.bind(waiting, "n1") == ""
         assert sorted(await booked(site)) == [0, 1000]

@@ -8,8 +8,7 @@ import pytest
 from extender.cluster.api import PODS
 from extender.cluster.embedded import EmbeddedCluster
 from extender.devices.hami.lock import Holder
-from extender.model.environment import GpuCluster
-from extender.model.settings import Settings
+from extender.model.settings import GpuCluster, Settings
 from extender.service.service import Service
 from tests.harness.objects import ASSIGNED_NODE, gpu_pod, node
 from tests.unit.simulation import simulate

@@ -13,7 +13,7 @@ from extender.devices.hami.admission import read_gpu_mode
 from extender.devices.hami.booking import format_devices, parse_devices
 from extender.devices.hami.cards import parse_cards
 from extender.devices.hami.lock import Holder, format_lock, parse_lock
-from extender.devices.hami.preferences import read_weights
+from extender.devices.hami.request import read_weights
 from extender.devices.reading import read_node
 from extender.ledger.claim import Kind, recorded_claim
 from extender.ledger.ledger import Ledger
@@ -21,11 +21,12 @@ from extender.model import kube
 from extender.model.allocation import CardUse, Grant
 from extender.model.errors import InputError
 from extender.model.quantity import amount, mebibytes, whole_number
+from extender.model.refusal import Refusal
 from extender.model.request import Role
 from extender.model.room import Room, format_room, parse_room
 from extender.model.settings import parse_settings
+from extender.placement.feasibility import feasible
 from extender.placement.fit import fit
-from extender.placement.survey import candidates
 from extender.workloads.kinds import read_membership
 from extender.workloads.topology import SLICE_CONSTRAINTS
 from tests.harness.objects import card, gpu_pod, register_annotation
@@ -175,6 +176,6 @@ def test_the_ledger_takes_any_annotation_and_frees_no_card_that_it_cannot_accoun
         ledger = Ledger()
         ledger.set_node(read_node(kube.Node(metadata, status=status), DEFAULTS))
         ledger.put(claim)
-        fits = not isinstance(fit(ledger.node("n"), request), str)
-        assert fits == candidates(ledger, request)[ledger.rows["n"]]
+        fits = not isinstance(fit(ledger.node("n"), request), Refusal)
+        assert fits == feasible(ledger, request)[ledger.rows["n"]]
         assert not fits or sum(use.slots for use in claim.uses) >= 2

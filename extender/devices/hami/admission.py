@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 
 from extender.devices import hami
-from extender.model.environment import CpuOnlyCluster, GpuCluster, GpuMode
 from extender.model.errors import InputError, quoted
 from extender.model.kube import Container
 from extender.model.limits import MAX_CARDS_PER_NODE
 from extender.model.quantity import counting_number, whole_number
 from extender.model.request import declared
-from extender.model.settings import Webhook
+from extender.model.settings import CpuOnlyCluster, GpuCluster, GpuMode, Webhook
 
 
 def container_variables(container: Container, webhook: Webhook, *, has_gpu: bool) -> dict[str, str]:
@@ -24,6 +23,7 @@ def container_variables(container: Container, webhook: Webhook, *, has_gpu: bool
 
 
 def read_gpu_mode(environment: Mapping[str, str]) -> GpuMode:
+    """The unset, empty and set states of `GPU_LIMITS` and `GPU_REQUESTS` all mean different things."""
     limits, requests = environment.get("GPU_LIMITS"), environment.get("GPU_REQUESTS")
     if requests is not None and requests != limits:
         beside = "unset" if limits is None else quoted(limits)

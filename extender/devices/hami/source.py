@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from extender.devices import hami
-from extender.devices.hami import admission, booking, cards, preferences, request
+from extender.devices.hami import admission, booking, cards, request
 from extender.model.kube import Node
 from extender.model.settings import Settings
 
@@ -14,7 +14,7 @@ class Hami:
     card_resources: Sequence[str] = hami.CARD_RESOURCES
     quota_keys = (f"limits.{hami.GPU_MEMORY}", f"limits.{hami.GPU_CORES}")
     node_annotations: Sequence[str] = (hami.REGISTER, hami.CORDON, hami.LINKS)
-    pod_annotations: Sequence[str] = (*preferences.ANNOTATIONS, hami.ALLOCATED)
+    pod_annotations: Sequence[str] = (*request.ANNOTATIONS, hami.ALLOCATED)
     records = "hami[.]io/(vgpu-(node|time|mig-allocations)|bind-(phase|time)|.+-(allocated|to-allocate))"
     needs_lock = True
     node_label: str | None = hami.ASSIGNED_NODE
@@ -24,7 +24,7 @@ class Hami:
     read_links = staticmethod(cards.parse_links)
     asks_for_cards = staticmethod(request.asks_for_cards)
     read_request = staticmethod(request.read_request)
-    read_card_policy = staticmethod(preferences.read_card_policy)
+    read_card_policy = staticmethod(request.read_card_policy)
     recorded_grants = staticmethod(booking.recorded_grants)
     binding_annotations = staticmethod(booking.binding_annotations)
     container_variables = staticmethod(admission.container_variables)

@@ -1,12 +1,11 @@
-"""Tries every seating of a small group, for when seating it set by set has failed."""
+"""Tries every assignment of a small group, for when assigning it set by set has failed."""
 
 import numpy as np
 
 from extender.ledger.claim import Claim
-from extender.placement.groups.board import Board, Scope
+from extender.placement.groups.assignment import Assignment
 from extender.placement.groups.gang import Member
-from extender.placement.groups.layout import Layout
-from extender.placement.groups.pieces import Piece
+from extender.placement.groups.plan_state import Piece, PlanState, Scope
 
 _MOST_MEMBERS = 16
 _MOST_NODES = 16
@@ -15,73 +14,73 @@ _MOST_WORK = 3000
 
 
 class Backtracking:
-    def __init__(self, board: Board, pieces: list[Piece]) -> None:
-        self._board = board
+    def __init__(self, state: PlanState, pieces: list[Piece]) -> None:
+        self._state = state
         self._pieces = pieces
         self._piece_of = {each.pod.uid: at for at, piece in enumerate(pieces) for each in piece.members}
-        self._members = [member for each in board.pod_sets for member in each.members]
+        self._members = [member for each in state.pod_sets for member in each.members]
         self._work_left = _MOST_WORK
 
     def search(self, scope: Scope) -> list[Claim] | None:
-        board = self._board
+        state = self._state
         if len(self._members) > _MOST_MEMBERS or self._work_left <= 0:
             return None
-        room = sum(np.minimum(each.room[scope.rows], len(each.members)) for each in board.pod_sets)
+        room = sum(np.minimum(each.room[scope.rows], len(each.members)) for each in state.pod_sets)
         roomiest = np.sort(np.argsort(-np.asarray(room), kind="stable")[:_MOST_NODES])
         self._rows = scope.rows[roomiest]
-        self._seated = Layout(board).seated
+        self._assigned = Assignment(state).assigned
         self._homes = [piece.domain for piece in self._pieces]
         self._claims: dict[int, list[Claim]] = {}
-        self._tenants: dict[int, list[Member]] = {}
+        self._placed: dict[int, list[Member]] = {}
         found = self._extend(0, 0)
         return [claim for claims in self._claims.values() for claim in claims] if found else None
 
     def _extend(self, done: int, last_place: int) -> bool:
         if done == len(self._members):
             return True
-        board, member = self._board, self._members[done]
-        pod_set, piece = board.set_of[member.pod.uid], self._piece_of.get(member.pod.uid)
-        open_rows = board.offered(member)[self._rows] & (pod_set.room[self._rows] > 0)
-        open_rows &= ~board.separation.barred(pod_set.profile, self._seated, self._rows)
+        state, member = self._state, self._members[done]
+        pod_set, piece = state.set_of[member.pod.uid], self._piece_of.get(member.pod.uid)
+        open_rows = state.offered(member)[self._rows] & (pod_set.room[self._rows] > 0)
+        open_rows &= ~state.separation.barred(pod_set.profile, self._assigned, self._rows)
         if done and self._are_twins(member, self._members[done - 1]):
             open_rows[:last_place] = False
         for place in np.flatnonzero(open_rows).tolist():
             row = int(self._rows[place])
             home = self._homes[piece] if piece is not None else None
-            domain = int(board.domains.numbers[board.gang.slices.level][row]) if board.gang.slices else None
+            domain = int(state.domains.numbers[state.gang.slices.level][row]) if state.gang.slices else None
             if self._work_left <= 0 or home not in (None, domain):
                 continue
             before = self._claims.get(row, [])
-            tenants = self._tenants.setdefault(row, [])
-            tenants.append(member)
-            if len(claims := self._fill(row, tenants)) == len(tenants):
+            placed = self._placed.setdefault(row, [])
+            placed.append(member)
+            if len(claims := self._fill(row, placed)) == len(placed):
                 self._claims[row] = claims
-                self._seated.setdefault(pod_set.profile, []).append(row)
+                self._assigned.setdefault(pod_set.profile, []).append(row)
                 if piece is not None:
                     self._homes[piece] = domain
                 if self._extend(done + 1, place):
                     return True
                 self._claims[row] = before
-                self._seated[pod_set.profile].pop()
+                self._assigned[pod_set.profile].pop()
                 if piece is not None:
                     self._homes[piece] = home
-            tenants.pop()
+            placed.pop()
         return False
 
-    def _fill(self, row: int, tenants: list[Member]) -> list[Claim]:
-        filler = self._board.filler
+    def _fill(self, row: int, placed: list[Member]) -> list[Claim]:
+        filler = self._state.filler
         work = filler.work
         # A pod that asks for no cores is let onto a card only while some of its compute is unpromised.
-        in_order = sorted(tenants, key=lambda member: all(ask.cores for ask in member.request.asks))
-        claims = filler.fill(self._board.view.nodes[row], in_order)
+        in_order = sorted(placed, key=lambda member: all(ask.cores for ask in member.request.asks))
+        claims = filler.fill(self._state.view.nodes[row], in_order)
         self._work_left -= filler.work - work
         return claims
 
     def _are_twins(self, one: Member, other: Member) -> bool:
-        """Swapping twins gives no new seating."""
+        """Swapping twins gives no new assignment."""
         uid, other_uid = one.pod.uid, other.pod.uid
         return (
-            self._board.set_of[uid] is self._board.set_of[other_uid]
-            and one.offer == other.offer
+            self._state.set_of[uid] is self._state.set_of[other_uid]
+            and one.candidates == other.candidates
             and self._piece_of.get(uid) == self._piece_of.get(other_uid)
         )

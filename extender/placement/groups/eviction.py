@@ -22,7 +22,7 @@ from extender.placement.victims import (
     within_budgets,
 )
 
-# Members planned, over all attempts to spare one more victim by seating the group differently.
+# Members planned, over all attempts to spare one more victim by placing the group differently.
 _REPLANNING_WORK = 2000
 
 
@@ -75,27 +75,27 @@ class GroupEviction:
         return self._needed_by(plan, doomed), plan
 
     def _needed_by(self, plan: list[Claim], pool: list[Victim]) -> list[Victim]:
-        """Spares each victim that these very seats can do without."""
-        seats: dict[str, list[Claim]] = {}
+        """Spares each victim that these very claims can do without."""
+        by_node: dict[str, list[Claim]] = {}
         for claim in plan:
-            seats.setdefault(claim.node, []).append(claim)
-        doomed: dict[str, list[Victim]] = {name: [] for name in seats}
+            by_node.setdefault(claim.node, []).append(claim)
+        doomed: dict[str, list[Victim]] = {name: [] for name in by_node}
         for victim in pool:
-            for name in {claim.node for claim in victim.claims} & seats.keys():
+            for name in {claim.node for claim in victim.claims} & by_node.keys():
                 doomed[name].append(victim)
         needed = []
         for victim in pool:
-            names = {claim.node for claim in victim.claims} & seats.keys()
+            names = {claim.node for claim in victim.claims} & by_node.keys()
             rest = {name: [other for other in doomed[name] if other is not victim] for name in names}
-            if all(self._seats_hold(seats[name], rest[name]) for name in names):
+            if all(self._claims_fit(by_node[name], rest[name]) for name in names):
                 doomed |= rest
             else:
                 needed.append(victim)
         return needed
 
-    def _seats_hold(self, seats: list[Claim], victims: list[Victim]) -> bool:
-        node = vacated(self._view.node(seats[0].node), claims_of(victims))
-        for claim in seats:
+    def _claims_fit(self, claims: list[Claim], victims: list[Victim]) -> bool:
+        node = vacated(self._view.node(claims[0].node), claims_of(victims))
+        for claim in claims:
             if claim_refusal(node, self._requests[claim.pod.uid], claim) is not None:
                 return False
             node.add(claim)

@@ -6,7 +6,7 @@ from extender.model.group import Mode, Slices, Topology
 from extender.model.kube import AffinityTerm, Pod, Port
 from extender.model.pod import PodFacts
 from extender.model.request import Request
-from extender.placement.offer import KeptOffer
+from extender.placement.candidates import NodeSet
 
 
 class Member(msgspec.Struct, frozen=True, gc=False):
@@ -14,7 +14,7 @@ class Member(msgspec.Struct, frozen=True, gc=False):
 
     pod: PodFacts
     request: Request
-    offer: KeptOffer
+    candidates: NodeSet
     rank: int | None = None
     # Whether the pod asks for slices. One that does not, such as a leader, is in none.
     sliced: bool = False
@@ -28,7 +28,7 @@ class Anchor(msgspec.Struct, frozen=True, gc=False):
     node: str
     rank: int | None = None
     sliced: bool = False
-    # Set until the pod is bound. From then on kube-scheduler's offers keep the others clear of it.
+    # Set until the pod is bound. From then on kube-scheduler's own filters keep the others clear of it.
     member: Member | None = None
 
 

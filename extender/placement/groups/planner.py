@@ -1,19 +1,22 @@
 """Finds a node and cards for every unbound member of a group, or for none."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from extender.ledger.claim import Claim
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
+from extender.model.group import Mode
 from extender.model.refusal import Refusal
+from extender.placement.fit import total_asked
+from extender.placement.groups.assignment import GreedyPass
 from extender.placement.groups.backtracking import Backtracking
-from extender.placement.groups.board import Board, Scope
 from extender.placement.groups.check import RunningQuota, over_quota, unfit_members
 from extender.placement.groups.filling import Fit
 from extender.placement.groups.gang import Gang
-from extender.placement.groups.pieces import cut
-from extender.placement.groups.scopes import scopes
-from extender.placement.groups.seating import Seating
+from extender.placement.groups.plan_state import CLUSTER, PlanState, Scope, cut_into_slices
 from extender.placement.groups.shortfall import shortfall
 
 
@@ -23,54 +26,103 @@ class Planner:
     def __init__(
         self, view: View, gang: Gang, by_policy: Fit, quota: RunningQuota, within: Mask | None = None
     ) -> None:
-        self._board = Board(view, gang, by_policy, within)
+        self._state = PlanState(view, gang, by_policy, within)
         self._quota = quota
-        self._pieces = cut(self._board)
+        self._pieces = cut_into_slices(self._state)
         self._quota_refusal: Refusal | None = None
 
     def plan(self) -> list[Claim] | None:
         """The claims, in the order in which they were granted."""
-        board = self._board
-        self._quota_refusal = over_quota(board.view, board.gang.members, self._quota)
+        state = self._state
+        self._quota_refusal = over_quota(state.view, state.gang.members, self._quota)
         if self._quota_refusal is not None:
             return None
-        backtracking = Backtracking(board, self._pieces)
-        for scope in scopes(board):
-            claims = self._seat_greedily(scope)
+        backtracking = Backtracking(state, self._pieces)
+        for scope in _scopes(state):
+            claims = self._assign_greedily(scope)
             if claims is None and self._may_have_missed():
                 claims = backtracking.search(scope)
             if claims is not None and self._is_within_quota(claims):
                 return claims
-            if board.is_spent:
+            if state.is_spent:
                 break
         return None
 
     def refusal(self, level_names: Sequence[str]) -> Refusal:
         """Why `plan` found nothing."""
-        return self._quota_refusal or shortfall(self._board, level_names)
+        return self._quota_refusal or shortfall(self._state, level_names)
 
     def _may_have_missed(self) -> bool:
-        """Seating is exact for alike members, unless slices meet differing offers or anti-affinity."""
-        board, first = self._board, self._board.pod_sets[0]
+        """One pass is exact for alike members, unless slices meet differing candidates or anti-affinity."""
+        state, first = self._state, self._state.pod_sets[0]
         constraints = (
             bool(self._pieces),
             first.common is not None,
-            board.separation.repels_own_kind(first.profile),
+            state.separation.repels_own_kind(first.profile),
         )
         uneven = len({len(piece.members) for piece in self._pieces}) > 2
-        return len(board.pod_sets) > 1 or sum(constraints) > 1 or uneven
+        return len(state.pod_sets) > 1 or sum(constraints) > 1 or uneven
 
     def _is_within_quota(self, claims: list[Claim]) -> bool:
         if self._quota.applies_to(claims[0].pod):
-            unfit = unfit_members(self._board.view, self._board.gang.members, claims, self._quota)
+            unfit = unfit_members(self._state.view, self._state.gang.members, claims, self._quota)
             self._quota_refusal = next(iter(unfit.values()), None)
         return self._quota_refusal is None
 
-    def _seat_greedily(self, scope: Scope) -> list[Claim] | None:
-        board, sets = self._board, self._board.pod_sets
-        claims = Seating(board, scope, sets).seat_all(self._pieces)
+    def _assign_greedily(self, scope: Scope) -> list[Claim] | None:
+        state, sets = self._state, self._state.pod_sets
+        claims = GreedyPass(state, scope, sets).assign_all(self._pieces)
         if claims is None and len(sets) > 1:
-            claims = Seating(board, scope, sets[::-1]).seat_all(self._pieces)
+            claims = GreedyPass(state, scope, sets[::-1]).assign_all(self._pieces)
         if claims is None and self._pieces and any(each.common is not None for each in sets):
-            claims = Seating(board, scope, sets).seat_all(self._pieces, one_by_one=True)
+            claims = GreedyPass(state, scope, sets).assign_all(self._pieces, one_by_one=True)
         return claims
+
+
+def _scopes(state: PlanState) -> Iterator[Scope]:
+    """The domains in which the group might fit, tightest first."""
+    topology = state.gang.topology
+    if topology.level is not None:
+        required = topology.mode is Mode.REQUIRED
+        for level in (topology.level,) if required else range(topology.level, -1, -1):
+            homes = {state.domains.numbers[level][row] for _, row in state.anchors}
+            if required or len(homes) < 2:
+                yield from _domains(state, level)
+        if required:
+            return
+    yield state.scope(CLUSTER)
+
+
+def _domains(state: PlanState, level: int) -> Iterator[Scope]:
+    possible = _might_hold_all(state, level)
+    if (home := state.home(level)) is not None:
+        possible &= np.arange(len(possible)) == home
+    numbers = np.flatnonzero(possible)
+    # The set that takes the largest share of its room decides which domain is tightest.
+    main = min(state.pod_sets, key=lambda each: each.room.sum() / len(each.members))
+    pods = units = state.by_domain(level, main.room)
+    if (slices := state.gang.slices) is not None and slices.level > level:
+        parents = np.zeros(len(state.domains.names[slices.level]), np.intp)
+        parents[state.domains.numbers[slices.level]] = state.domains.numbers[level]
+        whole = state.by_domain(slices.level, main.room) // slices.size
+        units = np.bincount(parents, whole, len(pods)).astype(np.int64)
+    for number in numbers[np.lexsort((pods[numbers], units[numbers]))].tolist():
+        yield state.scope(level, number)
+
+
+def _might_hold_all(state: PlanState, level: int) -> Mask:
+    enough = [state.by_domain(level, each.room) >= len(each.members) for each in state.pod_sets]
+    if len(state.pod_sets) > 1:
+        columns = state.view.columns
+        smallest = columns.smallest_card()
+        memory, host = 0, Counter[str]()
+        for each in state.pod_sets:
+            memory += len(each.members) * total_asked(each.request, smallest)[0]
+            host.update(
+                {name: len(each.members) * value for name, value in (*each.request.host, ("pods", 1))}
+            )
+        totals = [(columns.free(name), value) for name, value in host.items()]
+        for free, value in (*totals, (columns.open_memory.sum(axis=0), memory)):
+            # Summed as floats, which cannot overflow; the margin covers their rounding.
+            enough.append(np.bincount(state.domains.numbers[level], free * state.usable) >= value * 0.999999)
+    return np.asarray(np.logical_and.reduce(enough))

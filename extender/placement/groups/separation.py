@@ -25,7 +25,7 @@ class Profile(msgspec.Struct, frozen=True, cache_hash=True):
     matches: frozenset[int] = frozenset()
 
 
-SOCIABLE = Profile()
+UNRESTRICTED = Profile()
 
 
 class Separation:
@@ -38,7 +38,7 @@ class Separation:
 
     def profile(self, member: Member) -> Profile:
         if not (self._terms or member.ports):
-            return SOCIABLE
+            return UNRESTRICTED
         terms = list(enumerate(self._terms))
         return Profile(
             member.ports,
@@ -46,17 +46,17 @@ class Separation:
             frozenset(number for number, term in terms if selects(term.label_selector, member.pod.labels)),
         )
 
-    def barred(self, profile: Profile, seated: dict[Profile, list[int]], rows: Rows) -> Mask:
-        """Which of the rows the members already seated rule out."""
+    def barred(self, profile: Profile, assigned: dict[Profile, list[int]], rows: Rows) -> Mask:
+        """Which of the rows the members already assigned rule out."""
         barred = np.zeros(len(rows), np.bool_)
-        for other, taken in seated.items() if profile is not SOCIABLE else ():
+        for other, taken in assigned.items() if profile is not UNRESTRICTED else ():
             for key in self._keys(profile, other):
                 values = self._label_values(key)
                 barred |= np.isin(values[rows], values[taken]) & (values[rows] != _UNLABELLED)
         return barred
 
     def thinned(self, profile: Profile, rows: Rows, room: Rows) -> Rows:
-        """The room that is left where alike members repel each other: one seat for each label value."""
+        """The room that is left where alike members repel each other: one pod for each label value."""
         for key in self._keys(profile, profile):
             values = self._label_values(key)[rows]
             limited = np.flatnonzero((values != _UNLABELLED) & (room > 0))

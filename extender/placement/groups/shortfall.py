@@ -7,30 +7,30 @@ import numpy as np
 
 from extender.model.group import Mode
 from extender.model.refusal import Reason, Refusal
-from extender.placement.groups.board import CLUSTER, Board, Scope
+from extender.placement.groups.assignment import Assignment
 from extender.placement.groups.gang import Member
-from extender.placement.groups.layout import Layout
+from extender.placement.groups.plan_state import CLUSTER, PlanState, Scope
 from extender.placement.refusals import Refusals
 
 _NOT_OFFERED = "not offered by kube-scheduler"
 
 
-def shortfall(board: Board, level_names: Sequence[str]) -> Refusal:
-    gang = board.gang
-    if not board.usable.any():
+def shortfall(state: PlanState, level_names: Sequence[str]) -> Refusal:
+    gang = state.gang
+    if not state.usable.any():
         labels = ", ".join(level_names)
         return Reason.GROUP_NOT_FIT.because(
             f"{Reason.NODE_NO_TOPOLOGY}: no node has all of the labels {labels}"
         )
-    scope = _roomiest(board)
-    layout, left_out = _seat_most(board, scope)
+    scope = _roomiest(state)
+    assignment, left_out = _assign_most(state, scope)
     settled = len(gang.anchors)
-    counts = f"{settled + len(layout.claims)} of {settled + len(gang.members)} pods fit"
+    counts = f"{settled + len(assignment.claims)} of {settled + len(gang.members)} pods fit"
     if scope.level == CLUSTER:
         where = "in the cluster"
     else:
-        name = board.domains.names[scope.level][board.domains.numbers[scope.level][scope.rows[0]]]
-        why = "where the group has started" if board.anchors else "the roomiest"
+        name = state.domains.names[scope.level][state.domains.numbers[scope.level][scope.rows[0]]]
+        why = "where the group has started" if state.anchors else "the roomiest"
         where = f"in {level_names[scope.level]} {name}, {why}"
     if left_out is None:
         slices = gang.slices
@@ -40,54 +40,54 @@ def shortfall(board: Board, level_names: Sequence[str]) -> Refusal:
             else "in any seating tried"
         )
         return Reason.GROUP_NOT_FIT.because(f"{counts} {where}, but not {how}")
-    causes = _causes(board, layout, left_out, scope)
+    causes = _causes(state, assignment, left_out, scope)
     tally = ", ".join(
         f"{cause} on {count} of {len(scope.rows)} nodes" for cause, count in sorted(causes.items())
     )
     return Reason.GROUP_NOT_FIT.because(f"{counts} {where}; then {tally}")
 
 
-def _roomiest(board: Board) -> Scope:
-    topology = board.gang.topology
+def _roomiest(state: PlanState) -> Scope:
+    topology = state.gang.topology
     if topology.mode is not Mode.REQUIRED or topology.level is None:
-        return board.scope(CLUSTER)
+        return state.scope(CLUSTER)
     level = topology.level
-    if (home := board.home(level)) is not None:
-        return board.scope(level, home)
-    seats = sum(np.minimum(board.by_domain(level, each.room), len(each.members)) for each in board.pod_sets)
+    if (home := state.home(level)) is not None:
+        return state.scope(level, home)
+    fitting = sum(np.minimum(state.by_domain(level, each.room), len(each.members)) for each in state.pod_sets)
     # Where nothing fits anywhere, nodes that were at least offered give the more telling causes.
-    offered = board.by_domain(level, board.offered(board.pod_sets[0].members[0]).astype(np.int64))
-    usable = board.by_domain(level, board.usable.astype(np.int64))
-    return board.scope(level, int(np.lexsort((usable == 0, offered == 0, -np.asarray(seats)))[0]))
+    offered = state.by_domain(level, state.offered(state.pod_sets[0].members[0]).astype(np.int64))
+    usable = state.by_domain(level, state.usable.astype(np.int64))
+    return state.scope(level, int(np.lexsort((usable == 0, offered == 0, -np.asarray(fitting)))[0]))
 
 
-def _seat_most(board: Board, scope: Scope) -> tuple[Layout, Member | None]:
-    """Seats members wherever they fit, and returns the first that is left out."""
-    layout, left_out = Layout(board), None
-    for pod_set in board.pod_sets:
+def _assign_most(state: PlanState, scope: Scope) -> tuple[Assignment, Member | None]:
+    """Assigns members wherever they fit, and returns the first that is left out."""
+    assignment, left_out = Assignment(state), None
+    for pod_set in state.pod_sets:
         waiting = pod_set.members
-        room = board.separation.thinned(pod_set.profile, scope.rows, layout.room(pod_set, scope.rows))
-        view, claims = layout.view, []
+        room = state.separation.thinned(pod_set.profile, scope.rows, assignment.room(pod_set, scope.rows))
+        view, claims = assignment.view, []
         for place in np.flatnonzero(room).tolist():
             row = scope.rows[place]
-            welcome = waiting if pod_set.common is None else [m for m in waiting if board.offered(m)[row]]
-            filled = board.filler.fill(view.nodes[row], welcome[: room[place]])
-            seated = {claim.pod.uid for claim in filled}
+            welcome = waiting if pod_set.common is None else [m for m in waiting if state.offered(m)[row]]
+            filled = state.filler.fill(view.nodes[row], welcome[: room[place]])
+            assigned = {claim.pod.uid for claim in filled}
             claims += filled
-            waiting = [member for member in waiting if member.pod.uid not in seated]
+            waiting = [member for member in waiting if member.pod.uid not in assigned]
             if not waiting:
                 break
-        layout.add(claims)
+        assignment.add(claims)
         left_out = left_out or next(iter(waiting), None)
-    return layout, left_out
+    return assignment, left_out
 
 
-def _causes(board: Board, layout: Layout, member: Member, scope: Scope) -> Counter[str]:
+def _causes(state: PlanState, assignment: Assignment, member: Member, scope: Scope) -> Counter[str]:
     rows = scope.rows
-    refusals = Refusals(member.request, len(layout.view.columns))
-    refusals.refresh(layout.view, rows)
+    refusals = Refusals(member.request, len(assignment.view.columns))
+    refusals.refresh(assignment.view, rows)
     causes = Counter[str]()
-    outcomes = zip(refusals.by_row[rows].tolist(), board.offered(member)[rows].tolist(), strict=True)
+    outcomes = zip(refusals.by_row[rows].tolist(), state.offered(member)[rows].tolist(), strict=True)
     for (refusal, offered), count in Counter(outcomes).items():
         if refusal is None:
             names = [Reason.GROUP_CONFLICT.value if offered else _NOT_OFFERED]

@@ -15,6 +15,7 @@ from extender.ledger.node_state import NodeState
 from extender.model.allocation import Grants, peak_use
 from extender.model.request import Ask, Request
 from extender.placement.card_rule import passing_cards
+from extender.placement.pack.cost_tables import TIGHTNESS, CostTables
 from extender.placement.pack.grid import (
     CELLS_PER_KIND,
     CORE_STEPS,
@@ -27,7 +28,6 @@ from extender.placement.pack.grid import (
     free_steps,
 )
 from extender.placement.pack.mix import HOST_RESOURCES, Mix, lasting_asks
-from extender.placement.pack.outlook import TIGHTNESS, Outlook
 
 # The tables are rebuilt whenever the arrivals have doubled, and then at this interval.
 _REBUILD_EVERY = 512
@@ -43,7 +43,7 @@ class Pack:
     def __init__(self) -> None:
         self._mix = Mix()
         self._grid = CardGrid()
-        self._outlook: Outlook | None = None
+        self._tables: CostTables | None = None
         self._rebuild_at = 0
         # Per card, the cost that a pod of one card is measured from. None until the tables have priced all.
         self._standing: Floats | None = None
@@ -62,27 +62,29 @@ class Pack:
             return np.asarray(
                 (columns.free("cpu")[rows] - dict(request.host).get("cpu", 0)) / (grid.free[rows] + 1.0)
             )
-        outlook = self._current_outlook()
-        standing = self._standing_costs(outlook, changed)
+        tables = self._current_tables()
+        standing = self._standing_costs(tables, changed)
         if (known := self._recent.get(request)) is None or len(known[0]) != len(columns):
             known = self._recent[request] = np.zeros(len(columns), np.int64), np.zeros(len(columns))
         generations, scores = known
         stale = rows[(generations != columns.generation)[rows]]
         if len(stale):
-            scores[stale] = self._price(view, request, stale, outlook, standing)
+            scores[stale] = self._price(view, request, stale, tables, standing)
             generations[stale] = columns.generation[stale]
         return scores[rows]
 
-    def _price(self, view: View, request: Request, rows: Rows, outlook: Outlook, standing: Floats) -> Scores:
+    def _price(
+        self, view: View, request: Request, rows: Rows, tables: CostTables, standing: Floats
+    ) -> Scores:
         columns, grid, host = view.columns, self._grid, dict(request.host)
         free_gpu = gpu_after = grid.free[rows]
         cost = TIGHTNESS * free_gpu
         for ask in lasting_asks(request):
-            card_cost, taken = self._ask_cost(view, request, ask, rows, outlook, standing)
+            card_cost, taken = self._ask_cost(view, request, ask, rows, tables, standing)
             cost += card_cost
             gpu_after = np.maximum(0, gpu_after - taken)
         for resource, free, curve in zip(
-            HOST_RESOURCES, grid.host.take(rows, axis=1), outlook.hosts, strict=True
+            HOST_RESOURCES, grid.host.take(rows, axis=1), tables.hosts, strict=True
         ):
             after = np.maximum(0, free - np.float32(host.get(resource, 0)))
             cost += curve.stranded(after, gpu_after) - curve.stranded(free, free_gpu)
@@ -96,40 +98,40 @@ class Pack:
         if len(choices) == 1:
             return choices[0]
         kinds = [self._grid.number(CardKind(c.model, c.mode, c.memory, c.cores)) for c in node.cards]
-        outlook = self._current_outlook()
-        return min(choices, key=lambda grants: _grants_cost(node, request, grants, kinds, outlook))
+        tables = self._current_tables()
+        return min(choices, key=lambda grants: _grants_cost(node, request, grants, kinds, tables))
 
-    def _current_outlook(self) -> Outlook:
+    def _current_tables(self) -> CostTables:
         seen, kinds = self._mix.seen, self._grid.kinds
-        if self._outlook is None or seen >= self._rebuild_at or len(kinds) > len(self._outlook.kinds):
-            self._outlook = Outlook(self._mix.read(), self._grid)
+        if self._tables is None or seen >= self._rebuild_at or len(kinds) > len(self._tables.kinds):
+            self._tables = CostTables(self._mix.read(), self._grid)
             interval = max(_REBUILD_EVERY, len(self._grid.free) // _NODES_PER_ARRIVAL)
             self._rebuild_at = seen + min(max(1, seen), interval)
             self._standing = None
             self._recent.clear()
-        return self._outlook
+        return self._tables
 
-    def _standing_costs(self, outlook: Outlook, changed: Rows) -> Floats:
+    def _standing_costs(self, tables: CostTables, changed: Rows) -> Floats:
         grid = self._grid
         at: Rows | slice = changed
         if self._standing is None or self._standing.shape != grid.cell.shape:
             self._standing, at = np.zeros(grid.cell.shape, np.float32), slice(None)
         kind, empties = grid.kind[0, at], grid.empties[at]
-        opening = outlook.sets[kind, empties] - outlook.sets[kind, empties - 1]
-        self._standing[:, at] = outlook.card.take(grid.cell[:, at]) - grid.empty[:, at] * opening
+        opening = tables.sets[kind, empties] - tables.sets[kind, empties - 1]
+        self._standing[:, at] = tables.card.take(grid.cell[:, at]) - grid.empty[:, at] * opening
         return self._standing
 
     def _ask_cost(
-        self, view: View, request: Request, ask: Ask, rows: Rows, outlook: Outlook, standing: Floats
+        self, view: View, request: Request, ask: Ask, rows: Rows, tables: CostTables, standing: Floats
     ) -> tuple[Floats, Floats]:
         """Per row, what the container's best cards cost, and the thousandths that it takes."""
         grid = self._grid
         # Gathering the rows' cards costs more than pricing the others too, unless the rows are few.
         at, pick = (rows, slice(None)) if 3 * len(rows) < len(grid.free) else (slice(None), rows)
-        sizes, core_sizes = np.array([k.steps(ask.memory.on(k.memory), ask.cores) for k in outlook.kinds]).T
+        sizes, core_sizes = np.array([k.steps(ask.memory.on(k.memory), ask.cores) for k in tables.kinds]).T
         kind = grid.kind[:, at] if grid.mixed_nodes else grid.kind[:1, at]
         start = grid.cell[:, at] + SHUT if request.card_policy.exclusive else grid.next_cell[:, at]
-        costs = outlook.card.take(start - cell_at(sizes, core_sizes).take(kind), mode="clip")
+        costs = tables.card.take(start - cell_at(sizes, core_sizes).take(kind), mode="clip")
         passing = passing_cards(view, request, ask, at)
         costs += ~passing * _BARRED
         if ask.count == 1:
@@ -138,8 +140,8 @@ class Pack:
         else:
             empties, shared = grid.empties[at], (passing & ~grid.empty[:, at]).sum(axis=0)
             left_empty = empties - np.clip(ask.count - shared, 0, empties)
-            cost = _sum_of_least(costs - outlook.card.take(grid.cell[:, at]), ask.count)
-            cost += outlook.sets[kind[0], empties] - outlook.sets[kind[0], left_empty]
+            cost = _sum_of_least(costs - tables.card.take(grid.cell[:, at]), ask.count)
+            cost += tables.sets[kind[0], empties] - tables.sets[kind[0], left_empty]
         taken = ask.count * np.maximum(sizes, core_sizes * (WHOLE // CORE_STEPS)).astype(np.float32)
         return cost[pick], taken.take(kind[0][pick])
 
@@ -153,7 +155,7 @@ def _sum_of_least(costs: Floats, count: int) -> Floats:
 
 
 def _grants_cost(
-    node: NodeState, request: Request, grants: Grants, kinds: list[int], outlook: Outlook
+    node: NodeState, request: Request, grants: Grants, kinds: list[int], tables: CostTables
 ) -> float:
     """The same costs as in `scores`, for cards that are already named."""
     cost = 0.0
@@ -165,9 +167,9 @@ def _grants_cost(
         card, load, kind = node.cards[position], node.loads[position], kinds[position]
         free = free_steps(card.memory - load.memory, card.memory, max(0, card.cores - load.cores), card.cores)
         cell = kind * CELLS_PER_KIND + cell_at(*free)
-        after = cell - cell_at(*outlook.kinds[kind].steps(node.memory_of(use), use.cores))
+        after = cell - cell_at(*tables.kinds[kind].steps(node.memory_of(use), use.cores))
         shut = request.card_policy.exclusive or load.slots + use.slots >= card.slots
-        cost += outlook.card.item(after + SHUT * shut) - outlook.card.item(cell)
+        cost += tables.card.item(after + SHUT * shut) - tables.card.item(cell)
         left_empty -= not load.slots
-    sets = outlook.sets[kinds[0]]
+    sets = tables.sets[kinds[0]]
     return cost + float(sets[empties] - sets[left_empty])

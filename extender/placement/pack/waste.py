@@ -7,7 +7,7 @@ from extender.ledger.columns import Integers, Scores
 from extender.placement.pack.grid import CORE_STEPS, GRID, WHOLE, cell_at
 
 # A gap is offered this many pods before it is given up.
-_OFFERS = 20
+_TRIES = 20
 # Of the pods that fit a gap the large ones tend to get it, since the policy steers them there.
 _SIZE_PREFERENCE = 3
 # The weight of room that part of the demand cannot use, even if other pods could fill it. Without it
@@ -64,7 +64,7 @@ def _final_gap(sizes: Integers, core_sizes: Integers, shares: Scores) -> Scores:
     left = LEFT if core_sizes.any() else LEFT[-1:]
     pull = shares * np.maximum(sizes, core_sizes * _CORE_STEP).astype(np.float64) ** _SIZE_PREFERENCE
     total_pull = _total_that_fits(sizes, core_sizes, pull, left.shape)
-    given_up = np.maximum(0, 1 - _total_that_fits(sizes, core_sizes, shares, left.shape)) ** _OFFERS
+    given_up = np.maximum(0, 1 - _total_that_fits(sizes, core_sizes, shares, left.shape)) ** _TRIES
     scale = np.divide(1 - given_up, total_pull, out=np.zeros(left.shape), where=total_pull > 0)
     # The margin of zeros is where pods that do not fit land, so they add nothing.
     top, side, step = int(core_sizes.max()), int(sizes.max()), int(sizes.min())

@@ -8,8 +8,8 @@ from extender.ledger.claim import Kind
 from extender.model.group import GroupKey, Membership, Mode
 from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.refusal import Reason, Refusal
+from extender.placement.candidates import NodeSet
 from extender.placement.groups.gang import Gang
-from extender.placement.offer import KeptOffer
 from extender.service.groups.plans import GroupPlans
 from extender.service.groups.roster import Roster, Standing, Terms
 from extender.service.pending import Pending
@@ -131,14 +131,14 @@ class Group:
                 self._plan(terms, wave, delay, now)
 
     def gang_for_eviction(
-        self, now: float, reach: Callable[[Pending], KeptOffer | None] = Pending.nodes_within_reach
+        self, now: float, reach: Callable[[Pending], NodeSet | None] = Pending.nodes_within_reach
     ) -> Gang | None:
         """The group with each member's nodes as `reach` gives them, if only room is missing."""
         terms = self.terms(now)
         if self.planned or not isinstance(terms, Terms) or self._absent(terms, now):
             return None
         wave = self._wave(terms)
-        offers = {entry.uid: offer for entry in wave if (offer := reach(entry)) is not None}
+        offers = {entry.uid: candidates for entry in wave if (candidates := reach(entry)) is not None}
         if len(offers) < len(wave) or self._has_uncalled_members():
             return None
         gang = self._plans.gang(self.roster, terms, wave, offers)
@@ -180,7 +180,7 @@ class Group:
             waiting.sort(
                 key=lambda entry: (
                     entry.uid not in holds,
-                    entry.offer is None,
+                    entry.candidates is None,
                     entry.pod.metadata.creation_timestamp or "",
                 )
             )
@@ -223,7 +223,7 @@ class Group:
         self._give_up(None, now, rooms_too=False)
         waiting = list(self.roster.waiting.values())
         for entry in waiting:
-            entry.offer = None
+            entry.candidates = None
             self._state.pending.wake_soon(entry, now)
         message = f"{self} has started, but kube-scheduler has not brought all of its other pods"
         self._warn_if_stranded(waiting, message)
@@ -260,7 +260,7 @@ class Group:
         return now < ends
 
     def _unoffered(self, wave: list[Pending]) -> Refusal | None:
-        unoffered = next((entry for entry in wave if entry.offer is None), None)
+        unoffered = next((entry for entry in wave if entry.candidates is None), None)
         if unoffered is None and not self._has_uncalled_members():
             return None
         pod = f"pod {unoffered.facts}" if unoffered else "one of its pods"

@@ -13,11 +13,11 @@ from extender.model.group import Membership
 from extender.model.kube import Pod
 from extender.model.refusal import Refusal
 from extender.model.selectors import required_affinity
+from extender.placement.candidates import NodeSet
 from extender.placement.groups.capacity import copies
 from extender.placement.groups.check import RunningQuota, unfit_members
 from extender.placement.groups.gang import Anchor, Gang, Member, host_ports, repelling_terms
 from extender.placement.groups.planner import Planner
-from extender.placement.offer import KeptOffer
 from extender.service.eligibility import suits
 from extender.service.groups.roster import Roster, Terms
 from extender.service.pending import Pending
@@ -33,21 +33,21 @@ class GroupPlans:
         roster: Roster,
         terms: Terms,
         wave: Sequence[Pending],
-        offers: Mapping[str, KeptOffer] | None = None,
+        offers: Mapping[str, NodeSet] | None = None,
     ) -> Gang:
         """Members that are bound or being bound are anchors. One not yet offered gets the likely nodes."""
         ledger = self._state.ledger
         members, anchors = [], []
-        guesses: dict[object, KeptOffer] = {}
+        guesses: dict[object, NodeSet] = {}
         for entry in wave:
             says, spec = roster.entrants[entry.uid].says, entry.pod.spec
             assert isinstance(says, Membership) and not isinstance(entry.request, Refusal)
-            offer, sliced = offers[entry.uid] if offers else entry.offer, says.slices is not None
-            if offer is None:
+            candidates, sliced = offers[entry.uid] if offers else entry.candidates, says.slices is not None
+            if candidates is None:
                 wishes = (tuple(spec.node_selector.items()), required_affinity(spec), spec.tolerations)
-                offer = guesses[wishes] = guesses.get(wishes) or self._likely_offer(entry.pod)
+                candidates = guesses[wishes] = guesses.get(wishes) or self._likely_candidates(entry.pod)
             ports, repels = host_ports(entry.pod), repelling_terms(entry.pod)
-            member = Member(entry.facts, entry.request, offer, says.rank, sliced, ports, repels)
+            member = Member(entry.facts, entry.request, candidates, says.rank, sliced, ports, repels)
             held = ledger.holds.get(entry.uid)
             if held is not None and held.kind is Kind.BINDING:
                 anchors.append(Anchor(held.node, says.rank, sliced, member))
@@ -106,7 +106,7 @@ class GroupPlans:
         if level < 0:
             return None
         columns, numbers = ledger.columns, ledger.domains.numbers[level]
-        seats = copies(ledger, leader.request) * leader.offer.mask(ledger) * ledger.domains.labelled
+        seats = copies(ledger, leader.request) * leader.candidates.mask(ledger) * ledger.domains.labelled
         memory = np.bincount(numbers, columns.open_memory.sum(axis=0) * (columns.gate == 0))
         order = (np.bincount(numbers, columns.free("cpu")), memory, np.bincount(numbers, seats) > 0)
         return np.asarray(numbers == np.lexsort(order)[-1]) if seats.any() else None
@@ -135,8 +135,11 @@ class GroupPlans:
         if not own:
             return {}
         ledger, unfit = self._state.ledger, self.unfit(gang.members)
-        masks = {offer: offer.mask(ledger) for offer in {member.offer for member in gang.members}}
-        offered = {member.pod.uid: masks[member.offer] for member in gang.members}
+        masks = {
+            candidates: candidates.mask(ledger)
+            for candidates in {member.candidates for member in gang.members}
+        }
+        offered = {member.pod.uid: masks[member.candidates] for member in gang.members}
         return {
             claim.pod.uid: claim
             for claim in own
@@ -150,5 +153,5 @@ class GroupPlans:
         view = without(state.ledger, own + lifted)
         return Planner(view, gang, state.placer.fit, self.quota_without(own), within)
 
-    def _likely_offer(self, pod: Pod) -> KeptOffer:
-        return KeptOffer.of(np.array([suits(node, pod) for node in self._state.ledger.nodes], np.bool_))
+    def _likely_candidates(self, pod: Pod) -> NodeSet:
+        return NodeSet.of(np.array([suits(node, pod) for node in self._state.ledger.nodes], np.bool_))

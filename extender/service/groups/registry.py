@@ -9,7 +9,7 @@ from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.group import GroupKey, Membership
 from extender.model.refusal import Reason, Refusal
-from extender.placement.offer import Offer
+from extender.placement.candidates import Candidates
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import refuse_all
 from extender.service.eligibility import suits, withdraw
@@ -121,20 +121,20 @@ class Groups:
         members = (claims[each] for each in (group.roster.entrants if group else ()) if each in claims)
         return [claim for claim in members if claim.kind is not Kind.ROOM]
 
-    def filter(self, entry: Pending, offer: Offer, now: float) -> Verdict | None:
+    def filter(self, entry: Pending, candidates: Candidates, now: float) -> Verdict | None:
         """None for a pod that is placed singly."""
         state = self._state
         if (group := self.group_of(entry)) is None:
             self._warn_if_unsized(entry)
             return None
-        self._note_offer(group, entry, offer)
+        self._note_candidates(group, entry, candidates)
         if group.is_due(now):
             group.settle(now)
         held = state.ledger.holds.get(entry.uid)
-        if group.planned and held is not None and held.node in offer.names:
+        if group.planned and held is not None and held.node in candidates.names:
             entry.probed = False
-            return only(held.node, offer, _ELSEWHERE)
-        return Verdict([], refuse_all(offer, group.refusal or _SURPLUS))
+            return only(held.node, candidates, _ELSEWHERE)
+        return Verdict([], refuse_all(candidates, group.refusal or _SURPLUS))
 
     def bind_refusal(self, entry: Pending, node: str, *, last: bool) -> Refusal | None:
         """`last`: nothing else is checked before the pod is bound."""
@@ -144,7 +144,7 @@ class Groups:
         if group.dirty and not group.under_way:
             group.settle(now)
         held = self._state.ledger.holds.get(entry.uid)
-        if not group.planned or held is None or entry.offer is None:
+        if not group.planned or held is None or entry.candidates is None:
             return group.refusal or Reason.GROUP_INCOMPLETE.because(f"{group} has no plan for this pod yet")
         if held.node != node:
             return _ELSEWHERE
@@ -231,22 +231,30 @@ class Groups:
         """A group that lacks room does not rest while its own domain changes."""
         return group.lacks_room and group.home_mark(now) != mark
 
-    def _note_offer(self, group: Group, entry: Pending, offer: Offer) -> None:
+    def _note_candidates(self, group: Group, entry: Pending, candidates: Candidates) -> None:
         # kube-scheduler first asks about a nominated node alone, which says nothing of the others.
-        is_nominated = len(offer.names) == 1 and offer.names[0] == entry.pod.status.nominated_node_name
+        is_nominated = (
+            len(candidates.names) == 1 and candidates.names[0] == entry.pod.status.nominated_node_name
+        )
         entry.probed = is_nominated and not entry.probed
-        kept = offer.keep() | entry.offer if entry.probed and entry.offer else offer.keep()
-        group.dirty |= kept != entry.offer and not group.planned
-        entry.offer = kept
+        kept = (
+            candidates.keep() | entry.candidates if entry.probed and entry.candidates else candidates.keep()
+        )
+        group.dirty |= kept != entry.candidates and not group.planned
+        entry.candidates = kept
         held = self._state.ledger.holds.get(entry.uid)
-        if held is None or held.kind is not Kind.GROUP or (entry.probed and held.node not in offer.names):
+        if (
+            held is None
+            or held.kind is not Kind.GROUP
+            or (entry.probed and held.node not in candidates.names)
+        ):
             return
-        if not self._still_fits(entry, held, offer):
+        if not self._still_fits(entry, held, candidates):
             self._state.ledger.drop(entry.uid)
             group.dirty = True
 
-    def _still_fits(self, entry: Pending, held: Claim, offer: Offer) -> bool:
-        if held.node not in offer.names or isinstance(entry.request, Refusal):
+    def _still_fits(self, entry: Pending, held: Claim, candidates: Candidates) -> bool:
+        if held.node not in candidates.names or isinstance(entry.request, Refusal):
             return False
         return self._state.placer.claim(entry.facts, entry.request, held.node, Kind.GROUP, None) == held
 

@@ -53,7 +53,7 @@ class Trial:
 async def try_everywhere(state: State, entry: Pending, request: Request) -> Trial:
     limited = state.placer.under_quota(entry.facts, request)
     trial = Trial(request, WhatIfs(limited))
-    offered = entry.offer.mask(state.ledger).tolist() if entry.offer is not None else None
+    offered = entry.candidates.mask(state.ledger).tolist() if entry.candidates is not None else None
     async for row, node in paced(enumerate(state.ledger.nodes.copy())):
         if node.facts is None:
             continue

@@ -10,7 +10,7 @@ import numpy as np
 
 from extender.model.group import GroupKey
 from extender.model.refusal import Refusal
-from extender.placement.offer import Offer
+from extender.placement.candidates import Candidates
 from extender.placement.victims import claims_of
 from extender.service.eligibility import lacks_totals, suits, withdraw
 from extender.service.groups.registry import Groups
@@ -77,7 +77,7 @@ class Preemption:
         elif not isinstance(request, Refusal):
             # A group's victims are ours to choose, which will not do if the cause is, say, a host port.
             names = [name for name in names if lacks_totals(ledger.node(name), request)]
-        dealings.reachable = Offer(names, ledger).keep()
+        dealings.reachable = Candidates(names, ledger).keep()
         self._wish(entry, just_offered=True)
 
     def throttle_of(self, entry: Pending) -> Throttle:
@@ -216,10 +216,10 @@ class Preemption:
             if group.has_news(now):
                 group.settle(now)
             return any(uid in ledger.holds for uid in group.roster.waiting)
-        if entry.offer is None or isinstance(entry.request, Refusal):
+        if entry.candidates is None or isinstance(entry.request, Refusal):
             return False
         request = placer.under_quota(entry.facts, entry.request)
-        return bool(len(placer.passing(ledger, request, np.flatnonzero(entry.offer.mask(ledger)))))
+        return bool(len(placer.passing(ledger, request, np.flatnonzero(entry.candidates.mask(ledger)))))
 
     def _withdraw_unsuited(self, choice: Choice) -> bool:
         """Whether a chosen node was tainted or relabelled after kube-scheduler named it."""

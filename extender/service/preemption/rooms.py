@@ -157,7 +157,7 @@ class Rooms:
         if remaining:
             return None
         if entry.called and not (
-            entry.offer and entry.offer.mask(state.ledger)[state.ledger.rows[held.node]]
+            entry.candidates and entry.candidates.mask(state.ledger)[state.ledger.rows[held.node]]
         ):
             kept.vacated = kept.vacated or now
             if now > kept.vacated + _OFFER_SECONDS:

@@ -6,9 +6,9 @@ from extender.ledger.claim import Claim, Kind
 from extender.ledger.draft import Draft, vacated
 from extender.model import kube
 from extender.model.refusal import Refusal
+from extender.placement.candidates import Candidates
 from extender.placement.fit import fits
 from extender.placement.groups.planner import Planner
-from extender.placement.offer import Offer
 from extender.placement.victims import claims_of
 from extender.service.eligibility import lacks_totals, minds_neighbours
 from extender.service.groups.group import Group
@@ -27,7 +27,7 @@ _NOMINATION_SECONDS = 5
 _MOST_PLANS = 10
 
 # By node, the victims' UIDs.
-Candidates = dict[str, list[str]]
+Proposals = dict[str, list[str]]
 
 
 class PreemptVerb:
@@ -40,7 +40,7 @@ class PreemptVerb:
         self._preemption = preemption
         self._protections = protections
 
-    async def answer(self, pod: kube.Pod, proposed: Candidates) -> Candidates:
+    async def answer(self, pod: kube.Pod, proposed: Proposals) -> Proposals:
         """The nodes that stay candidates, each with its victims, highest priority first."""
         entry = self._pods.note_call(pod, time.time())
         if isinstance(entry.request, Refusal) or pod.spec.preemption_policy == "Never":
@@ -62,7 +62,7 @@ class PreemptVerb:
             return may_work or not self._groups.plans(entry)
         return may_work and await self._preemption.has_decided(entry, _SEARCH_SECONDS)
 
-    async def _choose(self, entry: Pending, proposed: Candidates) -> Candidates:
+    async def _choose(self, entry: Pending, proposed: Proposals) -> Proposals:
         dealings, priority = entry.preempting, entry.facts.priority
         dealings.blockers, dealings.group_seats = {}, {}
         own_group = {claim.pod.uid for claim in self._groups.placed_members(entry.uid)}
@@ -119,7 +119,7 @@ class PreemptVerb:
         named = (claims[uid] for uid in dict.fromkeys(uids) if uid in claims)
         return [claim for claim in named if claim.kind is not Kind.ROOM]
 
-    def _sparing_groups(self, workable: Candidates) -> Candidates:
+    def _sparing_groups(self, workable: Proposals) -> Proposals:
         """A group goes last and whole, which kube-scheduler cannot do, so we then evict it ourselves."""
         plain = {
             name: uids
@@ -128,7 +128,7 @@ class PreemptVerb:
         }
         return plain if plain or self._state.settings.preemption == "evict" else workable
 
-    async def _seatings(self, entry: Pending, group: Group, candidates: Candidates) -> dict[str, list[Claim]]:
+    async def _seatings(self, entry: Pending, group: Group, candidates: Proposals) -> dict[str, list[Claim]]:
         """The nodes whose victims alone, with the pod there, let its whole group in; each with the plan."""
         seatings = {}
         async for name in paced(sorted(candidates, key=lambda name: len(candidates[name]))[:_MOST_PLANS]):
@@ -138,8 +138,8 @@ class PreemptVerb:
 
     def _seats(self, entry: Pending, group: Group, name: str, victims: list[Claim]) -> list[Claim] | None:
         state, plans = self._state, self._groups.group_plans
-        here = Offer([name], state.ledger).keep()
-        gang = group.gang_for_eviction(time.time(), lambda each: here if each is entry else each.offer)
+        here = Candidates([name], state.ledger).keep()
+        gang = group.gang_for_eviction(time.time(), lambda each: here if each is entry else each.candidates)
         if gang is None or all(member.pod.uid != entry.uid for member in gang.members):
             return None
         own = plans.own_holds(gang.members)

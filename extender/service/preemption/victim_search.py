@@ -62,13 +62,13 @@ class VictimSearch:
         self._hopeless = FIFOCache[tuple[object, ...], Integers](_REMEMBERED_REQUESTS)
 
     async def for_pod(self, entry: Pending, spared: Collection[str]) -> Choice | None:
-        ledger, offer = self._state.ledger, entry.nodes_within_reach()
-        if offer is None or isinstance(entry.request, Refusal):
+        ledger, candidates = self._state.ledger, entry.nodes_within_reach()
+        if candidates is None or isinstance(entry.request, Refusal):
             return None
         priority, request = entry.facts.priority, self._state.placer.under_quota(entry.facts, entry.request)
         hopeless = self._memory_of(request, priority, spared)
         best, works, everyone = None, 0, Reach(priority, priority, spared)
-        untried = offer.mask(ledger) & (hopeless != ledger.columns.generation)
+        untried = candidates.mask(ledger) & (hopeless != ledger.columns.generation)
         async for row, name, lowest in paced(self._candidates(untried, priority)):
             has_enough = works >= _ENOUGH_NODES
             if best is not None and not _could_beat(best.cost, lowest, has_enough=has_enough):
@@ -142,7 +142,7 @@ class VictimSearch:
         priority = min(member.pod.priority for member in gang.members)
         requests = {member.request for member in gang.members}
         offered = np.logical_or.reduce(
-            [offer.mask(ledger) for offer in {member.offer for member in gang.members}]
+            [candidates.mask(ledger) for candidates in {member.candidates for member in gang.members}]
         )
         numbers = self._domain_numbers(gang)
         domains: dict[int, tuple[float, list[str]]] = {}

@@ -17,7 +17,7 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
-from tests.unit.ledgers import add, bound_claim, hold, ledger_of, offer_of, placer_of, running
+from tests.unit.ledgers import add, bound_claim, candidates_of, hold, ledger_of, placer_of, running
 
 
 def entry(mib, cores=0, card=0):
@@ -149,17 +149,17 @@ def offered(kept, ledger):
 
 def test_a_kept_offer_includes_a_node_that_the_watch_shows_later():
     ledger = ledger_of(node("a"), node("b"))
-    kept = offer_of(ledger, "a", "late").keep()
+    kept = candidates_of(ledger, "a", "late").keep()
     add(ledger, node("late"), node("other"))
     assert offered(kept, ledger) == {"a", "late"}
 
 
 def test_a_kept_offer_does_not_pass_from_a_deleted_node_to_a_new_one():
     ledger = ledger_of(node("a"), node("gone"))
-    kept = offer_of(ledger).keep()
+    kept = candidates_of(ledger).keep()
     ledger.remove_node("gone")
     add(ledger, node("new"))
     assert offered(kept, ledger) == offered(kept | kept, ledger) == {"a"}
     assert offered(kept.without(ledger.rows["a"]), ledger) == set()
-    assert offered(offer_of(ledger).keep(), ledger) == {"a", "new"}
-    assert offer_of(ledger).keep() != kept
+    assert offered(candidates_of(ledger).keep(), ledger) == {"a", "new"}
+    assert candidates_of(ledger).keep() != kept

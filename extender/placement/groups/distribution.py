@@ -1,4 +1,4 @@
-"""Deals a number of pods out over domains, as Kueue does."""
+"""Distributes a number of pods over domains, as Kueue does."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from extender.ledger.columns import Integers, Mask, Rows
 
 
-def deal(
+def distribute(
     room: Integers, levels: Sequence[Rows], count: int, *, best_fit: bool, slice_at: int = -1, size: int = 1
 ) -> Integers | None:
     """How many pods each node gets, or None. The nodes come in the order of their label paths.
@@ -23,7 +23,7 @@ def deal(
     slices[starts[slice_at]] = pods[slice_at] // size
     if slices.sum() * size < count:
         return None
-    # Down to the slices, the children of all chosen domains are pooled and the whole count is dealt anew.
+    # Down to the slices, the children of all chosen domains are pooled and share the whole count anew.
     for level in range(slice_at + 1) if best_fit else (slice_at,):
         shares = share_out(np.add.reduceat(slices, starts[level]), pods[level], count // size, best_fit)
         slices *= np.repeat(shares > 0, np.diff(starts[level], append=len(room)))
@@ -53,32 +53,32 @@ def share_out(room: Integers, pods: Integers, count: int, best_fit: bool) -> Int
     return shares
 
 
-def match(offers: Sequence[Mask], room: Integers) -> list[int] | None:
+def match(masks: Sequence[Mask], room: Integers) -> list[int] | None:
     """A node for each pod among those offered for it, moving earlier pods aside where that helps."""
     room = room.copy()
     occupied = np.zeros(len(room), np.bool_)
     places: dict[int, int] = {}
-    tenants: dict[int, set[int]] = {}
-    for newcomer in range(len(offers)):
+    placed: dict[int, set[int]] = {}
+    for newcomer in range(len(masks)):
         displaced_by: dict[int, int | None] = {newcomer: None}
         queue, seen = deque([newcomer]), np.zeros(len(room), np.bool_)
-        while queue and not (vacant := offers[queue[0]] & (room > 0)).any():
+        while queue and not (vacant := masks[queue[0]] & (room > 0)).any():
             mover = queue.popleft()
-            for node in np.flatnonzero(offers[mover] & occupied & ~seen).tolist():
+            for node in np.flatnonzero(masks[mover] & occupied & ~seen).tolist():
                 seen[node] = True
-                displaced_by |= dict.fromkeys(sorted(tenants[node]), mover)
-                queue += sorted(tenants[node])
+                displaced_by |= dict.fromkeys(sorted(placed[node]), mover)
+                queue += sorted(placed[node])
         if not queue:
             return None
         node, pod = int(vacant.argmax()), queue[0]
         room[node] -= 1
         occupied[node] = True
         while True:
-            tenants.setdefault(node, set()).add(pod)
+            placed.setdefault(node, set()).add(pod)
             left, places[pod] = places.get(pod), node
             follower = displaced_by[pod]
             if left is None or follower is None:
                 break
-            tenants[left].remove(pod)
+            placed[left].remove(pod)
             node, pod = left, follower
-    return [places[pod] for pod in range(len(offers))]
+    return [places[pod] for pod in range(len(masks))]

@@ -3,10 +3,17 @@
 import pytest
 
 from extender.devices.hami.admission import read_gpu_mode
-from extender.model.environment import CpuOnlyCluster, GpuCluster
 from extender.model.errors import InputError
 from extender.model.kube import LabelSelector
-from extender.model.settings import PreemptionExempt, Settings, Timeouts, Webhook, parse_settings
+from extender.model.settings import (
+    CpuOnlyCluster,
+    GpuCluster,
+    PreemptionExempt,
+    Settings,
+    Timeouts,
+    Webhook,
+    parse_settings,
+)
 
 TEXT = "# Zürich\ndefaultMemory: 512\ntimeouts:\n  hold: 2.5\n"
 SAVED_AS = {

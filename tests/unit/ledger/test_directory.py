@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.ledger.directory import Directory
-from extender.placement.offer import Offer
+from extender.placement.candidates import Candidates
 from tests.harness.objects import node
 from tests.unit.ledgers import add, ledger_of
 
@@ -58,4 +58,4 @@ def test_the_directory_follows_the_nodes():
     assert ledger.directory.look_up(b'["b","a"]') is None
     add(ledger, node("c"))
     listing = ledger.directory.look_up(b'["c","b"]')
-    assert Offer(listing, ledger).keep() == Offer(["b", "c"], ledger).keep()
+    assert Candidates(listing, ledger).keep() == Candidates(["b", "c"], ledger).keep()

@@ -18,13 +18,13 @@ _FEW_ROWS = 4
 
 
 def is_exact(request: Request) -> bool:
-    """Whether `candidates` is the whole answer. If not, it may include nodes that `fit` refuses."""
+    """Whether `feasible` is the whole answer. If not, it may include nodes that `fit` refuses."""
     if len(request.asks) != 1:
         return not request.asks
     return request.allowance is None and not (request.numa_bind and request.asks[0].count > 1)
 
 
-def candidates(view: View, request: Request) -> Mask:
+def feasible(view: View, request: Request) -> Mask:
     """The nodes with room for the pod, where each container is taken alone."""
     columns = view.columns
     mask = columns.free("pods") > 0

@@ -13,7 +13,7 @@ from extender.ledger.directory import Listing
 from extender.ledger.ledger import UNKNOWN_ROW, View
 
 
-class Offer:
+class Candidates:
     """One call's names."""
 
     def __init__(self, names: Sequence[str], view: View) -> None:
@@ -38,13 +38,13 @@ class Offer:
         mask[self.rows] = True
         return mask
 
-    def keep(self) -> "KeptOffer":
+    def keep(self) -> "NodeSet":
         unknown = compress(self.names, (self.rows == UNKNOWN_ROW).tolist()) if self.mask[UNKNOWN_ROW] else ()
-        known = KeptOffer.of(self.mask).without(UNKNOWN_ROW)
-        return KeptOffer(known.bits, frozenset(unknown), len(self._view.reused_rows))
+        known = NodeSet.of(self.mask).without(UNKNOWN_ROW)
+        return NodeSet(known.bits, frozenset(unknown), len(self._view.reused_rows))
 
 
-class KeptOffer(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+class NodeSet(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """Candidates in a form small enough to keep for every waiting pod: a bit for each row."""
 
     bits: int
@@ -54,15 +54,15 @@ class KeptOffer(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     reuses: int | None = None
 
     @classmethod
-    def of(cls, mask: Mask) -> "KeptOffer":
+    def of(cls, mask: Mask) -> "NodeSet":
         return cls(int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little"))
 
-    def __or__(self, other: "KeptOffer") -> "KeptOffer":
+    def __or__(self, other: "NodeSet") -> "NodeSet":
         reuses = min((each.reuses for each in (self, other) if each.reuses is not None), default=None)
-        return KeptOffer(self.bits | other.bits, self.unknown | other.unknown, reuses)
+        return NodeSet(self.bits | other.bits, self.unknown | other.unknown, reuses)
 
-    def without(self, row: int) -> "KeptOffer":
-        return KeptOffer(self.bits & ~(1 << row), self.unknown, self.reuses)
+    def without(self, row: int) -> "NodeSet":
+        return NodeSet(self.bits & ~(1 << row), self.unknown, self.reuses)
 
     def mask(self, view: View) -> Mask:
         packed = np.frombuffer(self.bits.to_bytes(self.bits.bit_length() // 8 + 1, "little"), np.uint8)

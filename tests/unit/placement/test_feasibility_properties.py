@@ -8,11 +8,11 @@ from hypothesis import given, settings
 
 from extender.ledger.draft import Draft
 from extender.model.refusal import Reason, Refusal
+from extender.placement.candidates import Candidates
+from extender.placement.feasibility import feasible, is_exact, outcome_keys
 from extender.placement.fit import fit
-from extender.placement.offer import Offer
 from extender.placement.placer import FULL_ACCOUNT, SHORTLIST
 from extender.placement.refusals import distinct
-from extender.placement.survey import candidates, is_exact, outcome_keys
 from extender.web.wire import failed_nodes
 from tests.harness.objects import REGISTER, already_bound, gpu_pod, node
 from tests.unit.ledgers import (
@@ -77,7 +77,7 @@ class Scene:
         draft.add(bound_claim(self.tenant()))
         return draft
 
-    def offer(self):
+    def candidates(self):
         names = [*self.names, "stranger"]
         return self.rng.sample(names, len(names) - self.rng.randrange(10))
 
@@ -95,7 +95,7 @@ def test_candidates_and_outcome_keys_follow_fit(rng):
         for view in (scene.ledger, scene.draft()):
             for request in (scene.request() for _ in range(6)):
                 refusals = refusals_by_row(view, request)
-                fitting, mask = np.array([each is None for each in refusals]), candidates(view, request)
+                fitting, mask = np.array([each is None for each in refusals]), feasible(view, request)
                 assert (mask == fitting).all() if is_exact(request) else mask[fitting].all()
                 keys = outcome_keys(view, request).tolist()
                 assert len(set(zip(keys, refusals, strict=True))) == len(set(keys))
@@ -107,8 +107,8 @@ def test_candidates_and_outcome_keys_follow_fit(rng):
 def check_listed_verdict(placer, view, request, names):
     """Names that are looked up in their JSON get the reply that decoded ones do."""
     listing = placer.ledger.directory.look_up(json.dumps([*names, names[0]]).encode())
-    verdict = placer.judge(view, request, Offer(listing, view), ())
-    expected = placer.judge(view, request, Offer(list(listing), view), ())
+    verdict = placer.judge(view, request, Candidates(listing, view), ())
+    expected = placer.judge(view, request, Candidates(list(listing), view), ())
     assert (verdict.passed[:1], verdict.refused) == (expected.passed[:1], expected.refused)
     assert distinct(verdict.refused) == set(expected.refused.values())
     written = json.loads(bytes(failed_nodes(verdict.refused)), object_pairs_hook=sorted)
@@ -121,8 +121,8 @@ def check_verdict(placer, view, request, names):
     rows = np.array(sorted(view.rows[name] for name in names if name not in refused), np.intp)
     scores = placer.scores(view, request, rows, ()) if len(rows) else rows
     ranked = [view.nodes[row].name for row in rows[np.argsort(-scores, kind="stable")]]
-    assert placer.judge(view, request, Offer(names, view), (), complete=True).passed == ranked
-    verdict = placer.judge(view, request, Offer(names, view), ())
+    assert placer.judge(view, request, Candidates(names, view), (), complete=True).passed == ranked
+    verdict = placer.judge(view, request, Candidates(names, view), ())
     if len(names) <= FULL_ACCOUNT or not ranked:
         assert (verdict.passed, verdict.refused) == (ranked, refused)
     else:
@@ -143,7 +143,7 @@ def test_verdicts_follow_fit_across_changes_and_drafts(size, rng):
     for _ in range(3):
         for view in (scene.ledger, scene.draft()):
             for request in requests:
-                check_verdict(scene.placer, view, request, scene.offer())
+                check_verdict(scene.placer, view, request, scene.candidates())
         scene.change()
 
 

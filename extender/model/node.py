@@ -39,6 +39,5 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     taints: tuple[Taint, ...] = ()
     # The value of each topology level, widest first; None unless the node has them all.
     path: tuple[str, ...] | None = ()
-
     # The name of the source that serves its cards.
     source: str = ""

@@ -91,6 +91,14 @@ class PendingPods:
     def get(self, uid: str) -> Pending | None:
         return self.by_uid.get(uid)
 
+    def find(self, namespace: str, name: str) -> Pending | None:
+        named = (
+            e
+            for e in reversed(self.by_uid.values())
+            if (e.facts.namespace, e.facts.name) == (namespace, name)
+        )
+        return next(named, None)
+
     def read(self, pod: kube.Pod, now: float) -> Pending:
         """An entry that is not kept."""
         return Pending(pod, read_pod(pod), self._resolve(pod), now)

@@ -77,7 +77,8 @@ class FilterResult(Message):
 def failed_nodes(refused: Mapping[str, Refusal]) -> msgspec.Raw:
     if not isinstance(refused, RefusedListings):
         texts = {refusal: str(refusal) for refusal in set(refused.values())}
-        return msgspec.Raw(msgspec.json.encode({name: texts[each] for name, each in refused.items()}))
+        worded = zip(refused, map(texts.get, refused.values()), strict=True)
+        return msgspec.Raw(msgspec.json.encode(dict(worded)))
     entries = []
     for refusal, names in refused.by_refusal.items():
         value = f":{msgspec.json.encode(str(refusal)).decode()}"

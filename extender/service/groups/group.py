@@ -236,7 +236,7 @@ class Group:
         """The refusal while members are missing that may yet come."""
         roster, size = self.roster, terms.size or 0
         known = self._sizes.get(roster.key)
-        expected = roster.expected(size, known)
+        expected, succeeded = roster.expected(size, known), roster.succeeded(size, known)
         if roster.live >= expected:
             return None
         if self._is_lone_leader():
@@ -244,9 +244,7 @@ class Group:
             if must_go_first or not self._is_patient(now):
                 return None
         # A later wave is complete by the pods that succeeded, but is better placed together.
-        elif (self.under_way or roster.live + roster.succeeded(size, known) >= size) and not self._is_patient(
-            now
-        ):
+        elif (self.under_way or roster.live + succeeded >= size) and not self._is_patient(now):
             return None
         return Reason.GROUP_INCOMPLETE.because(
             f"{self} has {size - expected + roster.live} of its {size} pods"

@@ -135,10 +135,7 @@ class GroupPlans:
         if not own:
             return {}
         ledger, unfit = self._state.ledger, self.unfit(gang.members)
-        masks = {
-            candidates: candidates.mask(ledger)
-            for candidates in {member.candidates for member in gang.members}
-        }
+        masks = {nodes: nodes.mask(ledger) for nodes in {member.candidates for member in gang.members}}
         offered = {member.pod.uid: masks[member.candidates] for member in gang.members}
         return {
             claim.pod.uid: claim

@@ -233,21 +233,15 @@ class Groups:
 
     def _note_candidates(self, group: Group, entry: Pending, candidates: Candidates) -> None:
         # kube-scheduler first asks about a nominated node alone, which says nothing of the others.
-        is_nominated = (
-            len(candidates.names) == 1 and candidates.names[0] == entry.pod.status.nominated_node_name
-        )
+        names, kept = candidates.names, candidates.keep()
+        is_nominated = len(names) == 1 and names[0] == entry.pod.status.nominated_node_name
         entry.probed = is_nominated and not entry.probed
-        kept = (
-            candidates.keep() | entry.candidates if entry.probed and entry.candidates else candidates.keep()
-        )
+        if entry.probed and entry.candidates:
+            kept |= entry.candidates
         group.dirty |= kept != entry.candidates and not group.planned
         entry.candidates = kept
         held = self._state.ledger.holds.get(entry.uid)
-        if (
-            held is None
-            or held.kind is not Kind.GROUP
-            or (entry.probed and held.node not in candidates.names)
-        ):
+        if held is None or held.kind is not Kind.GROUP or (entry.probed and held.node not in names):
             return
         if not self._still_fits(entry, held, candidates):
             self._state.ledger.drop(entry.uid)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from extender.cli.files import read_file, write_file
 from extender.model.errors import InputError
-from extender.replay import chart
-from extender.replay.policies import ReplayPolicy
-from extender.replay.runs import replay_seeds
-from extender.replay.trace import parse_nodes, parse_pods
+from extender.simulation import chart
+from extender.simulation.policies import ReplayPolicy
+from extender.simulation.runs import replay_seeds
+from extender.simulation.trace import parse_nodes, parse_pods
 
 ROOT = Path(__file__).parent.parent
 TRACES = ROOT.parent / "shared" / "traces"

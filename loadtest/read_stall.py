@@ -21,9 +21,8 @@ from aiohttp import web
 from prometheus_client import REGISTRY
 
 from extender.cluster.embedded import EmbeddedCluster
-from extender.model.environment import GpuCluster
-from extender.model.settings import Settings
-from extender.service.service import Service
+from extender.model.settings import GpuCluster, Settings
+from extender.runtime.runtime import Runtime
 from extender.web.app import Apps
 from tests.harness.objects import BLOCK, RACK, Json, already_bound, gpu_pod, node
 from tests.harness.processes import LOOPBACK, free_port
@@ -109,10 +108,10 @@ async def measure(callers: ProcessPoolExecutor, port: int, route: str, nodes: in
 
 async def run(nodes: int) -> None:
     settings = Settings(topology_levels=(BLOCK, RACK))
-    service = Service(settings, GpuCluster(), EmbeddedCluster(cluster_objects(nodes)))
-    running = asyncio.create_task(service.run())
-    await service.ready.wait()
-    runner, port = web.AppRunner(Apps(service).everything(), access_log=None), free_port()
+    runtime = Runtime(settings, GpuCluster(), EmbeddedCluster(cluster_objects(nodes)))
+    running = asyncio.create_task(runtime.run())
+    await runtime.ready.wait()
+    runner, port = web.AppRunner(Apps(runtime).everything(), access_log=None), free_port()
     await runner.setup()
     await web.TCPSite(runner, LOOPBACK, port).start()
     print(f"{nodes} nodes of {CARDS} cards, {nodes * PODS_PER_NODE} pods. Times in ms, sizes in MiB.")

@@ -1,16 +1,16 @@
 """cardledger with bind's final check broken. `make soak BROKEN=1` runs it, to show that the soak can fail."""
 
 from extender.cli.main import main
-from extender.service.binder import Binder
+from extender.engine.binds import Binds
 
-check = Binder._check
+check = Binds.check
 
 
-def trust_the_hold(self, entry, node, *, last):
-    held = self._state.ledger.holds.get(entry.uid)
-    return held if last and held else check(self, entry, node, last=last)
+def trust_the_hold(self, entry, node, now, *, last):
+    held = self._ledger.holds.get(entry.uid)
+    return held if last and held else check(self, entry, node, now, last=last)
 
 
 if __name__ == "__main__":
-    Binder._check = trust_the_hold
+    Binds.check = trust_the_hold
     main()

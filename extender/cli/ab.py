@@ -14,8 +14,8 @@ from extender.cli.screen import show, show_json
 from extender.model.errors import InputError
 
 if TYPE_CHECKING:
-    from extender.replay.comparison import Report
-    from extender.replay.steps import Step
+    from extender.simulation.comparison import Report
+    from extender.simulation.steps import Step
 
 
 def ab(
@@ -38,8 +38,8 @@ def ab(
 ) -> None:
     """Compare two settings files on the same pods, from a cluster dump, a trace or a recording."""
     # Imported here so that the other commands start without NumPy.
-    from extender.replay.comparison import compare
-    from extender.replay.page import render
+    from extender.simulation.comparison import compare
+    from extender.simulation.page import render
 
     sources = [each for each in (cluster, pods, recording) if each is not None]
     if len(sources) != 1 or (nodes is None) != (pods is None):
@@ -62,14 +62,14 @@ def ab(
 
 
 def _read_trace(nodes: Path, pods: Path, *, timed: bool) -> list["Step"]:
-    from extender.replay import steps, trace
+    from extender.simulation import steps, trace
 
     order = steps.in_time_order if timed else steps.in_file_order
     return order(read_file(nodes, trace.parse_nodes), read_file(pods, partial(trace.parse_pods, timed=timed)))
 
 
 def _read_dump(path: Path, *, from_empty: bool) -> list["Step"]:
-    from extender.replay.steps import Arrival, from_dump
+    from extender.simulation.steps import Arrival, from_dump
 
     steps = from_dump(read_dump(path), from_empty=from_empty)
     if not any(isinstance(step, Arrival) for step in steps):
@@ -81,8 +81,8 @@ def _read_dump(path: Path, *, from_empty: bool) -> list["Step"]:
 
 
 def _read_recording(path: Path) -> list["Step"]:
-    from extender.replay.recording import parse_recording
-    from extender.replay.steps import Arrival
+    from extender.simulation.recording import parse_recording
+    from extender.simulation.steps import Arrival
 
     steps: list[Step] = [*read_file(path, parse_recording)]
     if not any(isinstance(step, Arrival) for step in steps):
@@ -91,7 +91,7 @@ def _read_recording(path: Path) -> list["Step"]:
 
 
 def _show(report: "Report", html: Path | None) -> None:
-    from extender.replay.wording import caveats, difference_rows, summary_rows, verdict
+    from extender.simulation.wording import caveats, difference_rows, summary_rows, verdict
 
     # The summary comes last, where a long list cannot push it off the screen.
     if report.differences and html is None:

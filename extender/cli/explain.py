@@ -9,8 +9,8 @@ import typer
 from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
 from extender.cli.screen import Line, show, show_json
 from extender.cli.usage_table import UsageTable
+from extender.explain.reports import Explanation, Place, RefusalCount
 from extender.model.errors import InputError, quoted
-from extender.service.insight.reports import Explanation, Place, RefusalCount
 
 _STATE_STYLES = {"bound": "bold green", "held": "bold cyan", "waiting": "bold yellow"}
 

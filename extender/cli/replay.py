@@ -15,10 +15,10 @@ from extender.cli.files import check_output, read_file, write_file
 from extender.cli.long_runs import Progress, show_rows
 from extender.cli.screen import show_json
 from extender.model.errors import InputError
-from extender.replay.policies import ReplayPolicy
+from extender.simulation.policies import ReplayPolicy
 
 if TYPE_CHECKING:
-    from extender.replay.runs import Run
+    from extender.simulation.runs import Run
 
 Timed = Annotated[bool, typer.Option("--timed", help="The trace's pods come and go at their recorded times.")]
 
@@ -43,9 +43,9 @@ def replay(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Offer a trace's pods to an empty cluster, in file order, and show how full it gets."""
+    """Candidates a trace's pods to an empty cluster, in file order, and show how full it gets."""
     # Imported here so that the other commands start without NumPy.
-    from extender.replay import runs, steps, trace
+    from extender.simulation import runs, steps, trace
 
     if seeds is not None and (timed or placements):
         raise InputError(

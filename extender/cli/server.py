@@ -24,10 +24,10 @@ from extender.cluster.api import Cluster
 from extender.cluster.kubernetes import connect
 from extender.cluster.readonly import ReadOnlyCluster
 from extender.model.errors import InputError
-from extender.service.certificates import CertificateKeeper
-from extender.service.leadership import Leadership
-from extender.service.service import Service
-from extender.service.shadow.recorder import Recorder
+from extender.runtime.certificates import CertificateKeeper
+from extender.runtime.leadership import Leadership
+from extender.runtime.runtime import Runtime
+from extender.runtime.shadow.recorder import Recorder
 from extender.web.app import Apps
 from extender.web.tls import CertificateError, ServingCertificate
 
@@ -63,7 +63,7 @@ class _Server:
         self._options = options
         self._cluster = cluster
         self._stack = stack
-        self._service = Service(
+        self._runtime = Runtime(
             options.settings,
             options.gpu_mode,
             cluster,
@@ -85,11 +85,15 @@ class _Server:
             probes["/readyz/webhook"] = self._why_no_certificate
         if options.leader_lease is not None:
             leadership = Leadership(
-                self._cluster, options.leader_lease, socket.gethostname(), self._service.state
+                self._cluster,
+                options.leader_lease,
+                socket.gethostname(),
+                self._runtime.engine.role,
+                self._runtime.why_not_ready,
             )
             self._chores.append(Chore("the Lease", _LEASE_SECONDS, lambda: leadership.sync(time.monotonic())))
             probes["/healthz/leader"] = leadership.why_step_down
-        apps = Apps(self._service, probes)
+        apps = Apps(self._runtime, probes)
         address = await self._listen(apps.everything(), options.listen)
         if options.status_listen is not None:
             await self._listen(apps.read_only(), options.status_listen)
@@ -98,7 +102,7 @@ class _Server:
         for chore in self._chores:
             await chore.once()
             self._spawn(chore.repeat())
-        self._spawn(self._service.run())
+        self._spawn(self._runtime.run())
         self._spawn(self._announce(address))
 
     async def run_until(self, stopping: asyncio.Event) -> None:
@@ -108,7 +112,7 @@ class _Server:
             task.result()
         log.info("stopping, once the binds in flight have ended")
         self._draining = True
-        await self._service.binder.drain()
+        await self._runtime.binder.drain()
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
         """The process ends when any of these does."""
@@ -120,7 +124,7 @@ class _Server:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _announce(self, address: Address) -> None:
-        await self._service.ready.wait()
+        await self._runtime.ready.wait()
         url = f"http://{Address(address.host or '127.0.0.1', address.port)}"
         log.info("serving", extra={"url": url})
         if self._options.demo:
@@ -158,7 +162,7 @@ class _Server:
             )
 
     def _why_not_ready(self) -> str | None:
-        return "cardledger is shutting down" if self._draining else self._service.state.why_not_ready()
+        return "cardledger is shutting down" if self._draining else self._runtime.why_not_ready()
 
     def _why_no_certificate(self) -> str | None:
         return None if self._certificate.loaded else "the webhook has no certificate yet"

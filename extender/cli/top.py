@@ -9,7 +9,7 @@ import typer
 from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
 from extender.cli.screen import Line, show, show_json
 from extender.cli.usage_table import UsageTable
-from extender.service.insight.reports import NodeList
+from extender.explain.reports import NodeList
 
 
 def top(

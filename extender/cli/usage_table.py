@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from extender.cli.screen import Line
 from extender.cli.terminal import printable
-from extender.service.insight.reports import CardReport
+from extender.explain.reports import CardReport
 
 _BAR_WIDTH = 10
 _NEARLY_FULL = 0.9

@@ -6,13 +6,12 @@ from typing import Any, Protocol
 
 import msgspec
 
+from extender.model import kube
+from extender.model.errors import InputError
+from extender.model.kube import Resource
+from extender.model.pod import PodFacts
+
 Json = Mapping[str, Any]
-
-
-class Resource(msgspec.Struct, frozen=True):
-    api: str
-    plural: str
-    kind: str
 
 
 NODES = Resource("api/v1", "nodes", "Node")
@@ -20,7 +19,6 @@ PODS = Resource("api/v1", "pods", "Pod")
 EVENTS = Resource("api/v1", "events", "Event")
 QUOTAS = Resource("api/v1", "resourcequotas", "ResourceQuota")
 BUDGETS = Resource("apis/policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
-JOBS = Resource("apis/batch/v1", "jobs", "Job")
 
 
 class Page(msgspec.Struct, frozen=True):
@@ -75,3 +73,20 @@ class Cluster(Protocol):
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None: ...
 
     async def close(self) -> None: ...
+
+
+async def fetch_pod(cluster: Cluster, namespace: str, name: str) -> kube.Pod | None:
+    """A live read. None if there is no such pod."""
+    try:
+        return kube.decode_pod(await cluster.get(PODS, namespace, name))
+    except InputError as error:
+        raise ApiError(None, f"pod {namespace}/{name} cannot be read: {error}") from None
+    except ApiError as error:
+        if error.is_missing:
+            return None
+        raise
+
+
+async def patch_pod(cluster: Cluster, pod: PodFacts, metadata: Json) -> bytes:
+    """The UID keeps the patch off a later pod of the same name."""
+    return await cluster.patch(PODS, pod.namespace, pod.name, {"metadata": {"uid": pod.uid, **metadata}})

@@ -5,14 +5,15 @@ import sys
 
 import msgspec
 
-from extender.model.allocation import CardUse, Grants, is_initialised, largest_use, peak_use, recorded_grants
+from extender.devices.host import host_request
+from extender.devices.sources import DEFAULT_SOURCE, Source
+from extender.model.allocation import CardUse, Grants, is_initialised, largest_use, peak_use
 from extender.model.errors import InputError
 from extender.model.kube import Pod, UnreadablePod
-from extender.model.pod import PodFacts, read_pod
-from extender.model.preferences import read_card_policy
-from extender.model.request import Request
-from extender.model.resources import Amounts, host_request
+from extender.model.pod import PodFacts
+from extender.model.request import Amounts, Request
 from extender.model.settings import Settings
+from extender.workloads.kinds import read_pod
 
 
 class Kind(enum.StrEnum):
@@ -23,7 +24,7 @@ class Kind(enum.StrEnum):
     BINDING = "binding"
     GROUP = "group"
     # Kept for a preemptor. It overlaps its victims until they are gone.
-    ROOM = "room"
+    RESERVED = "room"
     # What HAMi's scheduler has booked on a pod that it has yet to bind.
     HAMI = "hami"
 
@@ -46,31 +47,29 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     edited: bool = False
 
 
-def granted_claim(
-    pod: PodFacts, node: str, kind: Kind, request: Request, grants: Grants, expires: float | None = None
-) -> Claim:
+def granted_claim(pod: PodFacts, node: str, kind: Kind, request: Request, grants: Grants) -> Claim:
     """A claim on cards that the fit rule chose."""
     exclusive = bool(grants) and request.card_policy.exclusive
-    return Claim(pod, node, kind, request.host, grants, peak_use(grants), exclusive, expires=expires)
+    return Claim(pod, node, kind, request.host, grants, peak_use(grants), exclusive)
 
 
-def recorded_claim(
-    pod: Pod, node: str, kind: Kind, settings: Settings, expires: float | None = None
-) -> Claim:
-    """A claim on the cards that the pod's annotation names."""
+def recorded_claim(pod: Pod, node: str, settings: Settings, source: Source = DEFAULT_SOURCE) -> Claim:
+    """A booking of the cards that the pod has on record."""
     host: Amounts = ()
     grants: Grants = ()
     unreadable = pod.cause if isinstance(pod, UnreadablePod) else None
     try:
         host = host_request(pod)
-        grants = recorded_grants(pod)
+        grants = source.recorded_grants(pod)
     except InputError as error:
         unreadable = str(error)
     uses = (
         peak_use(grants, initialised=not settings.keep_init_shares and is_initialised(pod)) if grants else ()
     )
-    exclusive = bool(grants) and read_card_policy(pod.metadata.annotations, settings.card_policy).exclusive
-    return Claim(read_pod(pod), sys.intern(node), kind, host, grants, uses, exclusive, unreadable, expires)
+    exclusive = (
+        bool(grants) and source.read_card_policy(pod.metadata.annotations, settings.card_policy).exclusive
+    )
+    return Claim(read_pod(pod), sys.intern(node), Kind.BOUND, host, grants, uses, exclusive, unreadable)
 
 
 def after_update(held: Claim, recorded: Claim) -> Claim:

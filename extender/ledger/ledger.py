@@ -40,7 +40,7 @@ class Ledger:
         # By pod UID. A pod has at most one claim; `holds` are those of unbound pods.
         self.claims: dict[str, Claim] = {}
         self.holds: dict[str, Claim] = {}
-        self.rooms: dict[str, Claim] = {}
+        self.reservations: dict[str, Claim] = {}
         self.terminating: dict[str, Claim] = {}
         self.usage = NamespaceUsage()
         # Rises with every change that could let a refused pod fit.
@@ -124,7 +124,7 @@ class Ledger:
         self.claims[uid] = claim
         for index, belongs in (
             (self.holds, claim.kind is not Kind.BOUND),
-            (self.rooms, claim.kind is Kind.ROOM),
+            (self.reservations, claim.kind is Kind.RESERVED),
             (self.terminating, claim.kind is Kind.BOUND and claim.pod.terminating),
         ):
             if belongs:
@@ -136,7 +136,7 @@ class Ledger:
         claim = self.claims.pop(uid, None)
         if claim is not None:
             self.holds.pop(uid, None)
-            self.rooms.pop(uid, None)
+            self.reservations.pop(uid, None)
             self.terminating.pop(uid, None)
             row = self.rows[claim.node]
             self.nodes[row].remove(uid)
@@ -145,13 +145,6 @@ class Ledger:
             self.openings += 1
             self._release_if_unused(claim.node)
         return claim
-
-    def expire(self, now: float) -> list[Claim]:
-        """Ends the holds whose time is up, and returns them."""
-        expired = [hold for hold in self.holds.values() if hold.expires is not None and hold.expires <= now]
-        for hold in expired:
-            self.drop(hold.pod.uid)
-        return expired
 
     def _row(self, name: str) -> int:
         if name not in self.rows:

@@ -1,14 +1,15 @@
 """One node's accounts."""
 
+import copy
 import itertools
 
 import msgspec
 
+from extender.devices.sources import DEFAULT_SOURCE, SOURCES, Source
 from extender.ledger.claim import Claim
 from extender.model.allocation import CardUse
-from extender.model.cards import Card
-from extender.model.node import NodeFacts
-from extender.model.reasons import Reason
+from extender.model.node import Card, NodeFacts
+from extender.model.refusal import Reason, Refusal
 
 # One counter for the ledger and all drafts, so that a generation names one state of one node.
 _generations = itertools.count(1)
@@ -27,9 +28,9 @@ class Flow(msgspec.Struct, frozen=True, gc=False):
     """How a node's hand-over to its device plugin stands."""
 
     # The refusal of a node whose lock or kubelet does not move.
-    stuck: str | None = None
+    stuck: Refusal | None = None
     # Why the node takes no GPU pod for a short while. Holds on it stay good.
-    paused: str | None = None
+    paused: Refusal | None = None
     # How long a new pod would wait, in steps. A node of more steps ranks below any of fewer.
     crowding: int = 0
 
@@ -37,41 +38,32 @@ class Flow(msgspec.Struct, frozen=True, gc=False):
 _EMPTY = Load()
 
 
-class NodeState:
-    """`facts` is None while pods name a node that does not exist."""
+class NodeState(msgspec.Struct, eq=False):
+    name: str
+    # None while pods name a node that does not exist.
+    facts: NodeFacts | None = None
+    cards: tuple[Card, ...] = ()
+    positions: dict[str, int] = {}
+    loads: list[Load] = []
+    claims: dict[str, Claim] = {}
+    host_used: dict[str, int] = {}
+    # The UIDs of pods whose cards are unknown.
+    unreadable: frozenset[str] = frozenset()
+    flow: Flow = Flow()
+    generation: int = msgspec.field(default_factory=lambda: next(_generations))
 
-    __slots__ = (
-        "cards",
-        "claims",
-        "facts",
-        "flow",
-        "generation",
-        "host_used",
-        "loads",
-        "name",
-        "positions",
-        "unreadable",
-    )
-
-    def __init__(self, name: str, facts: NodeFacts | None = None) -> None:
-        self.name = name
-        self.facts = facts
-        self.cards: tuple[Card, ...] = facts.cards if facts else ()
+    def __post_init__(self) -> None:
+        self.cards = self.facts.cards if self.facts else ()
         self.positions = {card.uuid: position for position, card in enumerate(self.cards)}
         self.loads = [_EMPTY] * len(self.cards)
-        self.claims: dict[str, Claim] = {}
-        self.host_used: dict[str, int] = {}
-        # The UIDs of pods whose cards are unknown.
-        self.unreadable: frozenset[str] = frozenset()
-        self.flow = Flow()
-        self.generation = next(_generations)
+
+    @property
+    def source(self) -> Source:
+        return SOURCES.get(self.facts.source if self.facts else "", DEFAULT_SOURCE)
 
     def copy(self) -> "NodeState":
-        twin = NodeState.__new__(NodeState)
-        twin.name, twin.facts, twin.cards, twin.positions = self.name, self.facts, self.cards, self.positions
-        twin.unreadable, twin.flow = self.unreadable, self.flow
+        twin = copy.copy(self)
         twin.loads, twin.claims, twin.host_used = self.loads.copy(), self.claims.copy(), self.host_used.copy()
-        twin.generation = self.generation
         return twin
 
     def add(self, claim: Claim) -> None:
@@ -118,13 +110,13 @@ class NodeState:
         used = len(self.claims) if resource == "pods" else self.host_used.get(resource, 0)
         return max(0, allocatable - used)
 
-    def cards_refusal(self) -> str | None:
+    def cards_refusal(self) -> Refusal | None:
         """Why no GPU pod can come here, whatever it asks for."""
         if self.facts is None:
-            return Reason.NODE_UNREGISTERED.value
+            return Refusal(Reason.NODE_UNREGISTERED)
         if self.facts.cards_refusal is None and self.unreadable:
             claim = self.claims[min(self.unreadable)]
             return Reason.NODE_BOOKING_UNREADABLE.because(
-                f"pod {claim.pod} may hold any card: {claim.unreadable}"
+                "pod {} may hold any card: {}", str(claim.pod), claim.unreadable
             )
         return self.facts.cards_refusal or self.flow.stuck

@@ -1,5 +1,6 @@
 """The parts of Kubernetes objects that are read. Decoding skips every other field."""
 
+from datetime import UTC, datetime
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -29,6 +30,16 @@ def decode(raw: bytes | str | msgspec.Raw, kind: type[T]) -> T:
         raise InputError(str(error)) from None
     except RecursionError:
         raise NestingError("JSON is nested too deeply") from None
+
+
+def format_time(now: float) -> str:
+    return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Resource(msgspec.Struct, frozen=True):
+    api: str
+    plural: str
+    kind: str
 
 
 class Owner(Object, frozen=True):
@@ -202,8 +213,7 @@ class PodStatus(Object, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Object, frozen=True):
-    metadata: Metadata
+class Pod(Named, frozen=True):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
 
@@ -223,11 +233,17 @@ class UnreadablePod(Pod, frozen=True):
     cause: str = ""
 
 
-class _Identity(Object, frozen=True):
+class Identity(Object, frozen=True):
     name: str = ""
     namespace: str = "default"
     uid: str = ""
     resource_version: str = ""
+
+
+class Identified(Object, frozen=True):
+    """Any object, read for so little that it can hardly fail."""
+
+    metadata: Identity
 
 
 class _Placement(Object, frozen=True):
@@ -239,8 +255,7 @@ class _Phase(Object, frozen=True):
     phase: str = "Pending"
 
 
-class _Outline(Object, frozen=True):
-    metadata: _Identity
+class _Outline(Identified, frozen=True):
     spec: _Placement = _Placement()
     status: _Phase = _Phase()
 
@@ -250,8 +265,12 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
     try:
         return decode(raw, Pod)
     except InputError as error:
-        outline = msgspec.to_builtins(decode(raw, _Outline))
-        return msgspec.convert(outline | {"cause": f"the pod cannot be read: {error}"}, UnreadablePod)
+        return unreadable(decode(raw, _Outline), f"the pod cannot be read: {error}")
+
+
+def unreadable(pod: Pod | _Outline, cause: str) -> UnreadablePod:
+    outline = msgspec.convert(pod, _Outline, from_attributes=True)
+    return msgspec.convert(msgspec.to_builtins(outline) | {"cause": cause}, UnreadablePod)
 
 
 class Taint(Object, frozen=True):
@@ -269,27 +288,9 @@ class NodeStatus(Object, frozen=True):
     allocatable: dict[str, Quantity] = {}
 
 
-class Node(Object, frozen=True):
-    metadata: Metadata
+class Node(Named, frozen=True):
     spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
-
-
-class JobSpec(Object, frozen=True):
-    parallelism: Int32 = 1
-    completions: Int32 | None = None
-
-
-class JobStatus(Object, frozen=True):
-    succeeded: Int32 = 0
-    # Such as "1,3-5".
-    failed_indexes: str = ""
-
-
-class Job(Object, frozen=True):
-    metadata: Metadata
-    spec: JobSpec = msgspec.field(default_factory=JobSpec)
-    status: JobStatus = msgspec.field(default_factory=JobStatus)
 
 
 class ScopeRequirement(Object, frozen=True):
@@ -308,8 +309,7 @@ class QuotaSpec(Object, frozen=True):
     scope_selector: ScopeSelector | None = None
 
 
-class ResourceQuota(Object, frozen=True):
-    metadata: Metadata
+class ResourceQuota(Named, frozen=True):
     spec: QuotaSpec = msgspec.field(default_factory=QuotaSpec)
 
 
@@ -321,7 +321,6 @@ class BudgetStatus(Object, frozen=True):
     disruptions_allowed: Int32 = 0
 
 
-class DisruptionBudget(Object, frozen=True):
-    metadata: Metadata
+class DisruptionBudget(Named, frozen=True):
     spec: BudgetSpec = msgspec.field(default_factory=BudgetSpec)
     status: BudgetStatus = msgspec.field(default_factory=BudgetStatus)

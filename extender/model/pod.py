@@ -1,13 +1,10 @@
 """The little that is kept about every pod."""
 
-import sys
-from functools import lru_cache
-
 import msgspec
 
-from extender.model.group import GroupKey, admitted_by_kueue, group_key
+from extender.model.group import GroupKey
 from extender.model.kube import Pod
-from extender.model.quota import QuotaScope, scope_of
+from extender.model.quota import QuotaScope
 
 
 class PodFacts(msgspec.Struct, frozen=True, gc=False):
@@ -26,31 +23,6 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
 
-def read_pod(pod: Pod) -> PodFacts:
-    meta = pod.metadata
-    return PodFacts(
-        uid=pod.uid,
-        namespace=sys.intern(meta.namespace),
-        name=meta.name,
-        priority=pod.spec.priority,
-        labels=_shared_labels(tuple(meta.labels.items())),
-        scope=scope_of(pod),
-        group=group_key(pod),
-        kueue=admitted_by_kueue(pod),
-        terminating=meta.deletion_timestamp is not None,
-    )
-
-
-@lru_cache(maxsize=4096)
-def _shared_labels(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    return {sys.intern(key): sys.intern(value) for key, value in labels}
-
-
-def claims_volumes(pod: Pod) -> bool:
-    """Whether kube-scheduler may wait for a volume to be provisioned before it asks for the bind."""
-    return any(each.persistent_volume_claim or each.ephemeral for each in pod.spec.volumes)
-
-
 def has_soft_preferences(pod: Pod) -> bool:
     """Whether kube-scheduler's own scores could prefer a node that is not among our best."""
     affinity = pod.spec.affinity
@@ -59,3 +31,19 @@ def has_soft_preferences(pod: Pod) -> bool:
         constraint.when_unsatisfiable == "ScheduleAnyway"
         for constraint in pod.spec.topology_spread_constraints
     )
+
+
+def claims_volumes(pod: Pod) -> bool:
+    """Whether kube-scheduler may wait for a volume to be provisioned before it asks for the bind."""
+    return any(each.persistent_volume_claim or each.ephemeral for each in pod.spec.volumes)
+
+
+def awaits_admission(pod: Pod) -> bool:
+    """Whether the kubelet may still call the device plugin for this bound pod."""
+    status = pod.status
+    return status.phase == "Pending" and not (status.container_statuses or status.init_container_statuses)
+
+
+def was_rejected(pod: Pod, count_resource: str) -> bool:
+    """Whether the kubelet failed the pod because it could not get its cards."""
+    return pod.finished and pod.status.reason in ("UnexpectedAdmissionError", f"OutOf{count_resource}")

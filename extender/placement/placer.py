@@ -8,28 +8,29 @@ import numpy as np
 
 from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.columns import Rows, Scores
-from extender.ledger.draft import vacated
 from extender.ledger.ledger import Ledger, View
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import Correction, totals
+from extender.ledger.views import as_seen_by, views_for
 from extender.model.allocation import Grants
 from extender.model.kube import Toleration
 from extender.model.pod import PodFacts
+from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
+from extender.placement.candidates import Candidates, NodeSet
+from extender.placement.feasibility import feasible, is_exact
 from extender.placement.fit import claim_refusal, fit, fits
-from extender.placement.offer import Offer
 from extender.placement.pack.policy import Pack
 from extender.placement.policy import ByUsage, Policy
 from extender.placement.refusals import RefusalMemory
-from extender.placement.survey import candidates, is_exact
 
 # kube-scheduler pays for every name in a reply, so above this many candidates it gets a shortlist.
 FULL_ACCOUNT = 100
 SHORTLIST = 8
 # Where the arrays cannot tell whether a pod fits, this many of the best nodes are asked before all are.
-_FAVOURITES = 32
+_ASKED_FIRST = 32
 
 Tolerations = tuple[Toleration, ...]
 
@@ -37,14 +38,14 @@ Tolerations = tuple[Toleration, ...]
 class Verdict(msgspec.Struct, frozen=True):
     # Best first.
     passed: list[str]
-    refused: Mapping[str, str]
+    refused: Mapping[str, Refusal]
     # No change to any node could help, so kube-scheduler need not look for victims.
     unresolvable: bool = False
 
 
-def only(name: str, offer: Offer, refusal: str) -> Verdict:
+def only(name: str, candidates: Candidates, refusal: Refusal) -> Verdict:
     """Passes one node, which forces kube-scheduler's hand."""
-    others = offer.names if len(offer.names) <= FULL_ACCOUNT else ()
+    others = candidates.names if len(candidates.names) <= FULL_ACCOUNT else ()
     return Verdict([name], {other: refusal for other in others if other != name})
 
 
@@ -80,56 +81,48 @@ class Placer:
         booked = ((claim.pod, totals(claim, self.ledger.node(claim.node))) for claim in claims)
         return [(pod, -memory, -cores) for pod, (memory, cores) in booked]
 
-    def outranked_rooms(self, priority: int) -> list[Claim]:
-        """The rooms that a pod of this priority may take from their preemptors."""
-        return [room for room in self.ledger.rooms.values() if room.pod.priority < priority]
-
-    def fit(self, node: NodeState, request: Request) -> Grants | str:
+    def fit(self, node: NodeState, request: Request) -> Grants | Refusal:
         return fit(node, request, self.policies[request.node_policy].choose)
 
-    def claim(
-        self, pod: PodFacts, request: Request, name: str, kind: Kind, expires: float | None
-    ) -> Claim | str:
+    def claim(self, pod: PodFacts, request: Request, name: str) -> Claim | Refusal:
         """The pod's claim on that node, or the refusal. Cards held there are kept if they still fit."""
-        request = self.under_quota(pod, request)
-        node = self.ledger.node(name)
-        held = node.claims.get(pod.uid)
-        rooms = [
-            room for room in self.outranked_rooms(pod.priority) if room.node == name and room is not held
-        ]
-        # Another pod's room is taken only where nothing else will do.
-        views = [vacated(node, [held] if held else [])]
-        if rooms:
-            views.append(vacated(views[0], rooms))
-        if (
-            held is not None
-            and held.kind is not Kind.HAMI
-            and claim_refusal(views[-1], request, held) is None
-        ):
-            kept = granted_claim(pod, name, kind, request, held.grants, expires)
+        request, held = self.under_quota(pod, request), self.ledger.node(name).claims.get(pod.uid)
+        nodes = [view.node(name) for view in views_for(self.ledger, [pod], name)]
+        if held and held.kind is not Kind.HAMI and claim_refusal(nodes[-1], request, held) is None:
+            kept = granted_claim(pod, name, Kind.SINGLE, request, held.grants)
             return msgspec.structs.replace(kept, turn=held.turn)
-        refusal = ""
-        for view in views:
-            outcome = self.fit(view, request)
-            if not isinstance(outcome, str):
-                claim = granted_claim(pod, name, kind, request, outcome, expires)
-                return msgspec.structs.replace(claim, turn=self.ledger.next_turn())
-            refusal = outcome
-        return refusal
+        for node in nodes:
+            if not isinstance(outcome := self.fit(node, request), Refusal):
+                break
+        return (
+            outcome
+            if isinstance(outcome, Refusal)
+            else granted_claim(pod, name, Kind.SINGLE, request, outcome)
+        )
+
+    def fits_among(self, pod: PodFacts, request: Request, nodes: NodeSet) -> bool:
+        view = as_seen_by(self.ledger, [pod])
+        return bool(len(self.passing(view, self.under_quota(pod, request), np.flatnonzero(nodes.mask(view)))))
 
     def judge(
-        self, view: View, request: Request, offer: Offer, tolerations: Tolerations, *, complete: bool = False
+        self,
+        view: View,
+        request: Request,
+        candidates: Candidates,
+        tolerations: Tolerations,
+        *,
+        complete: bool = False,
     ) -> Verdict:
         """Filters and ranks. `complete` asks for every node that passes, however many."""
-        many = len(offer.names) > FULL_ACCOUNT
-        if many and not complete and (favourites := self._favourites(view, request, offer, tolerations)):
-            return Verdict(favourites, {})
-        rows = offer.rows
+        many = len(candidates.names) > FULL_ACCOUNT
+        if many and not complete and (shortlist := self._shortlist(view, request, candidates, tolerations)):
+            return Verdict(shortlist, {})
+        rows = candidates.rows
         refusals = self.refusals.about(view, request, rows)
         passing = rows[refusals.passing[rows]]
         if not len(passing):
-            return Verdict([], refusals.of_offer(offer))
-        refused = {} if many else dict(zip(offer.names, refusals.texts[rows].tolist(), strict=True))
+            return Verdict([], refusals.of_candidates(candidates))
+        refused = {} if many else dict(zip(candidates.names, refusals.by_row[rows].tolist(), strict=True))
         most = SHORTLIST if many and not complete else len(passing)
         passed = list(dict.fromkeys(_names(view, self.best(view, request, passing, tolerations, most))))
         for name in passed if refused else ():
@@ -145,11 +138,11 @@ class Placer:
             return None
         node = view.nodes[self.best(view, request, rows, tolerations, 1)[0]]
         grants = self.fit(node, request)
-        return None if isinstance(grants, str) else (node.name, grants)
+        return None if isinstance(grants, Refusal) else (node.name, grants)
 
     def passing(self, view: View, request: Request, rows: Rows) -> Rows:
         """Those of the rows on which the pod fits."""
-        rows = rows[candidates(view, request)[rows]]
+        rows = rows[feasible(view, request)[rows]]
         return rows if is_exact(request) else rows[self.refusals.about(view, request, rows).passing[rows]]
 
     def scores(self, view: View, request: Request, rows: Rows, tolerations: Tolerations) -> Scores:
@@ -173,14 +166,16 @@ class Placer:
             rows, scores = rows[contenders], scores[contenders]
         return rows[np.lexsort((rows, -scores))[:count]]
 
-    def _favourites(self, view: View, request: Request, offer: Offer, tolerations: Tolerations) -> list[str]:
+    def _shortlist(
+        self, view: View, request: Request, candidates: Candidates, tolerations: Tolerations
+    ) -> list[str]:
         """The shortlist, where it can be found without the other nodes' refusals. Usually it can."""
         if self.refusals.fitted_nowhere(request):
             return []
-        rows = np.flatnonzero(candidates(view, request) & offer.mask)
+        rows = np.flatnonzero(feasible(view, request) & candidates.mask)
         if is_exact(request):
             return _names(view, self.best(view, request, rows, tolerations, SHORTLIST))
-        names = _names(view, self.best(view, request, rows, tolerations, _FAVOURITES))
+        names = _names(view, self.best(view, request, rows, tolerations, _ASKED_FIRST))
         return list(islice((name for name in names if fits(view.node(name), request)), SHORTLIST))
 
 

@@ -7,8 +7,8 @@ from itertools import combinations, islice
 import msgspec
 
 from extender.ledger.claim import Claim
-from extender.ledger.draft import vacated
 from extender.ledger.node_state import NodeState
+from extender.ledger.views import vacated
 from extender.model.request import Request
 from extender.placement.fit import fits
 

@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from extender.service.service import Service
+from extender.runtime.runtime import Runtime
 from extender.web.extender import ExtenderRoutes
 from extender.web.status import status_routes
 from extender.web.webhook import WebhookRoute
@@ -15,12 +15,12 @@ Probes = Mapping[str, Callable[[], str | None]]
 
 
 class Apps:
-    def __init__(self, service: Service, probes: Probes | None = None) -> None:
-        state = service.state
-        checks = {"/healthz": lambda: None, "/readyz": state.why_not_ready, **(probes or {})}
-        self._read_only = [*(_probe(*each) for each in checks.items()), *status_routes(service)]
-        self._webhook = [web.post("/webhook", WebhookRoute(state.settings, state.gpu_mode).handle)]
-        self._extender = ExtenderRoutes(service).routes()
+    def __init__(self, runtime: Runtime, probes: Probes | None = None) -> None:
+        engine = runtime.engine
+        checks = {"/healthz": lambda: None, "/readyz": runtime.why_not_ready, **(probes or {})}
+        self._read_only = [*(_probe(*each) for each in checks.items()), *status_routes(runtime)]
+        self._webhook = [web.post("/webhook", WebhookRoute(engine.settings, engine.gpu_mode).handle)]
+        self._extender = ExtenderRoutes(runtime).routes()
 
     def everything(self) -> web.Application:
         """Whoever reaches this one can bind pods."""

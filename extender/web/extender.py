@@ -10,11 +10,11 @@ from aiohttp.typedefs import Handler
 
 from extender.cluster.api import PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
+from extender.devices.lock import Holder
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_BODY_BYTES
-from extender.model.lock import Holder
-from extender.service.service import Service
+from extender.runtime.runtime import Runtime
 from extender.web import wire
 from extender.web.bodies import json_reply, read_body
 
@@ -24,9 +24,9 @@ class _NotReadyError(Exception):
 
 
 class ExtenderRoutes:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        cluster = service.state.cluster
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._verbs, cluster = runtime.engine.verbs, runtime.cluster
         self._embedded = cluster if isinstance(cluster, EmbeddedCluster) else None
 
     def routes(self) -> list[web.RouteDef]:
@@ -47,7 +47,7 @@ class ExtenderRoutes:
         answer: Callable[[bytes], Awaitable[object]],
         not_ready: HTTPStatus = HTTPStatus.SERVICE_UNAVAILABLE,
     ) -> Handler:
-        meters = self._service.state.meters
+        meters = self._runtime.meters
 
         async def handle(request: web.Request) -> web.Response:
             started = time.perf_counter()
@@ -63,7 +63,7 @@ class ExtenderRoutes:
         return handle
 
     def _require_ready(self) -> None:
-        if (cause := self._service.state.why_not_ready()) is not None:
+        if (cause := self._runtime.why_not_ready()) is not None:
             raise _NotReadyError(cause)
 
     def _accept(self, pod: kube.Pod, raw: msgspec.Raw) -> kube.Pod:
@@ -74,8 +74,9 @@ class ExtenderRoutes:
 
     async def _filter(self, body: bytes) -> wire.FilterResult:
         args = kube.decode(body, wire.FilterArgs)
-        names = args.offered(self._service.state.ledger)
-        verdict = self._service.verbs.filter(self._accept(args.read_pod(), args.pod), names)
+        names = args.offered(self._runtime.engine.ledger)
+        with self._runtime.driver.step() as now:
+            verdict = self._verbs.filter(self._accept(args.read_pod(), args.pod), names, now)
         result = wire.FilterResult()
         if verdict.unresolvable:
             result.failed_and_unresolvable_nodes = wire.failed_nodes(verdict.refused)
@@ -91,7 +92,8 @@ class ExtenderRoutes:
     async def _prioritize(self, body: bytes) -> list[wire.HostPriority]:
         args = kube.decode(body, wire.FilterArgs)
         names = args.names()
-        scores = self._service.verbs.prioritize(self._accept(args.read_pod(), args.pod), names)
+        with self._runtime.driver.step() as now:
+            scores = self._verbs.prioritize(self._accept(args.read_pod(), args.pod), names, now)
         return [wire.HostPriority(*each) for each in scores.items()]
 
     async def _bind(self, body: bytes) -> wire.Outcome:
@@ -100,13 +102,14 @@ class ExtenderRoutes:
             raise InputError("PodName, PodNamespace and Node must not be empty")
         self._require_ready()
         pod = Holder(args.pod_namespace, args.pod_name)
-        return wire.Outcome(await self._service.binder.bind(pod, args.pod_uid, args.node) or "")
+        return wire.Outcome(await self._runtime.binder.bind(pod, args.pod_uid, args.node) or "")
 
     async def _preempt(self, body: bytes) -> wire.PreemptResult:
         args = kube.decode(body, wire.PreemptArgs)
         pod, offered = self._accept(args.read_pod(), args.pod), args.candidates()
         proposed = {node: [victim.uid for victim in victims.pods or ()] for node, victims in offered.items()}
-        chosen = await self._service.preempt_verb.answer(pod, proposed)
+        driver = self._runtime.driver
+        chosen = await driver.run(self._verbs.preempt(pod, proposed, driver.now()))
         return wire.PreemptResult(
             {
                 node: wire.MetaVictims([wire.MetaPod(uid) for uid in uids], offered[node].violations)

@@ -9,13 +9,13 @@ from prometheus_client import PROCESS_COLLECTOR, disable_created_metrics, genera
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from extender.explain.nodes import faults_of, is_gpu_node, stranded_memory
 from extender.ledger.claim import Kind
 from extender.ledger.node_state import NodeState
-from extender.model.reasons import Reason
-from extender.service import clock
-from extender.service.insight.nodes import copy_without, faults_of, is_gpu_node, stranded_memory
-from extender.service.pacing import paced
-from extender.service.state import State
+from extender.ledger.views import vacated
+from extender.model.refusal import Reason
+from extender.runtime.pacing import paced
+from extender.runtime.runtime import Runtime
 from extender.web.hami_metrics import MEBIBYTE, NodeSeries, hami_text, node_series
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -54,36 +54,38 @@ class _Census:
 
 
 class Scraper:
-    def __init__(self, state: State) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         # In this text format each counter's time of creation would be one more gauge.
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._state = state
+        self._runtime, self._engine = runtime, runtime.engine
         # By the ledger's row. Few nodes change between two scrapes.
         self._samples: dict[int, _Sample] = {}
 
     async def scrape(self) -> AsyncIterator[bytes]:
-        state = self._state
-        census = await self._take_census() if state.loaded else None
-        async for collector in paced((state.meters.registry, PROCESS_COLLECTOR, _Gauges(state, census))):
+        engine = self._engine
+        census = await self._take_census() if engine.role.loaded else None
+        async for collector in paced(
+            (self._runtime.meters.registry, PROCESS_COLLECTOR, _Gauges(self._runtime, census))
+        ):
             yield generate_latest(collector)
         # Dashboards made for HAMi sum over all targets, so a standby or a shadow would double their figures.
-        if census is not None and state.active:
-            async for piece in hami_text(census.series, state.ledger.usage):
+        if census is not None and engine.role.active:
+            async for piece in hami_text(census.series, engine.ledger.usage):
                 yield piece
 
     async def _take_census(self) -> _Census:
-        state, census, now = self._state, _Census(), clock.now()
-        async for row, node in paced(enumerate(state.ledger.nodes.copy())):
+        engine, census, now = self._engine, _Census(), self._runtime.driver.now()
+        async for row, node in paced(enumerate(engine.ledger.nodes.copy())):
             if (sample := self._sample(row, node)) is not None:
                 census.stranded += sample.stranded
                 census.overbooked += sample.overbooked
                 census.faults.update(sample.faults)
                 census.series.append(sample.series)
-        async for hold in paced(list(state.ledger.holds.values())):
+        async for hold in paced(list(engine.ledger.holds.values())):
             census.holds[hold.kind] += 1
-        async for queue in paced(list(state.hand_overs.busy.values())):
+        async for queue in paced(list(engine.hand_overs.busy.values())):
             census.binds_waiting += queue.binds
-        async for entry in paced(list(state.pending.sleeping.values())):
+        async for entry in paced(list(engine.pending.sleeping.values())):
             if entry.sleep is not None:
                 census.longest_wait = max(census.longest_wait, now - entry.sleep.since)
         return census
@@ -101,7 +103,7 @@ def _take_sample(node: NodeState) -> _Sample | None:
     faults = faults_of(node)
     if not is_gpu_node(node) or Reason.NODE_NOT_SELECTED in faults:
         return None
-    bound = copy_without(node, [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND])
+    bound = vacated(node, [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND])
     overbooked = sum(
         load.memory > card.memory or load.cores > card.cores or load.slots > card.slots
         for card, load in zip(bound.cards, bound.loads, strict=True)
@@ -114,15 +116,19 @@ def _take_sample(node: NodeState) -> _Sample | None:
 class _Gauges(Collector):
     """`census` is None while the cluster is being loaded, when its figures would mislead."""
 
-    def __init__(self, state: State, census: _Census | None) -> None:
-        self._state = state
+    def __init__(self, runtime: Runtime, census: _Census | None) -> None:
+        self._runtime, self._engine = runtime, runtime.engine
         self._census = census
 
     def collect(self) -> Iterator[Metric]:
-        state, census = self._state, self._census
-        yield self._one("ready", "1 while the view of the cluster is current", state.why_not_ready() is None)
-        yield self._one("leader", "1 on the replica that acts; 0 on a standby or a shadow", state.active)
-        ages = {follower.resource.plural: follower.age for follower in state.followers}
+        engine, census = self._engine, self._census
+        yield self._one(
+            "ready", "1 while the view of the cluster is current", self._runtime.why_not_ready() is None
+        )
+        yield self._one(
+            "leader", "1 on the replica that acts; 0 on a standby or a shadow", engine.role.active
+        )
+        ages = {follower.resource.plural: follower.age for follower in self._runtime.followers}
         yield self._many("watch_age_seconds", "Time since a watch was known to be current", "resource", ages)
         if census is None:
             return
@@ -132,7 +138,7 @@ class _Gauges(Collector):
         yield self._many("faulty_nodes", "GPU nodes that are shut, or have a card that is", "reason", faults)
         yield self._one("binds_waiting", "Binds in line for a node's lock", census.binds_waiting)
         yield self._one(
-            "waiting_pods", "Pods of this scheduler that are not bound", len(state.pending.by_uid)
+            "waiting_pods", "Pods of this scheduler that are not bound", len(engine.pending.by_uid)
         )
         yield self._one(
             "longest_wait_seconds", "The longest that a pod has been refused", census.longest_wait
@@ -144,11 +150,11 @@ class _Gauges(Collector):
 
     def _one(self, name: str, text: str, value: float) -> Metric:
         family = GaugeMetricFamily(f"cardledger_{name}", text, labels=["scheduler"])
-        family.add_metric([self._state.settings.scheduler_name], value)
+        family.add_metric([self._engine.settings.scheduler_name], value)
         return family
 
     def _many(self, name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
         family = GaugeMetricFamily(f"cardledger_{name}", text, labels=["scheduler", label])
         for key, value in values.items():
-            family.add_metric([self._state.settings.scheduler_name, key], value)
+            family.add_metric([self._engine.settings.scheduler_name, key], value)
         return family

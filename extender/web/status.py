@@ -8,13 +8,12 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from extender.explain.explain import explain
+from extender.explain.nodes import hold_report, node_report
+from extender.explain.overview import find_nodes, find_waiting, summarise
+from extender.explain.reports import WaitingPod
 from extender.model.errors import InputError, quoted
-from extender.service import clock
-from extender.service.insight.explain import explain
-from extender.service.insight.nodes import hold_report, node_report
-from extender.service.insight.overview import find_nodes, find_waiting, summarise
-from extender.service.insight.reports import WaitingPod
-from extender.service.service import Service
+from extender.runtime.runtime import Runtime
 from extender.web.bodies import json_reply
 from extender.web.dashboard import dashboard_routes
 from extender.web.metrics import CONTENT_TYPE, Scraper
@@ -46,8 +45,8 @@ class _NodesQuery(_PageQuery, frozen=True):
     gpu_only: bool = False
 
 
-def status_routes(service: Service) -> list[web.RouteDef]:
-    api, scraper = _Api(service), Scraper(service.state)
+def status_routes(runtime: Runtime) -> list[web.RouteDef]:
+    api, scraper = _Api(runtime), Scraper(runtime)
     handlers = {
         "summary": api.summary,
         "nodes": api.nodes,
@@ -66,14 +65,14 @@ def status_routes(service: Service) -> list[web.RouteDef]:
 
 
 class _Api:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._state = service.state
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._engine, self._driver = runtime.engine, runtime.driver
 
     def guarded(self, handler: Handler) -> Handler:
         async def answer(request: web.Request) -> web.StreamResponse:
-            if not self._state.loaded:
-                return json_reply({"error": self._state.why_not_ready()}, HTTPStatus.SERVICE_UNAVAILABLE)
+            if not self._engine.role.loaded:
+                return json_reply({"error": self._runtime.why_not_ready()}, HTTPStatus.SERVICE_UNAVAILABLE)
             try:
                 return await handler(request)
             except InputError as error:
@@ -82,32 +81,36 @@ class _Api:
         return answer
 
     async def summary(self, request: web.Request) -> web.StreamResponse:
-        return json_reply(await summarise(self._state, _read_query(request, _DomainQuery).domain))
+        return json_reply(
+            await self._driver.run(summarise(self._engine, _read_query(request, _DomainQuery).domain))
+        )
 
     async def nodes(self, request: web.Request) -> web.StreamResponse:
-        state, query = self._state, _read_query(request, _NodesQuery)
-        names = await find_nodes(state, domain=query.domain, search=query.search, gpu_only=query.gpu_only)
+        engine, query = self._engine, _read_query(request, _NodesQuery)
+        names = await self._driver.run(
+            find_nodes(engine, domain=query.domain, search=query.search, gpu_only=query.gpu_only)
+        )
         # Each is looked up when its turn comes, by which time it may be gone.
-        nodes = (state.ledger.node(name) for name in query.page(names))
-        reports = (node_report(state, node, clock.now()) for node in nodes if node.facts is not None)
+        nodes = (engine.ledger.node(name) for name in query.page(names))
+        reports = (node_report(engine, node, self._driver.now()) for node in nodes if node.facts is not None)
         return await self._listing(request, "nodes", len(names), reports)
 
     async def node(self, request: web.Request) -> web.StreamResponse:
         _read_query(request, _Query)
         name = request.match_info["name"]
-        node = self._state.ledger.node(name)
+        node = self._engine.ledger.node(name)
         if node.facts is None:
             return _not_found(f"there is no node {quoted(name)}")
-        return json_reply(node_report(self._state, node, clock.now()))
+        return json_reply(node_report(self._engine, node, self._driver.now()))
 
     async def holds(self, request: web.Request) -> web.StreamResponse:
         _read_query(request, _Query)
-        holds = list(self._state.ledger.holds.values())
+        holds = list(self._engine.ledger.holds.values())
         return await self._listing(request, "holds", len(holds), map(hold_report, holds))
 
     async def waiting(self, request: web.Request) -> web.StreamResponse:
         query = _read_query(request, _PageQuery)
-        entries = await find_waiting(self._state, query.search)
+        entries = await self._driver.run(find_waiting(self._engine, query.search))
         pods = (
             WaitingPod(e.facts.namespace, e.facts.name, e.facts.priority, e.pod.metadata.creation_timestamp)
             for e in query.page(entries)
@@ -116,14 +119,14 @@ class _Api:
 
     async def shadow(self, request: web.Request) -> web.StreamResponse:
         _read_query(request, _Query)
-        if self._service.shadow is None:
+        if self._runtime.shadow is None:
             return _not_found("this cardledger is no shadow; start one with --shadow")
-        return json_reply(self._service.shadow.report())
+        return json_reply(self._runtime.shadow.report())
 
     async def explanation(self, request: web.Request) -> web.StreamResponse:
         _read_query(request, _Query)
         namespace, name = request.match_info["namespace"], request.match_info["name"]
-        explanation = await explain(self._service, namespace, name)
+        explanation = await self._driver.run(explain(self._engine, namespace, name, self._driver.now()))
         if explanation is None:
             cause = "it does not exist, has finished, or waits for another scheduler"
             return _not_found(f"no pod {quoted(f'{namespace}/{name}')} is known: {cause}")
@@ -132,7 +135,7 @@ class _Api:
     async def _listing(
         self, request: web.Request, key: str, total: int, items: Iterable[object]
     ) -> web.StreamResponse:
-        head = {"stale": self._state.why_not_ready(), "total": total}
+        head = {"stale": self._runtime.why_not_ready(), "total": total}
         return await stream(request, JSON, json_listing(head, key, items))
 
 

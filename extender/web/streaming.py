@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from extender.service.pacing import paced
+from extender.runtime.pacing import paced
 
 JSON = "application/json"
 _CHUNK_BYTES = 2**16

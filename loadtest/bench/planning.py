@@ -7,19 +7,18 @@ from functools import partial
 
 import orjson
 
-from extender.ledger.claim import Kind, recorded_claim
+from extender.devices.reading import read_node, resolve_request
+from extender.ledger.claim import recorded_claim
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.group import Mode, Topology
-from extender.model.node import read_node
-from extender.model.pod import read_pod
-from extender.model.request import resolve_request
 from extender.model.settings import Settings
+from extender.placement.candidates import Candidates
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.gang import Gang, Member
 from extender.placement.groups.planner import Planner
-from extender.placement.offer import Offer
 from extender.placement.placer import Placer
+from extender.workloads.kinds import read_pod
 from loadtest.bench.driver import Driver, driving, in_turns
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.books import WrongAnswerError
@@ -54,15 +53,16 @@ def ledger_of(fleet: Fleet) -> Ledger:
     for node in fleet.nodes():
         ledger.set_node(read_node(kube.decode(orjson.dumps(node), kube.Node), _SETTINGS))
     for pod in (kube.decode(orjson.dumps(each), kube.Pod) for each in fleet.pods()):
-        ledger.put(recorded_claim(pod, pod.spec.node_name, Kind.BOUND, _SETTINGS))
+        ledger.put(recorded_claim(pod, pod.spec.node_name, _SETTINGS))
     return ledger
 
 
 def members_of(ledger: Ledger, demand: Demand, size: int) -> tuple[Member, ...]:
-    offer = Offer(list(ledger.rows), ledger).keep()
+    candidates = Candidates(list(ledger.rows), ledger).keep()
     pods = (kube.decode(orjson.dumps(demand.as_pod(f"member-{rank}")), kube.Pod) for rank in range(size))
     return tuple(
-        Member(read_pod(pod), resolve_request(pod, _SETTINGS), offer, rank) for rank, pod in enumerate(pods)
+        Member(read_pod(pod), resolve_request(pod, _SETTINGS), candidates, rank)
+        for rank, pod in enumerate(pods)
     )
 
 
@@ -76,4 +76,6 @@ def plan(placer: Placer, gang: Gang) -> float:
 
 
 def _filter(driver: Driver) -> float:
-    return statistics.median(driver.offer(driver.next_pod())[0].seconds for _ in range(_FILTERS_PER_PLAN))
+    return statistics.median(
+        driver.candidates(driver.next_pod())[0].seconds for _ in range(_FILTERS_PER_PLAN)
+    )

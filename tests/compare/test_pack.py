@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from extender.ledger.draft import Draft
-from extender.model.request import resolve_request
+from extender.devices.reading import resolve_request
+from extender.ledger.views import Draft
 from extender.model.settings import Settings
 from extender.placement.pack.mix import SAMPLE_SIZE, Mix
 from extender.placement.pack.policy import Pack
 from extender.placement.pack.waste import card_waste
-from extender.replay.arm import Arm
-from extender.replay.steps import Arrival, Departure
+from extender.simulation.arm import Arm
+from extender.simulation.steps import Arrival, Departure
 from tests.harness.objects import CARD_POLICY, card, container, gpu_pod, node, pod
 from tests.insight.served import served
 from tests.unit.ledgers import add, card_indexes, decoded, hold, node_facts, placer_of, request_of, running

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from extender.replay.policies import ReplayPolicy
+from extender.simulation.policies import ReplayPolicy
 from loadtest import packing
 
 needs_traces = pytest.mark.skipif(

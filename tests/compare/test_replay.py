@@ -9,9 +9,9 @@ import pytest
 
 from extender.cli import long_runs
 from extender.model.errors import InputError
-from extender.replay.policies import ReplayPolicy
-from extender.replay.steps import by_protocol
-from extender.replay.trace import Shape, TracePod, trace_node
+from extender.simulation.policies import ReplayPolicy
+from extender.simulation.steps import by_protocol
+from extender.simulation.trace import Shape, TracePod, trace_node
 from tests.compare.commands import placements, run, trace_flags
 from tests.harness.service import CARDLEDGER
 

@@ -3,19 +3,18 @@
 import json
 from contextlib import asynccontextmanager, closing
 
-import msgspec
 import pytest
 
 from extender.cluster.api import NODES, PODS
 from extender.model.errors import InputError
-from extender.replay.recording import HEADER_LINE, parse_recording
-from extender.replay.steps import Departure
-from extender.service.shadow.recorder import Recorder
+from extender.runtime.shadow.recorder import Recorder
+from extender.simulation.recording import HEADER_LINE, parse_recording
+from extender.simulation.steps import Departure
 from tests.compare.commands import arm_flags, compared, outcome, run
 from tests.harness.objects import ALLOCATED, ASSIGNED_NODE, LOCK, already_bound, gpu_pod, in_group, node, pod
 from tests.harness.polling import eventually
 from tests.insight.served import served
-from tests.unit.ledgers import quota, running
+from tests.unit.ledgers import decoded, quota, running
 
 HAMI = {"schedulerName": "hami-scheduler"}
 DEPARTURE = b'{"step":"departure","uid":"x"}\n'
@@ -32,7 +31,7 @@ async def after(site, *objects):
         site.cluster.put(each)
     marker = f"marker-{len(site.cluster.stores[PODS.kind].objects)}"
     site.cluster.put(pod(marker, uid=marker, nodeName="elsewhere"))
-    await eventually(lambda: marker in site.state.ledger.claims)
+    await eventually(lambda: marker in site.engine.ledger.claims)
     return await site.get("shadow")
 
 
@@ -88,7 +87,7 @@ async def test_pods_refused_before_the_start_are_judged_on_the_whole_cluster():
     assert report["differences"][0]["actual"]["refusal"] == "no room"
 
 
-async def test_hami_is_judged_by_the_cluster_as_it_was_when_it_chose(monkeypatch):
+async def test_hami_is_judged_by_the_cluster_as_it_was_when_it_chose():
     choice = {ASSIGNED_NODE: "n1", ALLOCATED: "GPU-n1-0,NVIDIA,12000,0:;", "hami.io/vgpu-time": "1"}
     chosen = gpu_pod("p", 12000, annotations=choice, **HAMI)
     async with served(node("n1", 16000), node("n2", 16000), shadow=True) as site:
@@ -102,8 +101,8 @@ async def test_a_relist_is_recorded_but_not_judged(tmp_path):
     async with recording(tmp_path / "day", node("n1", 16000), running("gone", "n1", 16000)) as site:
         shadow = site.service.shadow
         shadow.begin_list()
-        shadow.apply(msgspec.Raw(json.dumps(running("new", "n1", 16000)).encode()))
-        shadow.end_list()
+        shadow.see(decoded(running("new", "n1", 16000)), 0, deleted=False)
+        shadow.end_list(0)
         assert shadow.report().compared == 0
     steps = [json.loads(line).get("step") for line in (tmp_path / "day").read_text().splitlines()]
     assert steps == [None, "node", "resident", "arrival", "departure"]
@@ -118,7 +117,7 @@ async def test_ab_replays_a_recording_with_its_departures_and_nodes(tmp_path):
     path = tmp_path / "day.jsonl"
     async with recording(path, node("n1", 16000), node("n2", 32000), running("old", "n1", 15000)) as site:
         site.cluster.delete(NODES, None, "n2")
-        await eventually(lambda: site.state.ledger.node("n2").facts is None)
+        await eventually(lambda: site.engine.ledger.node("n2").facts is None)
         await after(site, refused(gpu_pod("unlucky", **HAMI)), refused(gpu_pod("patient", **HAMI)))
         for name in ("old", "unlucky"):
             site.cluster.delete(PODS, "default", name)

@@ -8,10 +8,9 @@ from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
 from extender.cluster.embedded import EmbeddedCluster
-from extender.model.environment import GpuCluster
-from extender.model.lock import Holder, format_lock
-from extender.model.settings import Settings
-from extender.service.service import Service
+from extender.devices.lock import Holder, format_lock
+from extender.model.settings import GpuCluster, Settings
+from extender.runtime.runtime import Runtime
 from extender.web.app import Apps
 from tests.harness.objects import BIND_PHASE, BLOCK, LOCK, RACK, name_of, with_metadata
 from tests.harness.polling import eventually
@@ -25,8 +24,11 @@ ODD_TEXT = '<img src=x onerror="window.ran=1">[red]\x1b[2J\x9b"\\\n'
 
 class Served:
     def __init__(self, service, cluster, client):
-        self.service, self.state, self.cluster, self.client = service, service.state, cluster, client
+        self.service, self.engine, self.cluster, self.client = service, service.engine, cluster, client
         self.url = str(client.make_url(""))
+
+    def pending(self, name):
+        return next((each for each in self.engine.pending.by_uid.values() if each.facts.name == name), None)
 
     async def get(self, path, status=200, **query):
         async with self.client.get(f"/api/v1/{path}", params=query) as response:
@@ -47,7 +49,7 @@ class Served:
             return (await response.json()).get("Error") or ""
 
     async def until_stuck(self, node):
-        await eventually(lambda: self.state.ledger.node(node).flow.stuck, f"the lock of {node} to be stuck")
+        await eventually(lambda: self.engine.ledger.node(node).flow.stuck, f"the lock of {node} to be stuck")
 
     async def metrics(self):
         """By name, each series' labels and value, as a Prometheus client parses them."""
@@ -68,7 +70,7 @@ class Served:
 @asynccontextmanager
 async def served(*objects, settings=None, load=True, **role):
     cluster = EmbeddedCluster(objects)
-    service = Service(msgspec.convert(settings or {}, Settings), GpuCluster(), cluster, **role)
+    service = Runtime(msgspec.convert(settings or {}, Settings), GpuCluster(), cluster, **role)
     running = asyncio.create_task(service.run() if load else asyncio.Event().wait())
     try:
         await eventually(lambda: not load or service.ready.is_set() or (running.done() and running.result()))

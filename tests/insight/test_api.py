@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from yarl import URL
 
-from extender.service.pacing import paced
+from extender.runtime.pacing import paced
 from tests.harness.objects import HOSTNAME, REGISTER, card, gpu_pod, node
 from tests.insight.served import QUICKLY_STUCK, RACKS, awaiting_plugin
 from tests.unit.ledgers import running
@@ -112,7 +112,7 @@ async def test_nothing_is_reported_before_the_cluster_is_loaded(serve):
 async def test_a_stale_view_answers_and_says_so(serve, monkeypatch):
     site = await serve(node("n1", 8000), gpu_pod("p", 1000))
     assert (await site.get("nodes"))["stale"] is None
-    monkeypatch.setattr(type(site.state.followers[0]), "fresh", False)
+    monkeypatch.setattr(type(site.service.followers[0]), "fresh", False)
     for route in set(ROUTES) - {"nodes/n1"}:
         assert "stale" in (await site.get(route))["stale"]
 
@@ -144,7 +144,7 @@ async def test_a_long_listing_survives_nodes_that_vanish_and_readers_that_leave(
         async with site.client.head(path) as response:
             assert (response.status, await response.read()) == (200, b"")
     async with site.client.get("/api/v1/nodes") as response:
-        site.state.ledger.remove_node("n399")
+        site.engine.ledger.remove_node("n399")
         assert len((await response.json())["nodes"]) in (399, 400)
     assert [record for record in caplog.records if record.levelname == "ERROR"] == []
 

@@ -234,10 +234,10 @@ async def test_books_nothing(serve):
     site = await serve(
         node("n1", 8000), running("a", "n1", 4000), gpu_pod("p", 1000), gpu_pod("q", 8000), *members
     )
-    before = (await site.get("nodes"), site.state.ledger.node("n1").generation)
+    before = (await site.get("nodes"), site.engine.ledger.node("n1").generation)
     for name in ("p", "q", "m0", "m1"):
         assert (await site.explain(name))["state"] == "waiting"
-    assert (await site.get("nodes"), site.state.ledger.node("n1").generation) == before
+    assert (await site.get("nodes"), site.engine.ledger.node("n1").generation) == before
 
 
 async def test_follows_a_pod_from_its_hold_to_its_cards(serve):

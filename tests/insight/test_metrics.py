@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from extender.model.lock import Holder
+from extender.devices.lock import Holder
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import ALLOCATED, card, container, gpu_pod, node, pod
 from tests.harness.polling import eventually
@@ -48,7 +48,7 @@ async def test_a_later_scrape_shows_what_has_changed(serve):
     await site.filter(wanted, "n1")
     assert await site.metric("hami_gpu_shared_count", node="n1") == 0
     await site.bind(wanted, "n1")
-    site.state.ledger.remove_node("n2")
+    site.engine.ledger.remove_node("n2")
     assert await site.metric("hami_gpu_shared_count") == 1
     assert await site.metric("hami_vgpu_memory_allocated_bytes", pod="p") == 1000 * MIB
 

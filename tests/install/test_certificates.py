@@ -4,7 +4,7 @@ import base64
 import ssl
 from datetime import UTC, datetime
 
-from extender.service.certificates_x509 import KeyPair, issue
+from extender.runtime.certificates_x509 import KeyPair, issue
 from tests.harness.objects import manifest
 from tests.harness.polling import eventually
 from tests.harness.processes import LOOPBACK

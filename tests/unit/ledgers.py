@@ -2,17 +2,18 @@
 
 import json
 
+import msgspec
+
+from extender.devices.reading import read_node, read_quota, resolve_request
 from extender.ledger.claim import Kind, recorded_claim
 from extender.ledger.ledger import Ledger
 from extender.model import kube
-from extender.model.node import read_node
-from extender.model.pod import read_pod
-from extender.model.quota import read_quota
-from extender.model.request import resolve_request
+from extender.model.refusal import Refusal
 from extender.model.settings import Settings
+from extender.placement.candidates import Candidates
 from extender.placement.fit import fit
-from extender.placement.offer import Offer
-from extender.placement.placer import Placer
+from extender.placement.placer import Placer, Verdict
+from extender.workloads.kinds import read_pod
 from tests.harness.objects import already_bound, gpu_pod, manifest, name_of
 
 DEFAULTS = Settings()
@@ -41,7 +42,7 @@ def running(name, node_name, mib, cores=0, *, card=0, **gpu_pod_fields):
 
 
 def bound_claim(pod, settings=DEFAULTS):
-    return recorded_claim(decoded(pod), pod["spec"]["nodeName"], Kind.BOUND, settings)
+    return recorded_claim(decoded(pod), pod["spec"]["nodeName"], settings)
 
 
 def quota(name="team", namespace="default", *, memory=None, cores=None, **spec):
@@ -72,23 +73,32 @@ def placer_of(*objects, settings=DEFAULTS):
     return Placer(ledger_of(*objects, settings=settings))
 
 
-def offer_of(view, *names):
-    """An offer of the named nodes, or of all."""
-    return Offer(list(names or view.rows), view)
+def candidates_of(view, *names):
+    """The named nodes, or all."""
+    return Candidates(list(names or view.rows), view)
 
 
 def judge(placer, pod, *names, settings=DEFAULTS, complete=False):
     """What filter would say of the named nodes, or of all."""
     request = placer.under_quota(facts_of(pod), request_of(pod, settings))
-    offer = offer_of(placer.ledger, *names)
-    return placer.judge(placer.ledger, request, offer, decoded(pod).spec.tolerations, complete=complete)
+    candidates = candidates_of(placer.ledger, *names)
+    verdict = placer.judge(
+        placer.ledger, request, candidates, decoded(pod).spec.tolerations, complete=complete
+    )
+    return Verdict(verdict.passed, worded(verdict.refused))
+
+
+def worded(refused):
+    return {name: str(refusal) for name, refusal in refused.items()}
 
 
 def hold(placer, pod, node_name, kind=Kind.SINGLE, expires=None, *, settings=DEFAULTS):
     """Books the pod on the node if it fits. Returns the claim, or the refusal."""
-    claim = placer.claim(facts_of(pod), request_of(pod, settings), node_name, kind, expires)
-    if not isinstance(claim, str):
-        placer.ledger.put(claim)
+    claim = placer.claim(facts_of(pod), request_of(pod, settings), node_name)
+    if isinstance(claim, Refusal):
+        return str(claim)
+    turn = placer.ledger.next_turn() if claim.turn is None else claim.turn
+    placer.ledger.put(claim := msgspec.structs.replace(claim, kind=kind, expires=expires, turn=turn))
     return claim
 
 
@@ -96,7 +106,7 @@ def fit_on(node, pod, *bound_pods, settings=DEFAULTS):
     """The refusal, or for each GPU container in the pod's order its card indexes."""
     state = ledger_of(node, *bound_pods, settings=settings).node(name_of(node))
     outcome = fit(state, request_of(pod, settings))
-    return outcome if isinstance(outcome, str) else card_indexes(outcome)
+    return str(outcome) if isinstance(outcome, Refusal) else card_indexes(outcome)
 
 
 def card_indexes(grants):

@@ -15,7 +15,7 @@ import msgspec
 
 from extender.cluster.api import EVENTS, NODES, PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
-from extender.model.lock import Holder
+from extender.devices.lock import Holder
 from extender.model.settings import Settings
 from tests.harness import recount
 from tests.harness.objects import BLOCK, RACK, already_bound, annotations_of, container, gpu_pod, name_of, pod
@@ -124,7 +124,7 @@ class Scheduler:
                     await asyncio.sleep(0.001)
 
     def _waiting(self):
-        if self.paused or self._story.service.state.why_not_ready():
+        if self.paused or self._story.service.why_not_ready():
             return []
         return [
             name
@@ -167,7 +167,7 @@ class Scheduler:
         return [each for each in self._story.pods.values() if each is not waiting and is_there(each)]
 
     async def _try(self, waiting):
-        verbs, asked = self._story.service.verbs, decoded(waiting)
+        verbs, asked = self._story.replica, decoded(waiting)
         offered = [name for name in self._story.nodes if self._passes(waiting, name)]
         nominated, passed = asked.status.nominated_node_name, []
         for names in ([nominated] if nominated in offered else [], offered):
@@ -209,7 +209,7 @@ class Scheduler:
                     del doomed[each]
             if doomed and self._passes(waiting, name, doomed):
                 proposed[name] = list(doomed.values())
-        chosen = proposed and await self._story.service.preempt_verb.answer(decoded(waiting), proposed)
+        chosen = proposed and await self._story.replica.preempt(decoded(waiting), proposed)
         name = min(chosen, key=lambda name: len(chosen[name]), default="")
         for each in [each for each in self._story.pods.values() if uid_of(each) in chosen.get(name, ())]:
             self._cluster.terminate(name_of(each))
@@ -272,7 +272,7 @@ class Story:
 
     def new_replica(self, *, standby=False):
         replica = Replica(self.cluster, random.Random(0), self.settings)
-        replica.connection.faulty, replica.service.state.active = False, not standby
+        replica.connection.faulty, replica.service.engine.role.active = False, not standby
         return replica
 
     async def start(self, *objects, **settings):
@@ -285,7 +285,7 @@ class Story:
     def restart(self, successor=None):
         self.replica.kill()
         self.replica = successor or self.new_replica()
-        self.service.state.active = True
+        self.service.engine.role.active = True
 
     def put(self, *objects):
         for each in objects:
@@ -310,13 +310,13 @@ class Story:
         self.change_node(name, {"spec": {"taints": [{"key": "broken", "effect": "NoSchedule"}]}})
 
     def filter(self, name, *node_names):
-        return self.service.verbs.filter(decoded(self.pods[name]), list(node_names or self.nodes))
+        return self.replica.filter(decoded(self.pods[name]), list(node_names or self.nodes))
 
     async def preempt(self, name, **victims):
         """As the verb, with pods' names in place of their UIDs."""
         names = {uid_of(each): name for name, each in self.pods.items()}
         proposed = {node: [uid_of(self.pods[each]) for each in pods] for node, pods in victims.items()}
-        chosen = await self.service.preempt_verb.answer(decoded(self.pods[name]), proposed)
+        chosen = await self.replica.preempt(decoded(self.pods[name]), proposed)
         return {node: [names[uid] for uid in uids] for node, uids in chosen.items()}
 
     async def wait(self, seconds):

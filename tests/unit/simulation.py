@@ -11,8 +11,9 @@ from unittest.mock import patch
 
 from extender.cluster.api import NODES, PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
-from extender.model.environment import GpuCluster
-from extender.service.service import Service
+from extender.explain.explain import explain
+from extender.model.settings import GpuCluster
+from extender.runtime.runtime import Runtime
 from tests.harness.objects import name_of
 from tests.harness.records import lock_of
 
@@ -136,9 +137,25 @@ class Connection:
 class Replica:
     def __init__(self, cluster, rng, settings):
         self.connection = Connection(cluster, rng)
-        self.service = Service(settings, GpuCluster(), self.connection)
-        self.ledger = self.service.state.ledger
+        self.service = Runtime(settings, GpuCluster(), self.connection)
+        self.ledger = self.service.engine.ledger
         self.running = asyncio.create_task(self.service.run())
+
+    def filter(self, pod, names):
+        with self.service.driver.step() as now:
+            return self.service.engine.verbs.filter(pod, names, now)
+
+    def prioritize(self, pod, names):
+        with self.service.driver.step() as now:
+            return self.service.engine.verbs.prioritize(pod, names, now)
+
+    async def preempt(self, pod, proposed):
+        driver = self.service.driver
+        return await driver.run(self.service.engine.verbs.preempt(pod, proposed, driver.now()))
+
+    async def explain(self, name):
+        driver = self.service.driver
+        return await driver.run(explain(self.service.engine, "default", name, driver.now()))
 
     def kill(self):
         """As `kill -9`: calls that are on their way still land, and nothing is tidied up."""

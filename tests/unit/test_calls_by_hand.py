@@ -32,7 +32,7 @@ async def test_a_group_binds_only_once_every_member_was_filtered(scheduler, in_f
         assert await site.bind(second, "a2") == ""
         assert await site.filter(first, *NODES) == ["a1"]
         assert await site.bind(first, "a1") == ""
-        assert site.state.ledger.holds == {}
+        assert site.engine.ledger.holds == {}
 
 
 async def test_a_group_evicts_only_once_every_member_was_filtered(scheduler):
@@ -41,8 +41,8 @@ async def test_a_group_evicts_only_once_every_member_was_filtered(scheduler):
     async with served(*racks(), *tenants, *members, settings=RACKS) as site:
         for member in members:
             assert await site.filter(member, *NODES) == []
-            entry = site.state.pending.find("default", name_of(member))
-            await eventually(lambda entry=entry: entry.preempting.note, "the search for victims")
+            entry = site.pending(name_of(member))
+            await eventually(lambda entry=entry: site.engine.searches.note(entry), "the search for victims")
         await eventually(lambda: pods_of(site) == {"on-b1", "train-0", "train-1"}, "the evictions")
         for member in members:
             (name,) = await site.filter(member, *NODES)

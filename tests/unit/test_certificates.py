@@ -7,8 +7,8 @@ from cryptography import x509
 
 from extender.cluster.api import ApiError
 from extender.cluster.embedded import EmbeddedCluster
-from extender.service.certificates import OVERLAP, SECRETS, WEBHOOKS, CertificateKeeper
-from extender.service.certificates_x509 import LIFETIME, RENEW_BEFORE_EXPIRY, KeyPair, issue
+from extender.runtime.certificates import OVERLAP, SECRETS, WEBHOOKS, CertificateKeeper
+from extender.runtime.certificates_x509 import LIFETIME, RENEW_BEFORE_EXPIRY, KeyPair, issue
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 DUE = NOW + LIFETIME - RENEW_BEFORE_EXPIRY

@@ -170,7 +170,7 @@ def test_the_installed_program_fails_the_same_way(busy):
 @pytest.mark.parametrize("flags", [(), ("--leader-lease=a/b",)])
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_an_unreachable_api_server(run, tmp_path, monkeypatch, scheme, flags):
-    monkeypatch.setattr("extender.service.follower._START_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("extender.runtime.follower._START_PATIENCE_SECONDS", 0)
     server = f"{scheme}://{LOOPBACK}:{free_port()}"
     line = one_line(*run(*SERVE, *flags, write_kubeconfig(tmp_path / "kubeconfig", server=server)))
     assert f"no answer from the API server at {server}" in line

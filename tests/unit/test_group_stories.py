@@ -239,7 +239,7 @@ async def test_a_standby_that_takes_over_gives_a_started_group_first_claim_and_w
     story.scheduler.paused, story.replica = True, story.new_replica(standby=True)
     await story.add(second, wait=story.settings.timeouts.group + 1)
     assert story.events("GroupStranded") == {}
-    story.service.state.active = True
+    story.service.engine.role.active = True
     await story.wait(1)
     assert (len(story.holds), len(story.events("GroupStranded"))) == (room, 1 - room)
 

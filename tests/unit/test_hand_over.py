@@ -7,9 +7,8 @@ from unittest.mock import patch
 import pytest
 
 from extender.cluster.api import NODES, PODS
-from extender.model.lock import Holder, format_lock
-from extender.service.insight.explain import explain
-from extender.service.insight.nodes import faults_of
+from extender.devices.lock import Holder, format_lock
+from extender.explain.nodes import faults_of
 from tests.harness.objects import (
     ALLOCATED,
     ASSIGNED_NODE,
@@ -26,6 +25,7 @@ from tests.harness.objects import (
     with_metadata,
 )
 from tests.harness.records import lock_of
+from tests.unit.ledgers import worded
 from tests.unit.scheduling import resident, told
 
 PULLING = {"containerStatuses": [{"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]}
@@ -108,7 +108,7 @@ async def test_a_silent_kubelet_closes_its_node_and_age_frees_nothing(story):
     serve(story, "first")
     set_lock(story, None)
     await story.wait(900)
-    assert story.filter("second").refused == {
+    assert worded(story.filter("second").refused) == {
         "n": "NodeAdmissionStuck: the kubelet has not reported on pod default/first"
     }
     assert (story.placements.keys(), faults(story)) == ({"first"}, {"NodeAdmissionStuck"})
@@ -187,7 +187,7 @@ async def test_a_long_line_moves_at_the_plugins_pace_and_nothing_fails(story, as
     story.cluster.hand_over_seconds = SLOW_PLUGIN_SECONDS
     await story.start(node("n", *[16000] * 8))
     await story.add(*(in_group(burst(70), "g") if as_group else burst(70)), wait=30)
-    waiting = [await explain(story.service, "default", name) for name in story.pods.keys() - story.placements]
+    waiting = [await story.replica.explain(name) for name in story.pods.keys() - story.placements]
     last = max(waiting, key=lambda each: each.queue_place)
     assert last.queue_place == pytest.approx(70 - len(story.placements), abs=1)
     assert f"number {last.queue_place} of" in last.summary
@@ -295,7 +295,7 @@ async def test_an_earlier_runs_record_applied_again_frees_nothing(story, earlier
     )
     story.restart()
     await story.add(gpu_pod("second", 12000))
-    assert story.filter("second").refused == {"n": "1/1 CardInsufficientMemory"}
+    assert worded(story.filter("second").refused) == {"n": "1/1 CardInsufficientMemory"}
     assert story.pods["copy"]["metadata"]["labels"][ASSIGNED_NODE] == "n"
 
 
@@ -303,7 +303,7 @@ async def test_an_earlier_runs_record_applied_again_frees_nothing(story, earlier
 async def test_another_schedulers_pod_with_another_nodes_record_closes_its_node(story):
     moved = resident("copy", 0, "elsewhere", 12000)
     await story.start(node("n", 16000), moved | {"spec": moved["spec"] | {"nodeName": "n"}}, *small("p"))
-    assert "made for node 'elsewhere'" in story.filter("p").refused["n"]
+    assert "made for node 'elsewhere'" in worded(story.filter("p").refused)["n"]
 
 
 @told
@@ -311,7 +311,7 @@ async def test_a_bound_pod_that_cannot_be_decoded_closes_its_node_until_it_ends(
     odd = resident("odd", 0, "n", 100)
     odd["spec"]["tolerations"] = "all"
     await story.start(node("n", 16000), odd, *small("p"))
-    assert story.filter("p").refused["n"].startswith("NodeBookingUnreadable: pod default/odd")
+    assert worded(story.filter("p").refused)["n"].startswith("NodeBookingUnreadable: pod default/odd")
     story.cluster.delete(PODS, "default", "odd")
     assert await seconds_until_bound(story, "p") < 3
 
@@ -338,4 +338,4 @@ async def test_a_deleted_node_leaves_no_queue_behind(story):
     story.cluster.delete(NODES, None, "n")
     story.delete("first")
     await story.wait(700)
-    assert story.service.state.hand_overs.by_node == {}
+    assert story.service.engine.hand_overs.by_node == {}

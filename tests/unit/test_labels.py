@@ -7,10 +7,9 @@ import pytest
 
 from extender.cluster.api import PODS
 from extender.cluster.embedded import EmbeddedCluster
-from extender.model.environment import GpuCluster
-from extender.model.lock import Holder
-from extender.model.settings import Settings
-from extender.service.service import Service
+from extender.devices.lock import Holder
+from extender.model.settings import GpuCluster, Settings
+from extender.runtime.runtime import Runtime
 from tests.harness.objects import ASSIGNED_NODE, gpu_pod, node
 from tests.unit.simulation import simulate
 
@@ -18,7 +17,7 @@ from tests.unit.simulation import simulate
 async def first_is_labelled(queued, binds, rest):
     """Binds two pods a second while others queue, and then rests for that many seconds."""
     cluster = EmbeddedCluster([node("n", *[16000] * 8)])
-    service = Service(Settings(), GpuCluster(), cluster)
+    service = Runtime(Settings(), GpuCluster(), cluster)
     running = asyncio.create_task(service.run())
     await asyncio.sleep(1)
     for number in range(binds + queued):

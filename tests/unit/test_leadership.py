@@ -2,7 +2,7 @@ import pytest
 
 from extender.cluster.api import ApiError
 from extender.cluster.embedded import EmbeddedCluster
-from extender.service.leadership import LEASES, STANDBY_SECONDS, Leadership
+from extender.runtime.leadership import LEASES, STANDBY_SECONDS, Leadership
 
 LEASE_SECONDS = 15
 
@@ -11,7 +11,7 @@ class Replica:
     def __init__(self, cluster: EmbeddedCluster, hostname: str) -> None:
         self.active = False
         self.trouble: str | None = None
-        self.leadership = Leadership(cluster, ("system", "lease"), hostname, self)
+        self.leadership = Leadership(cluster, ("system", "lease"), hostname, self, self.why_not_ready)
 
     def why_not_ready(self) -> str | None:
         return self.trouble

@@ -7,7 +7,7 @@ import logging
 from hypothesis import given, note, settings
 
 from extender.cluster.api import NODES, PODS
-from extender.model.lock import Holder
+from extender.devices.lock import Holder
 from extender.model.settings import Settings, Timeouts
 from tests.harness import records, recount
 from tests.harness.objects import GROUP_NAME, card, gpu_pod, in_group, name_of, node
@@ -65,13 +65,11 @@ class World:
     def schedule(self, pod):
         """As kube-scheduler, which may drop the pod after any call, and need not take the best node."""
         replica, rng = self.some_replica(), self.rng
-        if replica.service.state.why_not_ready():
+        if replica.service.why_not_ready():
             return
-        passed = replica.service.verbs.filter(
-            decoded(pod), rng.sample(NODE_NAMES, rng.choice((1, 3, 3)))
-        ).passed
+        passed = replica.filter(decoded(pod), rng.sample(NODE_NAMES, rng.choice((1, 3, 3)))).passed
         if len(passed) > 1 and rng.random() < 0.9:
-            replica.service.verbs.prioritize(decoded(pod), passed)
+            replica.prioritize(decoded(pod), passed)
         if passed and rng.random() < 0.9:
             self.bind(replica, pod, passed[0] if rng.random() < 0.7 else rng.choice(passed))
 
@@ -202,9 +200,9 @@ async def check_that_bind_agrees_with_filter(world, asking):
     """One service filters and the other binds, so that no hold decides the answer."""
     pod, name = world.create(asking), world.rng.choice(NODE_NAMES)
     filtering, binding = world.replicas
-    verdict = filtering.service.verbs.filter(decoded(pod), [name])
+    verdict = filtering.filter(decoded(pod), [name])
     error = await world.bind(binding, pod, name)
-    assert error == verdict.refused.get(name)
+    assert error == (str(verdict.refused[name]) if name in verdict.refused else None)
     await asyncio.sleep(1.5)
 
 

@@ -1,0 +1,91 @@
+"""Cluster dumps: what `kubectl get nodes,pods -A -o yaml` (or `json`) prints."""
+
+import json
+from collections import Counter
+from typing import Any, NamedTuple
+
+import orjson
+
+from extender.model import kube
+from extender.model.errors import InputError, quoted
+from extender.model.yaml_files import TypedLoader, yaml_documents
+from extender.workloads.kinds import CONTROLLERS
+
+Json = dict[str, Any]
+
+KINDS: dict[str, type[kube.Object]] = {
+    "Node": kube.Node,
+    "Pod": kube.Pod,
+    "ResourceQuota": kube.ResourceQuota,
+    "PodDisruptionBudget": kube.DisruptionBudget,
+    **{each.resource.kind: each for each in CONTROLLERS},
+}
+_KINDS_NAMED = 10
+
+
+class Dump(NamedTuple):
+    # Those of the kinds that are read, in file order.
+    objects: list[Json]
+    # What was skipped, since a pod under a mistyped kind would show its cards as free.
+    warning: str | None
+
+
+def parse_dump(content: bytes) -> Dump:
+    """Takes lists and streams of documents."""
+    try:
+        found = [each for document in _documents(content) for each in _objects(document, None)]
+        objects = [_without_nulls(each) for each in found if each["kind"] in KINDS]
+    except RecursionError:
+        raise InputError("it is nested too deeply") from None
+    warning = _skipped(Counter(each["kind"] for each in found if each["kind"] not in KINDS))
+    for each in objects:
+        try:
+            if not kube.decode(orjson.dumps(each), kube.Named).metadata.name:
+                raise InputError("it has no metadata.name")
+            kube.decode(orjson.dumps(each), KINDS[each["kind"]])
+        except (InputError, orjson.JSONEncodeError) as error:
+            name = each["metadata"].get("name", "") if isinstance(each.get("metadata"), dict) else ""
+            raise InputError(f"{each['kind']} {quoted(name)}: {error}") from None
+    if not any(each["kind"] == "Node" for each in objects):
+        cause = f"it has no Node ({warning})" if warning else "it has no Node"
+        raise InputError(f"{cause}; write it with: kubectl get nodes,pods -A -o yaml")
+    return Dump(objects, warning)
+
+
+def _skipped(kinds: Counter[str]) -> str | None:
+    if not kinds:
+        return None
+    named = kinds.most_common(_KINDS_NAMED)
+    counts = [f"{count} of kind {quoted(kind)}" for kind, count in named]
+    if rest := kinds.total() - sum(count for _, count in named):
+        counts.append(f"{rest} of other kinds")
+    return f"skipped {', '.join(counts)}; only {', '.join(KINDS)} are read"
+
+
+def _documents(content: bytes) -> list[object]:
+    try:
+        # Unlike orjson, this takes a byte order mark and UTF-16, which PowerShell's `>` writes.
+        return [json.loads(content)]
+    except ValueError:
+        # For broken JSON too, since YAML's errors give the line.
+        return yaml_documents(content, TypedLoader)
+
+
+def _objects(document: object, implied_kind: str | None) -> list[Json]:
+    if isinstance(document, list):
+        return [each for item in document for each in _objects(item, implied_kind)]
+    kind = document.get("kind", implied_kind) if isinstance(document, dict) else None
+    if not isinstance(document, dict) or not isinstance(kind, str):
+        raise InputError(f"{quoted(document)} is not a Kubernetes object")
+    if kind.endswith("List"):
+        return _objects(document.get("items") or [], kind.removesuffix("List") or None)
+    if kind not in KINDS and kind.strip().lower() in map(str.lower, KINDS):
+        # Skipping a misspelt pod would show its cards as free.
+        raise InputError(f"kind {quoted(kind)} is misspelt; write one of {', '.join(KINDS)}")
+    return [document | {"kind": kind}]
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

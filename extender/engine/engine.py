@@ -1,0 +1,90 @@
+"""The engine's parts, each handed what it needs. A part calls only those made before it."""
+
+from collections import deque
+
+from extender.engine.binds import Binds
+from extender.engine.effects import Effect
+from extender.engine.groups.plans import GroupPlans
+from extender.engine.groups.registry import Groups
+from extender.engine.hand_over.locks import Locks
+from extender.engine.hand_over.queues import HandOvers
+from extender.engine.nodes import Nodes
+from extender.engine.pending import PendingPods
+from extender.engine.pods import Pods
+from extender.engine.preemption.decider import Decider
+from extender.engine.preemption.evictions import Evictions
+from extender.engine.preemption.nominations import Nominations
+from extender.engine.preemption.protections import Protections
+from extender.engine.preemption.reservations import Reservations
+from extender.engine.preemption.searches import Searches
+from extender.engine.preemption.verb import PreemptVerb
+from extender.engine.preemption.victim_search import VictimSearch
+from extender.engine.role import Role
+from extender.engine.verbs import Verbs
+from extender.engine.waker import Waker
+from extender.engine.work import Work
+from extender.ledger.holds import Holds
+from extender.ledger.ledger import Ledger
+from extender.model.settings import GpuMode, Settings
+from extender.placement.placer import Placer
+
+
+class Engine:
+    """A driver sends events to `nodes`, `pods`, `groups` and `protections`, and calls to `verbs` and `binds`.
+
+    It runs `tick`, `waker.tend` and `decider.tend` a few times a second, and empties `effects` after each.
+    """
+
+    def __init__(self, settings: Settings, gpu_mode: GpuMode, role: Role) -> None:
+        self.settings, self.gpu_mode, self.role = settings, gpu_mode, role
+        self.effects: deque[Effect] = deque()
+        emit = self.effects.append
+        self.ledger = ledger = Ledger(len(settings.topology_levels))
+        self.placer = placer = Placer(ledger)
+        self._holds = holds = Holds(ledger)
+        self.pending = pending = PendingPods(settings, gpu_mode)
+        self.hand_overs = hand_overs = HandOvers(settings, emit, ledger, pending)
+        plans = GroupPlans(settings, ledger, placer, holds)
+        self.groups = groups = Groups(settings, role, emit, ledger, pending, plans)
+        self.protections = protections = Protections(settings, ledger, groups)
+        self.searches = searches = Searches(settings, role, emit, ledger, groups)
+        self.reservations = reservations = Reservations(
+            settings, role, emit, ledger, placer, holds, pending, searches
+        )
+        nominations = Nominations(role, ledger, placer, pending, reservations)
+        victims = VictimSearch(ledger, placer, plans, protections, searches, reservations)
+        self.evictions = evictions = Evictions(role, emit, ledger, pending, searches, reservations)
+        self.decider = Decider(
+            settings, role, emit, ledger, placer, pending, groups, searches, nominations, victims, evictions
+        )
+        preempt = PreemptVerb(settings, ledger, plans, groups, protections, searches, nominations, victims)
+        self.nodes = Nodes(settings, gpu_mode, ledger, hand_overs, groups)
+        self.pods = pods = Pods(
+            settings, emit, ledger, placer, holds, pending, hand_overs, groups, reservations, nominations
+        )
+        self.locks = Locks(settings, role, emit, ledger, hand_overs, pods)
+        self.waker = Waker(settings, role, emit, ledger, placer, pending, hand_overs, groups, searches)
+        self.verbs = Verbs(
+            settings, role, emit, ledger, placer, holds, pending, hand_overs, groups, searches, preempt, pods
+        )
+        self.binds = Binds(emit, ledger, placer, holds, pending, hand_overs, groups, self.locks)
+        self._was_active = False
+
+    def finish_loading(self, now: float) -> None:
+        """Once the first list of every kind has been seen."""
+        self.role.loaded = True
+        for claim in self.ledger.claims.values():
+            self.pods.warn_if_odd(claim)
+        self.groups.settle_started(now)
+
+    def tick(self, now: float) -> Work[None]:
+        if self.role.active and not self._was_active:
+            self.groups.become_leader(now)
+            self.waker.become_leader(now)
+        self._was_active = self.role.active
+        self.hand_overs.tend(now)
+        self.locks.tend(now)
+        self._holds.expire(now)
+        self.pods.tidy(now)
+        yield from self.reservations.tend(now)
+        yield from self.groups.tend((yield None))

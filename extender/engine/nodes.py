@@ -1,0 +1,83 @@
+"""Keeps the ledger and the lock queues in step with the cluster's nodes and quotas."""
+
+import logging
+from dataclasses import dataclass, field
+
+from extender.devices.reading import read_node, read_quota
+from extender.devices.sources import DEFAULT_SOURCE, NODE_ANNOTATIONS
+from extender.engine.groups.registry import Groups
+from extender.engine.hand_over.queues import HandOvers
+from extender.engine.work import failure
+from extender.ledger.ledger import Ledger
+from extender.model import kube
+from extender.model.errors import InputError
+from extender.model.node import NodeFacts
+from extender.model.quota import Quota
+from extender.model.refusal import Reason
+from extender.model.settings import CpuOnlyCluster, GpuMode, Settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Nodes:
+    """An object is None once it is gone, and an `InputError` if it cannot be decoded."""
+
+    _settings: Settings
+    _gpu_mode: GpuMode
+    _ledger: Ledger
+    _hand_overs: HandOvers
+    _groups: Groups
+    # Most node events are lock writes and heartbeats, which change nothing that the ledger reads.
+    _digests: dict[str, int] = field(default_factory=dict)
+
+    def see(
+        self, name: str, node: kube.Node | InputError | None, now: float, *, relisted: bool = False
+    ) -> None:
+        readable = node if isinstance(node, kube.Node) else None
+        self._hand_overs.see_node(name, readable, now, relisted=relisted)
+        if readable is None:
+            self._digests.pop(name, None)
+        elif self._digests.get(name) == (digest := _digest(readable)):
+            return
+        else:
+            self._digests[name] = digest
+        if node is None:
+            self._ledger.remove_node(name)
+            self._groups.node_changed(name)
+            return
+        try:
+            facts = _closed(name, node) if isinstance(node, InputError) else read_node(node, self._settings)
+        except Exception as error:
+            facts = _closed(name, failure(f"node {name}", error))
+        self.register(facts, now)
+
+    def register(self, facts: NodeFacts, now: float) -> None:
+        old = self._ledger.node(facts.name).facts
+        self._ledger.set_node(facts)
+        self._hand_overs.see_cards(old, facts, now)
+        if old is not None and old != facts:
+            self._groups.node_changed(facts.name)
+        refusal = facts.cards_refusal
+        if refusal and refusal.reason is Reason.NODE_UNREADABLE and refusal != (old and old.cards_refusal):
+            log.warning("a node's cards cannot be read", extra={"node": facts.name, "cause": str(refusal)})
+        if facts.cards and not (old and old.cards) and isinstance(self._gpu_mode, CpuOnlyCluster):
+            log.warning(
+                "a node registers cards, but GPU_LIMITS is empty, which declares the cluster CPU-only",
+                extra={"node": facts.name},
+            )
+
+    def see_quota(self, namespace: str, name: str, seen: kube.ResourceQuota | InputError | None) -> None:
+        quota = read_quota(seen) if isinstance(seen, kube.ResourceQuota) else None
+        if isinstance(seen, InputError):
+            quota = Quota(namespace, name, 0, None, DEFAULT_SOURCE.quota_keys, problem=str(seen))
+        self._ledger.openings += self._ledger.usage.set_quota(namespace, name, quota)
+
+
+def _closed(name: str, cause: object) -> NodeFacts:
+    return NodeFacts(name, {"pods": 1}, cards_refusal=Reason.NODE_UNREADABLE.because(str(cause)), path=None)
+
+
+def _digest(node: kube.Node) -> int:
+    annotations = map(node.metadata.annotations.get, NODE_ANNOTATIONS)
+    return hash((*annotations, *node.metadata.labels.items(), *node.status.allocatable.items(), node.spec))

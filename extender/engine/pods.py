@@ -1,0 +1,184 @@
+"""Keeps the ledger in step with the cluster's pods."""
+
+import logging
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+
+from extender.devices.lock import EXPIRY_SECONDS
+from extender.devices.reading import resolve_request
+from extender.devices.sources import DEFAULT_SOURCE
+from extender.engine.effects import Emit, Warn
+from extender.engine.groups.registry import Groups
+from extender.engine.hand_over.queues import HandOvers
+from extender.engine.pending import PendingPod, PendingPods
+from extender.engine.preemption.nominations import Nominations
+from extender.engine.preemption.reservations import Reservations
+from extender.engine.work import failure
+from extender.ledger.claim import Claim, Kind, after_update, is_unlimited, recorded_claim
+from extender.ledger.holds import Holds, Transition
+from extender.ledger.ledger import Ledger
+from extender.model import kube, names
+from extender.model.errors import InputError
+from extender.model.settings import Settings
+from extender.placement.placer import Placer
+
+log = logging.getLogger(__name__)
+
+# Longer than any call or read that could still bring news of a pod that has ended.
+_REMEMBER_ENDED_SECONDS = 600
+_UNWATCHED_SECONDS = 600
+_TIDY_SECONDS = 10
+
+
+@dataclass
+class Pods:
+    """The watch is ordered and is believed. Calls and live reads may only add what it has yet to show."""
+
+    _settings: Settings
+    _emit: Emit
+    _ledger: Ledger
+    _placer: Placer
+    _holds: Holds
+    _pending: PendingPods
+    _hand_overs: HandOvers
+    _groups: Groups
+    _reservations: Reservations
+    _nominations: Nominations
+    _ended: OrderedDict[str, float] = field(default_factory=OrderedDict)
+    # By UID: what HAMi has chosen for an unbound pod, and when we first saw that.
+    _early_choices: dict[str, tuple[tuple[str, str], float]] = field(default_factory=dict)
+    _tidied: float = 0
+
+    def uids(self) -> set[str]:
+        """Every pod of which something is kept. One that a new list lacks has ended."""
+        return {*self._ledger.claims, *self._pending.by_uid, *self._groups.uids(), *self._early_choices}
+
+    def see(self, pod: kube.Pod, now: float) -> None:
+        try:
+            self._see(pod, now)
+        except Exception as error:
+            self._see(kube.unreadable(pod, str(failure(f"pod {pod.metadata.name}", error))), now)
+
+    def end(self, uid: str, now: float, last_seen: kube.Pod | None = None) -> None:
+        self._ended[uid] = now
+        self._ended.move_to_end(uid)
+        self._forget(uid, now, last_seen)
+
+    def is_bound(self, uid: str) -> bool:
+        return uid in self._ledger.claims and uid not in self._ledger.holds
+
+    def note_call(self, pod: kube.Pod, now: float) -> PendingPod:
+        """The entry for a pod that a call brings. It is not kept if the pod is bound or has ended."""
+        if pod.uid in self._ended or self.is_bound(pod.uid):
+            return self._pending.read(pod, now)
+        entry = self._pending.note(pod, now, called=True)
+        self._groups.see_pending(entry, now)
+        return entry
+
+    def note_bound(self, pod: kube.Pod, now: float) -> None:
+        """Books the pod if our own Binding or a live read shows it as bound."""
+        if pod.spec.node_name and not (pod.finished or pod.uid in self._ended or self.is_bound(pod.uid)):
+            self.see(pod, now)
+
+    def tidy(self, now: float) -> None:
+        if now - self._tidied > _TIDY_SECONDS:
+            self._tidied = now
+            while self._ended and now - next(iter(self._ended.values())) > _REMEMBER_ENDED_SECONDS:
+                self._ended.popitem(last=False)
+            for entry in list(self._pending.by_uid.values()):
+                if not entry.watched and now - entry.last_heard > _UNWATCHED_SECONDS:
+                    self._forget(entry.uid, now)
+
+    def warn_if_odd(self, claim: Claim) -> None:
+        """Of a bound pod that counts for more than it seems to."""
+        facts = self._ledger.node(claim.node).facts
+        if is_unlimited(claim):
+            reason = "UnlimitedMemory"
+            message = "recorded with 0 MiB, so it has no limit and counts as its whole card"
+        elif claim.unreadable is not None and facts is not None and facts.cards_refusal is None:
+            reason = "BookingUnreadable"
+            message = f"its node takes no GPU pods while it runs: {claim.unreadable}"
+        else:
+            return
+        log.warning(message, extra={"pod": str(claim.pod), "node": claim.node, "reason": reason})
+        self._emit(Warn(claim.pod, reason, message))
+
+    def _see(self, pod: kube.Pod, now: float) -> None:
+        self._ended.pop(pod.uid, None)
+        if pod.finished:
+            self.end(pod.uid, now, pod)
+            self._groups.see_finished(pod, now)
+        elif pod.spec.node_name:
+            self._book(pod, now)
+        elif not self.is_bound(pod.uid):
+            self._see_unbound(pod, now)
+
+    def _forget(self, uid: str, now: float, last_seen: kube.Pod | None = None) -> None:
+        claim = self._holds.end(Transition.END_POD, uid)
+        self._hand_overs.leave(uid)
+        self._pending.remove(uid)
+        self._groups.forget(uid)
+        self._early_choices.pop(uid, None)
+        if claim is not None:
+            self._hand_overs.see_end(claim, last_seen, now)
+
+    def _recorded(self, pod: kube.Pod, node: str) -> Claim:
+        return recorded_claim(pod, node, self._settings, self._ledger.node(node).source)
+
+    def _book(self, pod: kube.Pod, now: float) -> None:
+        held, claim = self._ledger.claims.get(pod.uid), self._recorded(pod, pod.spec.node_name)
+        if held is not None and held.kind is Kind.BOUND:
+            claim = after_update(held, claim)
+        else:
+            if held is not None and (held.node, held.grants) == (claim.node, claim.grants):
+                claim = msgspec.structs.replace(claim, turn=held.turn)
+            self._hand_overs.leave(pod.uid)
+            self._introduce(pod, claim, self._pending.remove(pod.uid))
+        self._holds.put(Transition.BOOK, claim)
+        self._hand_overs.see_bound(pod, claim, now)
+        self._groups.see_bound(pod, claim, now)
+
+    def _introduce(self, pod: kube.Pod, claim: Claim, entry: PendingPod | None) -> None:
+        """What is done once for each bound pod."""
+        self.warn_if_odd(claim)
+        settings = self._settings
+        learns = settings.node_policy == "pack" and (claim.grants or settings.serves(pod.spec.scheduler_name))
+        if learns and not (entry and entry.observed):
+            with suppress(InputError):
+                self._placer.observe(resolve_request(pod, settings))
+
+    def _see_unbound(self, pod: kube.Pod, now: float) -> None:
+        if pod.metadata.deletion_timestamp is not None:
+            self.end(pod.uid, now)
+            return
+        served = self._settings.serves(pod.spec.scheduler_name)
+        if served or pod.uid in self._pending.by_uid or names.RESERVATION in pod.metadata.annotations:
+            entry = self._pending.note(pod, now, watched=True)
+            self._shorten_hold(entry, now)
+            self._groups.see_pending(entry, now)
+            self._reservations.see(entry, pod, now)
+            self._nominations.follow(entry, now)
+        else:
+            self._groups.see_foreign(pod, now)
+        if not served and pod.spec.scheduler_name in self._settings.hami_scheduler_names:
+            self._hold_for_hami(pod, now)
+
+    def _shorten_hold(self, entry: PendingPod, now: float) -> None:
+        """A new verdict on the pod means that kube-scheduler waits for its volumes no longer."""
+        held = self._ledger.holds.get(entry.uid)
+        if held and held.expires and entry.pod.status.conditions != entry.held_under:
+            self._holds.put(Transition.SCORE, held, min(held.expires, now + self._settings.timeouts.hold))
+
+    def _hold_for_hami(self, pod: kube.Pod, now: float) -> None:
+        """HAMi never checks its choice again. Its age counts from when we saw it, as clocks may differ."""
+        choice, known = DEFAULT_SOURCE.early_choice(pod), self._early_choices.get(pod.uid)
+        if choice is not None:
+            seen = known[1] if known and known[0] == choice else now
+            self._early_choices[pod.uid] = choice, seen
+            if now < (expires := seen + EXPIRY_SECONDS):
+                self._holds.put(Transition.HAMI_CHOOSES, self._recorded(pod, choice[0]), expires)
+                return
+        self._holds.end(Transition.HAMI_GIVES_UP, pod.uid)

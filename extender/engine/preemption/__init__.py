@@ -1,0 +1,1 @@
+"""Choosing victims, and reserving the cards that they leave."""

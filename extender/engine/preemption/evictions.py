@@ -1,0 +1,90 @@
+"""Turns a choice of victims into reservations and an `Evict`, and follows that to its end."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from extender.engine.effects import Count, Emit, Evict, Inform, Warn
+from extender.engine.pending import PendingPod, PendingPods
+from extender.engine.preemption.reservations import Reservations
+from extender.engine.preemption.searches import Searches
+from extender.engine.preemption.victim_search import Choice
+from extender.engine.role import Role
+from extender.ledger.claim import Claim
+from extender.ledger.ledger import Ledger
+from extender.placement.victims import Victim, claims_of
+
+log = logging.getLogger(__name__)
+
+_SPARED_SECONDS = 20
+_NAMED_VICTIMS = 10
+
+
+@dataclass
+class Evictions:
+    _role: Role
+    _emit: Emit
+    _ledger: Ledger
+    _pending: PendingPods
+    _searches: Searches
+    _reservations: Reservations
+    _under_way: dict[Evict, list[PendingPod]] = field(default_factory=dict)
+
+    def must_wait(self, choice: Choice) -> bool:
+        """Whether the choice rests on a pod or a disruption budget of an eviction that is under way."""
+        relied_on = _stakes(choice.victims) | {claim.pod.uid for claim in choice.leaving}
+        return any(relied_on & _stakes(plan.victims) for plan in self._under_way)
+
+    def start(self, choice: Choice, now: float) -> None:
+        victims = claims_of(choice.victims)
+        by_node: dict[str, list[str]] = {}
+        for claim in (*victims, *choice.leaving):
+            by_node.setdefault(claim.node, []).append(claim.pod.uid)
+        deed = f"evicted {listed(victims)}" if victims else "evicted nobody, since enough pods are leaving"
+        entries = [self._pending.by_uid[claim.pod.uid] for claim in choice.claims]
+        for entry, claim in zip(entries, choice.claims, strict=True):
+            self._reservations.reserve(entry, claim, by_node.get(claim.node, ()), now, evicting=True)
+            self._searches.set_note([entry], f"{deed}; room is kept on node {claim.node}")
+        self._reservations.note_victims(entries[0], victims)
+        plan = Evict([entry.facts for entry in entries], choice.victims)
+        self._under_way[plan] = entries
+        self._emit(plan)
+
+    def is_needed(self, plan: Evict) -> bool:
+        """Asked before each victim. Once one member of a group is gone, the rest follow in any case."""
+        return self._role.active and all(pod.uid in self._ledger.reservations for pod in plan.preemptors)
+
+    def evicted(self, plan: Evict, victim: Claim) -> None:
+        first = plan.preemptors[0]
+        whom = f"pod {first}" + (f" and the rest of {first.group}" if len(plan.preemptors) > 1 else "")
+        self._reservations.note_eviction(victim)
+        log.info("evicted a pod", extra={"pod": str(victim.pod), "preemptor": str(first)})
+        self._emit(Count("evictions", ("evicted",)))
+        self._emit(Warn(victim.pod, "Preempted", f"evicted to make room for {whom}"))
+
+    def finish(self, plan: Evict, now: float) -> None:
+        for entry in self._under_way.pop(plan):
+            self._reservations.evictions_done(entry, now)
+            if plan.victims:
+                self._emit(Inform(entry.facts, "Preempting", self._searches.note(entry) or ""))
+
+    def call_off(self, plan: Evict, cause: str, now: float, refused: Claim | None = None) -> None:
+        """`refused` is a victim that cannot be evicted. Others are then chosen."""
+        entries = self._under_way.pop(plan)
+        log.info("preemption was called off", extra={"pod": str(entries[0].facts), "cause": cause})
+        self._searches.set_note(entries, f"preemption was called off: {cause}")
+        self._reservations.release(entries[0], now)
+        if refused is not None:
+            self._emit(Count("evictions", ("refused",)))
+            self._searches.spare(entries[0], [refused.pod.uid], now + _SPARED_SECONDS)
+            self._searches.request_again(entries[0], now)
+
+
+def listed(victims: Sequence[Claim]) -> str:
+    named = ", ".join(f"{claim.pod} on {claim.node}" for claim in victims[:_NAMED_VICTIMS])
+    return named + (f" and {len(victims) - _NAMED_VICTIMS} more" if len(victims) > _NAMED_VICTIMS else "")
+
+
+def _stakes(victims: list[Victim]) -> set[str]:
+    budgets = {f"budget {key}" for victim in victims for key in victim.budgets}
+    return budgets | {claim.pod.uid for claim in claims_of(victims)}

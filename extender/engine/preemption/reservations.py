@@ -1,0 +1,220 @@
+"""The cards that are reserved for preemptors, from their victims' eviction until they bind."""
+
+import logging
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from extender.engine.effects import Emit, Record
+from extender.engine.eligibility import suits
+from extender.engine.pending import PendingPod, PendingPods
+from extender.engine.preemption.searches import Searches
+from extender.engine.role import Role
+from extender.engine.work import Work, failure
+from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.holds import Holds, Transition
+from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
+from extender.ledger.views import as_seen_by
+from extender.model import kube, names
+from extender.model.refusal import Refusal
+from extender.model.reservation import Reservation, format_reservation, parse_reservation
+from extender.model.settings import Settings
+from extender.placement.card_search import grants_for, picks_for
+from extender.placement.fit import claim_refusal
+from extender.placement.placer import Placer
+
+log = logging.getLogger(__name__)
+
+# By then a victim that is not terminating was never evicted.
+_EVICTION_SECONDS = 5
+# By then kube-scheduler, too, has seen the victims go, and the pod's longest back-off is over.
+_OFFER_SECONDS = 15
+
+
+@dataclass(slots=True)
+class _Kept:
+    entry: PendingPod
+    reservation: Reservation
+    since: float
+    # This process saw the victims chosen, so they are known to be on their way out.
+    trusted: bool
+    evicting: bool = False
+    vacated: float | None = None
+
+
+@dataclass
+class Reservations:
+    _settings: Settings
+    _role: Role
+    _emit: Emit
+    _ledger: Ledger
+    _placer: Placer
+    _holds: Holds
+    _pending: PendingPods
+    _searches: Searches
+    _kept: dict[str, _Kept] = field(default_factory=dict)
+    # Pods whose eviction the API server has accepted. The watch may not show it yet.
+    _evicted: set[str] = field(default_factory=set)
+    # Each pod's annotation, as we last wrote or read it.
+    _annotations: WeakKeyDictionary[PendingPod, str | None] = field(default_factory=WeakKeyDictionary)
+    # The UIDs of the pods last evicted for each. They must be gone before others are chosen.
+    _victims: WeakKeyDictionary[PendingPod, tuple[str, ...]] = field(default_factory=WeakKeyDictionary)
+
+    def annotation(self, uid: str) -> str | None:
+        return format_reservation(self._kept[uid].reservation) if uid in self._kept else None
+
+    def has_victims(self, entry: PendingPod) -> bool:
+        """Whether cards are reserved for the pod, or pods evicted for it are still where it could go."""
+        ledger = self._ledger
+        if entry.uid in self._kept and entry.uid in ledger.holds:
+            return True
+        victims = (ledger.claims[uid] for uid in self._victims.get(entry, ()) if uid in ledger.claims)
+        return any(self._is_going(each) and suits(ledger.node(each.node), entry.pod) for each in victims)
+
+    def leaving(self, name: str, priority: int, spared: Collection[str] = ()) -> list[Claim]:
+        """The node's bound pods whose end a pod of this priority may count on."""
+        claims = self._ledger.node(name).claims
+        uids = {uid for uid, each in claims.items() if each.pod.priority < priority and self._is_going(each)}
+        for kept in filter(None, map(self._kept.get, claims)):
+            victims = (claims[uid] for uid in kept.reservation.victims if uid in claims)
+            uids.update(each.pod.uid for each in victims if kept.trusted or self._is_going(each))
+        return [claims[uid] for uid in sorted(uids) if uid not in spared and claims[uid].kind is Kind.BOUND]
+
+    def nodes_being_left(self) -> set[str]:
+        """Every node for which `leaving` may name a pod."""
+        ledger = self._ledger
+        evicted = (ledger.claims[uid] for uid in self._evicted if uid in ledger.claims)
+        return {each.node for each in (*ledger.terminating.values(), *ledger.reservations.values(), *evicted)}
+
+    def future_node(
+        self, entry: PendingPod, name: str, gone: Iterable[Claim] = (), spared: Collection[str] = ()
+    ) -> NodeState:
+        """The node as it will be for this pod, once the `gone` and those that are leaving have left."""
+        gone = [*gone, *self.leaving(name, entry.facts.priority, spared)]
+        return as_seen_by(self._ledger, [entry.facts], gone, node=name).node(name)
+
+    def reserve(
+        self, entry: PendingPod, claim: Claim, victims: Iterable[str], now: float, *, evicting: bool
+    ) -> None:
+        """If we are `evicting`, the `Evict` records it, before any victim goes."""
+        cards = tuple(tuple(use.uuid for use in grant.cards) for grant in claim.grants)
+        until = round(now + self._settings.timeouts.room, 3)
+        reservation = Reservation(node=claim.node, cards=cards, victims=tuple(victims), until=until)
+        self._kept[entry.uid] = _Kept(entry, reservation, now, trusted=True, evicting=evicting)
+        self._holds.put(Transition.RESERVE, claim)
+        if self._is_ours(entry):
+            self._annotations[entry] = self.annotation(entry.uid)
+            if not evicting:
+                self._emit(Record(entry.facts))
+
+    def note_victims(self, entry: PendingPod, victims: Iterable[Claim]) -> None:
+        self._victims[entry] = tuple(claim.pod.uid for claim in victims)
+
+    def note_eviction(self, victim: Claim) -> None:
+        self._evicted.add(victim.pod.uid)
+
+    def evictions_done(self, entry: PendingPod, now: float) -> None:
+        if (kept := self._kept.get(entry.uid)) is not None:
+            kept.evicting, kept.since = False, now
+
+    def release(self, entry: PendingPod, now: float) -> None:
+        """A group's reservations are of use only together, so they end together."""
+        group = entry.facts.group
+        members = [kept.entry for kept in self._kept.values() if group and kept.entry.facts.group == group]
+        for each in members or [entry]:
+            self._end(each)
+            self._pending.wake_soon(each, now)
+
+    def see(self, entry: PendingPod, pod: kube.Pod, now: float) -> None:
+        text = pod.metadata.annotations.get(names.RESERVATION)
+        # While we are its author, a change to the annotation is our own echo or a user's edit.
+        if text != self._annotations.get(entry) and not self._is_ours(entry):
+            self._annotations[entry] = text
+            self._restore(entry, parse_reservation(text) if text else None, now)
+
+    def tend(self, now: float) -> Work[None]:
+        self._evicted = {uid for uid in self._evicted if uid in self._ledger.claims}
+        for kept in list(self._kept.values()):
+            if self._kept.get(kept.entry.uid) is kept and not kept.evicting:
+                self._review(kept, now)
+            now = yield None
+
+    def _review(self, kept: _Kept, now: float) -> None:
+        entry, held = kept.entry, self._ledger.holds.get(kept.entry.uid)
+        if self._pending.get(entry.uid) is not entry:
+            del self._kept[entry.uid]
+        elif held is not None and held.kind is Kind.GROUP:
+            self._end(entry)
+        elif held is None or held.kind is Kind.RESERVED:
+            try:
+                cause = self._why_void(kept, held, now)
+            except Exception as error:
+                cause = failure(f"pod {entry.facts}", error)
+            if cause is not None:
+                log.info("a preemptor's room ends", extra={"pod": str(entry.facts), "cause": str(cause)})
+                self._searches.set_note(
+                    [entry], f"the room kept on node {kept.reservation.node} has ended: {cause}"
+                )
+                self.release(entry, now)
+
+    def _why_void(self, kept: _Kept, held: Claim | None, now: float) -> Refusal | str | None:
+        ledger, entry = self._ledger, kept.entry
+        remaining = [ledger.claims[uid] for uid in kept.reservation.victims if uid in ledger.claims]
+        if now >= kept.reservation.until:
+            self._searches.spare(
+                entry, (each.pod.uid for each in remaining), now + self._settings.timeouts.room
+            )
+            return "it timed out"
+        if held is None or isinstance(entry.request, Refusal):
+            return "the pod cannot use it"
+        if not self._role.active:
+            # The leader may still be evicting, and erases the annotation if it gives up.
+            kept.since = now
+        staying = [claim for claim in remaining if not self._is_going(claim)]
+        if staying and now > kept.since + _EVICTION_SECONDS:
+            return f"pod {staying[0].pod} was not evicted"
+        if remaining:
+            return None
+        if entry.called and not (entry.candidates and entry.candidates.mask(ledger)[ledger.rows[held.node]]):
+            kept.vacated = kept.vacated or now
+            if now > kept.vacated + _OFFER_SECONDS:
+                return "kube-scheduler does not offer the node"
+        request = self._placer.under_quota(entry.facts, entry.request)
+        return claim_refusal(self.future_node(entry, held.node), request, held)
+
+    def _is_going(self, claim: Claim) -> bool:
+        return claim.pod.terminating or claim.pod.uid in self._evicted
+
+    def _is_ours(self, entry: PendingPod) -> bool:
+        is_served = entry.called or self._settings.serves(entry.pod.spec.scheduler_name)
+        return self._role.loaded and self._role.active and is_served
+
+    def _restore(self, entry: PendingPod, reservation: Reservation | None, now: float) -> None:
+        """The annotation only says where: the amounts are the pod's own, and the time is capped."""
+        if not self._holds.allows(Transition.RESERVE, entry.uid):
+            return
+        self._end(entry)
+        if reservation is None or isinstance(request := entry.request, Refusal):
+            return
+        self._victims[entry] = reservation.victims
+        node, until = (
+            self._ledger.node(reservation.node),
+            min(reservation.until, now + self._settings.timeouts.room),
+        )
+        if until > now and node.facts and (picks := picks_for(node, request, reservation.cards)) is not None:
+            self._kept[entry.uid] = _Kept(
+                entry, msgspec.structs.replace(reservation, until=until), now, trusted=False
+            )
+            claim = granted_claim(
+                entry.facts, node.name, Kind.RESERVED, request, grants_for(node, request, picks)
+            )
+            self._holds.put(Transition.RESERVE, claim)
+
+    def _end(self, entry: PendingPod) -> None:
+        self._kept.pop(entry.uid, None)
+        self._holds.end(Transition.END_RESERVATION, entry.uid)
+        if self._is_ours(entry) and self._annotations.pop(entry, None) is not None:
+            self._emit(Record(entry.facts))

@@ -1,0 +1,205 @@
+"""Looks through the cluster for the cheapest victims, without holding up kube-scheduler's calls.
+
+The ledger changes while a search yields, so the winner is worked out once more at the end.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from cachetools import FIFOCache
+
+from extender.engine.groups.group import Group
+from extender.engine.groups.plans import GroupPlans
+from extender.engine.pending import PendingPod
+from extender.engine.preemption.protections import Protections, Reach
+from extender.engine.preemption.reservations import Reservations
+from extender.engine.preemption.searches import Searches
+from extender.engine.work import Work
+from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.columns import Integers, Mask
+from extender.ledger.ledger import Ledger
+from extender.ledger.views import vacated
+from extender.model.group import Mode
+from extender.model.refusal import Refusal
+from extender.placement.fit import fits
+from extender.placement.groups.eviction import GroupEviction
+from extender.placement.groups.gang import Gang
+from extender.placement.placer import Placer
+from extender.placement.victims import Cost, Victim, cheapest, claims_of, cost, within_budgets
+
+# After this many places that work, only a lower top priority is still looked for.
+_ENOUGH_NODES = 100
+_ENOUGH_DOMAINS = 10
+# Victims are sought on this many of a domain's nodes, and two more for each member.
+_NODES_PER_DOMAIN = 64
+_REMEMBERED_REQUESTS = 32
+_REMEMBER_SECONDS = 30
+# No priority is below this one.
+_NOBODY = -(2**31)
+
+
+@dataclass(frozen=True)
+class Choice:
+    victims: list[Victim]
+    # The reservations that they make room for.
+    claims: list[Claim]
+    # The pods that are leaving anyway.
+    leaving: list[Claim]
+
+    @property
+    def cost(self) -> Cost:
+        return cost(self.victims)
+
+
+# The cheapest choice, if there is one, and the time at which the search ended.
+Found = tuple[Choice | None, float]
+
+
+@dataclass
+class VictimSearch:
+    _ledger: Ledger
+    _placer: Placer
+    _plans: GroupPlans
+    _protections: Protections
+    _searches: Searches
+    _reservations: Reservations
+    # For a request and priority, the generation at which each node was found to be of no use.
+    _useless: FIFOCache[tuple[object, ...], Integers] = field(
+        default_factory=lambda: FIFOCache(_REMEMBERED_REQUESTS)
+    )
+
+    def for_pod(self, entry: PendingPod, spared: Collection[str], now: float) -> Work[Found]:
+        ledger, candidates = self._ledger, self._searches.nodes_in_reach(entry)
+        if candidates is None or isinstance(entry.request, Refusal):
+            return None, now
+        priority, request = entry.facts.priority, self._placer.under_quota(entry.facts, entry.request)
+        size, period = len(ledger.columns), now // _REMEMBER_SECONDS
+        key = (request, priority, frozenset(spared), self._protections.version, size, period)
+        useless = self._useless.setdefault(key, np.zeros(size, np.int64))
+        best, works, everyone = None, 0, Reach(priority, priority, spared)
+        for row, name, lowest in self._candidates(
+            candidates.mask(ledger) & (useless != ledger.columns.generation), priority
+        ):
+            has_enough = works >= _ENOUGH_NODES
+            if best is not None and not _could_beat(best.cost, lowest, has_enough=has_enough):
+                break
+            reach = everyone if best is None else _to_beat(best.cost, everyone, has_enough=has_enough)
+            if (choice := self.on_node(entry, name, reach)) is not None:
+                best, works = choice if best is None or choice.cost < best.cost else best, works + 1
+            elif best is None and name not in self._searches.blockers(entry):
+                useless[row] = ledger.node(name).generation
+            now = yield None
+        return None if best is None else self.on_node(entry, best.claims[0].node, everyone), now
+
+    def on_node(
+        self, entry: PendingPod, name: str, reach: Reach, gone: Collection[Claim] = ()
+    ) -> Choice | None:
+        """The `gone` are evicted by someone else."""
+        protections = self._protections
+        if isinstance(entry.request, Refusal):
+            return None
+        request = self._placer.under_quota(entry.facts, entry.request)
+        node = self._reservations.future_node(entry, name, gone, reach.spared)
+        possible = protections.victims_on([node], reach)
+        # We cannot see every cause, such as a host port, for which kube-scheduler wants these gone.
+        blockers = node.claims.keys() & self._searches.blockers(entry).get(name, ())
+        forced = [each for each in possible if blockers and any(c.pod.uid in blockers for c in each.claims)]
+        node = vacated(node, claims_of(forced))
+        if not (blockers.isdisjoint(node.claims) and within_budgets(forced, protections.budgets)):
+            return None
+        budgets = protections.budgets_after([*gone, *claims_of(forced)])
+        more = cheapest(node, request, [each for each in possible if each not in forced], budgets)
+        if more is None:
+            return None
+        grants = self._placer.fit(vacated(node, claims_of(more)), request)
+        assert not isinstance(grants, Refusal)
+        leaving = self._reservations.leaving(name, entry.facts.priority, reach.spared)
+        return Choice(
+            forced + more, [granted_claim(entry.facts, name, Kind.RESERVED, request, grants)], leaving
+        )
+
+    def for_group(self, group: Group, spared: Collection[str], now: float) -> Work[Found]:
+        if (gang := group.gang_for_eviction(now, self._searches.nodes_in_reach)) is None:
+            return None, now
+        best, best_names, works = None, [], 0
+        for lowest, names in (yield from self._useful_nodes(gang)):
+            now = yield None
+            if best is not None and not _could_beat(best.cost, lowest, has_enough=works >= _ENOUGH_DOMAINS):
+                break
+            if (choice := self._in_domain(group, names, spared, now)) is not None:
+                works += 1
+                if best is None or choice.cost < best.cost:
+                    best, best_names = choice, names
+        return None if best is None else self._in_domain(group, best_names, spared, now), now
+
+    def _candidates(self, offered: Mask, priority: int) -> list[tuple[int, str, float]]:
+        """Rows and names, with the lowest top priority that victims there could have; mildest first."""
+        ledger = self._ledger
+        lowest = ledger.columns.lowest_priority.astype(np.float64)
+        for name in self._reservations.nodes_being_left():
+            if self._reservations.leaving(name, priority):
+                lowest[ledger.rows[name]] = -np.inf
+        rows = np.flatnonzero(offered & (lowest < priority))
+        return [
+            (row, ledger.nodes[row].name, lowest[row])
+            for row in rows[np.argsort(lowest[rows], kind="stable")].tolist()
+        ]
+
+    def _useful_nodes(self, gang: Gang) -> Work[list[tuple[float, list[str]]]]:
+        """For each domain that the group could take, the nodes on which evictions could let a member in."""
+        ledger = self._ledger
+        priority = min(member.pod.priority for member in gang.members)
+        requests = {member.request for member in gang.members}
+        offered = np.logical_or.reduce(
+            [candidates.mask(ledger) for candidates in {member.candidates for member in gang.members}]
+        )
+        numbers = self._domain_numbers(gang)
+        domains: dict[int, tuple[float, list[str]]] = {}
+        for row, name, lowest in self._candidates(offered, priority):
+            yield None
+            names = domains.setdefault(int(numbers[row]), (lowest, []))[1]
+            if len(names) < _NODES_PER_DOMAIN + 2 * len(gang.members):
+                node = ledger.node(name)
+                lower = [claim for claim in node.claims.values() if claim.pod.priority < priority]
+                emptied = vacated(node, [*lower, *self._reservations.leaving(name, priority)])
+                if any(fits(emptied, request) for request in requests):
+                    names.append(name)
+        return [each for each in domains.values() if each[1]]
+
+    def _domain_numbers(self, gang: Gang) -> Integers:
+        ledger, topology = self._ledger, gang.topology
+        if topology.mode is Mode.REQUIRED and topology.level is not None:
+            return ledger.domains.numbers[topology.level]
+        return np.zeros(len(ledger.nodes), np.int64)
+
+    def _in_domain(
+        self, group: Group, names: list[str], spared: Collection[str], now: float
+    ) -> Choice | None:
+        gang = group.gang_for_eviction(now, self._searches.nodes_in_reach)
+        if gang is None or names[0] not in self._ledger.rows:
+            return None
+        priority, numbers = min(member.pod.priority for member in gang.members), self._domain_numbers(gang)
+        within = numbers == numbers[self._ledger.rows[names[0]]]
+        emptying = [name for name in self._reservations.nodes_being_left() if within[self._ledger.rows[name]]]
+        leaving = [c for name in sorted(emptying) for c in self._reservations.leaving(name, priority, spared)]
+        view = self._plans.view_for(gang.members, leaving)
+        reach = Reach(priority, priority, {*spared, *(claim.pod.uid for claim in leaving)})
+        victims = self._protections.victims_on(map(view.node, names), reach)
+        eviction = GroupEviction(view, gang, self._placer.fit, self._plans.quota_for(gang.members), within)
+        if (found := eviction.cheapest(victims, self._protections.budgets)) is None:
+            return None
+        taken = {claim.node for claim in found[1]}
+        return Choice(*found, [claim for claim in leaving if claim.node in taken])
+
+
+def _to_beat(best: Cost, everyone: Reach, *, has_enough: bool) -> Reach:
+    """Only victims that could be cheaper than the best are worth a look."""
+    breaks_group, top_priority = best[:2]
+    below = int(top_priority) + (not has_enough)
+    return replace(everyone, groups_below=below) if breaks_group else Reach(below, _NOBODY, everyone.spared)
+
+
+def _could_beat(best: Cost, lowest: float, *, has_enough: bool) -> bool:
+    """Whether a place whose victims have at least this priority could be cheaper."""
+    return best[:2] > (False, lowest) if has_enough else best > (False, lowest, 1, lowest) and best[2] > 0

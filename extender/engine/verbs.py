@@ -1,0 +1,173 @@
+"""kube-scheduler's filter, prioritize and preempt calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from extender.engine.effects import Count, Emit, Warn
+from extender.engine.groups.registry import Groups
+from extender.engine.hand_over.queues import HandOvers
+from extender.engine.pending import PendingPod, PendingPods
+from extender.engine.pods import Pods
+from extender.engine.preemption.nominations import VictimsByNode
+from extender.engine.preemption.searches import Searches
+from extender.engine.preemption.verb import PreemptVerb
+from extender.engine.role import Role
+from extender.engine.work import Work, failure
+from extender.ledger.claim import Kind
+from extender.ledger.holds import Holds, Transition
+from extender.ledger.ledger import Ledger
+from extender.ledger.views import views_for
+from extender.model import kube
+from extender.model.pod import has_soft_preferences
+from extender.model.refusal import Reason, Refusal
+from extender.model.request import Request
+from extender.model.settings import Settings
+from extender.placement.candidates import Candidates
+from extender.placement.placer import Placer, Verdict, only
+from extender.placement.refusals import distinct, refuse_all
+
+TOP_SCORE = 10
+# The gap below the top score outweighs small plugin scores, but not a user's strong preference.
+_RUNNER_UP_SCORE = 5
+_RESERVED_ELSEWHERE = Reason.NODE_NOT_PLANNED.because("room is kept for the pod on another node")
+
+
+@dataclass
+class Verbs:
+    _settings: Settings
+    _role: Role
+    _emit: Emit
+    _ledger: Ledger
+    _placer: Placer
+    _holds: Holds
+    _pending: PendingPods
+    _hand_overs: HandOvers
+    _groups: Groups
+    _searches: Searches
+    _preempt: PreemptVerb
+    _pods: Pods
+    # kube-scheduler's next call is to prioritize these very nodes for this pod.
+    _last_ranking: tuple[kube.Pod, list[str]] | None = None
+
+    def filter(self, pod: kube.Pod, names: Sequence[str], now: float) -> Verdict:
+        self._groups.settle_started(now)
+        candidates = Candidates(names, self._ledger)
+        try:
+            verdict = self._filter(self._pods.note_call(pod, now), candidates, now)
+        except Exception as error:
+            refusal = failure(f"pod {pod.metadata.name}", error)
+            verdict = Verdict([], refuse_all(candidates, refusal), unresolvable=True)
+        self._last_ranking = (pod, verdict.passed)
+        return verdict
+
+    def prioritize(self, pod: kube.Pod, names: list[str], now: float) -> dict[str, int]:
+        entry = self._pods.note_call(pod, now)
+        ranked = self._ranking(entry, pod, names)
+        held = self._ledger.claims.get(entry.uid)
+        if held is not None and held.kind is not Kind.SINGLE and held.node in names:
+            top: str | None = held.node
+        else:
+            top = self._hold_first(entry, ranked, now)
+        scores = dict.fromkeys(names, 0)
+        others = [name for name in ranked if name != top]
+        for place, name in enumerate(others):
+            scores[name] = _RUNNER_UP_SCORE - place * (_RUNNER_UP_SCORE + 1) // max(len(others), 6)
+        if top is not None:
+            scores[top] = TOP_SCORE
+        return scores
+
+    def preempt(self, pod: kube.Pod, proposed: VictimsByNode, now: float) -> Work[VictimsByNode]:
+        """The nodes that stay candidates, each with its victims, highest priority first."""
+        entry = self._pods.note_call(pod, now)
+        if pod.spec.preemption_policy == "Never" or self._hand_overs.queue_of(entry.uid):
+            return {}
+        return (yield from self._preempt.answer(entry, proposed, now))
+
+    def _filter(self, entry: PendingPod, candidates: Candidates, now: float) -> Verdict:
+        request = entry.request
+        if isinstance(request, Refusal):
+            verdict = Verdict([], refuse_all(candidates, request), unresolvable=True)
+            return self._refuse(entry, verdict, now)
+        if not entry.observed:
+            entry.observed = True
+            self._placer.observe(request)
+        verdict = self._groups.filter(entry, candidates, now) or self._filter_single(
+            entry, request, candidates
+        )
+        if not verdict.passed:
+            return self._refuse(entry, verdict, now)
+        if request.asks and not (verdict := self._hand_overs.admit(entry.facts, verdict, now)).passed:
+            # It only waits its turn, which is nothing to warn of or to evict for.
+            self._pending.put_to_sleep(entry, self._ledger.openings, now)
+            return verdict
+        self._pending.mark_awake(entry)
+        if len(verdict.passed) == 1:
+            # kube-scheduler skips prioritize when one node is left.
+            self._hold_first(entry, verdict.passed, now)
+        return verdict
+
+    def _filter_single(self, entry: PendingPod, request: Request, candidates: Candidates) -> Verdict:
+        self._holds.end(Transition.FILTER_AGAIN, entry.uid)
+        reserved = self._ledger.reservations.get(entry.uid)
+        if reserved is not None and reserved.node in candidates.names:
+            outcome = self._placer.claim(entry.facts, request, reserved.node)
+            if not isinstance(outcome, Refusal):
+                self._holds.put(Transition.RESERVE, outcome)
+                return only(reserved.node, candidates, _RESERVED_ELSEWHERE)
+        verdict = self._judge(entry, request, candidates, complete=has_soft_preferences(entry.pod))
+        if not verdict.passed:
+            entry.candidates = candidates.keep()
+        return verdict
+
+    def _judge(
+        self, entry: PendingPod, request: Request, candidates: Candidates, *, complete: bool
+    ) -> Verdict:
+        request, tolerations = self._placer.under_quota(entry.facts, request), entry.pod.spec.tolerations
+        for view in views_for(self._ledger, [entry.facts]):
+            if (
+                verdict := self._placer.judge(view, request, candidates, tolerations, complete=complete)
+            ).passed:
+                break
+        return verdict
+
+    def _ranking(self, entry: PendingPod, pod: kube.Pod, names: list[str]) -> list[str]:
+        """The nodes on which the pod fits, best first."""
+        last, self._last_ranking = self._last_ranking, None
+        if last is not None and last[0] == pod and set(last[1]) == set(names):
+            return last[1]
+        if isinstance(entry.request, Refusal):
+            return []
+        return self._judge(entry, entry.request, Candidates(names, self._ledger), complete=True).passed
+
+    def _hold_first(self, entry: PendingPod, ranked: list[str], now: float) -> str | None:
+        """Holds the first of the nodes that still has room, and returns it."""
+        may_hold = (
+            not self._role.shadow
+            and entry.uid in self._pending.by_uid
+            and self._holds.allows(Transition.SCORE, entry.uid)
+            and self._groups.group_of(entry, now) is None
+        )
+        if not may_hold or isinstance(entry.request, Refusal):
+            return next(iter(ranked), None)
+        entry.held_under = entry.pod.status.conditions
+        for name in ranked:
+            if not isinstance(claim := self._placer.claim(entry.facts, entry.request, name), Refusal):
+                self._holds.put(
+                    Transition.SCORE, claim, now + self._settings.timeouts.hold + entry.volume_seconds
+                )
+                return name
+        return None
+
+    def _refuse(self, entry: PendingPod, verdict: Verdict, now: float) -> Verdict:
+        if not (refusals := distinct(verdict.refused)):
+            return verdict
+        # A call about its nominated node alone says nothing of the node that it queues for.
+        if (queue := self._hand_overs.queue_of(entry.uid)) and queue.node in verdict.refused:
+            self._hand_overs.leave(entry.uid)
+        for reason in {reason for refusal in refusals for reason in refusal.reasons}:
+            self._emit(Count("refusals", (reason.value,)))
+        if entry.sleep is None:
+            self._emit(Warn(entry.facts, "FilteringFailed", "; ".join(sorted(map(str, refusals)))))
+        self._pending.put_to_sleep(entry, self._ledger.openings, now)
+        self._searches.after_refusal(entry, now)
+        return verdict

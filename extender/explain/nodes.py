@@ -1,0 +1,118 @@
+"""Nodes, cards and holds as the read-only API reports them."""
+
+from extender.engine.engine import Engine
+from extender.explain.reports import Booking, CardReport, Hold, LockReport, NodeReport
+from extender.ledger.claim import Claim, Kind
+from extender.ledger.node_state import NodeState
+from extender.model import names
+from extender.model.allocation import CardUse
+from extender.model.kube import format_time
+from extender.model.refusal import Reason
+from extender.model.request import Ask, FixedMemory, Request
+from extender.model.settings import Settings
+from extender.placement.card_rule import card_refusal
+
+# No label can have this value.
+UNLABELLED = "(unlabelled)"
+_SMALLEST_ASK, _ANY_CARD = Ask(1, FixedMemory(1)), Request()
+
+
+def domain_levels(settings: Settings) -> tuple[str, ...]:
+    """The topology levels above single nodes."""
+    return tuple(level for level in settings.topology_levels if level != names.HOSTNAME)
+
+
+def domain_of(node: NodeState, depth: int) -> str | None:
+    if not depth or node.facts is None:
+        return None
+    return UNLABELLED if node.facts.path is None else "/".join(node.facts.path[:depth])
+
+
+def is_gpu_node(node: NodeState) -> bool:
+    """Whether the node registers cards, readably or not."""
+    refusal = node.facts.cards_refusal if node.facts else None
+    return bool(node.cards) or (refusal is not None and refusal.reason is Reason.NODE_UNREADABLE)
+
+
+def faults_of(node: NodeState) -> set[Reason]:
+    """What keeps the node, or some of its cards, from every GPU pod."""
+    faults = {card.closed for card in node.cards if card.closed is not None}
+    if is_gpu_node(node) and (refusal := node.cards_refusal() or node.flow.paused) is not None:
+        faults.update(refusal.reasons)
+    return faults
+
+
+def stranded_memory(node: NodeState) -> list[int]:
+    """For each card, the free MiB that no pod can book because something else has run out."""
+    no_pod_slot = not node.free("pods")
+    return [
+        max(0, card.memory - load.memory)
+        if card.closed is None and (no_pod_slot or card_refusal(card, load, _SMALLEST_ASK, _ANY_CARD))
+        else 0
+        for card, load in zip(node.cards, node.loads, strict=True)
+    ]
+
+
+def card_reports(node: NodeState) -> list[CardReport]:
+    bookings: dict[str, list[Booking]] = {card.uuid: [] for card in node.cards}
+    for claim in node.claims.values():
+        for use in claim.uses:
+            if use.uuid in bookings:
+                bookings[use.uuid].append(_booking(node, claim, use))
+    return [
+        CardReport(
+            uuid=card.uuid,
+            index=card.index,
+            model=card.model,
+            memory=card.memory,
+            used_memory=load.memory,
+            cores=card.cores,
+            used_cores=load.cores,
+            slots=card.slots,
+            used_slots=load.slots,
+            stranded_memory=stranded,
+            closed=card.closed,
+            bookings=bookings[card.uuid],
+        )
+        for card, load, stranded in zip(node.cards, node.loads, stranded_memory(node), strict=True)
+    ]
+
+
+def _booking(node: NodeState, claim: Claim, use: CardUse) -> Booking:
+    bound = claim.kind is Kind.BOUND
+    return Booking(
+        namespace=claim.pod.namespace,
+        pod=claim.pod.name,
+        uid=claim.pod.uid,
+        memory=node.memory_of(use),
+        cores=use.cores,
+        slots=use.slots,
+        priority=claim.pod.priority,
+        state="bound" if bound else "held",
+        hold=None if bound else claim.kind.value,
+    )
+
+
+def node_report(engine: Engine, node: NodeState, now: float) -> NodeReport:
+    queue = engine.hand_overs.by_node.get(node.name)
+    lock = None
+    if queue is not None and queue.held is not None:
+        holder = queue.held.lock.holder
+        lock = LockReport(
+            str(holder) if holder else None, int(now - queue.held.seen), node.flow.stuck is not None
+        )
+    return NodeReport(
+        name=node.name,
+        domain=domain_of(node, len(domain_levels(engine.settings))),
+        refusal=str(refusal) if (refusal := node.cards_refusal() or node.flow.paused) else None,
+        lock=lock,
+        waiting_binds=queue.binds if queue else 0,
+        pods=len(node.claims),
+        pod_slots=node.facts.allocatable.get("pods", 0) if node.facts else 0,
+        cards=card_reports(node),
+    )
+
+
+def hold_report(claim: Claim) -> Hold:
+    pod, expires = claim.pod, None if claim.expires is None else format_time(claim.expires)
+    return Hold(pod.namespace, pod.name, pod.uid, claim.node, claim.kind.value, expires)

@@ -1,0 +1,126 @@
+"""What would make a waiting pod fit. A remedy that names a node has passed the fit rule there."""
+
+from msgspec.structs import replace
+
+from extender.devices import hami
+from extender.engine.engine import Engine
+from extender.engine.pending import PendingPod
+from extender.engine.work import Work
+from extender.explain import wording
+from extender.explain.trial import Near, Trial
+from extender.ledger.claim import Claim, Kind
+from extender.ledger.usage import totals
+from extender.ledger.views import vacated
+from extender.model import kube
+from extender.model.pod import PodFacts
+from extender.model.refusal import Reason
+from extender.model.request import Ask, FixedMemory, Request
+from extender.placement.card_rule import card_refusal
+from extender.placement.fit import fits, total_asked
+
+_BARS = {
+    wording.SELECTOR_MISMATCH: "Widen the pod's nodeSelector or node affinity: {} has room.",
+    wording.TAINTED: "Tolerate the taints of {}, or uncordon it: it has room.",
+    wording.NOT_OFFERED: "Check affinities, volumes and ports: {} has room, but was not offered.",
+}
+# By the reason of a group's refusal. Trying these would mean planning the group, which cannot be paced.
+_GROUP_ADVICE: dict[Reason | None, str] = {
+    Reason.GROUP_NOT_FIT: "Make room for the group's other pods, or let it spread over a wider domain.",
+    Reason.GROUP_INCOMPLETE: "Create any member that is missing, and see that kube-scheduler takes each up.",
+    Reason.GROUP_INVALID: "Correct the members' labels and annotations, and create them again.",
+    Reason.QUOTA: "Raise the quota so that it covers the whole group.",
+}
+
+
+def group_remedies(reason: Reason | None, own: list[str]) -> list[str]:
+    """`own` are the remedies of the member alone, which may not be enough for its group."""
+    advice = _GROUP_ADVICE.get(reason)
+    return [*filter(None, [advice]), *(f"Apart from its group: {remedy}" for remedy in own)]
+
+
+def remedies_for(engine: Engine, entry: PendingPod, trial: Trial) -> Work[list[str]]:
+    pod = entry.facts
+    remedies = list(trial.what_ifs.found.values())
+    remedies += [_BARS[bar].format(node) for bar, node in trial.barred.items()]
+    if trial.over_quota is not None:
+        *booked, node = trial.over_quota
+        if raised := _raised_quotas(engine, pod, *booked):
+            remedies.insert(
+                0, f"Raise {raised}, or end pods that count against it: it would then fit on {node}."
+            )
+        return remedies
+    limited = engine.placer.under_quota(pod, trial.request)
+    if trial.nearest is not None and (smaller := _ask_for_less(entry.pod, trial.nearest, limited)):
+        remedies.append(smaller)
+    if trial.nearest_emptied is not None:
+        remedies.append((yield from _wait_for_room(engine, pod, trial.nearest_emptied, trial.request)))
+    elif not remedies or trial.nearest is not None:
+        remedies.append("Add a node that can hold it: none that is open to it could, even if empty.")
+    return remedies
+
+
+def _raised_quotas(engine: Engine, pod: PodFacts, memory: int, cores: int) -> str:
+    """Every limit that booking so much would pass, with the value that it would need."""
+    usage, own = engine.ledger.usage, engine.ledger.claims.get(pod.uid)
+    refunds = engine.placer.refunds([own] if own else [])
+    return wording.listed(
+        f"{key} of quota {quota.name} from {limit} to {used + asked}"
+        for quota in usage.quotas.get(pod.namespace, {}).values()
+        if quota.covers(pod.scope)
+        for key, limit, used, asked in zip(
+            quota.keys, (quota.memory, quota.cores), usage.used(quota, refunds), (memory, cores), strict=True
+        )
+        if limit is not None and asked and used + asked > limit
+    )
+
+
+def _ask_for_less(pod: kube.Pod, near: Near, request: Request) -> str | None:
+    ask = near.miss.ask
+    if ask is None:
+        return None
+    for smaller in _smaller_asks(near, ask, request):
+        asks = tuple(smaller if each == ask else each for each in request.asks)
+        if smaller != ask and fits(near.node, replace(request, asks=asks)):
+            changes = [f"{hami.GPU}: {smaller.count}"] * (smaller.count != ask.count)
+            changes += [f"{hami.GPU_MEMORY}: {smaller.memory.on(0)}"] * (smaller.memory != ask.memory)
+            changes += [f"{hami.GPU_CORES}: {smaller.cores}"] * (smaller.cores != ask.cores)
+            whose = f" in container {wording.container_of(pod, ask).name}" if len(asks) > 1 else ""
+            return f"It would fit on {near.node.name} if it asked for {wording.listed(changes)}{whose}."
+    return None
+
+
+def _smaller_asks(near: Near, ask: Ask, request: Request) -> list[Ask]:
+    """Less of each of the nearest cards, or else fewer cards."""
+    cards = [(near.node.cards[at], near.node.loads[at]) for at in near.miss.positions]
+    memory = min(card.memory - load.memory for card, load in cards)
+    cores = min(card.cores - load.cores for card, load in cards)
+    lacks_memory = any(ask.memory.on(card.memory) > card.memory - load.memory for card, load in cards)
+    smaller = []
+    if memory > 0 and (cores > 0 or not ask.cores):
+        less = FixedMemory(memory) if lacks_memory else ask.memory
+        smaller.append(replace(ask, count=len(cards), memory=less, cores=max(0, min(ask.cores, cores))))
+    if passing := sum(card_refusal(card, load, ask, request) is None for card, load in cards):
+        smaller.append(replace(ask, count=passing))
+    return smaller
+
+
+def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) -> Work[str]:
+    """Names pods whose end makes room, none of which could stay."""
+    node = near.node
+    wanted = {node.cards[at].uuid for at in near.miss.positions}
+
+    def keep_first(claim: Claim) -> tuple[bool, int]:
+        return any(use.uuid in wanted for use in claim.uses), totals(claim, node)[0]
+
+    emptied, leaving = vacated(node, node.claims.values()), []
+    for claim in sorted(node.claims.values(), key=keep_first):
+        yield None
+        emptied.add(claim)
+        if not fits(emptied, request):
+            leaving.append(emptied.remove(claim.pod.uid))
+    pods = wording.listed(f"{c.pod}{'' if c.kind is Kind.BOUND else ' (a hold)'}" for c in leaving)
+    text = f"It would fit on {node.name} once {pods} {'ends' if len(leaving) == 1 else 'end'}"
+    if not fits(emptied, engine.placer.under_quota(pod, request, engine.placer.refunds(leaving))):
+        booked = total_asked(request, max(card.memory for card in node.cards))
+        return f"{text}, if you also raise {_raised_quotas(engine, pod, *booked)}."
+    return f"{text}."

@@ -1,0 +1,72 @@
+"""The one owner of claims: a pod's claim changes only by a transition in this table."""
+
+import enum
+
+import msgspec
+
+from extender.ledger.claim import Claim, Kind
+from extender.ledger.ledger import Ledger
+
+_UNBOUND = (None, *(kind for kind in Kind if kind is not Kind.BOUND))
+
+
+class Transition(enum.Enum):
+    """The kinds that it applies to, and the kind that it leaves. None is a pod with no claim."""
+
+    SCORE = (None, Kind.SINGLE), Kind.SINGLE
+    PLAN = (None, Kind.SINGLE, Kind.GROUP, Kind.RESERVED, Kind.HAMI), Kind.GROUP
+    RESERVE = (None, Kind.RESERVED), Kind.RESERVED
+    HAMI_CHOOSES = (None, Kind.HAMI), Kind.HAMI
+    START_BIND = _UNBOUND, Kind.BINDING
+    BOOK = (*_UNBOUND, Kind.BOUND), Kind.BOUND
+    FILTER_AGAIN = (Kind.SINGLE, Kind.GROUP, Kind.HAMI), None
+    EXPIRE = (Kind.SINGLE, Kind.HAMI), None
+    DROP_PLAN = (Kind.GROUP,), None
+    END_RESERVATION = (Kind.RESERVED,), None
+    HAMI_GIVES_UP = (Kind.HAMI,), None
+    FAIL_BIND = (Kind.SINGLE, Kind.BINDING), None
+    END_POD = tuple(Kind), None
+
+    def __init__(self, sources: tuple[Kind | None, ...], target: Kind | None) -> None:
+        self.sources, self.target = sources, target
+
+
+class Holds:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        # By UID: the group's hold or the reservation to which a failed bind goes back.
+        self._before_bind: dict[str, Claim] = {}
+
+    def allows(self, transition: Transition, uid: str) -> bool:
+        held = self._ledger.claims.get(uid)
+        return (held.kind if held else None) in transition.sources
+
+    def put(self, transition: Transition, claim: Claim, expires: float | None = None) -> None:
+        """Does nothing if the transition does not apply to the claim that the pod has."""
+        ledger, uid, turn = self._ledger, claim.pod.uid, claim.turn
+        if not self.allows(transition, uid):
+            return
+        if transition is Transition.BOOK:
+            self._before_bind.pop(uid, None)
+            ledger.put(claim)
+            return
+        held = ledger.holds.get(uid)
+        if transition is Transition.START_BIND and held and held.kind in (Kind.GROUP, Kind.RESERVED):
+            self._before_bind[uid] = held
+        if turn is None and transition is not Transition.HAMI_CHOOSES:
+            turn = ledger.next_turn()
+        ledger.put(msgspec.structs.replace(claim, kind=transition.target, expires=expires, turn=turn))
+
+    def end(self, transition: Transition, uid: str) -> Claim | None:
+        """Returns the claim that has ended, if the transition applied to it."""
+        ended = self._ledger.drop(uid) if self.allows(transition, uid) else None
+        if (before := self._before_bind.get(uid)) is not None:
+            if transition is Transition.FAIL_BIND:
+                self._ledger.put(self._before_bind.pop(uid))
+            elif before.kind in transition.sources:
+                del self._before_bind[uid]
+        return ended
+
+    def expire(self, now: float) -> None:
+        for uid in [uid for uid, hold in self._ledger.holds.items() if hold.expires and hold.expires <= now]:
+            self.end(Transition.EXPIRE, uid)

@@ -1,0 +1,85 @@
+"""Labels bound GPU pods with their node, by which HAMi's node monitor selects them."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+from itertools import islice
+
+from extender.cluster.api import ApiError, Cluster, patch_pod
+from extender.engine.engine import Engine
+from extender.ledger.claim import Claim
+from extender.model import kube, names
+from extender.runtime.driver import Driver
+
+log = logging.getLogger(__name__)
+
+_LONGEST_LABEL_VALUE = 63
+# Few at a time, so that binds keep the API server's attention.
+_AT_ONCE = 4
+# Longer than a call takes, so that none waits for more than one batch.
+_PAUSE_SECONDS = 0.005
+# A label costs the API server as much as a lock, so labels give way while this many pods queue to be bound.
+_RUSH_PODS = 32
+_LULL_SECONDS = 1
+_LONGEST_DELAY_SECONDS = 20
+_RETRY_SECONDS = 5
+
+
+@dataclass
+class Labeller:
+    """It works from what bound pods lack, so a restart repairs whatever was left undone."""
+
+    _engine: Engine
+    _driver: Driver
+    _cluster: Cluster
+    # With the time that each was first seen, oldest first.
+    _unlabelled: dict[str, tuple[Claim, float]] = field(default_factory=dict)
+    # Those whose patch failed, with when to try again. They are kept apart, and so hold up no other.
+    _failed: dict[str, tuple[Claim, float]] = field(default_factory=dict)
+    # Patched or given up on, while the watch may still show them unlabelled.
+    _done: set[str] = field(default_factory=set)
+
+    def see(self, pod: kube.Pod, now: float) -> None:
+        """After the engine has."""
+        engine, uid = self._engine, pod.uid
+        claim = engine.ledger.claims.get(uid) if pod.spec.node_name else None
+        label = engine.ledger.node(pod.spec.node_name).source.node_label
+        if claim is None or label is None or pod.metadata.labels.get(label) == claim.node:
+            self._unlabelled.pop(uid, None)
+            self._failed.pop(uid, None)
+            self._done.discard(uid)
+        elif claim.grants and len(claim.node) <= _LONGEST_LABEL_VALUE and not engine.role.shadow:
+            is_ours = claim.turn is not None or engine.settings.serves(pod.spec.scheduler_name)
+            if is_ours and uid not in self._done and uid not in self._failed:
+                self._unlabelled.setdefault(uid, (claim, now))
+
+    async def work(self) -> None:
+        while self._engine.role.active and (batch := self._next_batch(self._driver.now())):
+            if not all(await asyncio.gather(*map(self._label, batch))):
+                return
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    def _next_batch(self, now: float) -> list[Claim]:
+        waiting, pending = self._unlabelled.values(), self._engine.pending
+        queued = len(pending.by_uid) - len(pending.sleeping)
+        rush = waiting and queued >= _RUSH_PODS and now - next(reversed(waiting))[1] < _LULL_SECONDS
+        oldest = islice(waiting, _AT_ONCE)
+        batch = [claim for claim, seen in oldest if not rush or now - seen >= _LONGEST_DELAY_SECONDS]
+        return batch or [claim for claim, when in islice(self._failed.values(), _AT_ONCE) if when <= now]
+
+    async def _label(self, claim: Claim) -> bool:
+        label = self._engine.ledger.node(claim.node).source.node_label
+        change = {"labels": {label: claim.node}, "annotations": {names.RESERVATION: None}}
+        uid, failed = claim.pod.uid, False
+        try:
+            await patch_pod(self._cluster, claim.pod, change)
+        except ApiError as error:
+            failed = error.is_transient
+            if not (failed or error.is_missing):
+                log.warning("a pod was not labelled", extra={"pod": str(claim.pod), "cause": str(error)})
+        if self._unlabelled.pop(uid, None) or self._failed.pop(uid, None):
+            if failed:
+                self._failed[uid] = (claim, self._driver.now() + _RETRY_SECONDS)
+            elif uid in self._engine.ledger.claims:
+                self._done.add(uid)
+        return not failed

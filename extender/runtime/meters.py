@@ -1,0 +1,50 @@
+"""What the service counts as it works. Figures that the ledger holds are read when they are scraped."""
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from extender.engine.effects import Count
+
+_CALL_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+_WAIT_BUCKETS = (0.001, 0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60)
+# For each name: its help, and its labels.
+_COUNTERS = {
+    "refusals": ("Filter calls that passed no node, by reason", "reason"),
+    "binds": ("Binds by outcome", "outcome"),
+    "evictions": ("Victims of preemption by outcome", "outcome"),
+    "wakes": ("Waiting pods sent back to kube-scheduler",),
+    "locks_cleared": ("Node locks cleared because no pod needed them",),
+    "node_pauses": ("Pauses of a node after a hand-over or a card went wrong",),
+    "shadow_findings": ("The shadow's comparisons, by finding", "finding"),
+}
+
+
+class Meters:
+    """Every series carries the scheduler's name, which tells the arms of an A/B run apart."""
+
+    def __init__(self, scheduler: str) -> None:
+        self.registry = CollectorRegistry()
+        self._scheduler = scheduler
+        self._calls = self._histogram("call_seconds", "Time to answer kube-scheduler", _CALL_BUCKETS, "verb")
+        self._lock_waits = self._histogram(
+            "lock_wait_seconds", "Time that a bind waited for its node's lock", _WAIT_BUCKETS
+        )
+        self._counters = {
+            name: Counter(name, text, ("scheduler", *labels), "cardledger", registry=self.registry)
+            for name, (text, *labels) in _COUNTERS.items()
+        }
+        # A counter that first appears at 1 shows no increase, so it would raise no alert.
+        self.count(Count("node_pauses", amount=0))
+
+    def called(self, verb: str, seconds: float) -> None:
+        self._calls.labels(self._scheduler, verb).observe(seconds)
+
+    def waited_for_lock(self, seconds: float) -> None:
+        self._lock_waits.labels(self._scheduler).observe(seconds)
+
+    def count(self, count: Count) -> None:
+        self._counters[count.meter].labels(self._scheduler, *count.labels).inc(count.amount)
+
+    def _histogram(self, name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+        return Histogram(
+            name, text, ("scheduler", *labels), "cardledger", registry=self.registry, buckets=buckets
+        )

@@ -1,0 +1,197 @@
+"""The running service: the engine, what feeds it, and what carries its effects out."""
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from extender.cluster.api import BUDGETS, NODES, PODS, QUOTAS, ApiError, Cluster, patch_pod
+from extender.engine.effects import (
+    Charge,
+    Count,
+    Effect,
+    Evict,
+    Examine,
+    Inform,
+    Record,
+    Resume,
+    Search,
+    Wake,
+)
+from extender.engine.engine import Engine
+from extender.engine.role import Role
+from extender.engine.work import Work
+from extender.model import kube, names
+from extender.model.errors import InputError
+from extender.model.pod import PodFacts
+from extender.model.settings import GpuMode, Settings
+from extender.runtime.binder import Binder
+from extender.runtime.driver import Driver
+from extender.runtime.events import Events
+from extender.runtime.evictor import Evictor
+from extender.runtime.follower import Follower, Mirror
+from extender.runtime.labels import Labeller
+from extender.runtime.lock_keeper import examine
+from extender.runtime.meters import Meters
+from extender.runtime.mirror import NamedMirror, PodMirror
+from extender.runtime.shadow.judge import Shadow
+from extender.runtime.shadow.recorder import Recorder
+from extender.workloads.kinds import CONTROLLERS
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.25
+_SEARCH_POLL_SECONDS = 0.1
+_WAKES_AT_ONCE = 8
+
+
+class Runtime:
+    def __init__(
+        self,
+        settings: Settings,
+        gpu_mode: GpuMode,
+        cluster: Cluster,
+        *,
+        shadow: bool = False,
+        standby: bool = False,
+        recorder: Recorder | None = None,
+    ) -> None:
+        """A `standby` starts no write of its own accord until its role is made active."""
+        self.cluster = cluster
+        self.engine = engine = Engine(settings, gpu_mode, Role(shadow, active=not (shadow or standby)))
+        self.driver = driver = Driver(engine, self._carry_out, self.why_not_ready)
+        self.meters = Meters(settings.scheduler_name)
+        self.shadow = Shadow(engine, self.meters, recorder) if shadow else None
+        self.ready = asyncio.Event()
+        self._events = Events(cluster, settings.scheduler_name)
+        self._labeller = Labeller(engine, driver, cluster)
+        self._evictor = Evictor(engine, driver, cluster)
+        self._nodes, pods = (
+            NamedMirror(kube.Node, self._see_node),
+            PodMirror(engine, driver, self._labeller, self.shadow),
+        )
+        self.binder = Binder(engine, driver, cluster, pods, self.meters)
+        # Nodes before pods: a node's version may be locked only if its earlier holders' pods are known.
+        mirrors: dict[kube.Resource, Mirror] = {
+            NODES: self._nodes,
+            QUOTAS: NamedMirror(kube.ResourceQuota, self._see_quota),
+            BUDGETS: NamedMirror(kube.DisruptionBudget, engine.protections.see_budget),
+            **{
+                each.resource: NamedMirror(each, partial(engine.groups.see_controller, each))
+                for each in CONTROLLERS
+            },
+            PODS: pods,
+        }
+        self.followers = [Follower(cluster, *each, settings.timeouts.stale) for each in mirrors.items()]
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._wakers = asyncio.Semaphore(_WAKES_AT_ONCE)
+        self._search_wanted = asyncio.Event()
+
+    def why_not_ready(self) -> str | None:
+        if not self.engine.role.loaded:
+            return "cardledger is not ready: it is still loading the cluster"
+        for follower in self.followers:
+            if not follower.fresh:
+                return f"cardledger is not ready: its view of {follower.resource.plural} is stale"
+        return None
+
+    async def run(self) -> None:
+        """Loads the cluster, then follows it until cancelled. Raises `InputError` if it cannot be listed."""
+        engine, started = self.engine, time.monotonic()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for follower in self.followers:
+                    await follower.load()
+                    tasks.create_task(follower.follow())
+                with self.driver.step() as now:
+                    engine.finish_loading(now)
+                # Builds the arrays now, so that the first call does not pay for it.
+                _ = engine.ledger.columns, engine.ledger.directory
+                # The collector would otherwise walk the whole cluster's objects in the middle of a call.
+                gc.freeze()
+                self.ready.set()
+                log.info("ready", extra={"seconds": round(time.monotonic() - started, 2)})
+                tasks.create_task(self._events.run())
+                tasks.create_task(_repeat(self._labeller.work))
+                tasks.create_task(_repeat(partial(self._do, engine.tick)))
+                tasks.create_task(_repeat(partial(self._do, engine.waker.tend)))
+                tasks.create_task(_repeat(partial(self._do, engine.decider.tend), self._until_search_is_due))
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        finally:
+            for task in self._tasks:
+                task.cancel()
+
+    def _carry_out(self, effect: Effect, seconds: float) -> None:
+        match effect:
+            case Resume(uid):
+                self.binder.resume(uid)
+            case Count():
+                self.meters.count(effect)
+            case Inform() if self.engine.role.loaded and not self.engine.role.shadow:
+                self._events.send(effect)
+            case Charge(throttle):
+                throttle.charge(seconds, self.driver.now())
+            case Search():
+                self._search_wanted.set()
+            case Wake(pod):
+                self._spawn(self._wake(pod))
+            case Record(pod):
+                self._spawn(self._evictor.record_quietly(pod))
+            case Evict():
+                self._spawn(self._evictor.carry_out(effect))
+            case Examine():
+                self._spawn(examine(effect, self.cluster, self.driver, self.engine.locks))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _do(self, chore: Callable[[float], Work[None]]) -> None:
+        await self.driver.run(chore(self.driver.now()))
+
+    async def _until_search_is_due(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SEARCH_POLL_SECONDS if self.engine.searches.queued else None):
+                await self._search_wanted.wait()
+        self._search_wanted.clear()
+
+    async def _wake(self, pod: PodFacts) -> None:
+        done = try_again = False
+        try:
+            async with self._wakers:
+                done = bool(
+                    await patch_pod(self.cluster, pod, {"annotations": {names.WAKE: f"{time.time():.3f}"}})
+                )
+        except ApiError as error:
+            if not ((try_again := error.is_transient) or error.is_missing):
+                log.warning("a pod was not woken", extra={"pod": str(pod), "cause": str(error)})
+        with self.driver.step() as now:
+            self.engine.waker.woke(pod.uid, now, done=done, try_again=try_again)
+
+    def _see_node(self, _namespace: str, name: str, node: kube.Node | InputError | None) -> None:
+        if self.shadow:
+            self.shadow.see_node(name, node)
+        with self.driver.step() as now:
+            self.engine.nodes.see(name, node, now, relisted=self._nodes.listing and self.engine.role.loaded)
+
+    def _see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
+        if self.shadow:
+            self.shadow.see_quota(namespace, name, quota)
+        self.engine.nodes.see_quota(namespace, name, quota)
+
+
+async def _repeat(
+    chore: Callable[[], Awaitable[None]], rest: Callable[[], Awaitable[None]] | None = None
+) -> None:
+    while True:
+        try:
+            await chore()
+        # The engine contains what goes wrong about one pod. Whatever else does must not stop the binds.
+        except Exception:
+            log.exception("a background task failed")
+        await (rest() if rest else asyncio.sleep(TICK_SECONDS))

@@ -1,1 +1,0 @@
-"""The asynchronous flows that own the ledger."""

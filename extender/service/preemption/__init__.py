@@ -1,1 +1,0 @@
-"""Choosing victims, evicting them, and keeping the room that they leave."""

@@ -1,0 +1,171 @@
+"""What the webhook does to a new pod."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from extender.devices.reading import resolve_request
+from extender.devices.sources import CARD_RESOURCES, DEFAULT_SOURCE, SOURCES, Source, source_asked_by
+from extender.model import kube, names
+from extender.model.errors import InputError, quoted
+from extender.model.quantity import amount
+from extender.model.request import declared
+from extender.model.settings import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode, Settings
+from extender.workloads.topology import has_topology_annotation
+
+DEFAULT_SCHEDULER = "default-scheduler"
+# The annotations that only a scheduler or a device plugin writes on a pod. The chart has the same pattern.
+_OWN_RECORDS = "cardledger[.]io/(wake|fence|preemption-room|booking-.+)"
+RECORD = re.compile("|".join([*(each.records for each in SOURCES.values() if each.records), _OWN_RECORDS]))
+
+
+class Edit(msgspec.Struct, frozen=True):
+    """One operation of a JSON patch."""
+
+    op: str
+    path: str
+    value: object = msgspec.UNSET
+
+
+class _Variable(kube.Object, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
+class _SecurityContext(kube.Object, frozen=True):
+    privileged: bool = False
+
+
+class _Container(kube.Container, frozen=True):
+    env: tuple[_Variable, ...] = ()
+    security_context: _SecurityContext | None = None
+
+    @property
+    def privileged(self) -> bool:
+        return self.security_context is not None and self.security_context.privileged
+
+
+class _Spec(kube.PodSpec, frozen=True):
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    runtime_class_name: str | None = None
+
+
+class _Pod(kube.Pod, frozen=True):
+    """With the fields that only admission reads, which the watches need not decode."""
+
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+def admit(raw_pod: bytes | msgspec.Raw, settings: Settings, mode: GpuMode) -> list[Edit]:
+    """The pod's edits, of which a second pass finds none. `InputError` refuses the pod."""
+    pod = kube.decode(raw_pod, _Pod)
+    if any(pod.metadata.labels.get(each.opt_out_label) == "ignore" for each in SOURCES.values()):
+        return []
+    if not _is_ours(pod, settings):
+        # Where someone else's pod is born on a node, its records are all that says which cards it takes.
+        return [] if pod.spec.node_name else _drop_records(pod.metadata)
+    containers = dict(_containers_by_path(pod.spec))
+    gpu_containers = {
+        path: (each, source) for path, each in containers.items() if (source := source_asked_by(each))
+    }
+    edits = _gpu_edits(pod, gpu_containers, settings, mode) if gpu_containers else []
+    if not settings.serves(pod.spec.scheduler_name) and (gpu_containers or _needs_our_scheduler(pod)):
+        edits.append(Edit("add", "/spec/schedulerName", settings.scheduler_name))
+    for path, container in containers.items():
+        # A privileged container is a node's agent, such as a driver or an exporter, which needs every card.
+        if not container.privileged:
+            source = gpu_containers[path][1] if path in gpu_containers else DEFAULT_SOURCE
+            wanted = source.container_variables(container, settings.webhook, has_gpu=path in gpu_containers)
+            edits += _set_variables(f"{path}/env", container.env, wanted)
+    return edits + _drop_records(pod.metadata)
+
+
+def _is_ours(pod: _Pod, settings: Settings) -> bool:
+    name = pod.spec.scheduler_name
+    return name in ("", DEFAULT_SCHEDULER) or settings.serves(name)
+
+
+def _drop_records(metadata: kube.Metadata) -> list[Edit]:
+    """A manifest saved from a running pod carries that run's cards, which are not the new pod's."""
+    found = [("annotations", key) for key in metadata.annotations if RECORD.fullmatch(key)]
+    found += [("labels", key) for key in metadata.labels.keys() & {s.node_label for s in SOURCES.values()}]
+    return [
+        Edit("remove", f"/metadata/{field}/{key.replace('~', '~0').replace('/', '~1')}")
+        for field, key in found
+    ]
+
+
+def _containers_by_path(spec: _Spec) -> Iterator[tuple[str, _Container]]:
+    for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for index, container in enumerate(containers):
+            yield f"/spec/{field}/{index}", container
+
+
+def _needs_our_scheduler(cpu_pod: _Pod) -> bool:
+    if cpu_pod.spec.node_name:
+        return False
+    # Card memory beside a count of 0 means nothing, but the default scheduler would wait for a node with it.
+    return has_topology_annotation(cpu_pod.metadata.annotations) or any(
+        amount(resource, declared(container, resource) or 0) > 0
+        for _, container in _containers_by_path(cpu_pod.spec)
+        for resource in CARD_RESOURCES
+    )
+
+
+def _gpu_edits(
+    pod: _Pod, containers: dict[str, tuple[_Container, Source]], settings: Settings, mode: GpuMode
+) -> list[Edit]:
+    if isinstance(mode, CpuOnlyCluster):
+        raise InputError(CPU_ONLY_CAUSE)
+    if pod.spec.node_name:
+        raise InputError(
+            "a GPU pod cannot set nodeName, which skips the scheduler that books its cards. "
+            f"Use a nodeSelector with {names.HOSTNAME}: {quoted(pod.spec.node_name)}"
+        )
+    edits = []
+    for path, (container, source) in containers.items():
+        if container.privileged:
+            raise InputError(
+                f"container {quoted(container.name)} is privileged and asks for a GPU: it would see "
+                "every card of the node, so its limits could not be enforced"
+            )
+        if declared(container, source.count_resource) is None:
+            edits += _fill_in_count(f"{path}/resources", container.resources, source, mode.default_count)
+    # With the counts filled in, what the extender could not read is refused now rather than left Pending.
+    resolve_request(pod, settings)
+    taints = {source.count_resource for _, source in containers.values()}
+    missing = sorted(taints - {toleration.key for toleration in pod.spec.tolerations})
+    tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in missing]
+    edits += _append("/spec/tolerations", len(pod.spec.tolerations), tolerations)
+    if settings.webhook.runtime_class_name and pod.spec.runtime_class_name is None:
+        edits.append(Edit("add", "/spec/runtimeClassName", settings.webhook.runtime_class_name))
+    return edits
+
+
+def _fill_in_count(path: str, resources: kube.Resources, source: Source, count: int) -> list[Edit]:
+    resources.limits[source.count_resource] = resources.requests[source.count_resource] = str(count)
+    return [
+        Edit("add", f"{path}/limits", resources.limits),
+        Edit("add", f"{path}/requests", resources.requests),
+    ]
+
+
+def _set_variables(path: str, present: tuple[_Variable, ...], wanted: dict[str, str]) -> list[Edit]:
+    """Ours replace the user's of the same name, since they carry the operator's limits."""
+    edits = [
+        Edit("replace", f"{path}/{index}", {"name": each.name, "value": wanted[each.name]})
+        for index, each in enumerate(present)
+        if each.name in wanted and each.value != wanted[each.name]
+    ]
+    known = {each.name for each in present}
+    missing = [{"name": name, "value": value} for name, value in wanted.items() if name not in known]
+    return edits + _append(path, len(present), missing)
+
+
+def _append(path: str, length: int, items: list[dict[str, str]]) -> list[Edit]:
+    # An empty list may be absent, and a JSON patch cannot append to that.
+    if items and not length:
+        return [Edit("add", path, items)]
+    return [Edit("add", f"{path}/-", item) for item in items]

@@ -45,6 +45,14 @@ soak: $(VENV)/.dev
 trace-run: $(VENV)/.dev
 	$(BIN)/python -m tests.harness.trace_run $(if $(TRACES),--traces $(TRACES))
 
+.PHONY: node-test node-run
+
+node-test: $(VENV)/.dev
+	ALL_RIGS=1 $(BIN)/pytest --numprocesses 2 tests/node
+
+node-run: $(VENV)/.dev
+	$(BIN)/python -m tests.node $(if $(TRACES),--traces $(TRACES)) $(ARGS)
+
 .PHONY: packing
 
 packing: $(VENV)/.runtime

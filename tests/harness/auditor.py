@@ -1,16 +1,26 @@
 """Recounts a node each time a pod is bound to it, so that no passing fault goes unseen."""
 
 from collections import Counter, defaultdict
+from typing import Protocol
 
 from tests.harness import records, recount
-from tests.harness.kubelet import Kubelet
+from tests.harness.mirror import Mirror
 from tests.harness.objects import Json, name_of
 
 
-class Auditor:
-    """Listens to the stand-in kubelet's pod watch, which shows every state in the API server's order."""
+class Witness(Protocol):
+    """Follows the pods, and knows what their containers got. The stand-in kubelet is one."""
 
-    def __init__(self, kubelet: Kubelet, settings: Json | None = None) -> None:
+    pods: Mirror
+
+    @property
+    def mix_ups(self) -> list[str]: ...
+
+
+class Auditor:
+    """Listens to a witness's pod watch, which shows every state in the API server's order."""
+
+    def __init__(self, witness: Witness, settings: Json | None = None) -> None:
         self.settings = settings or {}
         # By `schedulerName`, the settings of further installs.
         self.other_arms: dict[str, Json] = {}
@@ -18,15 +28,15 @@ class Auditor:
         self.bound: list[Json] = []
         # How often a pod of each name has been deleted or evicted.
         self.removals: Counter[str] = Counter()
-        self._kubelet = kubelet
+        self._witness = witness
         self._nodes: dict[str, Json] = {}
         self._uids_by_node: dict[str, set[str]] = defaultdict(set)
         self._complaints: list[str] = []
-        kubelet.pods.listeners.append(self._on_pod)
+        witness.pods.listeners.append(self._on_pod)
 
     @property
     def complaints(self) -> list[str]:
-        return [*self._complaints, *self._kubelet.mix_ups]
+        return [*self._complaints, *self._witness.mix_ups]
 
     def know(self, *nodes: Json) -> None:
         """Tells the auditor what these nodes hold. A binding to any other node is a complaint."""
@@ -47,11 +57,13 @@ class Auditor:
     def _check(self, pod: Json, node_name: str) -> list[str]:
         if node_name not in self._nodes:
             return [f"{records.key_of(pod)} is bound to the unknown node {node_name}"]
-        current = map(self._kubelet.pods.by_uid.get, self._uids_by_node[node_name])
+        current = map(self._witness.pods.by_uid.get, self._uids_by_node[node_name])
         tenants = [each for each in current if each and records.occupies_node(each)]
         count = recount.NodeCount(self._nodes[node_name], tenants)
         settings = self.other_arms.get(pod["spec"]["schedulerName"], self.settings)
         complaints = count.over_bookings() + recount.wrong_shares(pod, count.cards, settings)
         if len(waiting := [records.key_of(each) for each in tenants if records.awaits_allocate(each)]) > 1:
             complaints.append(f"{waiting} await Allocate on {node_name} together")
+        if len(waiting := [records.key_of(each) for each in tenants if records.awaits_admission(each)]) > 1:
+            complaints.append(f"{waiting} await admission on {node_name} together")
         return complaints

@@ -1,6 +1,7 @@
 """A stand-in for the Allocate call of HAMi's device plugin, which is never told what pod it serves."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -20,6 +21,8 @@ from tests.harness.objects import (
 from tests.harness.records import Share
 
 T = TypeVar("T")
+# The seconds before each try at removing the lock.
+RELEASE_BACKOFF = (0, 0.1, 0.2, 0.4, 0.8)
 
 
 class AllocateError(Exception):
@@ -37,11 +40,16 @@ class Grant:
 
     @property
     def env(self) -> dict[str, str]:
-        return {
-            "NVIDIA_VISIBLE_DEVICES": ",".join(share.uuid for share in self.shares),
-            **{f"CUDA_DEVICE_MEMORY_LIMIT_{i}": f"{share.memory}m" for i, share in enumerate(self.shares)},
-            "CUDA_DEVICE_SM_LIMIT": str(self.shares[0].cores),
-        }
+        return environment(self.shares)
+
+
+def environment(shares: list[Share]) -> dict[str, str]:
+    """The variables that hold a container to these cards and limits."""
+    return {
+        "NVIDIA_VISIBLE_DEVICES": ",".join(share.uuid for share in shares),
+        **{f"CUDA_DEVICE_MEMORY_LIMIT_{i}": f"{share.memory}m" for i, share in enumerate(shares)},
+        "CUDA_DEVICE_SM_LIMIT": str(shares[0].cores),
+    }
 
 
 async def persistently(call: Callable[[], Awaitable[T]]) -> T:
@@ -58,43 +66,51 @@ async def persistently(call: Callable[[], Awaitable[T]]) -> T:
 
 
 class DevicePlugin:
+    """Makes the API calls of that version of the plugin, in its order, for any node and at full speed."""
+
     def __init__(self, api: Api, version: tuple[int, int] = (2, 10)) -> None:
         self.version = version
+        # So many times, the read that follows the last entry fails. The lock then stays behind.
+        self.reads_to_fail = 0
         self._api = api
 
     async def allocate(self, node_name: str, count: int) -> Grant:
-        pod = await self._pod_in_turn(node_name)
+        try:
+            pod = await self._pod_in_turn(node_name)
+        except ApiError as error:
+            raise AllocateError(str(error)) from error
         entries = annotations_of(pod).get(TO_ALLOCATE, "").split(";")
         try:
             position, grant = self._next_entry(pod, count)
-        except AllocateError:
+            entries[position] = ""
+            # Each rewrite adds a separator.
+            await self._annotate(pod, {TO_ALLOCATE: ";".join(entries) + ";"})
+        except (AllocateError, ApiError) as error:
             await self._finish(node_name, pod, "failed")
-            raise
-        entries[position] = ""
-        await self._annotate(pod, {TO_ALLOCATE: ";".join(entries)})
-        if not any("NVIDIA" in entry for entry in entries):
+            raise AllocateError(str(error)) from error
+        if await self._is_served(pod):
             await self._finish(node_name, pod, "success")
         return grant
 
+    async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
+        return await persistently(call)
+
+    async def _read_node(self, name: str) -> Json:
+        return await self._call(lambda: self._api.get("Node", name))
+
     async def _pod_in_turn(self, node_name: str) -> Json:
-        node = await persistently(lambda: self._api.find("Node", node_name))
-        if node is None:
-            raise AllocateError(f"node {node_name} is gone")
-        lock = records.lock_of(node) or ""
+        lock = records.lock_of(await self._read_node(node_name)) or ""
         if "," not in lock:
             return await self._first_allocating_pod(node_name)
         if lock.count(",") != 2:
             raise AllocateError(f"malformed lock {lock}")
         _, namespace, name = lock.split(",")
-        pod = await persistently(lambda: self._api.find("Pod", name, namespace))
-        if pod is None:
-            raise AllocateError(f"the lock names {namespace}/{name}, which does not exist")
-        return pod
+        return await self._call(lambda: self._api.get("Pod", name, namespace))
 
     async def _first_allocating_pod(self, node_name: str) -> Json:
         phases = ("allocating", "success") if self.version >= (2, 9) else ("allocating",)
         selector = f"spec.nodeName={node_name},status.phase=Pending"
-        for pod in await persistently(lambda: self._api.items("Pod", fieldSelector=selector)):
+        for pod in await self._call(lambda: self._api.items("Pod", fieldSelector=selector)):
             notes = annotations_of(pod)
             if (
                 BIND_TIME in notes
@@ -117,27 +133,50 @@ class DevicePlugin:
         named = containers[position]["name"] if self.version >= (2, 9) else None
         return position, Grant(entries[position], records.uid_of(pod), named)
 
-    async def _finish(self, node_name: str, pod: Json, phase: str) -> None:
-        await self._annotate(pod, {BIND_PHASE: phase})
-        for _ in range(5):
-            try:
-                return await persistently(lambda: self._free_lock(node_name, pod))
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
-        return None
+    async def _is_served(self, pod: Json) -> bool:
+        try:
+            fresh = await self._call(lambda: self._api.get("Pod", name_of(pod), pod["metadata"]["namespace"]))
+        except ApiError:
+            return False
+        served = "NVIDIA" not in annotations_of(fresh).get(TO_ALLOCATE, "")
+        if served and self.reads_to_fail:
+            self.reads_to_fail -= 1
+            return False
+        return served
 
-    async def _free_lock(self, node_name: str, pod: Json) -> None:
-        node = await self._api.get("Node", node_name)
+    async def _finish(self, node_name: str, pod: Json, phase: str) -> None:
+        try:
+            await self._annotate(pod, {BIND_PHASE: phase})
+        except ApiError:
+            if self.version < (2, 10):
+                return
+        with contextlib.suppress(ApiError):
+            await self._release(node_name, pod)
+
+    async def _release(self, node_name: str, pod: Json) -> None:
+        """Before 2.10 the owner is checked once, and whatever lock a later read finds is removed."""
+        node = await self._read_node(node_name)
+        if not self._owns_lock(pod, node):
+            return
+        for attempt, seconds in enumerate(RELEASE_BACKOFF):
+            await asyncio.sleep(seconds)
+            with contextlib.suppress(ApiError):
+                if attempt or self.version >= (2, 7):
+                    node = await self._read_node(node_name)
+                if self.version < (2, 10) or self._owns_lock(pod, node):
+                    await self._remove_lock(node)
+                return
+
+    def _owns_lock(self, pod: Json, node: Json) -> bool:
         lock = records.lock_of(node) or ""
-        exact = lock.endswith(f",{pod['metadata']['namespace']},{name_of(pod)}")
-        if exact or (self.version <= (2, 6) and name_of(pod) in lock):
-            metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "annotations": {LOCK: None}}
-            await self._api.patch("Node", node_name, {"metadata": metadata})
+        if self.version <= (2, 6):
+            return name_of(pod) in lock
+        return lock.endswith(f",{pod['metadata']['namespace']},{name_of(pod)}")
+
+    async def _remove_lock(self, node: Json) -> None:
+        metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "annotations": {LOCK: None}}
+        await self._call(lambda: self._api.patch("Node", name_of(node), {"metadata": metadata}))
 
     async def _annotate(self, pod: Json, annotations: dict[str, str]) -> None:
         namespace = pod["metadata"]["namespace"]
-        try:
-            await persistently(lambda: self._api.annotate("Pod", name_of(pod), annotations, namespace))
-        except ApiError as error:
-            raise AllocateError(str(error)) from error
+        await self._call(lambda: self._api.annotate("Pod", name_of(pod), annotations, namespace))

@@ -15,7 +15,7 @@ from tests.harness.objects import BIND_PHASE, Json, annotations_of, name_of
 
 
 class Kubelet:
-    """An async context manager that serves all nodes."""
+    """An async context manager that serves all nodes, with none of the real one's delays."""
 
     def __init__(self, api: Api, *, allocate_seconds: float = 0, plugin: tuple[int, int] = (2, 10)) -> None:
         self.allocate_seconds = allocate_seconds
@@ -94,42 +94,57 @@ class Kubelet:
         self._finish_deletion(pod)
 
     async def _admit(self, node_name: str, pod: Json) -> None:
-        uid = records.uid_of(pod)
-        # A pod created as already served stands for one that ran before the test began.
-        served = annotations_of(pod).get(BIND_PHASE) == "success" and not records.awaits_allocate(pod)
-        status = _running(pod)
-        if records.gpu_containers(pod) and not served:
+        uid, failure = records.uid_of(pod), None
+        if self._needs_cards(pod):
             async with self._turns[node_name]:
                 while stall := self._stalls.get(node_name):
                     await stall.wait()
-                if not self._is_wanted(uid):
-                    return
-                self._allocating[uid] = node_name
-                try:
-                    await self._allocate(node_name, pod)
-                except AllocateError as error:
-                    if await self._exists(pod):
-                        self.mix_ups.append(f"{records.key_of(pod)} failed admission: {error}")
-                    status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": str(error)}
-                del self._allocating[uid]
-        if self._is_wanted(uid):
-            await self._set_status(pod, status)
-        elif uid in self.pods.by_uid:
-            self._finish_deletion(self.pods.by_uid[uid])
+                if self._still_allocates(uid):
+                    self._allocating[uid] = node_name
+                    failure = await self._try_to_allocate(node_name, pod)
+                    del self._allocating[uid]
+        if (current := self.pods.by_uid.get(uid)) is None:
+            return
+        if records.is_terminating(current):
+            self._finish_deletion(current)
+            if uid not in self._ending and not records.is_finished(current):
+                await self._set_status(pod, failure or admitted(pod))
+        elif not records.is_finished(current):
+            await (self._set_status(pod, failure) if failure else self._start_containers(pod))
+
+    def _needs_cards(self, pod: Json) -> bool:
+        # A pod created as already served stands for one that ran before the test began.
+        served = annotations_of(pod).get(BIND_PHASE) == "success" and not records.awaits_allocate(pod)
+        return bool(records.gpu_containers(pod)) and not served
+
+    def _still_allocates(self, uid: str) -> bool:
+        pod = self.pods.by_uid.get(uid)
+        return pod is not None and not records.is_finished(pod) and not records.is_terminating(pod)
+
+    async def _try_to_allocate(self, node_name: str, pod: Json) -> Json | None:
+        """Returns the status of a pod that fails."""
+        try:
+            await self._allocate(node_name, pod)
+        except AllocateError as error:
+            if await self._exists(pod):
+                self.mix_ups.append(f"{records.key_of(pod)} failed admission: {error}")
+            message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
+            return {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+        return None
+
+    async def _start_containers(self, pod: Json) -> None:
+        await self._set_status(pod, _running(pod))
 
     async def _exists(self, pod: Json) -> bool:
         """A deletion that began while the pod was unbound has no grace period, even if a Binding slips in."""
         live = await persistently(lambda: self._api.find("Pod", name_of(pod), pod["metadata"]["namespace"]))
         return live is not None and records.uid_of(live) == records.uid_of(pod)
 
-    def _is_wanted(self, uid: str) -> bool:
-        pod = self.pods.by_uid.get(uid)
-        return pod is not None and not records.is_finished(pod) and not records.is_terminating(pod)
-
     async def _allocate(self, node_name: str, pod: Json) -> None:
         uid, own = records.uid_of(pod), records.shares_of(pod)
         for container in records.gpu_containers(pod):
-            name = container["name"]
+            if (name := container["name"]) in self.grants.get(uid, {}):
+                continue
             await asyncio.sleep(self.allocate_seconds)
             grant = await self.plugin.allocate(node_name, records.card_count(container))
             self.grants.setdefault(uid, {})[name] = grant
@@ -145,10 +160,14 @@ class Kubelet:
         busy = uid in self._ending or uid in self._allocating or name_of(pod) in self._kept
         if records.is_terminating(pod) and records.node_of(pod) and not busy:
             self._ending.add(uid)
-            namespace = pod["metadata"]["namespace"]
-            self._spawn(
-                persistently(lambda: self._api.delete("Pod", name_of(pod), namespace, grace=0, uid=uid))
-            )
+            self._spawn(self._remove(pod))
+
+    async def _remove(self, pod: Json) -> None:
+        # Only a force delete makes a pod vanish with no word from its kubelet.
+        if records.awaits_admission(pod):
+            await self._set_status(pod, {"phase": "Failed"})
+        uid, namespace = records.uid_of(pod), pod["metadata"]["namespace"]
+        await persistently(lambda: self._api.delete("Pod", name_of(pod), namespace, grace=0, uid=uid))
 
     async def _set_status(self, pod: Json, status: Json) -> None:
         patch = {"metadata": {"uid": records.uid_of(pod)}, "status": status}
@@ -161,6 +180,16 @@ class Kubelet:
 def _conditions(pod: Json, *, ready: bool) -> list[Json]:
     scheduled = [each for each in pod["status"].get("conditions", []) if each["type"] == "PodScheduled"]
     return [*scheduled, {"type": "Ready", "status": str(ready)}]
+
+
+def admitted(pod: Json) -> Json:
+    """The first status of an admitted pod, which stays Pending until its containers start."""
+    state = {"waiting": {"reason": "ContainerCreating"}}
+    waiting = {"image": "pause", "imageID": "", "restartCount": 0, "ready": False, "state": state}
+    return {
+        "conditions": _conditions(pod, ready=False),
+        "containerStatuses": [{"name": each["name"], **waiting} for each in pod["spec"]["containers"]],
+    }
 
 
 def _running(pod: Json) -> Json:

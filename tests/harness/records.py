@@ -130,6 +130,12 @@ def awaits_allocate(pod: Json) -> bool:
     return occupies_node(pod) and "NVIDIA" in annotations_of(pod).get(TO_ALLOCATE, "")
 
 
+def awaits_admission(pod: Json) -> bool:
+    """A bound GPU pod on which its kubelet has not reported, so an Allocate call may still come."""
+    reported = phase_of(pod) != "Pending" or pod.get("status", {}).get("containerStatuses")
+    return bool(node_of(pod) and not reported and gpu_containers(pod))
+
+
 def uid_of(obj: Json) -> str:
     return str(obj["metadata"]["uid"])
 

@@ -13,8 +13,9 @@ ProfileEdit = Callable[[Json], None]
 
 
 class Installation:
-    def __init__(self, plane: ControlPlane) -> None:
+    def __init__(self, plane: ControlPlane, scheduler_flags: Sequence[str] = ()) -> None:
         self._plane = plane
+        self._scheduler_flags = scheduler_flags
         self._port = free_port()
         self._service: Service | None = None
         self._service_setup: object = None
@@ -42,7 +43,9 @@ class Installation:
         if not (self._scheduler and self._scheduler.running and scheduler_setup == self._scheduler_setup):
             if self._scheduler:
                 self._scheduler.kill()
-            self._scheduler = kube_scheduler(self._service, self._plane.kubeconfig, edit=edit_profile).start()
+            self._scheduler = kube_scheduler(
+                self._service, self._plane.kubeconfig, edit=edit_profile, flags=self._scheduler_flags
+            ).start()
             self._scheduler_setup = scheduler_setup
         await self._service.until_ready()
         self._scheduler.require_running()

@@ -126,6 +126,7 @@ def kube_scheduler(
     *,
     edit: Callable[[Json], None] | None = None,
     leader_elect: bool = False,
+    flags: Sequence[str] = (),
 ) -> Process:
     """kube-scheduler for this service, not yet started, on the printed profile as it is or after `edit`."""
     profile = printed_profile(service, kubeconfig)
@@ -135,7 +136,7 @@ def kube_scheduler(
         profile = yaml.safe_dump(parsed)
     profile_file = service.settings_file.with_name(f"{service.name}-profile.yaml")
     profile_file.write_text(profile)
-    command = [str(binary("kube-scheduler")), f"--config={profile_file}", "--secure-port=0"]
+    command = [str(binary("kube-scheduler")), f"--config={profile_file}", "--secure-port=0", *flags]
     if not leader_elect:
         # A successor would have to wait for a killed leader's Lease to run out.
         command.append("--leader-elect=false")

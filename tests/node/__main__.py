@@ -31,7 +31,7 @@ from tests.harness.service import CARDLEDGER, Service, kube_scheduler
 from tests.harness.trace_run import POD_LIST, TRACES, read_rows
 from tests.harness.verdict import Verdict, run_and_report
 from tests.node.faults import FAULTS, burst
-from tests.node.stage import Stage, staged
+from tests.node.stage import SCHEDULER_FLAGS, Stage, staged
 
 MOST_TIME = 1.2
 MOST_FAILED_BY_A_FAULT = 2
@@ -63,7 +63,8 @@ async def fresh_stage(plane: ControlPlane, rig: Rig, command: Sequence[str] | No
         )
         if command:
             stack.callback(service.kill)
-            stack.callback(kube_scheduler(await service.start(), plane.kubeconfig).start().kill)
+            await service.start()
+            stack.callback(kube_scheduler(service, plane.kubeconfig, flags=SCHEDULER_FLAGS).start().kill)
         node = await stack.enter_async_context(running_node(plane, api, rig, name))
         yield await stack.enter_async_context(staged(api, node, service))
 

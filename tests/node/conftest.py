@@ -9,7 +9,7 @@ from tests.e2e.installation import Installation
 from tests.harness.node.machine import why_no_isolation
 from tests.harness.node.rig import Rig, running_node
 from tests.harness.service import logged_errors
-from tests.node.stage import staged
+from tests.node.stage import SCHEDULER_FLAGS, staged
 
 # The service remembers a node's pauses by its name.
 node_numbers = itertools.count(1)
@@ -17,7 +17,7 @@ node_numbers = itertools.count(1)
 
 @pytest.fixture(scope="package")
 def installation(control_plane):
-    shared = Installation(control_plane)
+    shared = Installation(control_plane, SCHEDULER_FLAGS)
     yield shared
     shared.close()
 

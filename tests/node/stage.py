@@ -18,6 +18,8 @@ from tests.harness.polling import eventually
 from tests.harness.service import Service
 from tests.harness.verdict import PATIENCE_SECONDS
 
+# As in the chart. Without it, pods refused while a restarting plugin offers no GPUs sleep for five minutes.
+SCHEDULER_FLAGS = ("--pod-max-in-unschedulable-pods-duration=30s",)
 CARD_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "CUDA_DEVICE_MEMORY_LIMIT_", "CUDA_DEVICE_SM_LIMIT")
 
 

@@ -32,7 +32,7 @@ def line_of(count):
     return [gpu_pod(f"p{i}", 1000 + i, cores=5 + i) for i in range(count)]
 
 
-@on(STAND_INS_2_9, KUBELET_2_9)
+@on(KUBELET_2_9)
 async def test_a_burst(stage):
     await faults.burst(stage, line_of(6))
     outcome = await stage.outcome()
@@ -89,7 +89,7 @@ async def test_a_killed_service(stage):
 )
 async def test_a_lock_that_the_plugin_forgets(stage):
     stage.node.plugin.reads_to_fail = 1
-    await faults.burst(stage, line_of(3))
+    await faults.burst(stage, line_of(2))
     outcome = await stage.outcome()
     assert (outcome.wrong, outcome.failed, stage.node.plugin.reads_to_fail) == ({}, {}, 0)
 

@@ -53,10 +53,17 @@ class StandInPlugin(DevicePlugin):
         self.healthy[index] = False
 
     async def allocate(self, node_name: str, count: int) -> Grant:
+        if self.version >= (2, 9):
+            # The kubelet first calls GetPreferredAllocation, which looks the pod up too and ignores errors.
+            with contextlib.suppress(AllocateError, ApiError):
+                await self._answer(lambda: self._pod_in_turn(node_name))
+        return await self._answer(lambda: self._serve(node_name, count))
+
+    async def _answer(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Carries on if its caller dies, and fails if the plugin does."""
         if not self.running:
             raise AllocateError("no healthy devices present; cannot allocate unhealthy devices")
-        call = self._spawn(self._serve(node_name, count))
+        call = self._spawn(work())
         await asyncio.wait([call])
         if call.cancelled():
             raise AllocateError("error reading from server: EOF")

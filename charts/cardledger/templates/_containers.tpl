@@ -109,14 +109,7 @@ name: kube-scheduler
 image: "{{ .Values.kubeScheduler.image.repository }}:{{ include "cardledger.kubeSchedulerTag" . }}"
 imagePullPolicy: {{ .Values.kubeScheduler.image.pullPolicy }}
 command:
-  - kube-scheduler
-  - --config=/etc/cardledger/config/scheduler.yaml
-  - --secure-port=0
-  {{- if semverCompare "<1.35.0-0" .Capabilities.KubeVersion.Version }}
-  # Else a pod that names card memory can sleep for five minutes after a node with room has come.
-  # The flag is deprecated, so it is given only to versions that are known to take it.
-  - --pod-max-in-unschedulable-pods-duration=30s
-  {{- end }}
+  {{- include "cardledger.kubeSchedulerCommand" . | nindent 2 }}
 # Asks the extender. When that is down, or stale while a standby is ready, the kubelet
 # restarts this container, and kube-scheduler releases its Lease as it stops.
 livenessProbe:

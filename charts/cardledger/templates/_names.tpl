@@ -46,11 +46,6 @@ labels:
 {{ prepend $extra (include "cardledger.schedulerName" .) | uniq | toJson }}
 {{- end -}}
 
-{{/* Vendors report versions such as v1.33.4-eks-abc123, for which no upstream image exists. */}}
-{{- define "cardledger.kubeSchedulerTag" -}}
-{{ .Values.kubeScheduler.image.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) }}
-{{- end -}}
-
 {{/* Where the webhook's certificate comes from: "self", "secret" or "cert-manager". Empty with no webhook. */}}
 {{- define "cardledger.certificateSource" -}}
 {{- if and .Values.webhook.enabled (not .Values.shadow) -}}

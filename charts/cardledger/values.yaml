@@ -32,6 +32,8 @@ kubeScheduler:
     # Empty: the cluster's version, without a vendor's suffix.
     tag: ""
     pullPolicy: IfNotPresent
+  # Flags after the chart's own, which they override.
+  extraArgs: []
   resources:
     requests:
       cpu: 100m
@@ -53,6 +55,16 @@ webhook:
       enabled: false
       # Empty: the chart creates a CA and an Issuer.
       issuerRef: {}
+
+# A ValidatingAdmissionPolicy that guards the pod annotations which record cards (docs/security.md).
+admissionPolicy:
+  enabled: false
+  # The users who may write them, besides this install: every device plugin and every other scheduler of cards.
+  writers:
+    - system:serviceaccount:kube-system:hami-device-plugin
+    - system:serviceaccount:kube-system:hami-scheduler
+  # Schedulers that GPU pods may name, besides those in the settings.
+  otherSchedulerNames: []
 
 # The read-only listener: probes, metrics, the API and the dashboard.
 status:

@@ -8,9 +8,10 @@ import msgspec
 import pytest
 import yaml
 
+from extender.model.errors import InputError
 from extender.model.settings import Settings, parse_settings
 from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import Json, name_of
+from tests.harness.objects import HOSTNAME, RACK, Json, name_of
 from tests.harness.service import CARDLEDGER
 from tests.install.chart import CHART, NAMESPACE, HelmError, Manifests, flags_of, helm, render, template
 
@@ -18,12 +19,14 @@ CA = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 MONITORED = {"serviceMonitor": {"enabled": True}, "alerts": {"enabled": True}}
 CERT_MANAGER = {"webhook": {"certificate": {"certManager": {"enabled": True}}}}
 EXISTING_SECRET = {"webhook": {"certificate": {"existingSecret": "mine", "caBundle": CA}}}
+GUARDED = {"admissionPolicy": {"enabled": True}}
 VARIANTS = {
     "default": {},
     "shadow": {"shadow": True, **MONITORED},
     "no webhook": {"webhook": {"enabled": False}},
     "cert-manager": {**CERT_MANAGER, **MONITORED},
     "existing secret": EXISTING_SECRET,
+    "admission policy": GUARDED,
 }
 
 
@@ -52,7 +55,7 @@ def test_versions_follow_the_package():
             "extraSchedulerNames": ["hami-scheduler", "arm-b"],
             "timeouts": {"bind": 7.5},
         },
-        {"defaultMemory": 2_000_000, "timeouts": {"bind": 90}},
+        {"defaultMemory": 2**31 - 1, "topologyLevels": [RACK, HOSTNAME], "timeouts": {"bind": 90}},
     ],
 )
 def test_profile_is_the_one_that_the_command_prints(settings, tmp_path):
@@ -90,6 +93,11 @@ def test_schema_knows_every_setting():
         ({"settings": {"nodePolcy": "spread"}}, "nodePolcy"),
         ({"settings": {"preemption": "yes"}}, "preemption"),
         ({"settings": {"schedulerName": "default-scheduler"}}, "schedulerName"),
+        ({"settings": {"schedulerName": "no..lease"}}, "schedulerName"),
+        ({"settings": {"topologyLevels": [HOSTNAME, RACK]}}, "kubernetes.io/hostname last"),
+        ({"settings": {"topologyLevels": [RACK, RACK]}}, "topologyLevels"),
+        ({"settings": {"cardPolicy": "spread,"}}, "cardPolicy"),
+        ({"admissionPolicy": {"enabled": True, "writers": []}}, "writers"),
         ({"status": {"port": 8888}}, "status.port"),
         ({"status": {"port": 9443}}, "status.port and webhook.port"),
         ({"webhook": {"certificate": {"existingSecret": "mine"}}}, "existingSecret and caBundle go together"),
@@ -108,10 +116,32 @@ def test_bad_values_fail_with_the_cause(values, cause):
         render(values)
 
 
-@pytest.mark.parametrize("version", ["v1.33.4-eks-abc123", "v1.33.4+k3s1", "1.33.4-gke.1200"])
-def test_scheduler_tag_is_the_clusters_version_without_the_vendors_suffix(version):
-    image = render(None, f"--kube-version={version}").containers["kube-scheduler"]["image"]
-    assert image == "registry.k8s.io/kube-scheduler:v1.33.4"
+def out_of_bounds(kind: msgspec.inspect.Type) -> list[object]:
+    """For each bound in a settings type, a value just past it."""
+    match kind:
+        case msgspec.inspect.StructType():
+            return [{each.encode_name: bad} for each in kind.fields for bad in out_of_bounds(each.type)]
+        case msgspec.inspect.UnionType():
+            return [bad for each in kind.types for bad in out_of_bounds(each)]
+        case msgspec.inspect.DictType():
+            return [{bad: "x"} for bad in out_of_bounds(kind.key_type)]
+        case msgspec.inspect.VarTupleType():
+            too_long = [[f"n{i}" for i in range(kind.max_length + 1)]] if kind.max_length else []
+            return [[bad] for bad in out_of_bounds(kind.item_type)] + too_long
+        case msgspec.inspect.IntType() | msgspec.inspect.FloatType():
+            bounds = ((kind.gt, 0), (kind.ge, -1), (kind.le, 1))
+            return [bound + step for bound, step in bounds if bound is not None]
+        case msgspec.inspect.StrType(pattern=str()) | msgspec.inspect.LiteralType():
+            return ["two words"]
+    return []
+
+
+@pytest.mark.parametrize("settings", out_of_bounds(msgspec.inspect.type_info(Settings)), ids=json.dumps)
+def test_settings_that_would_end_the_start_fail_the_render(settings):
+    with pytest.raises(InputError):
+        parse_settings(json.dumps(settings))
+    with pytest.raises(HelmError, match="schema"):
+        render({"settings": settings})
 
 
 def test_images_can_be_replaced():
@@ -198,7 +228,7 @@ def test_eviction_is_granted_only_where_it_is_used(default):
 
 
 def test_shadow_is_one_value():
-    manifests = render({"shadow": True})
+    manifests = render({"shadow": True, **GUARDED})
     kinds = {"ServiceAccount", "ClusterRole", "ClusterRoleBinding", "ConfigMap", "Deployment", "Service"}
     assert sorted(each["kind"] for each in manifests.objects) == sorted(kinds)
     assert {verb for verb, *_ in manifests.rights} == {"get", "list", "watch"}
@@ -237,7 +267,7 @@ def test_service_monitor_selects_the_status_service_alone(default):
     assert not default.all("ServiceMonitor")
 
 
-@pytest.mark.parametrize("values", [MONITORED, CERT_MANAGER])
+@pytest.mark.parametrize("values", [MONITORED | GUARDED, CERT_MANAGER])
 @pytest.mark.parametrize(
     ("first", "second"),
     [

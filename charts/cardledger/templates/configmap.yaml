@@ -1,3 +1,7 @@
+{{- $levels := dig "topologyLevels" list (.Values.settings | default dict) -}}
+{{- if has "kubernetes.io/hostname" (initial $levels) -}}
+{{- fail "settings.topologyLevels must go from widest to narrowest, with kubernetes.io/hostname last" -}}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -31,11 +31,13 @@ namespaceSelector:
   {{- include "cardledger.webhookSelector" .Values.webhook.namespaceSelector | nindent 2 }}
 objectSelector:
   {{- include "cardledger.webhookSelector" .Values.webhook.objectSelector | nindent 2 }}
-matchConditions:
-  - name: names-no-other-scheduler
-    expression: |-
-      object.spec.schedulerName == "default-scheduler" ||
-      object.spec.schedulerName in {{ include "cardledger.schedulerNames" . }}
+{{- end -}}
+
+{{- define "cardledger.namesNoOtherScheduler" -}}
+- name: names-no-other-scheduler
+  expression: |-
+    object.spec.schedulerName == "default-scheduler" ||
+    object.spec.schedulerName in {{ include "cardledger.schedulerNames" . }}
 {{- end -}}
 
 {{- if $source -}}
@@ -54,10 +56,12 @@ webhooks:
   - name: pods.cardledger.io
     failurePolicy: Fail
     {{- include "cardledger.webhookCall" . | nindent 4 }}
+    matchConditions:
+      {{- include "cardledger.namesNoOtherScheduler" . | nindent 6 }}
       # The API server has copied limits to requests by now.
       - name: asks-for-gpu-or-topology
         expression: |-
-          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : [])).exists(c,
+          {{ include "cardledger.allContainers" . }}.exists(c,
             has(c.resources) && has(c.resources.requests) && c.resources.requests.exists(name,
               name.matches("^nvidia[.]com/(gpu|gpumem|gpumem-percentage|gpucores|priority)$") &&
               (c.resources.requests[name] != "0" || !("nvidia.com/gpu" in c.resources.requests))))
@@ -68,5 +72,17 @@ webhooks:
   - name: cpu-pods.cardledger.io
     failurePolicy: Ignore
     {{- include "cardledger.webhookCall" . | nindent 4 }}
+    matchConditions:
+      {{- include "cardledger.namesNoOtherScheduler" . | nindent 6 }}
   {{- end }}
+  # CPU pods and other schedulers' pods can carry an earlier run's records too. They never wait either.
+  - name: records.cardledger.io
+    failurePolicy: Ignore
+    {{- include "cardledger.webhookCall" . | nindent 4 }}
+    matchConditions:
+      - name: carries-records
+        expression: |-
+          has(object.metadata.labels) && "hami.io/vgpu-node" in object.metadata.labels ||
+          has(object.metadata.annotations) && object.metadata.annotations.exists(key,
+            key.matches({{ include "cardledger.recordPattern" . }}))
 {{- end }}

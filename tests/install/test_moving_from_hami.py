@@ -1,28 +1,91 @@
 """Follows docs/moving-from-hami.md, with the values files that the page gives."""
 
+import asyncio
+import os
 import re
+import shlex
+import subprocess
 import textwrap
 
+import pytest
 import yaml
 
 from tests.harness import records
 from tests.harness.auditor import Auditor
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import Json, already_bound, manifest, node
+from tests.harness.binaries import REPOSITORY, binary
+from tests.harness.control_plane import ControlPlane
+from tests.harness.objects import Json, already_bound, container, manifest, node, pod
+from tests.install.chart import CHART, Manifests, helm
 from tests.install.release import DEFAULT_SCHEDULER, dry_run, running, until_routed, users_gpu_pod
 
 HAMI = "hami-scheduler"
+GUIDE = (REPOSITORY / "docs" / "moving-from-hami.md").read_text()
 
 
 def guide_values(file: str) -> Json:
-    guide = (REPOSITORY / "docs" / "moving-from-hami.md").read_text()
-    (block,) = re.findall(rf"^( *# {re.escape(file)}\n.*?)```", guide, re.MULTILINE | re.DOTALL)
+    (block,) = re.findall(rf"^( *# {re.escape(file)}\n.*?)```", GUIDE, re.MULTILINE | re.DOTALL)
     return yaml.safe_load(textwrap.dedent(block))
 
 
 def test_no_step_of_the_guide_evicts():
     files = ("canary", "canary-by-label", "all-pods", "switch", "rollback")
     assert {guide_values(f"{file}.yaml")["settings"]["preemption"] for file in files} == {"report"}
+
+
+async def test_the_rollback_finds_the_pods_that_hami_would_under_count(api, control_plane):
+    inits = {
+        "gpu-sidecar": [container("s", gpus=1, sidecar=True)],
+        "cpu-sidecar": [container("s", cpu=1, sidecar=True), container("bare", sidecar=True)],
+        "gpu-init": [container("i", gpus=1)],
+        "plain": [],
+    }
+    await api.create_all(
+        pod(name, container(gpus=1), init=init, nodeName="n1") for name, init in inits.items()
+    )
+    await api.create(pod("waiting", container(), init=inits["gpu-sidecar"]))
+    (command,) = re.findall(r"kubectl (get pods[^\n]*go-template='.*?')", GUIDE, re.DOTALL)
+    kubectl = [binary("kubectl"), f"--kubeconfig={control_plane.kubeconfig}", *shlex.split(command)]
+    assert await asyncio.to_thread(subprocess.check_output, kubectl) == b"n1 default gpu-sidecar\n"
+
+
+@pytest.mark.skipif("HAMI_CHART" not in os.environ, reason="HAMI_CHART names no folder with HAMi's chart")
+def test_hamis_chart_goes_off_and_on_again_with_no_restart_of_its_plugin(tmp_path):
+    # The plugin's DaemonSet is privileged. It is only stored: no controller or kubelet runs.
+    plane = ControlPlane(tmp_path, apiserver_flags=["--allow-privileged=true"])
+    target = (f"--kubeconfig={plane.kubeconfig}", "--namespace=kube-system")
+
+    def upgrade(values: Json) -> Manifests:
+        # The hooks are Jobs, which nothing runs here.
+        flags = ("--install", "--reuse-values", "--no-hooks", *target)
+        helm("upgrade", "hami", os.environ["HAMI_CHART"], *flags, values=values)
+        return Manifests(helm("get", "manifest", "hami", *target))
+
+    def plugin(manifests: Manifests) -> Json:
+        return manifests.named("DaemonSet", "hami-device-plugin")
+
+    def webhook(manifests: Manifests) -> Json:
+        return manifests.one("MutatingWebhookConfiguration")["webhooks"][0]
+
+    with plane:
+        before = upgrade({})
+        canary, off, on = (upgrade(guide_values(f"hami-{step}.yaml")) for step in ("canary", "off", "on"))
+        disabled = upgrade({"scheduler": {"admissionWebhook": {"enabled": False}}})
+    assert plugin(before) == plugin(canary) == plugin(off) == plugin(on) != plugin(disabled)
+    assert [each.one("Deployment")["spec"]["replicas"] for each in (canary, off, on)] == [1, 0, 1]
+    assert (
+        "--node-label-selector=gpu-scheduler=hami" in canary.containers["vgpu-scheduler-extender"]["command"]
+    )
+    assert webhook(canary)["namespaceSelector"]["matchExpressions"][-1]["values"] == ["canary"]
+    # Before 2.9 the chart takes no selector, and the guide deletes the webhook by hand.
+    takes_selector = "objectSelector" in helm("show", "values", os.environ["HAMI_CHART"])
+    assert webhook(off)["objectSelector"]["matchExpressions"] == [
+        {"key": "hami.io/webhook", "operator": operator, "values": ["ignore"]}
+        for operator in (("NotIn", "In") if takes_selector else ("NotIn",))
+    ]
+    assert webhook(on) == webhook(before)
+    accounts = [plugin(before)["spec"]["template"]["spec"], before.pod]
+    writers = yaml.safe_load((CHART / "values.yaml").read_text())["admissionPolicy"]["writers"]
+    assert writers == [f"system:serviceaccount:kube-system:{each['serviceAccountName']}" for each in accounts]
 
 
 async def test_canary_switch_and_rollback(api, kubelet, release):

@@ -19,7 +19,7 @@ GPU_TOLERATION = {"key": names.GPU, "operator": "Exists", "effect": "NoSchedule"
 # The annotations that only a scheduler or a device plugin writes on a pod. The chart has the same pattern.
 RECORD = re.compile(
     "hami[.]io/(vgpu-(node|time|mig-allocations)|bind-(phase|time)|.+-(allocated|to-allocate))"
-    "|cardledger[.]io/(wake|fence|preemption-room)"
+    "|cardledger[.]io/(wake|fence|preemption-room|booking-.+)"
 )
 
 

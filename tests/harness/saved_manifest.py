@@ -11,6 +11,7 @@ EARLIER_RUN = {
     "hami.io/dcu-devices-allocated": "DCU-0,DCU,8000,0:;",
     "cardledger.io/wake": "1773065099.000",
     "cardledger.io/fence": "0f",
+    "cardledger.io/booking-05606120": "GPU-old-0,NVIDIA,8000,0:;",
     "cardledger.io/preemption-room": '{"version":1,"node":"old","cards":[],"victims":[],"until":1}',
 }
 USERS_OWN = {

@@ -77,7 +77,7 @@ class Arm:
         return round(int(free.sum()) - float(np.average(usable, weights=[count for _, count in requests])))
 
     def _offer_from_trace(self, pod: TracePod) -> Outcome:
-        request = trace_request(pod.shape, self.settings.node_policy, self.settings)
+        request = trace_request(pod.shape, self.settings.node_policy, self.settings.card_policy)
         self._count(request)
         choice = self.placer.place(self.ledger, request)
         if choice is None:

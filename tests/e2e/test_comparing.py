@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager
 
 import yaml
 
-from tests.compare.commands import EXAMPLE, compared, outcome
 from tests.harness import records
 from tests.harness.objects import card, gpu_pod, name_of, node
 from tests.harness.polling import eventually
 from tests.harness.service import Service, kube_scheduler
+from tests.simulation.commands import EXAMPLE, compared, outcome
 
 A100 = 81920
 ARM_B = yaml.safe_load((EXAMPLE / "b.yaml").read_text())

@@ -3,7 +3,6 @@
 import pytest
 import yaml
 
-from tests.compare.commands import EXAMPLE
 from tests.harness import records
 from tests.harness.api import Api, ApiError
 from tests.harness.control_plane import ControlPlane
@@ -29,6 +28,7 @@ from tests.install.release import (
     users_gpu_pod,
     users_pod,
 )
+from tests.simulation.commands import EXAMPLE
 
 TAINT = {"key": GPU, "value": "true", "effect": "NoSchedule"}
 TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}

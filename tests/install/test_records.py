@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from extender.model.admission import RECORD
+from extender.web.admission import RECORD
 from tests.harness import records
 from tests.harness.api import Api, ApiError
 from tests.harness.binaries import binary

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 # Each step of this much expected wait ranks a node below all those with a shorter one.
 _CROWDED_SECONDS = 6
 # A pod enters its bind call when its turn is expected within this share of `timeouts.bind`.
-_REACH_SHARE = 0.4
+_REACH_SHARE = 0.7
 # Longer than any Binding can be on its way to a node that was deleted under its lock.
 _REMEMBER_DELETED_SECONDS = 600
 _BUSY = Reason.NODE_BUSY.because("the node takes one GPU pod at a time, and this one waits its turn")

@@ -10,10 +10,10 @@ from extender.model.errors import InputError
 from extender.runtime.shadow.recorder import Recorder
 from extender.simulation.recording import HEADER_LINE, parse_recording
 from extender.simulation.steps import Departure
-from tests.compare.commands import arm_flags, compared, outcome, run
+from tests.explain.served import served
 from tests.harness.objects import ALLOCATED, ASSIGNED_NODE, LOCK, already_bound, gpu_pod, in_group, node, pod
 from tests.harness.polling import eventually
-from tests.insight.served import served
+from tests.simulation.commands import arm_flags, compared, outcome, run
 from tests.unit.ledgers import decoded, quota, running
 
 HAMI = {"schedulerName": "hami-scheduler"}

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 from extender.cli.main import app
 from extender.model.errors import InputError
+from tests.explain.served import ODD_TEXT
 from tests.harness.objects import card, gpu_pod, node
 from tests.harness.processes import LOOPBACK, free_port
 from tests.harness.service import CARDLEDGER
-from tests.insight.served import ODD_TEXT
 from tests.unit.ledgers import running
 
 

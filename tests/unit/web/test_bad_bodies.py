@@ -10,8 +10,8 @@ import logging
 import pytest
 
 from extender.model.limits import MAX_BODY_BYTES, MAX_REVIEW_BYTES, SAFE_NESTING
+from tests.explain.served import RACKS, served
 from tests.harness.objects import RACK, container, gpu_pod, in_group, node, pod
-from tests.insight.served import RACKS, served
 
 PROBE = gpu_pod("probe", 1000, uid="probe")
 POD = pod(

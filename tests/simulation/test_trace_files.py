@@ -4,7 +4,7 @@ import pytest
 
 from extender.model.errors import InputError
 from extender.simulation.trace import Shape, TracePod, parse_nodes, parse_pods
-from tests.compare.commands import NODE_HEADER, POD_HEADER
+from tests.simulation.commands import NODE_HEADER, POD_HEADER
 
 PLAIN = f"{POD_HEADER}\nweb,2000,4096,0,0,,5,\ntrain,12000,16384,1,460,T4|A10,7,90\n"
 PODS = [

@@ -2,7 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from tests.insight.served import served
+from tests.explain.served import served
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from aiohttp.test_utils import TestServer
 from playwright.async_api import async_playwright, expect
 
 from extender.web.app import Apps
+from tests.explain.served import ODD_TEXT, RACKS, served
 from tests.harness.browser import launch
 from tests.harness.objects import card, gpu_pod, node
 from tests.harness.polling import PATIENCE, eventually
-from tests.insight.served import ODD_TEXT, RACKS, served
 from tests.unit.ledgers import running
 
 # The tests share one browser, and so one event loop.

@@ -6,8 +6,8 @@ import pytest
 from yarl import URL
 
 from extender.runtime.pacing import paced
+from tests.explain.served import QUICKLY_STUCK, RACKS, awaiting_plugin
 from tests.harness.objects import HOSTNAME, REGISTER, card, gpu_pod, node
-from tests.insight.served import QUICKLY_STUCK, RACKS, awaiting_plugin
 from tests.unit.ledgers import running
 
 ROUTES = ["summary", "nodes", "nodes/n1", "holds", "waiting", "explain/default/p"]

@@ -12,8 +12,8 @@ from extender.model.errors import InputError
 from extender.simulation.policies import ReplayPolicy
 from extender.simulation.steps import by_protocol
 from extender.simulation.trace import Shape, TracePod, trace_node
-from tests.compare.commands import placements, run, trace_flags
 from tests.harness.service import CARDLEDGER
+from tests.simulation.commands import placements, run, trace_flags
 
 ONE_CARD = ["n1,8000,8000,1,T4"]
 UNPLACED = ("", "")

@@ -15,8 +15,8 @@ from extender.placement.pack.policy import Pack
 from extender.placement.pack.waste import card_waste
 from extender.simulation.arm import Arm
 from extender.simulation.steps import Arrival, Departure
+from tests.explain.served import served
 from tests.harness.objects import CARD_POLICY, card, container, gpu_pod, node, pod
-from tests.insight.served import served
 from tests.unit.ledgers import add, card_indexes, decoded, hold, node_facts, placer_of, request_of, running
 from tests.unit.random_clusters import random_cards, random_node, random_pod, random_tenant, randoms
 

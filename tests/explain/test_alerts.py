@@ -6,11 +6,11 @@ from contextlib import suppress
 import aiohttp
 import yaml
 
+from tests.explain.served import ODD_TEXT
 from tests.harness.binaries import REPOSITORY, binary
 from tests.harness.objects import card, node
 from tests.harness.polling import eventually
 from tests.harness.processes import LOOPBACK, Process, free_port
-from tests.insight.served import ODD_TEXT
 from tests.install.chart import render
 from tests.unit.ledgers import running
 

@@ -6,9 +6,9 @@ from html.parser import HTMLParser
 import pytest
 
 from extender.model.errors import InputError
-from tests.compare.commands import EXAMPLE, arm_flags, compared, dump_flag, outcome, run, trace_flags
+from tests.explain.served import ODD_TEXT
 from tests.harness.objects import container, gpu_pod, node, pod
-from tests.insight.served import ODD_TEXT
+from tests.simulation.commands import EXAMPLE, arm_flags, compared, dump_flag, outcome, run, trace_flags
 from tests.unit.ledgers import quota, running
 
 ARMS = (f"--a={EXAMPLE / 'a.yaml'}", f"--b={EXAMPLE / 'b.yaml'}")

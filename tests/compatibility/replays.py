@@ -1,0 +1,21 @@
+"""What `replay` places on Alibaba's traces."""
+
+import hashlib
+from pathlib import Path
+
+from tests.compatibility.product import cardledger_json
+from tests.harness.binaries import REPOSITORY
+from tests.harness.objects import Json
+
+FOLDER = REPOSITORY.parent / "shared" / "traces"
+NODES = FOLDER / "openb_node_list_gpu_node.csv"
+TRACES = ("default", "cpu200", "gpushare40", "gpushare100", "gpuspec25", "multigpu30")
+POLICIES = ("binpack", "spread", "pack", "bestfit", "fgd")
+
+
+def replayed(trace: str, policy: str, folder: Path) -> Json:
+    """The digest covers every pod's node and cards."""
+    out = folder / "placements.csv"
+    files = (f"--nodes={NODES}", f"--pods={FOLDER}/openb_pod_list_{trace}.csv", f"--placements={out}")
+    placed = cardledger_json("replay", *files, f"--policy={policy}")["placed"]
+    return {"placed": placed, "sha256": hashlib.sha256(out.read_bytes()).hexdigest()}

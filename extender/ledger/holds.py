@@ -10,6 +10,7 @@ from extender.ledger.ledger import Ledger
 _UNBOUND = (None, *(kind for kind in Kind if kind is not Kind.BOUND))
 
 
+@enum.unique
 class Transition(enum.Enum):
     """The kinds that it applies to, and the kind that it leaves. None is a pod with no claim."""
 

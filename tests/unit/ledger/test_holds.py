@@ -1,0 +1,72 @@
+"""A claim changes only as the table of transitions allows, and the page that draws them knows them all."""
+
+import re
+
+import msgspec
+import pytest
+
+from extender.ledger.claim import Kind
+from extender.ledger.holds import Holds, Transition
+from extender.ledger.views import as_seen_by, views_for
+from tests.harness.binaries import REPOSITORY
+from tests.harness.objects import gpu_pod, node
+from tests.unit.ledgers import facts_of, hold, placer_of
+
+
+def held_as(kind):
+    placer = placer_of(node("n", 16000))
+    return placer.ledger, Holds(placer.ledger), hold(placer, gpu_pod("p", 1000), "n", kind)
+
+
+def kind_of(ledger, claim):
+    return ledger.claims[claim.pod.uid].kind if claim.pod.uid in ledger.claims else None
+
+
+@pytest.mark.parametrize("transition", [each for each in Transition if each is not Transition.END_POD])
+def test_only_its_pods_end_ends_a_booking(transition):
+    ledger, holds, claim = held_as(Kind.BOUND)
+    holds.put(transition, claim) if transition.target else holds.end(transition, claim.pod.uid)
+    assert (kind_of(ledger, claim), ledger.node("n").loads[0].memory) == (Kind.BOUND, 1000)
+
+
+@pytest.mark.parametrize(
+    ("before", "meanwhile", "after"),
+    [
+        (Kind.SINGLE, None, None),
+        (Kind.GROUP, None, Kind.GROUP),
+        (Kind.RESERVED, None, Kind.RESERVED),
+        (Kind.RESERVED, Transition.DROP_PLAN, Kind.RESERVED),
+        (Kind.GROUP, Transition.DROP_PLAN, None),
+        (Kind.RESERVED, Transition.END_RESERVATION, None),
+        (Kind.GROUP, Transition.END_POD, None),
+    ],
+)
+def test_a_failed_bind_goes_back_to_a_hold_that_has_not_ended(before, meanwhile, after):
+    ledger, holds, claim = held_as(before)
+    for _check in range(2):
+        holds.put(Transition.START_BIND, claim)
+    if meanwhile is not None:
+        holds.end(meanwhile, claim.pod.uid)
+    assert kind_of(ledger, claim) == (None if meanwhile is Transition.END_POD else Kind.BINDING)
+    holds.end(Transition.FAIL_BIND, claim.pod.uid)
+    assert kind_of(ledger, claim) == after
+
+
+@pytest.mark.parametrize(("priority", "booked"), [(4, [1100]), (5, [1100]), (6, [1100, 100])])
+def test_a_pod_sees_neither_its_own_hold_nor_at_last_the_reservations_that_it_outranks(priority, booked):
+    placer, asking = placer_of(node("n", 16000)), gpu_pod("asking", 10, priority=priority)
+    hold(placer, gpu_pod("preemptor", 1000, priority=5), "n", Kind.RESERVED)
+    hold(placer, gpu_pod("single", 100), "n")
+    hold(placer, asking, "n")
+    pods = [facts_of(asking)]
+    assert [view.node("n").loads[0].memory for view in views_for(placer.ledger, pods)] == booked
+    with_a_humbler_member = [*pods, msgspec.structs.replace(pods[0], uid="other", priority=0)]
+    assert as_seen_by(placer.ledger, with_a_humbler_member).node("n").loads[0].memory == 1100
+    assert placer.ledger.node("n").loads[0].memory == 1110
+
+
+def test_the_architecture_page_names_every_transition_and_only_real_files():
+    page = (REPOSITORY / "docs" / "architecture.md").read_text()
+    assert [name for name in Transition.__members__ if name not in page] == []
+    paths = re.findall(r"`((?:\w+/)+\w+\.py)`", page)
+    assert [path for path in paths if not (REPOSITORY / "extender" / path).is_file()] == []

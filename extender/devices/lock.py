@@ -29,13 +29,9 @@ class Lock(msgspec.Struct, frozen=True):
 
 def parse_lock(text: str) -> Lock:
     _, *rest = text.split(",")
-    named = len(rest) == 2 and all(_is_object_name(part) for part in rest)
+    named = len(rest) == 2 and all(_OBJECT_NAME.fullmatch(part) for part in rest)
     return Lock(text, Holder(*rest) if named else None)
 
 
 def format_lock(holder: Holder, now: float) -> str:
     return f"{format_time(now)},{holder.namespace},{holder.name}"
-
-
-def _is_object_name(text: str) -> bool:
-    return _OBJECT_NAME.fullmatch(text) is not None

@@ -28,10 +28,11 @@ class View(Protocol):
     @property
     def domains(self) -> Domains: ...
 
-    def node(self, name: str) -> NodeState: ...
+    def node(self, name: str) -> NodeState:
+        return self.nodes[self.rows.get(name, UNKNOWN_ROW)]
 
 
-class Ledger:
+class Ledger(View):
     def __init__(self, levels: int = 0) -> None:
         self.nodes = [NodeState("")]
         self.rows: dict[str, int] = {}
@@ -77,9 +78,6 @@ class Ledger:
         if self._directory is None:
             self._directory = Directory(self.rows)
         return self._directory
-
-    def node(self, name: str) -> NodeState:
-        return self.nodes[self.rows.get(name, UNKNOWN_ROW)]
 
     def set_node(self, facts: NodeFacts) -> None:
         if self.node(facts.name).facts != facts:

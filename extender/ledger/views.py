@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from extender.ledger.claim import Claim
 from extender.ledger.columns import Columns
 from extender.ledger.domains import Domains
-from extender.ledger.ledger import UNKNOWN_ROW, Ledger, View
+from extender.ledger.ledger import Ledger, View
 from extender.ledger.node_state import NodeState
 from extender.model.pod import PodFacts
 
 
-class Draft:
+class Draft(View):
     """Copies only what it changes. It is valid until its base changes, so never across a `yield`."""
 
     def __init__(self, base: View, without: Iterable[Claim] = ()) -> None:
@@ -37,9 +37,6 @@ class Draft:
     @property
     def domains(self) -> Domains:
         return self._base.domains
-
-    def node(self, name: str) -> NodeState:
-        return self.nodes[self.rows.get(name, UNKNOWN_ROW)]
 
     def add(self, claim: Claim) -> None:
         self._own(claim.node).add(claim)

@@ -48,11 +48,14 @@ class Owner(Object, frozen=True):
     uid: str = ""
 
 
-class Metadata(Object, frozen=True):
+class Identity(Object, frozen=True):
     name: str = ""
     namespace: str = "default"
     uid: str = ""
     resource_version: str = ""
+
+
+class Metadata(Identity, frozen=True):
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
@@ -163,9 +166,12 @@ class Volume(Object, frozen=True):
     ephemeral: Present | None = None
 
 
-class PodSpec(Object, frozen=True):
+class _Placement(Object, frozen=True):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
+
+
+class PodSpec(_Placement, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -204,8 +210,11 @@ class Condition(Object, frozen=True):
     message: str = ""
 
 
-class PodStatus(Object, frozen=True):
+class _Phase(Object, frozen=True):
     phase: str = "Pending"
+
+
+class PodStatus(_Phase, frozen=True):
     reason: str = ""
     nominated_node_name: str = ""
     conditions: tuple[Condition, ...] = ()
@@ -233,26 +242,10 @@ class UnreadablePod(Pod, frozen=True):
     cause: str = ""
 
 
-class Identity(Object, frozen=True):
-    name: str = ""
-    namespace: str = "default"
-    uid: str = ""
-    resource_version: str = ""
-
-
 class Identified(Object, frozen=True):
     """Any object, read for so little that it can hardly fail."""
 
     metadata: Identity
-
-
-class _Placement(Object, frozen=True):
-    node_name: str = ""
-    scheduler_name: str = "default-scheduler"
-
-
-class _Phase(Object, frozen=True):
-    phase: str = "Pending"
 
 
 class _Outline(Identified, frozen=True):

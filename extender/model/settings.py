@@ -124,25 +124,19 @@ def _checked(value: object, kind: msgspec.inspect.Type, path: str) -> object:
         if (flag := _FLAGS.get(str(value).lower())) is None:
             raise _bad_value(path, value, "write true or false")
         return flag
-    if isinstance(kind, msgspec.inspect.IntType):
-        return _number(value, int, kind, path, f"write a whole number from {kind.ge} to {kind.le}")
-    if isinstance(kind, msgspec.inspect.FloatType):
-        return _number(value, float, kind, path, f"write a number above {kind.gt}, up to {kind.le}")
+    if isinstance(kind, msgspec.inspect.IntType | msgspec.inspect.FloatType):
+        return _number(value, kind, path)
     return value
 
 
-def _number(
-    value: object,
-    base: type,
-    kind: msgspec.inspect.IntType | msgspec.inspect.FloatType,
-    path: str,
-    advice: str,
-) -> object:
-    bounded = Annotated[base, msgspec.Meta(gt=kind.gt, ge=kind.ge, le=kind.le)]  # type: ignore[valid-type]
+def _number(value: object, kind: msgspec.inspect.IntType | msgspec.inspect.FloatType, path: str) -> object:
+    is_whole = isinstance(kind, msgspec.inspect.IntType)
+    bounds = msgspec.Meta(gt=kind.gt, ge=kind.ge, le=kind.le)  # type: ignore[call-overload]
     try:
-        return msgspec.convert(value, bounded, strict=False)
+        return msgspec.convert(value, Annotated[int if is_whole else float, bounds], strict=False)
     except msgspec.ValidationError:
-        raise _bad_value(path, value, f"{advice}, with no unit") from None
+        wanted = f"a whole number from {kind.ge}" if is_whole else f"a number above {kind.gt}, up"
+        raise _bad_value(path, value, f"write {wanted} to {kind.le}, with no unit") from None
 
 
 def _bad_value(path: str, value: object, advice: str) -> InputError:

@@ -79,9 +79,8 @@ class CardSearch:
         alike: dict[Hashable, list[int]] = {}
         for position in pool:
             mine = tuple(position in chosen for chosen in picks)
-            alike.setdefault((self._node.cards[position].kind, self._node.loads[position], mine), []).append(
-                position
-            )
+            likeness = (self._node.cards[position].kind, self._node.loads[position], mine)
+            alike.setdefault(likeness, []).append(position)
         for chosen in _draws(list(alike.values()), count):
             if set(chosen) != set(first):
                 yield chosen

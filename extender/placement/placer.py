@@ -92,13 +92,11 @@ class Placer:
             kept = granted_claim(pod, name, Kind.SINGLE, request, held.grants)
             return msgspec.structs.replace(kept, turn=held.turn)
         for node in nodes:
-            if not isinstance(outcome := self.fit(node, request), Refusal):
-                break
-        return (
-            outcome
-            if isinstance(outcome, Refusal)
-            else granted_claim(pod, name, Kind.SINGLE, request, outcome)
-        )
+            outcome = self.fit(node, request)
+            if not isinstance(outcome, Refusal):
+                return granted_claim(pod, name, Kind.SINGLE, request, outcome)
+            refusal = outcome
+        return refusal
 
     def fits_among(self, pod: PodFacts, request: Request, nodes: NodeSet) -> bool:
         view = as_seen_by(self.ledger, [pod])

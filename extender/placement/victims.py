@@ -48,15 +48,12 @@ def within_budgets(victims: Iterable[Victim], budgets: Budgets) -> bool:
     return all(count <= budgets[name] for name, count in spent.items())
 
 
-def ceilings(victims: Iterable[Victim]) -> list[tuple[bool, int]]:
+def ceilings(victims: Sequence[Victim]) -> list[tuple[bool, int]]:
     """How far a search may reach, mildest first: whether to groups, and up to which priority."""
-    victims = list(victims)
-    singles = sorted({victim.priority for victim in victims if not victim.is_group})
-    lowest_group = min((victim.priority for victim in victims if victim.is_group), default=None)
-    everyone = sorted(
-        {v.priority for v in victims if lowest_group is not None and v.priority >= lowest_group}
-    )
-    return [(False, priority) for priority in singles] + [(True, priority) for priority in everyone]
+    lowest_group = min((victim.priority for victim in victims if victim.is_group), default=float("inf"))
+    singles = {(False, victim.priority) for victim in victims if not victim.is_group}
+    with_groups = {(True, victim.priority) for victim in victims if victim.priority >= lowest_group}
+    return sorted(singles | with_groups)
 
 
 def below(victims: Iterable[Victim], ceiling: tuple[bool, int]) -> list[Victim]:

@@ -32,7 +32,7 @@ class NamedMirror(Generic[T]):
 
     def see(self, raw: msgspec.Raw, *, deleted: bool) -> str:
         seen: T | InputError
-        metadata: kube.Metadata | kube.Identity
+        metadata: kube.Identity
         try:
             metadata = (seen := kube.decode(raw, self._kind)).metadata
         except InputError as error:

@@ -85,10 +85,7 @@ def _level(key: str, label: str, levels: tuple[str, ...]) -> int:
 def _topology(annotations: Mapping[str, str], levels: tuple[str, ...]) -> Topology | None:
     asked = [
         Topology(mode, _level(key, annotations[key], levels))
-        for mode, key in (
-            (Mode.REQUIRED, REQUIRED_TOPOLOGY),
-            (Mode.PREFERRED, PREFERRED_TOPOLOGY),
-        )
+        for mode, key in ((Mode.REQUIRED, REQUIRED_TOPOLOGY), (Mode.PREFERRED, PREFERRED_TOPOLOGY))
         if key in annotations
     ]
     if read_flag(annotations, UNCONSTRAINED_TOPOLOGY):

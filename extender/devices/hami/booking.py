@@ -41,11 +41,8 @@ def _parse_card(text: str) -> CardUse:
     fields = text.split(",")
     if len(fields) >= _FIELDS:
         # Older versions append the MIG instance to the UUID, in brackets.
-        uuid, memory, cores = (
-            fields[0].partition("[")[0],
-            counting_number(fields[2]),
-            counting_number(fields[3]),
-        )
+        uuid = fields[0].partition("[")[0]
+        memory, cores = counting_number(fields[2]), counting_number(fields[3])
         if uuid and memory is not None and cores is not None and max(memory, cores) <= MAX_CARD_AMOUNT:
             return CardUse(sys.intern(uuid), memory or None, cores)
     raise InputError(f"{hami.ALLOCATED} has {quoted(text)}, which is not UUID,NVIDIA,MiB,cores")

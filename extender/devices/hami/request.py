@@ -57,7 +57,7 @@ def resolve_ask(container: Container, settings: Settings, position: int, role: R
         count = card_count(container)
         if count == 0:
             return None
-        memory, cores = _memory(container), _cores(container)
+        memory, cores = _memory(container), _not_negative(container, hami.GPU_CORES)
         if count is None:
             if memory is None and not cores:
                 return None
@@ -69,7 +69,8 @@ def resolve_ask(container: Container, settings: Settings, position: int, role: R
         raise InputError(f"container {quoted(container.name)}: {error}") from None
     if memory is None:
         memory = FixedMemory(settings.default_memory) if settings.default_memory else MemoryShare(100)
-    return Ask(count, memory, settings.default_cores if cores is None else cores, position, role)
+    cores = settings.default_cores if cores is None else min(cores, WHOLE_CARD_CORES)
+    return Ask(count, memory, cores, position, role)
 
 
 def asks_for_cards(container: Container) -> bool:
@@ -82,11 +83,6 @@ def asks_for_cards(container: Container) -> bool:
 def card_count(container: Container) -> int | None:
     """None where the container names no count, which is not the same as 0."""
     return _not_negative(container, hami.GPU)
-
-
-def _cores(container: Container) -> int | None:
-    cores = _not_negative(container, hami.GPU_CORES)
-    return None if cores is None else min(cores, WHOLE_CARD_CORES)
 
 
 def _not_negative(container: Container, resource: str) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from extender.ledger.claim import Claim
-from extender.ledger.columns import Integers, Rows
+from extender.ledger.columns import Integers, Mask, Rows
 from extender.ledger.ledger import View
 from extender.ledger.views import Draft
 from extender.model.group import Mode, Slices
@@ -88,14 +88,13 @@ class Assignment:
                     return False
         return False
 
-    def _nearest_first(self, scope: Scope) -> Iterator[Integers | int]:
+    def _nearest_first(self, scope: Scope) -> Iterator[Mask | bool]:
         """Which of the scope's nodes to use: first those that share a narrow domain with the assigned."""
         domains = self._state.domains
         for level in range(domains.node_level - 1, scope.level, -1) if self._near else ():
-            yield np.isin(domains.numbers[level][scope.rows], domains.numbers[level][self._near]).astype(
-                np.int64
-            )
-        yield 1
+            numbers = domains.numbers[level]
+            yield np.isin(numbers[scope.rows], numbers[self._near])
+        yield True
 
     def _choose(
         self, pod_set: PodSet, members: list[Member], scope: Scope, room: Integers, slices: Slices | None

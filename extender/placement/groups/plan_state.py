@@ -14,7 +14,7 @@ from extender.model.request import Request
 from extender.placement.candidates import NodeSet
 from extender.placement.groups.capacity import copies
 from extender.placement.groups.filling import Filler, Fit
-from extender.placement.groups.gang import Gang, Member
+from extender.placement.groups.gang import Anchor, Gang, Member
 from extender.placement.groups.separation import Profile, Separation
 
 # The level of the scope that is the whole cluster.
@@ -130,10 +130,8 @@ def cut_into_slices(state: PlanState) -> list[Piece]:
     ranks = [*(member.rank for member in members), *(rank for rank, _ in anchors)]
     if None in ranks or len(set(ranks)) < len(ranks):
         return _without_ranks(members, Counter(domain for _, domain in anchors), size)
-    everyone = [(each.rank, each.sliced) for each in gang.members] + [
-        (a.rank, a.sliced) for a in gang.anchors
-    ]
-    outside = {rank for rank, sliced in everyone if not sliced and rank is not None} - set(ranks)
+    everyone: list[Member | Anchor] = [*gang.members, *gang.anchors]
+    outside = {each.rank for each in everyone if not each.sliced and each.rank is not None} - set(ranks)
 
     def slice_of(rank: int | None) -> int:
         assert rank is not None

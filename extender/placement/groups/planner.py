@@ -118,9 +118,8 @@ def _might_hold_all(state: PlanState, level: int) -> Mask:
         memory, host = 0, Counter[str]()
         for each in state.pod_sets:
             memory += len(each.members) * total_asked(each.request, smallest)[0]
-            host.update(
-                {name: len(each.members) * value for name, value in (*each.request.host, ("pods", 1))}
-            )
+            for name, value in (*each.request.host, ("pods", 1)):
+                host[name] += len(each.members) * value
         totals = [(columns.free(name), value) for name, value in host.items()]
         for free, value in (*totals, (columns.open_memory.sum(axis=0), memory)):
             # Summed as floats, which cannot overflow; the margin covers their rounding.

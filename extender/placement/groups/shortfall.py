@@ -33,12 +33,9 @@ def shortfall(state: PlanState, level_names: Sequence[str]) -> Refusal:
         why = "where the group has started" if state.anchors else "the roomiest"
         where = f"in {level_names[scope.level]} {name}, {why}"
     if left_out is None:
-        slices = gang.slices
-        how = (
-            f"in slices of {slices.size} per {level_names[slices.level]}"
-            if slices
-            else "in any seating tried"
-        )
+        how = "in any seating tried"
+        if gang.slices:
+            how = f"in slices of {gang.slices.size} per {level_names[gang.slices.level]}"
         return Reason.GROUP_NOT_FIT.because(f"{counts} {where}, but not {how}")
     causes = _causes(state, assignment, left_out, scope)
     tally = ", ".join(

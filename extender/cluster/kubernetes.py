@@ -105,9 +105,9 @@ class KubernetesCluster:
         query = {"limit": str(_PAGE_SIZE)} | ({"fieldSelector": field_selector} if field_selector else {})
         timeout = _CALL_TIMEOUT if field_selector else _PAGE_TIMEOUT
         while True:
-            body = await self._call("GET", _path(resource), query=query, timeout=timeout)
             with self._failures():
-                page = decode_reply(body, _List)
+                async with await self._request("GET", _path(resource), query, None, timeout) as response:
+                    page = decode_reply(await response.read(), _List)
             yield Page(page.items or [], page.metadata.resource_version)
             if not page.metadata.next_page:
                 return
@@ -169,17 +169,10 @@ class KubernetesCluster:
         await self._watch_client.close()
 
     async def _call(
-        self,
-        method: str,
-        path: str,
-        body: Json | None = None,
-        *,
-        query: dict[str, str] | None = None,
-        timeout: aiohttp.ClientTimeout = _CALL_TIMEOUT,
-        tries: int = _THROTTLED_TRIES,
+        self, method: str, path: str, body: Json | None = None, tries: int = _THROTTLED_TRIES
     ) -> bytes:
         with self._failures():
-            async with await self._request(method, path, query, body, timeout, tries) as response:
+            async with await self._request(method, path, None, body, _CALL_TIMEOUT, tries) as response:
                 return await response.read()
 
     async def _request(

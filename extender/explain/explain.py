@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from extender.devices import hami
-from extender.devices.lock import LOCK, Holder
+from extender.devices.lock import LOCK
 from extender.engine.engine import Engine
 from extender.engine.hand_over.queue import LockQueue
 from extender.engine.pending import PendingPod
@@ -63,18 +63,14 @@ def _explain_pending(engine: Engine, entry: PendingPod, now: float) -> Work[Expl
     if isinstance(request, Refusal):
         remedy = "Correct the pod, and create it again."
         return Explanation(pod.namespace, pod.name, "waiting", str(request), remedies=[remedy])
-    waiting = (
-        None if entry.uid in engine.ledger.claims else (yield from _explain_wait(engine, entry, request, now))
-    )
+    claims = engine.ledger.claims
+    if entry.uid not in claims:
+        explanation = yield from _explain_wait(engine, entry, request, now)
     # The pod may have got its place while the nodes were tried.
-    claim = engine.ledger.claims.get(entry.uid)
-    if claim is not None:
+    if (claim := claims.get(entry.uid)) is not None:
         explanation = _explain_claim(engine, claim, now)
         if claim.kind is Kind.GROUP and (group := engine.groups.describe(entry, now)):
             explanation.notes.append(group[0])
-    else:
-        assert waiting is not None
-        explanation = waiting
     if (note := engine.searches.note(entry)) and explanation.state != "bound":
         explanation.notes.append(f"Preemption: {note}")
     if (queue := engine.hand_overs.queue_of(entry.uid)) is not None:
@@ -103,7 +99,7 @@ def _explain_claim(engine: Engine, claim: Claim, now: float) -> Explanation:
         if booking.uid == pod.uid
     ]
     notes = []
-    if node.lock is not None and node.lock.holder == str(Holder(pod.namespace, pod.name)):
+    if node.lock is not None and node.lock.holder == str(pod):
         notes.append(
             f"It has held the node's lock for {node.lock.age_seconds} s, awaiting the device plugin."
         )

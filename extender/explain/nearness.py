@@ -94,10 +94,9 @@ def _card_shortfalls(
     reasons = [card_refusal(node.cards[at], node.loads[at], ask, request) for at in positions]
     if reasons[-1] is None:
         return []
-    lacks = _lacks(node, node.cards[positions[-1]], node.loads[positions[-1]], ask, most_free)
-    lacks = lacks or [
-        f"cannot join card {node.cards[positions[-1]].index} of {node.name}: {meaning(reasons[-1])}"
-    ]
+    card, load = node.cards[positions[-1]], node.loads[positions[-1]]
+    lacks = _lacks(node, card, load, ask, most_free)
+    lacks = lacks or [f"cannot join card {card.index} of {node.name}: {meaning(reasons[-1])}"]
     if ask.count > 1:
         having = f"needs {ask.count} cards; {node.name} has room on {reasons.count(None)}"
         return [f"{having}. On each it {', and '.join(lacks)}"]
@@ -110,12 +109,9 @@ def _lacks(node: NodeState, card: Card, load: Load, ask: Ask, most_free: int) ->
     lacks = []
     if need > memory:
         share = "" if isinstance(ask.memory, FixedMemory) else f" ({ask.memory.percent}% of the card)"
-        is_most = ask.count == 1 and memory >= most_free
-        has = (
-            f"the most free on one card is {memory}, on {node.name}"
-            if is_most
-            else f"{where} has {memory} free"
-        )
+        has = f"{where} has {memory} free"
+        if ask.count == 1 and memory >= most_free:
+            has = f"the most free on one card is {memory}, on {node.name}"
         lacks.append(f"needs {need} MiB{share}; {has}")
     if ask.cores > cores:
         lacks.append(f"needs {counted(ask.cores, 'core')}; {where} has {cores} free")

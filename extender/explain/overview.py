@@ -62,7 +62,7 @@ def summarise(engine: Engine, domain: str | None) -> Work[Summary]:
     keyed = {}
     for name, part in parts.items():
         yield None
-        keyed[_sort_key(name)] = part.report(name)
+        keyed[_sort_key(name)] = DomainReport(name, Usage(*part.figures), dict(part.faults))
     return Summary(
         stale=engine.role.stale,
         scheduler=engine.settings.scheduler_name,
@@ -85,9 +85,6 @@ class _Tally:
         self.figures = tuple(map(add, self.figures, figures))
         if faults:
             self.faults.update(faults)
-
-    def report(self, name: str) -> DomainReport:
-        return DomainReport(name, Usage(*self.figures), dict(self.faults))
 
 
 def _figures(node: NodeState) -> tuple[int, ...]:

@@ -216,10 +216,8 @@ class Binder:
 
     async def _write_binding(self, entry: PendingPod, claim: Claim, lock: _OwnLock | None) -> None:
         pod, node = entry.pod, claim.node
-        holder, source = (
-            Holder(pod.metadata.namespace, pod.metadata.name),
-            self._engine.ledger.node(node).source,
-        )
+        holder = Holder(pod.metadata.namespace, pod.metadata.name)
+        source = self._engine.ledger.node(node).source
         annotations = source.binding_annotations(pod, node, claim.grants, time.time()) if claim.grants else {}
         metadata = {"uid": entry.uid, "annotations": annotations}
         for tries_left in reversed(range(_BINDING_TRIES)):

@@ -7,6 +7,7 @@ carries a `resourceVersion`, so the loser of a race adopts the winner's certific
 import base64
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
@@ -58,21 +59,16 @@ class _Configuration(kube.Named, frozen=True):
     webhooks: tuple[_Webhook, ...] = ()
 
 
+@dataclass
 class CertificateKeeper:
-    def __init__(
-        self,
-        cluster: Cluster,
-        secret: tuple[str, str],
-        configuration: str,
-        serve: Callable[[bytes, bytes], None],
-    ) -> None:
-        """`secret` is a namespace and a name. `serve` is given the certificate and its key."""
-        self._cluster = cluster
-        self._secret = secret
-        self._configuration = configuration
-        self._serve = serve
-        self._serving = False
-        self._trusted: KeyPair | None = None
+    _cluster: Cluster
+    # A namespace and a name.
+    _secret: tuple[str, str]
+    _configuration: str
+    # Is given the certificate and its key.
+    _serve: Callable[[bytes, bytes], None]
+    # The pair of the last round; None until one is served.
+    _trusted: KeyPair | None = None
 
     async def sync(self, now: datetime) -> None:
         """One round. Raises `ApiError` or `InputError`; the next round carries on from there."""
@@ -85,9 +81,9 @@ class CertificateKeeper:
         if bundles != [client.ca_bundle for client in clients]:
             await self._publish(raw, bundles)
         # API servers learn of a bundle through a watch, so a replacement waits one round for them.
-        if not self._serving or pair == self._trusted:
+        if self._trusted in (None, pair):
             self._serve(pair.certificate, pair.key)
-        self._serving, self._trusted = True, pair
+        self._trusted = pair
 
     async def _current_pair(self, hosts: set[str], now: datetime) -> KeyPair:
         secret = kube.decode(await self._cluster.get(SECRETS, *self._secret), _Secret)

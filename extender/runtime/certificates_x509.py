@@ -36,12 +36,11 @@ class KeyPair:
             names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
         except (ValueError, TypeError, UnsupportedAlgorithm, x509.ExtensionNotFound):
             return False
+        renew_at = certificate.not_valid_after_utc - RENEW_BEFORE_EXPIRY
         return (
             key.public_key() == certificate.public_key()
             and all(_general_name(host) in names for host in hosts)
-            and certificate.not_valid_before_utc
-            <= now
-            < certificate.not_valid_after_utc - RENEW_BEFORE_EXPIRY
+            and certificate.not_valid_before_utc <= now < renew_at
         )
 
 

@@ -6,6 +6,7 @@ for only when a standby could do better. Ready standbys say so by renewing a sec
 """
 
 import logging
+import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -37,22 +38,16 @@ class _Renewals:
 
     def __init__(self) -> None:
         self._spec: _Spec | None = None
-        self._changed: float | None = None
+        self._held_until = -math.inf
 
     def see(self, spec: _Spec, now: float) -> None:
         if self._spec is not None and spec != self._spec:
-            self._changed = now
+            self._held_until = now + spec.lease_duration_seconds
         self._spec = spec
 
     def holder(self, now: float) -> str:
         """Empty unless the Lease is being renewed."""
-        if (
-            self._spec
-            and self._changed is not None
-            and now < self._changed + self._spec.lease_duration_seconds
-        ):
-            return self._spec.holder_identity
-        return ""
+        return self._spec.holder_identity if self._spec and now < self._held_until else ""
 
 
 class Leadership:

@@ -17,9 +17,8 @@ log = logging.getLogger(__name__)
 async def set_lock(cluster: Cluster, node: str, version: str, text: str | None) -> str:
     """Writes the lock if the node is still at `version`, and returns its new version."""
     patch = {"metadata": {"resourceVersion": version, "annotations": {LOCK: text}}}
-    return kube.decode(
-        await cluster.patch(NODES, None, node, patch), kube.Identified
-    ).metadata.resource_version
+    written = await cluster.patch(NODES, None, node, patch)
+    return kube.decode(written, kube.Identified).metadata.resource_version
 
 
 async def examine(asked: Examine, cluster: Cluster, driver: Driver, locks: Locks) -> None:
@@ -32,10 +31,8 @@ async def examine(asked: Examine, cluster: Cluster, driver: Driver, locks: Locks
         if cause is not None:
             if pod is not None and not (pod.spec.node_name or pod.finished):
                 # A Binding that is still on its way carries an older version, and now gets 409.
-                fence = {"annotations": {names.FENCE: uuid.uuid4().hex}}
-                await patch_pod(
-                    cluster, read_pod(pod), {"resourceVersion": pod.metadata.resource_version, **fence}
-                )
+                version, fence = pod.metadata.resource_version, {names.FENCE: uuid.uuid4().hex}
+                await patch_pod(cluster, read_pod(pod), {"resourceVersion": version, "annotations": fence})
             cleared = bool(await set_lock(cluster, asked.node, asked.version, None))
             log.info(
                 "cleared a node lock", extra={"node": asked.node, "lock": asked.lock.text, "cause": cause}

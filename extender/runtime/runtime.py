@@ -70,10 +70,8 @@ class Runtime:
         self._events = Events(cluster, settings.scheduler_name)
         self._labeller = Labeller(engine, driver, cluster)
         self._evictor = Evictor(engine, driver, cluster)
-        self._nodes, pods = (
-            NamedMirror(kube.Node, self._see_node),
-            PodMirror(engine, driver, self._labeller, self.shadow),
-        )
+        self._nodes = NamedMirror(kube.Node, self._see_node)
+        pods = PodMirror(engine, driver, self._labeller, self.shadow)
         self.binder = Binder(engine, driver, cluster, pods, self.meters)
         # Nodes before pods: a node's version may be locked only if its earlier holders' pods are known.
         mirrors: dict[kube.Resource, Mirror] = {
@@ -164,9 +162,8 @@ class Runtime:
         done = try_again = False
         try:
             async with self._wakers:
-                done = bool(
-                    await patch_pod(self.cluster, pod, {"annotations": {names.WAKE: f"{time.time():.3f}"}})
-                )
+                await patch_pod(self.cluster, pod, {"annotations": {names.WAKE: f"{time.time():.3f}"}})
+            done = True
         except ApiError as error:
             if not ((try_again := error.is_transient) or error.is_missing):
                 log.warning("a pod was not woken", extra={"pod": str(pod), "cause": str(error)})

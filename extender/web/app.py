@@ -1,6 +1,7 @@
 """What each listener serves."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from http import HTTPStatus
 
 from aiohttp import web
@@ -8,7 +9,7 @@ from aiohttp import web
 from extender.runtime.runtime import Runtime
 from extender.web.extender import ExtenderRoutes
 from extender.web.status import status_routes
-from extender.web.webhook import WebhookRoute
+from extender.web.webhook import answer_review
 
 # By path: why the probe fails, or None while it passes.
 Probes = Mapping[str, Callable[[], str | None]]
@@ -19,7 +20,7 @@ class Apps:
         engine = runtime.engine
         checks = {"/healthz": lambda: None, "/readyz": runtime.why_not_ready, **(probes or {})}
         self._read_only = [*(_probe(*each) for each in checks.items()), *status_routes(runtime)]
-        self._webhook = [web.post("/webhook", WebhookRoute(engine.settings, engine.gpu_mode).handle)]
+        self._webhook = [web.post("/webhook", partial(answer_review, engine.settings, engine.gpu_mode))]
         self._extender = ExtenderRoutes(runtime).routes()
 
     def everything(self) -> web.Application:

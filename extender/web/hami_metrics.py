@@ -88,8 +88,13 @@ async def hami_text(nodes: list[NodeSeries], usage: NamespaceUsage) -> AsyncIter
         yield _head(name, text)
         async for node in paced(nodes):
             yield zlib.decompress(node.containers[figure])
-    async for piece in _quota_series(usage):
-        yield piece
+    tightest = [each async for space in paced(list(usage.quotas)) for each in _tightest_limits(usage, space)]
+    yield _head("resource_quota_limit", "The namespace's limit, in MiB or cores")
+    async for labels, limit, _ in paced(tightest):
+        yield f"hami_resource_quota_limit{{{labels}}} {limit}\n".encode()
+    yield _head("resource_quota_used", "What counts against the namespace's limit")
+    async for labels, limit, used in paced(tightest):
+        yield f'hami_resource_quota_used{{{labels},limit="{limit}"}} {used}\n'.encode()
 
 
 def _card_labels(node: NodeState) -> tuple[str, ...]:
@@ -138,16 +143,6 @@ def _split(claim: Claim, use: CardUse, size: int) -> Iterator[tuple[int, int, in
                     memory, cores = memory - share[0], cores - share[1]
     if memory or cores:
         yield first or 0, memory, cores
-
-
-async def _quota_series(usage: NamespaceUsage) -> AsyncIterator[bytes]:
-    tightest = [each async for space in paced(list(usage.quotas)) for each in _tightest_limits(usage, space)]
-    yield _head("resource_quota_limit", "The namespace's limit, in MiB or cores")
-    async for labels, limit, _ in paced(tightest):
-        yield f"hami_resource_quota_limit{{{labels}}} {limit}\n".encode()
-    yield _head("resource_quota_used", "What counts against the namespace's limit")
-    async for labels, limit, used in paced(tightest):
-        yield f'hami_resource_quota_used{{{labels},limit="{limit}"}} {used}\n'.encode()
 
 
 def _tightest_limits(usage: NamespaceUsage, namespace: str) -> Iterator[tuple[str, int, int]]:

@@ -59,14 +59,13 @@ class Scraper:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._runtime, self._engine = runtime, runtime.engine
         # By the ledger's row. Few nodes change between two scrapes.
-        self._samples: dict[int, _Sample] = {}
+        self._samples: dict[int, _Sample | None] = {}
 
     async def scrape(self) -> AsyncIterator[bytes]:
         engine = self._engine
         census = await self._take_census() if engine.role.loaded else None
-        async for collector in paced(
-            (self._runtime.meters.registry, PROCESS_COLLECTOR, _Gauges(self._runtime, census))
-        ):
+        collectors = (self._runtime.meters.registry, PROCESS_COLLECTOR, _Gauges(self._runtime, census))
+        async for collector in paced(collectors):
             yield generate_latest(collector)
         # Dashboards made for HAMi sum over all targets, so a standby or a shadow would double their figures.
         if census is not None and engine.role.active:
@@ -76,7 +75,10 @@ class Scraper:
     async def _take_census(self) -> _Census:
         engine, census, now = self._engine, _Census(), self._runtime.driver.now()
         async for row, node in paced(enumerate(engine.ledger.nodes.copy())):
-            if (sample := self._sample(row, node)) is not None:
+            sample = self._samples.get(row)
+            if sample is None or sample.generation != node.generation:
+                sample = self._samples[row] = _take_sample(node)
+            if sample is not None:
                 census.stranded += sample.stranded
                 census.overbooked += sample.overbooked
                 census.faults.update(sample.faults)
@@ -89,14 +91,6 @@ class Scraper:
             if entry.sleep is not None:
                 census.longest_wait = max(census.longest_wait, now - entry.sleep.since)
         return census
-
-    def _sample(self, row: int, node: NodeState) -> _Sample | None:
-        sample = self._samples.pop(row, None)
-        if sample is None or sample.generation != node.generation:
-            sample = _take_sample(node)
-        if sample is not None:
-            self._samples[row] = sample
-        return sample
 
 
 def _take_sample(node: NodeState) -> _Sample | None:

@@ -81,9 +81,8 @@ class _Api:
         return answer
 
     async def summary(self, request: web.Request) -> web.StreamResponse:
-        return json_reply(
-            await self._driver.run(summarise(self._engine, _read_query(request, _DomainQuery).domain))
-        )
+        query = _read_query(request, _DomainQuery)
+        return json_reply(await self._driver.run(summarise(self._engine, query.domain)))
 
     async def nodes(self, request: web.Request) -> web.StreamResponse:
         engine, query = self._engine, _read_query(request, _NodesQuery)

@@ -7,7 +7,7 @@ from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_REVIEW_BYTES
 from extender.model.settings import GpuMode, Settings
-from extender.web.admission import Edit, admit
+from extender.web.admission import admit
 from extender.web.bodies import json_reply, read_body
 
 
@@ -27,31 +27,22 @@ class _Review(kube.Object, frozen=True):
     api_version: str = "admission.k8s.io/v1"
 
 
-class WebhookRoute:
-    def __init__(self, settings: Settings, mode: GpuMode) -> None:
-        self._settings = settings
-        self._mode = mode
+async def answer_review(settings: Settings, mode: GpuMode, request: web.Request) -> web.Response:
+    try:
+        review = kube.decode(await read_body(request, MAX_REVIEW_BYTES), _Review)
+    except InputError as error:
+        raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
+    response = {"uid": review.request.uid, **_verdict(review.request, settings, mode)}
+    return json_reply({"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response})
 
-    async def handle(self, request: web.Request) -> web.Response:
-        try:
-            review = kube.decode(await read_body(request, MAX_REVIEW_BYTES), _Review)
-        except InputError as error:
-            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
-        reply = {
-            "apiVersion": review.api_version,
-            "kind": "AdmissionReview",
-            "response": {"uid": review.request.uid, **self._verdict(review.request)},
-        }
-        return json_reply(reply)
 
-    def _verdict(self, request: _Request) -> dict[str, object]:
-        edits: list[Edit] = []
-        if request.kind.kind == "Pod" and request.operation == "CREATE":
-            try:
-                edits = admit(request.object, self._settings, self._mode)
-            except InputError as error:
-                return {"allowed": False, "status": {"code": 403, "message": str(error)}}
-        if not edits:
-            return {"allowed": True}
-        # msgspec writes bytes as base64, which is the form that the patch must take.
-        return {"allowed": True, "patchType": "JSONPatch", "patch": msgspec.json.encode(edits)}
+def _verdict(request: _Request, settings: Settings, mode: GpuMode) -> dict[str, object]:
+    is_new_pod = request.kind.kind == "Pod" and request.operation == "CREATE"
+    try:
+        edits = admit(request.object, settings, mode) if is_new_pod else []
+    except InputError as error:
+        return {"allowed": False, "status": {"code": 403, "message": str(error)}}
+    if not edits:
+        return {"allowed": True}
+    # msgspec writes bytes as base64, which is the form that the patch must take.
+    return {"allowed": True, "patchType": "JSONPatch", "patch": msgspec.json.encode(edits)}

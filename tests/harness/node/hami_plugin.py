@@ -1,5 +1,6 @@
 """HAMi's real device plugin, isolated, on a fake NVML."""
 
+import asyncio
 import signal
 import subprocess
 from pathlib import Path
@@ -13,6 +14,8 @@ from tests.harness.objects import GPU, GPU_CORES, GPU_MEMORY, GPU_PERCENT
 from tests.harness.polling import eventually
 from tests.harness.service import START_SECONDS
 
+# How often a kubelet looks for containers that have ended.
+RELIST_SECONDS = 1
 # What HAMi's chart puts in its device ConfigMap by default, without the MIG layouts.
 DEVICE_CONFIG = {
     "resourceCountName": GPU,
@@ -55,8 +58,17 @@ class HamiPlugin:
 
         await eventually(kubelet_is_up, timeout=START_SECONDS)
         self._process.start()
+        self._supervisor = asyncio.create_task(self._restart_after_crashes())
+
+    async def _restart_after_crashes(self) -> None:
+        """Its pod would be restarted too. Version 2.9 panics when the kubelet restarts."""
+        while True:
+            await asyncio.sleep(RELIST_SECONDS)
+            if not self._process.running:
+                self._process.start()
 
     async def kill(self) -> None:
+        self._supervisor.cancel()
         await self._process.crash()
 
     def pause(self) -> None:

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from extender.cluster.api import ApiError, Cluster, patch_pod
 from extender.engine.effects import Evict
 from extender.engine.engine import Engine
+from extender.engine.work import failure
 from extender.ledger.claim import Claim
 from extender.model import names
 from extender.model.pod import PodFacts
@@ -32,9 +33,11 @@ class Evictor:
     async def carry_out(self, plan: Evict) -> None:
         try:
             await self._carry_out(plan)
-        except (ApiError, _CalledOffError) as error:
+        except Exception as error:
+            is_expected = isinstance(error, ApiError | _CalledOffError)
+            cause = error if is_expected else failure(f"pod {plan.preemptors[0]}", error)
             with self._driver.step() as now:
-                self._engine.evictions.call_off(plan, str(error), now, getattr(error, "refused", None))
+                self._engine.evictions.call_off(plan, str(cause), now, getattr(error, "refused", None))
         else:
             with self._driver.step() as now:
                 self._engine.evictions.finish(plan, now)

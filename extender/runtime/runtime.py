@@ -167,8 +167,9 @@ class Runtime:
         except ApiError as error:
             if not ((try_again := error.is_transient) or error.is_missing):
                 log.warning("a pod was not woken", extra={"pod": str(pod), "cause": str(error)})
-        with self.driver.step() as now:
-            self.engine.waker.woke(pod.uid, now, done=done, try_again=try_again)
+        finally:
+            with self.driver.step() as now:
+                self.engine.waker.woke(pod.uid, now, done=done, try_again=try_again)
 
     def _see_node(self, _namespace: str, name: str, node: kube.Node | InputError | None) -> None:
         if self.shadow:

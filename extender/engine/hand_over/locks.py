@@ -40,7 +40,8 @@ class Locks:
 
     def examine(self, queue: LockQueue, now: float, *, for_holder: bool = False) -> None:
         held, version, node = queue.held, queue.version, queue.node
-        allowed = (self._role.active or for_holder) and self._hand_overs.is_ours(node)
+        is_own = held is not None and held.lock.text in queue.abandoned
+        allowed = (self._role.active or for_holder or is_own) and self._hand_overs.is_ours(node)
         busy = queue.writing or queue.admitting or queue.pause(now) or node in self._examining
         if held and version and allowed and not busy:
             self._examining.add(node)

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
 from extender.cli.client import AsJson
@@ -11,11 +12,11 @@ from extender.cli.files import check_output, read_dump, read_file, read_settings
 from extender.cli.long_runs import Progress, show_rows
 from extender.cli.replay import Timed
 from extender.cli.screen import show, show_json
+from extender.cluster.dump import KINDS
 from extender.model.errors import InputError
 
 if TYPE_CHECKING:
-    from extender.simulation.comparison import Report
-    from extender.simulation.steps import Step
+    from extender.simulation.comparison import Report, Source
 
 
 def ab(
@@ -49,10 +50,10 @@ def ab(
     check_output(html, a, b, nodes, *sources)
     arms = (str(a), read_settings(a)), (str(b), read_settings(b))
     if nodes is not None:
-        steps = _read_trace(nodes, sources[0], timed=timed)
+        source = _read_trace(nodes, sources[0], timed=timed)
     else:
-        steps = _read_recording(recording) if recording else _read_dump(sources[0], from_empty=from_empty)
-    report = compare(str(sources[0]), steps, *arms, progress=partial(Progress(), title="Comparing"))
+        source = _read_recording(recording) if recording else _read_dump(sources[0], from_empty=from_empty)
+    report = compare(source, *arms, Progress())
     if html is not None:
         write_file(html, render(report).encode(errors="replace"))
     if as_json:
@@ -61,42 +62,45 @@ def ab(
         _show(report, html)
 
 
-def _read_trace(nodes: Path, pods: Path, *, timed: bool) -> list["Step"]:
-    from extender.simulation import steps, trace
+def _read_trace(nodes: Path, pods: Path, *, timed: bool) -> "Source":
+    from extender.simulation import comparison, steps, trace
 
-    order = steps.in_time_order if timed else steps.in_file_order
-    return order(read_file(nodes, trace.parse_nodes), read_file(pods, partial(trace.parse_pods, timed=timed)))
+    cluster, offered = (
+        read_file(nodes, trace.parse_nodes),
+        read_file(pods, partial(trace.parse_pods, timed=timed)),
+    )
+    return comparison.Source(str(pods), steps.from_trace(steps.in_order(cluster, offered)), "milli")
 
 
-def _read_dump(path: Path, *, from_empty: bool) -> list["Step"]:
-    from extender.simulation.steps import Arrival, from_dump
+def _read_dump(path: Path, *, from_empty: bool) -> "Source":
+    from extender.simulation import comparison, steps
 
-    steps = from_dump(read_dump(path), from_empty=from_empty)
-    if not any(isinstance(step, Arrival) for step in steps):
+    objects = [msgspec.convert(each, KINDS[each["kind"]]) for each in read_dump(path)]
+    found = steps.from_dump(objects, from_empty=from_empty)
+    if not isinstance(found[-1], steps.Arrival):
         advice = (
             "and none has a GPU" if from_empty else "so add --from-empty to place the bound GPU pods again"
         )
         raise InputError(f"{path}: no pod is waiting, {advice}")
-    return steps
+    return comparison.Source(str(path), found)
 
 
-def _read_recording(path: Path) -> list["Step"]:
-    from extender.simulation.recording import parse_recording
-    from extender.simulation.steps import Arrival
+def _read_recording(path: Path) -> "Source":
+    from extender.simulation import comparison, recording, steps
 
-    steps: list[Step] = [*read_file(path, parse_recording)]
-    if not any(isinstance(step, Arrival) for step in steps):
+    found, caveats = read_file(path, recording.parse_recording)
+    if not any(isinstance(step, steps.Arrival) for step in found):
         raise InputError(f"{path}: no GPU pod arrived while it was recorded")
-    return steps
+    return comparison.Source(str(path), found, caveats=caveats)
 
 
 def _show(report: "Report", html: Path | None) -> None:
-    from extender.simulation.wording import caveats, difference_rows, summary_rows, verdict
+    from extender.simulation.wording import difference_rows, eviction_rows, summary_rows, verdict
 
     # The summary comes last, where a long list cannot push it off the screen.
-    if report.differences and html is None:
-        show_rows(difference_rows(report))
+    for rows in filter(None, () if html else (difference_rows(report), eviction_rows(report))):
+        show_rows(rows)
         show([[]])
     show_rows(summary_rows(report))
-    notes = ["", verdict(report), *caveats(report), *([f"The report is in {html}"] if html else [])]
+    notes = ["", verdict(report), *report.caveats, *([f"The report is in {html}"] if html else [])]
     show([(note, "")] for note in notes)

@@ -1,4 +1,4 @@
-"""`replay`: a trace's pods, offered to the ledger and placement code that serve live calls."""
+"""`replay`: a trace's pods, offered to the engine that serves live calls."""
 
 import csv
 import io
@@ -43,7 +43,7 @@ def replay(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Candidates a trace's pods to an empty cluster, in file order, and show how full it gets."""
+    """Offer a trace's pods to an empty cluster, in file order, and show how full it gets."""
     # Imported here so that the other commands start without NumPy.
     from extender.simulation import runs, steps, trace
 
@@ -59,9 +59,7 @@ def replay(
             raise InputError(f"{pods}: no pod asks for a GPU, so --seeds cannot fill the cluster with them")
         _show_seeds(policy, runs.replay_seeds(cluster, offered, policy, seeds, Progress()), as_json)
         return
-    order = steps.in_time_order if timed else steps.in_file_order
-    progress = Progress()
-    run = runs.replay(progress(order(cluster, offered), "Replaying"), policy, offered)
+    run = runs.replay(Progress()(steps.in_order(cluster, offered), "Replaying"), policy, offered)
     if placements is not None:
         write_file(placements, _placements_csv(run, [pod.name for pod in offered]))
     _show_run(policy, run, as_json)

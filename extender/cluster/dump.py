@@ -13,7 +13,7 @@ from extender.workloads.kinds import CONTROLLERS
 
 Json = dict[str, Any]
 
-KINDS: dict[str, type[kube.Object]] = {
+KINDS: dict[str, type[kube.Named]] = {
     "Node": kube.Node,
     "Pod": kube.Pod,
     "ResourceQuota": kube.ResourceQuota,

@@ -11,7 +11,7 @@ from extender.engine.work import failure
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.errors import InputError
-from extender.model.node import NodeFacts
+from extender.model.node import NodeFacts, closed_node
 from extender.model.quota import Quota
 from extender.model.refusal import Reason
 from extender.model.settings import CpuOnlyCluster, GpuMode, Settings
@@ -34,6 +34,12 @@ class Nodes:
     def see(
         self, name: str, node: kube.Node | InputError | None, now: float, *, relisted: bool = False
     ) -> None:
+        try:
+            self._see(name, node, now, relisted=relisted)
+        except Exception as error:
+            self._see(name, InputError(failure(f"node {name}", error)), now, relisted=relisted)
+
+    def _see(self, name: str, node: kube.Node | InputError | None, now: float, *, relisted: bool) -> None:
         readable = node if isinstance(node, kube.Node) else None
         self._hand_overs.see_node(name, readable, now, relisted=relisted)
         if readable is None:
@@ -46,10 +52,7 @@ class Nodes:
             self._ledger.remove_node(name)
             self._groups.node_changed(name)
             return
-        try:
-            facts = _closed(name, node) if isinstance(node, InputError) else read_node(node, self._settings)
-        except Exception as error:
-            facts = _closed(name, failure(f"node {name}", error))
+        facts = closed_node(name, node) if isinstance(node, InputError) else read_node(node, self._settings)
         self.register(facts, now)
 
     def register(self, facts: NodeFacts, now: float) -> None:
@@ -68,14 +71,13 @@ class Nodes:
             )
 
     def see_quota(self, namespace: str, name: str, seen: kube.ResourceQuota | InputError | None) -> None:
-        quota = read_quota(seen) if isinstance(seen, kube.ResourceQuota) else None
+        try:
+            quota = read_quota(seen) if isinstance(seen, kube.ResourceQuota) else None
+        except Exception as error:
+            seen = InputError(failure(f"quota {namespace}/{name}", error))
         if isinstance(seen, InputError):
             quota = Quota(namespace, name, 0, None, DEFAULT_SOURCE.quota_keys, problem=str(seen))
         self._ledger.openings += self._ledger.usage.set_quota(namespace, name, quota)
-
-
-def _closed(name: str, cause: object) -> NodeFacts:
-    return NodeFacts(name, {"pods": 1}, cards_refusal=Reason.NODE_UNREADABLE.because(str(cause)), path=None)
 
 
 def _digest(node: kube.Node) -> int:

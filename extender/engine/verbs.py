@@ -61,6 +61,14 @@ class Verbs:
         return verdict
 
     def prioritize(self, pod: kube.Pod, names: list[str], now: float) -> dict[str, int]:
+        try:
+            return self._prioritize(pod, names, now)
+        # The bind's own check then refuses the pod, with the cause.
+        except Exception as error:
+            failure(f"pod {pod.metadata.name}", error)
+            return dict.fromkeys(names, 0)
+
+    def _prioritize(self, pod: kube.Pod, names: list[str], now: float) -> dict[str, int]:
         entry = self._pods.note_call(pod, now)
         ranked = self._ranking(entry, pod, names)
         held = self._ledger.claims.get(entry.uid)
@@ -78,10 +86,14 @@ class Verbs:
 
     def preempt(self, pod: kube.Pod, proposed: VictimsByNode, now: float) -> Work[VictimsByNode]:
         """The nodes that stay candidates, each with its victims, highest priority first."""
-        entry = self._pods.note_call(pod, now)
-        if pod.spec.preemption_policy == "Never" or self._hand_overs.queue_of(entry.uid):
+        try:
+            entry = self._pods.note_call(pod, now)
+            if pod.spec.preemption_policy == "Never" or self._hand_overs.queue_of(entry.uid):
+                return {}
+            return (yield from self._preempt.answer(entry, proposed, now))
+        except Exception as error:
+            failure(f"pod {pod.metadata.name}", error)
             return {}
-        return (yield from self._preempt.answer(entry, proposed, now))
 
     def _filter(self, entry: PendingPod, candidates: Candidates, now: float) -> Verdict:
         request = entry.request

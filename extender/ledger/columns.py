@@ -150,7 +150,7 @@ class Columns:
     def _write_registered(self, row: int, node: NodeState) -> None:
         old = self._facts.get(row)
         for card in old.cards if old else ():
-            if others := tuple(place for place in self.places.pop(card.uuid) if place[1] != row):
+            if others := tuple(place for place in self.places.pop(card.uuid, ()) if place[1] != row):
                 self.places[card.uuid] = others
         self._facts[row] = node.facts
         self._card_kinds[row] = hash((node.facts and node.facts.links, *(card.kind for card in node.cards)))

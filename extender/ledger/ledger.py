@@ -1,6 +1,7 @@
 """The ledger: every node's accounts, updated per event."""
 
 import itertools
+import logging
 from typing import Protocol
 
 from extender.ledger.claim import Claim, Kind
@@ -9,7 +10,9 @@ from extender.ledger.directory import Directory
 from extender.ledger.domains import Domains
 from extender.ledger.node_state import Flow, NodeState
 from extender.ledger.usage import NamespaceUsage
-from extender.model.node import NodeFacts
+from extender.model.node import NodeFacts, closed_node
+
+log = logging.getLogger(__name__)
 
 # Stands for every name that the ledger does not know. It offers nothing.
 UNKNOWN_ROW = 0
@@ -64,8 +67,19 @@ class Ledger(View):
             self._registered.clear()
         while self._changed:
             row = self._changed.pop()
-            self._columns.write(row, self.nodes[row])
+            try:
+                self._columns.write(row, self.nodes[row])
+            except Exception as error:
+                self._close(row, error)
         return self._columns
+
+    def _close(self, row: int, error: Exception) -> None:
+        """A node whose figures the arrays cannot take must not fail the calls about all others."""
+        name = self.nodes[row].name
+        log.error("a node cannot be counted", extra={"node": name}, exc_info=error)
+        self._register(row, facts := closed_node(name, f"{type(error).__name__}: {error}"))
+        self._changed.discard(row)
+        self._columns.write(row, NodeState(name, facts))
 
     @property
     def domains(self) -> Domains:

@@ -1,5 +1,7 @@
 """The labels and annotations that belong to no source of cards and no kind of workload."""
 
+import zlib
+
 HOSTNAME = "kubernetes.io/hostname"
 
 # On pods, our own
@@ -8,3 +10,8 @@ FENCE = "cardledger.io/fence"
 RESERVATION = "cardledger.io/preemption-room"
 # Followed by a digest of the pod's UID.
 BOOKING_PREFIX = "cardledger.io/booking-"
+
+
+def booking_key(uid: str) -> str:
+    """No manifest can know this key, so applying one again cannot overwrite our copy of the pod's cards."""
+    return f"{BOOKING_PREFIX}{zlib.crc32(uid.encode(errors='replace')):08x}"

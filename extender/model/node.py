@@ -41,3 +41,9 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     path: tuple[str, ...] | None = ()
     # The name of the source that serves its cards.
     source: str = ""
+
+
+def closed_node(name: str, cause: object) -> NodeFacts:
+    """For a node that cannot be read. It has pod slots, so that a GPU pod is told the real cause."""
+    refusal = Reason.NODE_UNREADABLE.because(str(cause))
+    return NodeFacts(name, {"pods": 2**31}, cards_refusal=refusal, path=None)

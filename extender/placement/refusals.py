@@ -1,5 +1,6 @@
 """Every node's refusal of a request, remembered so that refusing again costs little."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
@@ -46,6 +47,13 @@ def refuse_all(candidates: Candidates, refusal: Refusal) -> Mapping[str, Refusal
     if isinstance(candidates.names, Listing):
         return RefusedListings({refusal: candidates.names.of_rows(np.flatnonzero(candidates.mask))})
     return dict.fromkeys(candidates.names, refusal)
+
+
+def tally(refused: Mapping[str, Refusal]) -> Counter[Refusal]:
+    """How many nodes give each refusal."""
+    if isinstance(refused, RefusedListings):
+        return Counter({refusal: len(names) for refusal, names in refused.by_refusal.items()})
+    return Counter(refused.values())
 
 
 def distinct(refused: Mapping[str, Refusal]) -> set[Refusal]:

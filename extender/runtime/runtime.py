@@ -65,7 +65,8 @@ class Runtime:
         self.engine = engine = Engine(settings, gpu_mode, Role(shadow, active=not (shadow or standby)))
         self.driver = driver = Driver(engine, self._carry_out, self.why_not_ready)
         self.meters = Meters(settings.scheduler_name)
-        self.shadow = Shadow(engine, self.meters, recorder) if shadow else None
+        self.shadow = Shadow(engine, self.meters, recorder, driver.now()) if shadow else None
+        self._recorder = recorder
         self.ready = asyncio.Event()
         self._events = Events(cluster, settings.scheduler_name)
         self._labeller = Labeller(engine, driver, cluster)
@@ -172,14 +173,14 @@ class Runtime:
                 self.engine.waker.woke(pod.uid, now, done=done, try_again=try_again)
 
     def _see_node(self, _namespace: str, name: str, node: kube.Node | InputError | None) -> None:
-        if self.shadow:
-            self.shadow.see_node(name, node)
+        if self._recorder:
+            self._recorder.see_node(name, node)
         with self.driver.step() as now:
             self.engine.nodes.see(name, node, now, relisted=self._nodes.listing and self.engine.role.loaded)
 
     def _see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
-        if self.shadow:
-            self.shadow.see_quota(namespace, name, quota)
+        if self._recorder:
+            self._recorder.see_quota(namespace, name, quota)
         self.engine.nodes.see_quota(namespace, name, quota)
 
 

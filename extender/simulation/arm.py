@@ -1,117 +1,93 @@
-"""One set of settings at work on a run of steps, with the ledger and placer that serve live calls."""
+"""One set of settings at work on a run of steps."""
 
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterable
 
 import numpy as np
+from msgspec.structs import replace
 
-from extender.devices.reading import read_node, read_quota, resolve_request
-from extender.ledger.claim import Kind, granted_claim, recorded_claim
-from extender.ledger.ledger import Ledger
+from extender.engine.effects import Evict
+from extender.ledger.claim import Claim
 from extender.model import kube
-from extender.model.allocation import Grants
-from extender.model.errors import InputError
-from extender.model.node import NodeFacts
-from extender.model.pod import PodFacts
-from extender.model.refusal import Reason
 from extender.model.request import Request
 from extender.model.settings import Settings
 from extender.placement.card_rule import passing_cards
 from extender.placement.feasibility import feasible
-from extender.placement.placer import Placer
-from extender.placement.policy import Policy
-from extender.simulation.decision import decide, refused
-from extender.simulation.outcome import Outcome, placed
-from extender.simulation.steps import Arrival, Departure, NodeGone, NodeSeen, QuotaSeen, Resident, Step
-from extender.simulation.trace import TracePod, trace_request
-from extender.workloads.kinds import read_pod
+from extender.placement.placer import Verdict
+from extender.simulation.driver import SimulatedCluster
+from extender.simulation.outcome import Eviction, Outcome, placed, refused
+from extender.simulation.steps import Change, Gone
 
 # Stranded memory is averaged over this many of the commonest requests.
 _MOST_REQUESTS = 512
+# Longer than a group waits for pods that may never come, or a preemptor for its search.
+_PATIENCE_SECONDS = 10
 
 
-class Arm:
-    def __init__(self, settings: Settings, baseline: Policy | None = None, *, reasons: bool = True) -> None:
-        """A `baseline` stands in for the settings' node policy. Without `reasons` a trace runs faster."""
-        self.settings = settings
-        self.ledger = Ledger()
-        self.placer = Placer(self.ledger)
-        if baseline is not None:
-            self.placer.policies = {settings.node_policy: baseline}
-        self._reasons = reasons
-        self._gpu_requests: Counter[Request] = Counter()
+class Arm(SimulatedCluster):
+    """There is no queue: a single pod is placed when it is offered, or not at all. A group's members wait."""
 
-    def offer(self, step: Arrival | TracePod) -> Outcome:
-        """Places the pod now or not at all: there is no queue."""
-        return self._offer_from_trace(step) if isinstance(step, TracePod) else self._offer(step.pod)
+    def __init__(self, settings: Settings) -> None:
+        # What HAMi once chose for a pod says nothing of where this arm puts it.
+        super().__init__(replace(settings, hami_scheduler_names=()))
+        # By UID. A recording offers a refused pod again when it was really bound.
+        self.outcomes: dict[str, Outcome] = {}
+        self.evictions: list[Eviction] = []
 
-    def take(self, step: Step) -> None:
-        """Any step but a pod to place."""
-        match step:
-            case Resident(pod):
-                self._settle(pod)
-            case Departure(uid):
-                self.ledger.drop(uid)
-            case NodeFacts():
-                self.ledger.set_node(step)
-            case NodeSeen(node):
-                self.ledger.set_node(read_node(node, self.settings))
-            case NodeGone(name):
-                self.ledger.remove_node(name)
-            case QuotaSeen(namespace, name, quota):
-                self.ledger.usage.set_quota(namespace, name, read_quota(quota) if quota else None)
+    def take(self, change: Change) -> None:
+        if isinstance(change, Gone):
+            self.delete(change.key)
+        else:
+            self.put(change)
+
+    def offer(self, pods: Iterable[kube.Pod]) -> None:
+        """The pods arrive together. One that this arm has placed already stays where it is."""
+        engine, new = (
+            self.engine,
+            [pod for pod in pods if pod.uid in self.waiting or pod.uid not in self.pods],
+        )
+        for pod in new:
+            self.put(pod)
+        self.run()
+        if engine.searches.queued or any(pod.uid in self.waiting and self._is_member(pod) for pod in new):
+            self.run(_PATIENCE_SECONDS)
+        if kept := {claim.node for claim in engine.ledger.reservations.values()}:
+            # A preemptor counts on the pods that were terminating already.
+            for uid in [uid for uid, claim in engine.ledger.terminating.items() if claim.node in kept]:
+                self.delete(uid)
+            self.run(_PATIENCE_SECONDS)
+        for pod in new:
+            if pod.uid in self.waiting and not self._is_member(pod):
+                self.delete(pod.uid)
+
+    def _is_member(self, pod: kube.Pod) -> bool:
+        entry = self.engine.pending.get(pod.uid)
+        return entry is not None and self.engine.groups.group_of(entry, self.now) is not None
+
+    def on_bound(self, claim: Claim) -> None:
+        self.outcomes[claim.pod.uid] = placed(claim)
+
+    def on_refused(self, pod: kube.Pod, verdict: Verdict) -> None:
+        self.outcomes[pod.uid] = refused(verdict, self.engine.ledger)
+
+    def on_evicted(self, victim: Claim, plan: Evict) -> None:
+        self.evictions.append(Eviction(str(victim.pod), victim.node, str(plan.preemptors[0])))
 
     def memory(self) -> tuple[int, int]:
         """The memory that is booked on all cards, and all that they have."""
-        columns = self.ledger.columns
+        columns = self.engine.ledger.columns
         total = int(columns.memory.sum())
         return total - int(columns.free_memory.sum()), total
 
-    def stranded_memory(self) -> int:
-        """The free card memory that an offered GPU pod could not use now, averaged over those pods."""
-        free, requests = self.ledger.columns.free_memory, self._gpu_requests.most_common(_MOST_REQUESTS)
-        usable = []
+    def stranded_memory(self, pods: Iterable[kube.Pod]) -> int:
+        """The free card memory that one of the GPU pods could not use now, averaged over them."""
+        ledger, asked = self.engine.ledger, (self.engine.pending.read(pod, self.now).request for pod in pods)
+        counts = Counter(each for each in asked if isinstance(each, Request) and each.asks)
+        requests = counts.most_common(_MOST_REQUESTS)
+        free, usable = ledger.columns.free_memory, []
         for request, _ in requests:
-            cards = np.logical_or.reduce([passing_cards(self.ledger, request, ask) for ask in request.asks])
-            usable.append(int(free.sum(where=cards & feasible(self.ledger, request))))
+            cards = np.logical_or.reduce([passing_cards(ledger, request, ask) for ask in request.asks])
+            usable.append(int(free.sum(where=cards & feasible(ledger, request))))
         if not requests:
             return 0
         return round(int(free.sum()) - float(np.average(usable, weights=[count for _, count in requests])))
-
-    def _offer_from_trace(self, pod: TracePod) -> Outcome:
-        request = trace_request(pod.shape, self.settings.node_policy, self.settings.card_policy)
-        self._count(request)
-        choice = self.placer.place(self.ledger, request)
-        if choice is None:
-            return refused(self.placer, self.ledger, request) if self._reasons else Outcome()
-        return self._book(PodFacts(pod.name, "trace", pod.name), request, *choice)
-
-    def _offer(self, pod: kube.Pod) -> Outcome:
-        if (claim := self.ledger.claims.get(pod.uid)) is not None:
-            return placed(claim.node, claim.grants)
-        try:
-            request = resolve_request(pod, self.settings)
-        except InputError as error:
-            return Outcome(refusal=str(Reason.INVALID_REQUEST.because(str(error))))
-        self._count(request)
-        facts = read_pod(pod)
-        choice = decide(self.placer, self.ledger, pod.spec, self.placer.under_quota(facts, request))
-        return choice if isinstance(choice, Outcome) else self._book(facts, request, *choice)
-
-    def _count(self, request: Request) -> None:
-        self.placer.observe(request)
-        if request.asks:
-            self._gpu_requests[request] += 1
-
-    def _book(self, pod: PodFacts, request: Request, node: str, grants: Grants) -> Outcome:
-        self.ledger.put(granted_claim(pod, node, Kind.BOUND, request, grants))
-        return placed(node, grants)
-
-    def _settle(self, pod: kube.Pod) -> None:
-        source = self.ledger.node(pod.spec.node_name).source
-        claim = recorded_claim(pod, pod.spec.node_name, self.settings, source)
-        self.ledger.put(claim)
-        # As after a restart, `pack` learns from the pods that are bound.
-        if claim.grants:
-            with suppress(InputError):
-                self.placer.observe(resolve_request(pod, self.settings))

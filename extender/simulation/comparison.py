@@ -1,19 +1,34 @@
 """Two settings on the same pods."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import msgspec
 
+from extender.model import kube
 from extender.model.settings import Settings
 from extender.simulation.arm import Arm
-from extender.simulation.outcome import Difference, Outcome, difference
-from extender.simulation.steps import Arrival, Step
-from extender.simulation.trace import TracePod
+from extender.simulation.outcome import Difference, Eviction, Outcome, difference
+from extender.simulation.steps import Arrival, Progress, Step
 
 # A trace has no GPU memory, and counts thousandths of a card in its place.
 Unit = Literal["MiB", "milli"]
 _CURVE_POINTS = 400
+_SETTINGS_READ: dict[Unit, tuple[str, ...]] = {
+    "milli": ("nodePolicy", "cardPolicy"),
+    "MiB": (
+        *("nodePolicy", "cardPolicy", "nodeSelector", "defaultMemory", "defaultCores"),
+        *("topologyLevels", "preemption", "preemptionExempt"),
+    ),
+}
+
+
+class Source(NamedTuple):
+    name: str
+    # At least one is an `Arrival`.
+    steps: Sequence[Step]
+    unit: Unit = "MiB"
+    caveats: Sequence[str] = ()
 
 
 class ArmReport(msgspec.Struct, rename="camel", frozen=True):
@@ -29,6 +44,7 @@ class ArmReport(msgspec.Struct, rename="camel", frozen=True):
     allocation: float
     # Pods offered so far, and the allocation then.
     curve: list[tuple[int, float]]
+    evictions: list[Eviction]
 
 
 class PodReport(msgspec.Struct, frozen=True):
@@ -53,73 +69,54 @@ class Report(msgspec.Struct, rename="camel", frozen=True):
     b: ArmReport
     # In the order offered.
     differences: list[PodReport]
-
-
-class _Side:
-    def __init__(self, settings_file: str, settings: Settings) -> None:
-        self.arm = Arm(settings)
-        # By UID. A recording offers a refused pod again when it was really bound.
-        self.outcomes: dict[str, Outcome] = {}
-        self._settings_file = settings_file
-        self._curve: list[tuple[int, float]] = []
-
-    def sample(self, offered: int) -> None:
-        booked, total = self.arm.memory()
-        self._curve.append((offered, round(100 * booked / total, 3) if total else 0))
-
-    def report(self) -> ArmReport:
-        booked, total = self.arm.memory()
-        placed = sum(outcome.node is not None for outcome in self.outcomes.values())
-        refused, stranded = len(self.outcomes) - placed, self.arm.stranded_memory()
-        allocation = self._curve[-1][1]
-        return ArmReport(
-            self._settings_file, placed, refused, total, booked, stranded, allocation, self._curve
-        )
+    # What the comparison cannot show, in words.
+    caveats: list[str]
 
 
 def compare(
-    source: str,
-    steps: Sequence[Step],
+    source: Source,
     a: tuple[str, Settings],
     b: tuple[str, Settings],
-    progress: Callable[[Sequence[Step]], Iterable[Step]] = iter,
+    progress: Progress,
 ) -> Report:
-    """`a` and `b` are a file's name and its settings. At least one step must be a pod to place."""
-    offers = [at for at, step in enumerate(steps) if isinstance(step, Arrival | TracePod)]
-    stride = -(-len(offers) // _CURVE_POINTS)
-    sides = first, second = _Side(*a), _Side(*b)
-    pods: dict[str, str] = {}
-    offered = 0
-    for step in progress(steps[: offers[-1] + 1]):
-        if not isinstance(step, Arrival | TracePod):
-            for side in sides:
-                side.arm.take(step)
-            continue
-        uid, name = _identity(step)
-        pods[uid] = name
-        for side in sides:
-            if offered % stride == 0:
-                side.sample(offered)
-            side.outcomes[uid] = side.arm.offer(step)
-        offered += 1
-    for side in sides:
-        side.sample(offered)
-    pairs = ((name, first.outcomes[uid], second.outcomes[uid]) for uid, name in pods.items())
-    return Report(
-        source=source,
-        unit="milli" if isinstance(steps[offers[0]], TracePod) else "MiB",
-        pods=len(pods),
-        changed_settings=_changed(a[1], b[1]),
-        a=first.report(),
-        b=second.report(),
-        differences=[PodReport(pod, kind, x, y) for pod, x, y in pairs if (kind := difference(x, y))],
-    )
+    """`a` and `b` are a file's name and its settings."""
+    offered = (pod for step in source.steps if isinstance(step, Arrival) for pod in step.pods)
+    pods = {pod.uid: f"{pod.metadata.namespace}/{pod.metadata.name}" for pod in offered}
+    (first, ours), (second, theirs) = _run(source, *a, progress), _run(source, *b, progress)
+    pairs = ((uid if source.unit == "milli" else name, ours[uid], theirs[uid]) for uid, name in pods.items())
+    differences = [PodReport(pod, kind, x, y) for pod, x, y in pairs if (kind := difference(x, y))]
+    changed, caveats = _changed(a[1], b[1]), [*source.caveats]
+    # Agreement says nothing about a setting that the run never reads.
+    if unread := [each.key for each in changed if each.key not in _SETTINGS_READ[source.unit]]:
+        caveats.append(f"This comparison cannot show the effect of {', '.join(unread)}.")
+    return Report(source.name, source.unit, len(pods), changed, first, second, differences, caveats)
 
 
-def _identity(step: Arrival | TracePod) -> tuple[str, str]:
-    if isinstance(step, TracePod):
-        return step.name, step.name
-    return step.pod.uid, f"{step.pod.metadata.namespace}/{step.pod.metadata.name}"
+def _run(
+    source: Source, file: str, settings: Settings, progress: Progress
+) -> tuple[ArmReport, dict[str, Outcome]]:
+    arrivals = [at for at, step in enumerate(source.steps) if isinstance(step, Arrival)]
+    sampled = set(arrivals[:: -(-len(arrivals) // _CURVE_POINTS)])
+    if source.unit == "milli":
+        settings = Settings(node_policy=settings.node_policy, card_policy=settings.card_policy)
+    arm, curve, offered = Arm(settings), [], list[kube.Pod]()
+    for at, step in enumerate(progress(source.steps[: arrivals[-1] + 1], f"Comparing {file}")):
+        if at in sampled:
+            curve.append((len(offered), _allocation(arm)))
+        if isinstance(step, Arrival):
+            arm.offer(step.pods)
+            offered += step.pods
+        else:
+            arm.take(step)
+    curve.append((len(offered), _allocation(arm)))
+    (booked, total), placed = arm.memory(), sum(each.node is not None for each in arm.outcomes.values())
+    figures = (placed, len(arm.outcomes) - placed, total, booked, arm.stranded_memory(offered), curve[-1][1])
+    return ArmReport(file, *figures, curve, arm.evictions), arm.outcomes
+
+
+def _allocation(arm: Arm) -> float:
+    booked, total = arm.memory()
+    return round(100 * booked / total, 3) if total else 0
 
 
 def _changed(a: Settings, b: Settings) -> list[ChangedSetting]:

@@ -75,6 +75,7 @@ class SimulatedCluster:
         """As after `kill -9`: a new engine lists the cluster."""
         self.engine = Engine(self.settings, GpuCluster(), Role())
         self.offers = Offers(self.engine.ledger)
+        self._tended: float | None = None
         for key, each in self.objects.items():
             self._show(key, each)
         for pod in self.pods.values():
@@ -120,14 +121,16 @@ class SimulatedCluster:
         verdict = verbs.filter(pod, offered, self.now) if offered else Verdict([], {})
         if not (passed := verdict.passed):
             self.on_refused(pod, verdict)
-            return
-        scores = verbs.prioritize(pod, passed, self.now) if len(passed) > 1 else {}
-        node = max(scores, key=scores.__getitem__, default=passed[0])
-        if self.bind_seconds:
-            self._binding.add(pod.uid)
-            self.after(self.bind_seconds, partial(self.bind, pod.uid, node))
+        elif not self.bind_seconds:
+            # The best node comes first, and a bind that follows at once needs no hold.
+            self.bind(pod.uid, passed[0])
         else:
-            self.bind(pod.uid, node)
+            scores = verbs.prioritize(pod, passed, self.now) if len(passed) > 1 else {}
+            self._binding.add(pod.uid)
+            self.after(
+                self.bind_seconds,
+                partial(self.bind, pod.uid, max(scores, key=scores.__getitem__, default=passed[0])),
+            )
 
     def bind(self, uid: str, node: str) -> None:
         self._binding.discard(uid)
@@ -199,11 +202,13 @@ class SimulatedCluster:
 
     def _tend(self) -> None:
         engine = self.engine
-        # The waker goes before the decider and after it, since each makes work for the other.
-        for chore in (engine.tick, engine.waker.tend, engine.decider.tend, engine.waker.tend):
-            finish(chore(self.now), self.now)
-            while engine.effects:
-                self._carry_out(engine.effects.popleft())
+        if self._tended != self.now or engine.pending.sleeping or engine.ledger.holds:
+            self._tended = self.now
+            # The waker goes before the decider and after it, since each makes work for the other.
+            for chore in (engine.tick, engine.waker.tend, engine.decider.tend, engine.waker.tend):
+                finish(chore(self.now), self.now)
+        while engine.effects:
+            self._carry_out(engine.effects.popleft())
 
     def _carry_out(self, effect: Effect) -> None:
         self.on_effect(effect)
@@ -224,7 +229,8 @@ class SimulatedCluster:
     def _evict(self, plan: Evict) -> None:
         evictions, victims = self.engine.evictions, claims_of(plan.victims)
         refused = next((each for each in victims if self.denies(self.pods[each.pod.uid])), None)
-        if refused is not None or not evictions.is_needed(plan):
+        is_needed = evictions.is_needed(plan) and all(pod.uid in self.pods for pod in plan.preemptors)
+        if refused is not None or not is_needed:
             evictions.call_off(plan, "a victim cannot be evicted, or need not be", self.now, refused)
             return
         for preemptor in plan.preemptors:

@@ -1,12 +1,17 @@
 """What became of one pod, in a form that can be compared, printed and stored."""
 
+from collections import Counter
 from typing import Literal
 
 import msgspec
 
-from extender.model.allocation import Grants
+from extender.ledger.claim import Claim
+from extender.ledger.ledger import Ledger
+from extender.placement.placer import Verdict
+from extender.placement.refusals import tally
 
 Difference = Literal["onlyA", "onlyB", "amounts", "node", "cards"]
+_BARRED = "kept away by a taint, node selector or node affinity"
 
 
 class Share(msgspec.Struct, frozen=True, gc=False):
@@ -26,9 +31,28 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     refusal: str | None = None
 
 
-def placed(node: str, grants: Grants) -> Outcome:
-    shares = (Share(use.uuid, use.memory, use.cores) for grant in grants for use in grant.cards)
-    return Outcome(node, tuple(shares))
+class Eviction(msgspec.Struct, frozen=True):
+    pod: str
+    node: str
+    # For a group, its first member.
+    preemptor: str
+
+
+def refused(verdict: Verdict, ledger: Ledger) -> Outcome:
+    """The reasons, commonest first, each with the number of nodes that give it."""
+    refusals, known = tally(verdict.refused), int(ledger.columns.known.sum())
+    counts = Counter({_BARRED: known - refusals.total()})
+    for refusal, nodes in refusals.items():
+        if verdict.unresolvable or refusal.reason.name.startswith("GROUP_"):
+            return Outcome(refusal=str(refusal))
+        counts.update(dict.fromkeys((reason.value for reason in refusal.reasons), nodes))
+    parts = [f"{reason} ({nodes}/{known} nodes)" for reason, nodes in counts.most_common() if nodes]
+    return Outcome(refusal=", ".join(parts) or "there are no nodes")
+
+
+def placed(claim: Claim) -> Outcome:
+    shares = (Share(use.uuid, use.memory, use.cores) for grant in claim.grants for use in grant.cards)
+    return Outcome(claim.node, tuple(shares))
 
 
 def difference(a: Outcome, b: Outcome) -> Difference | None:

@@ -5,7 +5,7 @@ from html import escape
 
 from extender.simulation.chart import Series, line_chart
 from extender.simulation.comparison import Report
-from extender.simulation.wording import Row, caveats, difference_rows, summary_rows, verdict
+from extender.simulation.wording import Row, difference_rows, eviction_rows, summary_rows, verdict
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
@@ -42,8 +42,8 @@ def render(report: Report) -> str:
 {line_chart("GPU allocation", "Pods offered", "Card memory booked, %", curves)}
 </section>
 <h2>Differences</h2>
-<p>{escape(" ".join([verdict(report), *caveats(report)]))}</p>
-{_table(difference_rows(report)) if report.differences else ""}
+<p>{escape(" ".join([verdict(report), *report.caveats]))}</p>
+{"".join(_table(rows) for rows in (difference_rows(report), eviction_rows(report)) if rows)}
 </html>
 """
 

@@ -1,15 +1,22 @@
-"""A shadow's recording: one JSON object a line, a header and then the steps."""
+"""A shadow's recording: one JSON object a line, a header and then the entries."""
+
+from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
-from extender.devices.sources import NODE_ANNOTATIONS, POD_ANNOTATIONS
 from extender.model import kube
 from extender.model.errors import InputError
-from extender.simulation.steps import Arrival, ClusterStep, Departure, NodeGone, NodeSeen, QuotaSeen, Resident
+from extender.model.group import GroupKey
+from extender.simulation.driver import key_of
+from extender.simulation.steps import Arrival, Gone, Step, as_new
 from extender.simulation.table import text_of
+from extender.workloads.pod_group import GROUP_NAME, GROUP_RANK, PodGroup
+from extender.workloads.workload import Controller, GroupSize
 
 FORMAT = "cardledger-recording"
-VERSION = 1
+VERSIONS = (1, 2)
+_NO_GROUPS = "What was recorded in format 1 says nothing of groups, so those pods are placed singly."
 
 
 class _Header(msgspec.Struct, frozen=True):
@@ -17,76 +24,130 @@ class _Header(msgspec.Struct, frozen=True):
     version: int
 
 
-HEADER_LINE = msgspec.json.encode(_Header(FORMAT, VERSION)) + b"\n"
-_decode_step = msgspec.json.Decoder(ClusterStep).decode
+class _Entry(msgspec.Struct, tag_field="step", frozen=True, omit_defaults=True):
+    """The tags and fields of these are the file's format."""
 
 
-def line_for(step: ClusterStep) -> bytes:
-    """Only what placement reads. `kube.Pod` has no field for an image, an argument or a variable."""
-    if isinstance(step, Arrival | Resident):
-        meta, status = step.pod.metadata, msgspec.structs.replace(step.pod.status, conditions=())
-        # Named one by one, since any other annotation may hold a copy of the pod's environment.
-        annotations = _picked(meta, POD_ANNOTATIONS)
-        meta = kube.Metadata(meta.name, meta.namespace, meta.uid, annotations=annotations)
-        step = type(step)(kube.Pod(meta, step.pod.spec, status))
-    elif isinstance(step, NodeSeen):
-        meta = step.node.metadata
-        meta = kube.Metadata(meta.name, labels=meta.labels, annotations=_picked(meta, NODE_ANNOTATIONS))
-        step = NodeSeen(kube.Node(meta, step.node.spec, step.node.status))
-    elif isinstance(step, QuotaSeen) and step.quota is not None:
-        quota = kube.ResourceQuota(kube.Metadata(step.name, step.namespace), step.quota.spec)
-        step = QuotaSeen(step.namespace, step.name, quota)
-    return msgspec.json.encode(step) + b"\n"
+class NodeSeen(_Entry, tag="node", frozen=True):
+    node: kube.Node
 
 
-def parse_recording(content: bytes) -> list[ClusterStep]:
-    """A header in the middle is a restart, after which the shadow listed the whole cluster again."""
+class NodeGone(_Entry, tag="nodeGone", frozen=True):
+    name: str
+
+
+class QuotaSeen(_Entry, tag="quota", frozen=True):
+    namespace: str
+    name: str
+    # None once it is deleted.
+    quota: kube.ResourceQuota | None = None
+
+
+class Member(msgspec.Struct, frozen=True):
+    """A pod's group as it was read, in place of the labels and the owner that name it."""
+
+    kind: str
+    name: str
+    owner: str
+    # How many pods made the group whole at that time.
+    size: int | None
+    rank: int | None
+
+
+class Resident(_Entry, tag="resident", frozen=True):
+    """A pod that every arm takes as it is bound."""
+
+    pod: kube.Pod
+    group: Member | None = None
+
+
+class Offered(Resident, tag="arrival", frozen=True):
+    """A pod that each arm places for itself."""
+
+
+class Departure(_Entry, tag="departure", frozen=True):
+    uid: str
+
+
+class _Sized(Controller, frozen=True):
+    """Stands for whatever controls a recorded group."""
+
+    size: int
+
+    def groups(self) -> dict[GroupKey, GroupSize]:
+        key = GroupKey(PodGroup.kind, self.metadata.namespace, self.metadata.name)
+        return {key: GroupSize(self.size, self.size, 0)}
+
+
+Entry = NodeSeen | NodeGone | QuotaSeen | Resident | Offered | Departure
+HEADER_LINES = tuple(msgspec.json.encode(_Header(FORMAT, version)) + b"\n" for version in VERSIONS)
+_decode_entry = msgspec.json.Decoder(Entry).decode
+
+
+def parse_recording(content: bytes) -> tuple[list[Step], list[str]]:
+    """The steps, and their caveats. A header in the middle is a restart, which lists the cluster anew."""
     lines = text_of(content).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     numbered = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
-    if not numbered or not _is_header(*numbered[0]):
+    if not numbered or not _version(*numbered[0]):
         raise InputError(
             "line 1: this is no recording; make one with: cardledger serve --shadow --record FILE"
         )
-    steps: list[ClusterStep] = []
-    started = 0
+    steps: list[Step] = []
+    started, versions = 0, set()
     for at, (number, line) in enumerate(numbered):
         try:
-            steps.append(_decode_step(line))
+            steps += _steps(_decode_entry(line))
         except (msgspec.DecodeError, RecursionError) as error:
-            if _is_header(number, line):
-                steps += _undoing(steps[started:])
+            if version := _version(number, line):
+                versions.add(version)
+                steps += dict.fromkeys(_undoing(steps[started:]))
                 started = len(steps)
                 continue
             # A shadow that is killed may leave half a line.
-            cut_short = number == len(lines) or any(_is_header(*each) for each in numbered[at + 1 : at + 2])
+            cut_short = number == len(lines) or any(_version(*each) for each in numbered[at + 1 : at + 2])
             if not cut_short or isinstance(error, msgspec.ValidationError):
                 raise InputError(f"line {number}: {error}") from None
-    return steps
+    return steps, [_NO_GROUPS] if 1 in versions else []
 
 
-def _is_header(number: int, line: str) -> bool:
+def _version(number: int, line: str) -> int | None:
+    """None unless the line is a header."""
     try:
-        header = msgspec.json.decode(line, type=_Header)
-    except (msgspec.DecodeError, RecursionError):
-        return False
-    if header.format == FORMAT and header.version != VERSION:
+        header = kube.decode(line, _Header)
+    except InputError:
+        return None
+    if header.format == FORMAT and header.version not in VERSIONS:
         raise InputError(
-            f"line {number}: the recording has version {header.version}, and this cardledger reads {VERSION}"
+            f"line {number}: the recording has version {header.version}, "
+            f"and this cardledger reads up to {VERSIONS[-1]}"
         )
-    return header.format == FORMAT
+    return header.version if header.format == FORMAT else None
 
 
-def _undoing(steps: list[ClusterStep]) -> list[ClusterStep]:
-    undo: dict[ClusterStep, None] = {}
+def _steps(entry: Entry) -> Iterator[Step]:
+    match entry:
+        case NodeSeen(node):
+            yield node
+        case NodeGone(name):
+            yield Gone((kube.Node, "", name))
+        case QuotaSeen(namespace, name, quota):
+            yield quota or Gone((kube.ResourceQuota, namespace, name))
+        case Departure(uid):
+            yield Gone(uid)
+        case Resident(pod, group):
+            if group is not None:
+                # Every kind of group comes back as a plain one.
+                name = f"{group.kind} {group.name} {group.owner}".removeprefix(PodGroup.kind).strip()
+                labels = {GROUP_NAME: name} | ({} if group.rank is None else {GROUP_RANK: str(group.rank)})
+                pod = replace(pod, metadata=replace(pod.metadata, labels=labels))
+                if group.size is not None:
+                    yield _Sized(kube.Metadata(name, pod.metadata.namespace), max(1, group.size))
+            yield Arrival([as_new(pod)]) if isinstance(entry, Offered) else pod
+
+
+def _undoing(steps: list[Step]) -> Iterator[Gone]:
     for step in steps:
-        if isinstance(step, Arrival | Resident):
-            undo[Departure(step.pod.uid)] = None
-        elif isinstance(step, NodeSeen):
-            undo[NodeGone(step.node.metadata.name)] = None
-        elif isinstance(step, QuotaSeen):
-            undo[QuotaSeen(step.namespace, step.name)] = None
-    return list(undo)
-
-
-def _picked(meta: kube.Metadata, keys: tuple[str, ...]) -> dict[str, str]:
-    return {key: meta.annotations[key] for key in keys if key in meta.annotations}
+        if isinstance(step, Arrival | kube.Pod):
+            yield Gone(step.uid if isinstance(step, kube.Pod) else step.pods[0].uid)
+        elif not isinstance(step, Gone):
+            yield Gone(key_of(step))

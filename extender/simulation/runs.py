@@ -1,7 +1,7 @@
 """A trace, replayed under one policy."""
 
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -11,11 +11,8 @@ from extender.simulation.arm import Arm
 from extender.simulation.baselines import BestFit, Fgd
 from extender.simulation.outcome import Outcome
 from extender.simulation.policies import ReplayPolicy
-from extender.simulation.steps import FIRST_SEED, Departure, Step, by_protocol
-from extender.simulation.trace import MILLI, TracePod
-
-# Wraps a run's steps to show progress. It is also given the run's name.
-Progress = Callable[[Sequence[Step], str], Iterable[Step]]
+from extender.simulation.steps import FIRST_SEED, Progress, TraceStep, by_protocol
+from extender.simulation.trace import MILLI, TracePod, as_pod
 
 
 class Run(msgspec.Struct, frozen=True):
@@ -44,15 +41,15 @@ class Run(msgspec.Struct, frozen=True):
         return curve.get(max((each for each in curve if each <= percent), default=-1), 0.0)
 
 
-def replay(steps: Iterable[Step], policy: ReplayPolicy, trace: Sequence[TracePod]) -> Run:
+def replay(steps: Iterable[TraceStep], policy: ReplayPolicy, trace: Sequence[TracePod]) -> Run:
     """Only the FGD baseline is shown the whole `trace`."""
-    arm, run = _arm_for(policy, trace), Run({}, [], [])
+    arm = _arm_for(policy, trace)
+    run, booked = Run(arm.outcomes, [], []), {}
     capacity = arrived = allocated = 0
-    booked: dict[str, int] = {}
     for step in steps:
         if isinstance(step, TracePod):
-            outcome = run.outcomes[step.name] = arm.offer(step)
-            booked[step.name] = sum(share.memory or 0 for share in outcome.cards)
+            arm.offer([as_pod(step)])
+            booked[step.name] = step.shape.gpu if step.name in arm.pods else 0
             arrived, allocated = arrived + step.shape.gpu, allocated + booked[step.name]
             run.arrived.append(100 * arrived / capacity)
             run.allocated.append(100 * allocated / capacity)
@@ -60,8 +57,8 @@ def replay(steps: Iterable[Step], policy: ReplayPolicy, trace: Sequence[TracePod
         arm.take(step)
         if isinstance(step, NodeFacts):
             capacity += MILLI * len(step.cards)
-        elif isinstance(step, Departure):
-            allocated -= booked.pop(step.uid)
+        else:
+            allocated -= booked.pop(str(step.key))
     return run
 
 
@@ -69,15 +66,15 @@ def replay_seeds(
     nodes: Sequence[NodeFacts], pods: Sequence[TracePod], policy: ReplayPolicy, seeds: int, progress: Progress
 ) -> Iterable[tuple[int, Run]]:
     for number, seed in enumerate(range(FIRST_SEED, FIRST_SEED + seeds), start=1):
-        yield (
-            seed,
-            replay(progress(by_protocol(nodes, pods, seed), f"Seed {number} of {seeds}"), policy, pods),
-        )
+        steps = progress(by_protocol(nodes, pods, seed), f"Seed {number} of {seeds}")
+        yield seed, replay(steps, policy, pods)
 
 
 def _arm_for(policy: ReplayPolicy, trace: Sequence[TracePod]) -> Arm:
-    if policy is ReplayPolicy.BESTFIT:
-        return Arm(Settings(), BestFit(), reasons=False)
-    if policy is ReplayPolicy.FGD:
-        return Arm(Settings(), Fgd(trace), reasons=False)
-    return Arm(msgspec.convert({"nodePolicy": policy.value}, Settings), reasons=False)
+    if policy not in (ReplayPolicy.BESTFIT, ReplayPolicy.FGD):
+        return Arm(msgspec.convert({"nodePolicy": policy.value}, Settings))
+    arm = Arm(Settings())
+    arm.engine.placer.policies = {
+        arm.settings.node_policy: Fgd(trace) if policy is ReplayPolicy.FGD else BestFit()
+    }
+    return arm

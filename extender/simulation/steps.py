@@ -1,76 +1,56 @@
 """What happens to a cluster, step by step and apart from any settings, so that two arms can meet the same."""
 
 import random
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-import msgspec
-import orjson
+from msgspec.structs import replace
 
+from extender.devices.sources import source_asked_by
 from extender.model import kube
+from extender.model.errors import InputError
 from extender.model.node import NodeFacts
-from extender.simulation.decision import asks_for_gpu
-from extender.simulation.trace import MILLI, TracePod
+from extender.model.request import containers_of
+from extender.simulation.driver import Key
+from extender.simulation.offers import is_schedulable
+from extender.simulation.trace import MILLI, TracePod, as_pod
+from extender.workloads.kinds import group_key
 
 # The protocol of the FGD paper offers pods until they have asked for this much of the cluster's GPU.
 PROTOCOL_LOAD = 1.3
 FIRST_SEED = 42
 
 
-class _Step(msgspec.Struct, tag_field="step", frozen=True):
-    """A recording stores these as they are, so their tags and fields are part of its format."""
+class Gone(NamedTuple):
+    # A pod's UID, or another object's key.
+    key: Key | str
 
 
-class NodeSeen(_Step, tag="node", frozen=True):
-    node: kube.Node
+class Arrival(NamedTuple):
+    """Pods that each arm places for itself: a single one, or members of one group."""
+
+    pods: list[kube.Pod]
 
 
-class NodeGone(_Step, tag="nodeGone", frozen=True):
-    name: str
+# Every arm takes it as it is.
+Change = kube.Named | NodeFacts | Gone
+Step = Change | Arrival
+TraceStep = NodeFacts | TracePod | Gone
+# Wraps a run's steps to show progress. It is also given the run's name.
+Progress = Callable[[Sequence[Any], str], Iterable[Any]]
 
 
-class QuotaSeen(_Step, tag="quota", frozen=True):
-    namespace: str
-    name: str
-    # None once it is deleted.
-    quota: kube.ResourceQuota | None = None
-
-
-class Resident(_Step, tag="resident", frozen=True):
-    """A pod that every arm takes as it is bound."""
-
-    pod: kube.Pod
-
-
-class Arrival(_Step, tag="arrival", frozen=True):
-    """A pod that each arm places for itself."""
-
-    pod: kube.Pod
-
-
-class Departure(_Step, tag="departure", frozen=True):
-    uid: str
-
-
-ClusterStep = NodeSeen | NodeGone | QuotaSeen | Resident | Arrival | Departure
-Step = ClusterStep | NodeFacts | TracePod
-
-
-def in_file_order(nodes: Sequence[NodeFacts], pods: Sequence[TracePod]) -> list[Step]:
-    return [*nodes, *pods]
-
-
-def in_time_order(nodes: Sequence[NodeFacts], pods: Sequence[TracePod]) -> list[Step]:
-    """Within one second, earlier pods leave before new ones arrive."""
-    events: list[tuple[int, int, Step]] = []
+def in_order(nodes: Sequence[NodeFacts], pods: Sequence[TracePod]) -> list[TraceStep]:
+    """Of time, where the pods have any, and then of the file. In one second, earlier pods leave first."""
+    events: list[tuple[int, int, TraceStep]] = []
     for pod in pods:
         events.append((pod.created, 1, pod))
         if pod.deleted is not None:
-            events.append((pod.deleted, int(pod.deleted == pod.created), Departure(pod.name)))
+            events.append((pod.deleted, int(pod.deleted == pod.created), Gone(pod.name)))
     return [*nodes, *(step for _, _, step in sorted(events, key=lambda event: event[:2]))]
 
 
-def by_protocol(nodes: Sequence[NodeFacts], pods: Sequence[TracePod], seed: int) -> list[Step]:
+def by_protocol(nodes: Sequence[NodeFacts], pods: Sequence[TracePod], seed: int) -> list[TraceStep]:
     """Shuffled, then grown or thinned to `PROTOCOL_LOAD`. At least one pod must ask for a GPU."""
     chance = random.Random(seed)
     originals = sorted(pods, key=lambda pod: pod.name)
@@ -90,31 +70,39 @@ def by_protocol(nodes: Sequence[NodeFacts], pods: Sequence[TracePod], seed: int)
     return [*chance.sample(nodes, len(nodes)), *offered]
 
 
-def from_dump(objects: Sequence[dict[str, Any]], *, from_empty: bool) -> list[Step]:
+def from_trace(steps: Sequence[TraceStep]) -> list[Step]:
+    return [Arrival([as_pod(step)]) if isinstance(step, TracePod) else step for step in steps]
+
+
+def from_dump(objects: Sequence[kube.Named], *, from_empty: bool) -> list[Step]:
     """The waiting pods arrive in the order of kube-scheduler's queue; if `from_empty`, after the GPU pods."""
-    steps: list[Step] = []
+    standing: list[Step] = [each for each in objects if not isinstance(each, kube.Pod)]
     bound, waiting = [], []
-    for each in objects:
-        raw = orjson.dumps(each)
-        if each["kind"] == "Node":
-            steps.append(NodeSeen(kube.decode(raw, kube.Node)))
-        elif each["kind"] == "ResourceQuota":
-            quota = kube.decode(raw, kube.ResourceQuota)
-            steps.append(QuotaSeen(quota.metadata.namespace, quota.metadata.name, quota))
-        elif each["kind"] == "Pod" and not (pod := kube.decode(raw, kube.Pod)).finished:
-            if pod.spec.node_name and not (from_empty and asks_for_gpu(pod)):
-                steps.append(Resident(pod))
-            elif pod.spec.node_name:
-                bound.append(pod)
-            elif is_schedulable(pod):
-                waiting.append(pod)
+    for pod in (each for each in objects if isinstance(each, kube.Pod)):
+        if is_schedulable(pod):
+            waiting.append(pod)
+        elif from_empty and pod.spec.node_name and not pod.finished and (asks_for_gpu(pod) or group_key(pod)):
+            bound.append(pod)
+        elif pod.spec.node_name or pod.finished:
+            standing.append(pod)
     bound.sort(key=_created)
     waiting.sort(key=lambda pod: (-pod.spec.priority, _created(pod)))
-    return [*steps, *map(Arrival, bound + waiting)]
+    arrivals: dict[object, Arrival] = {}
+    for pod in bound + waiting:
+        arrivals.setdefault(group_key(pod) or pod.uid, Arrival([])).pods.append(as_new(pod))
+    return [*standing, *arrivals.values()]
 
 
-def is_schedulable(unbound: kube.Pod) -> bool:
-    return unbound.metadata.deletion_timestamp is None and not unbound.spec.scheduling_gates
+def as_new(pod: kube.Pod) -> kube.Pod:
+    return kube.Pod(replace(pod.metadata, deletion_timestamp=None), replace(pod.spec, node_name=""))
+
+
+def asks_for_gpu(pod: kube.Pod) -> bool:
+    """Whatever the settings, and even if the request cannot be read."""
+    try:
+        return any(source_asked_by(container) for _, _, container in containers_of(pod))
+    except InputError:
+        return True
 
 
 def _created(pod: kube.Pod) -> str:

@@ -1,20 +1,23 @@
-"""Traces in the format of Alibaba's 2023 GPU cluster trace, as the ledger's nodes and requests."""
+"""Traces in the format of Alibaba's 2023 GPU cluster trace, as nodes and pods."""
 
 from collections.abc import Iterator
 from functools import lru_cache
 
 import msgspec
 
+from extender.devices import hami
+from extender.model import kube
 from extender.model.errors import InputError, quoted
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
 from extender.model.node import Card, NodeFacts
-from extender.model.request import Ask, CardFilter, FixedMemory, Request, parse_card_policy
-from extender.model.settings import NodePolicy
+from extender.model.request import CardFilter
 from extender.simulation.table import Row, read_rows
 
 # A trace's card has one unit of memory per thousandth, so no share is rounded.
 MILLI = 1000
 _NO_LIMIT = MAX_CARD_AMOUNT
+# Annotations list cards and models with these between them.
+_NO_SEPARATORS = str.maketrans(",:;[", "____")
 _POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _SUM_ROWS = ("total", "totals", "grand total", "sum")
 _TIME_COLUMNS = ("creation_time", "deletion_time")
@@ -62,10 +65,11 @@ def parse_nodes(content: bytes) -> list[NodeFacts]:
 
 
 def trace_node(name: str, cpu: int, memory: int, cards: int, model: str) -> NodeFacts:
+    prefix = name.translate(_NO_SEPARATORS)
     return NodeFacts(
         name,
-        allocatable={"cpu": cpu, "memory": memory, "pods": _NO_LIMIT},
-        cards=tuple(Card(f"{name}/{at}", at, _exact(model), MILLI, 0, _NO_LIMIT) for at in range(cards)),
+        allocatable={"cpu": cpu, "memory": memory, "pods": _NO_LIMIT, hami.GPU: cards * _NO_LIMIT},
+        cards=tuple(Card(f"{prefix}/{at}", at, _exact(model), MILLI, 0, _NO_LIMIT) for at in range(cards)),
     )
 
 
@@ -80,18 +84,19 @@ def parse_pods(content: bytes, *, timed: bool = False) -> list[TracePod]:
     return pods
 
 
+def as_pod(pod: TracePod) -> kube.Pod:
+    """Its UID is its name."""
+    spec, annotations = _manifest(pod.shape)
+    return kube.Pod(kube.Metadata(pod.name, "trace", pod.name, annotations=annotations), spec)
+
+
 @lru_cache(maxsize=4096)
-def trace_request(shape: Shape, node_policy: NodePolicy, card_policy: str) -> Request:
-    host = tuple((name, value) for name, value in (("cpu", shape.cpu), ("memory", shape.memory)) if value)
-    if not shape.cards:
-        return Request(host=host, node_policy=node_policy)
-    return Request(
-        asks=(Ask(shape.cards, FixedMemory(shape.share)),),
-        host=host,
-        card_filter=model_filter(shape),
-        card_policy=parse_card_policy(card_policy),
-        node_policy=node_policy,
-    )
+def _manifest(shape: Shape) -> tuple[kube.PodSpec, dict[str, str]]:
+    limits: dict[str, kube.Quantity] = {"cpu": f"{shape.cpu}m", "memory": shape.memory}
+    if shape.cards:
+        limits |= {hami.GPU: shape.cards, hami.GPU_MEMORY: shape.share, hami.GPU_CORES: 0}
+    annotations = {hami.USE_MODELS: ",".join(map(_exact, shape.models))} if shape.models else {}
+    return kube.PodSpec(containers=(kube.Container("main", kube.Resources(limits)),)), annotations
 
 
 def model_filter(shape: Shape) -> CardFilter | None:
@@ -100,7 +105,7 @@ def model_filter(shape: Shape) -> CardFilter | None:
 
 def _exact(model: str) -> str:
     """Card filters match substrings, and a trace's A10 must not match its A100."""
-    return f"<{model.upper()}>"
+    return f"<{model.upper().translate(_NO_SEPARATORS)}>"
 
 
 def _named(rows: Iterator[Row], column: str) -> Iterator[tuple[str, Row]]:

@@ -16,15 +16,18 @@ DIFFERENCES: dict[Difference, str] = {
     "node": "another node",
     "cards": "other cards",
 }
-_SETTINGS_READ: dict[Unit, tuple[str, ...]] = {
-    "MiB": ("nodePolicy", "cardPolicy", "nodeSelector", "defaultMemory", "defaultCores"),
-    "milli": ("nodePolicy", "cardPolicy"),
-}
 
 
 def summary_rows(report: Report) -> list[Row]:
     """The first row is the header."""
-    titles = ("Pods placed", "Pods refused", "GPU allocation", "Booked memory", "Stranded memory")
+    titles = (
+        "Pods placed",
+        "Pods refused",
+        "Pods evicted",
+        "GPU allocation",
+        "Booked memory",
+        "Stranded memory",
+    )
     figures = (_figures(arm, report.unit) for arm in (report.a, report.b))
     return [
         ("", f"A: {report.a.settings_file}", f"B: {report.b.settings_file}"),
@@ -42,22 +45,24 @@ def verdict(report: Report) -> str:
     return f"The arms differ on {len(report.differences)} of {pods}: {kinds}."
 
 
-def caveats(report: Report) -> list[str]:
-    """Agreement says nothing about a setting that the run never reads."""
-    unread = [each.key for each in report.changed_settings if each.key not in _SETTINGS_READ[report.unit]]
-    return [f"This comparison cannot show the effect of {', '.join(unread)}."] if unread else []
+def eviction_rows(report: Report) -> list[Row]:
+    """The first row, if there is any, is the header."""
+    arms = {"A": report.a, "B": report.b}
+    rows = [
+        (each.pod, name, each.node, each.preemptor) for name, arm in arms.items() for each in arm.evictions
+    ]
+    return [("Evicted pod", "Arm", "Node", "For"), *rows] if rows else []
 
 
 def difference_rows(report: Report) -> list[Row]:
-    """The first row is the header. The weightiest differences follow, each kind in the order offered."""
-    order = list(DIFFERENCES)
-    return [
-        ("Pod", "Difference", "A", "B"),
-        *(
-            (each.pod, DIFFERENCES[each.difference], *(describe(x, report.unit) for x in (each.a, each.b)))
-            for each in sorted(report.differences, key=lambda each: order.index(each.difference))
-        ),
+    """A header and the differences, if any: the weightiest first, each kind in the order offered."""
+    rows = [
+        (each.pod, text, describe(each.a, report.unit), describe(each.b, report.unit))
+        for kind, text in DIFFERENCES.items()
+        for each in report.differences
+        if each.difference == kind
     ]
+    return [("Pod", "Difference", "A", "B"), *rows] if rows else []
 
 
 def describe(outcome: Outcome, unit: Unit = "MiB") -> str:
@@ -79,7 +84,8 @@ def _figures(arm: ArmReport, unit: Unit) -> Row:
 
     share = 100 * arm.stranded_memory / max(1, arm.total_memory)
     stranded = f"{amount(arm.stranded_memory)} ({share:.2f}%)"
-    return (str(arm.placed), str(arm.refused), f"{arm.allocation:.2f}%", amount(arm.booked_memory), stranded)
+    counts = map(str, (arm.placed, arm.refused, len(arm.evictions)))
+    return (*counts, f"{arm.allocation:.2f}%", amount(arm.booked_memory), stranded)
 
 
 def _setting(value: object) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from extender.model.errors import InputError
 from tests.explain.served import ODD_TEXT
-from tests.harness.objects import container, gpu_pod, node, pod
+from tests.harness.objects import RACK, REQUIRED_TOPOLOGY, container, gpu_pod, in_group, manifest, node, pod
 from tests.simulation.commands import EXAMPLE, arm_flags, compared, dump_flag, outcome, run, trace_flags
 from tests.unit.ledgers import quota, running
 
@@ -44,8 +44,8 @@ def test_equal_settings_agree(tmp_path):
 
 
 def test_a_setting_that_plays_no_part_offline_is_named(tmp_path):
-    printed = run("ab", *arm_flags(tmp_path, {}, {"preemption": "never", "defaultCores": 5}), BOOKED)
-    assert printed.endswith("This comparison cannot show the effect of preemption.\n")
+    printed = run("ab", *arm_flags(tmp_path, {}, {"timeouts": {"hold": 5}, "defaultCores": 5}), BOOKED)
+    assert printed.endswith("This comparison cannot show the effect of timeouts.\n")
 
 
 def test_waiting_pods_arrive_by_priority_and_others_do_not_arrive(tmp_path):
@@ -98,6 +98,73 @@ def test_quotas_count_and_an_unreadable_pod_stops_nothing(tmp_path):
     report = compared(*ARMS, dump_flag(tmp_path, *objects))
     assert [each["a"]["refusal"] for each in report["differences"]] == ["ResourceQuotaNotFit (1/1 nodes)"]
     assert (report["pods"], report["b"]["refused"]) == (2, 1)
+
+
+def test_a_group_is_placed_whole_or_not_at_all(tmp_path):
+    nodes = [node(name, 16000, rack=name[0]) for name in ("a1", "b1", "b2")]
+    members = in_group([gpu_pod(f"m{n}") for n in range(3)], "team", required=RACK)
+    levels = {"topologyLevels": [RACK]}
+    flags = arm_flags(tmp_path, levels, levels | {"defaultMemory": 8000})
+    report = compared(*flags, dump_flag(tmp_path, *nodes, *members))
+    assert [each["b"]["node"][0] for each in report["differences"]] == ["b"] * 3
+    assert all(each["a"]["refusal"].startswith("GroupNotFit") for each in report["differences"])
+
+
+def job_and_pods(size, present, **fields):
+    job = manifest("batch/v1", "Job", "train", "default", spec={"parallelism": size})
+    job["metadata"]["uid"] = "job-uid"
+    pods = [gpu_pod(f"train-{n}", annotations={REQUIRED_TOPOLOGY: RACK}, **fields) for n in range(present)]
+    for each in pods:
+        each["metadata"]["ownerReferences"] = [{"kind": "Job", "name": "train", "uid": "job-uid"}]
+    return job, pods
+
+
+@pytest.mark.parametrize(("size", "dumped", "placed"), [(2, True, 2), (3, True, 0), (3, False, 2)])
+def test_a_job_gives_its_pods_their_size(tmp_path, size, dumped, placed):
+    job, pods = job_and_pods(size, 2)
+    objects = [node("n1", 16000, 16000, 16000, rack="r"), *pods, *[job][:dumped]]
+    levels = {"topologyLevels": [RACK]}
+    assert (
+        compared(*arm_flags(tmp_path, levels, levels), dump_flag(tmp_path, *objects))["a"]["placed"] == placed
+    )
+
+
+def test_an_arm_preempts_within_the_disruption_budgets(tmp_path):
+    budget = manifest("policy/v1", "PodDisruptionBudget", "db", "default", status={"disruptionsAllowed": 1})
+    budget["spec"] = {"selector": {"matchLabels": {"app": "db"}}}
+    tenants = [running(f"db-{n}", "n1", 16000, card=n, labels={"app": "db"}, priority=n) for n in range(2)]
+    urgent = [gpu_pod(f"urgent-{n}", priority=9) for n in range(2)]
+    dump = dump_flag(tmp_path, node("n1", 16000, 16000), budget, *tenants, *urgent)
+    flags = [*arm_flags(tmp_path, {}, {"preemption": "never"}), dump]
+    report = compared(*flags)
+    assert report["a"]["evictions"] == [
+        {"pod": "default/db-0", "node": "n1", "preemptor": "default/urgent-0"}
+    ]
+    assert (report["a"]["placed"], report["b"]["placed"], report["b"]["evictions"], report["caveats"]) == (
+        1,
+        0,
+        [],
+        [],
+    )
+    assert re.search(r"default/db-0 +A +n1 +default/urgent-0\n(.*\n)+Pods evicted +1 +0", run("ab", *flags))
+    run("ab", *flags, f"--html={tmp_path / 'report.html'}")
+    assert "default/db-0" in Page((tmp_path / "report.html").read_text()).texts
+
+
+def test_a_group_preempts_and_counts_on_a_pod_that_is_terminating(tmp_path):
+    leaving = running("leaving", "n2", 16000)
+    leaving["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    members = in_group([gpu_pod(f"m{n}", priority=9) for n in range(2)], "team")
+    objects = [node("n1", 16000), node("n2", 16000), running("low", "n1", 16000), leaving, *members]
+    arm = compared(*ARMS, dump_flag(tmp_path, *objects))["a"]
+    assert (arm["placed"], [each["pod"] for each in arm["evictions"]]) == (2, ["default/low"])
+
+
+def test_a_traces_names_may_hold_any_character(tmp_path):
+    nodes = ['"gpu 1, rack:[a];",1,1,1,"T4, old"', *(f"机器{n},1,1,1,P100" for n in range(101))]
+    pods = ['x,0,0,1,600,"T4, old",0,', 'y,0,0,1,600,"T4, old",0,', "z,0,0,1,600,,0,"]
+    arm = compared(*arm_flags(tmp_path, {"defaultCores": 5}, {}), *trace_flags(tmp_path, nodes, pods))["a"]
+    assert (arm["placed"], arm["bookedMemory"]) == (2, 1200)
 
 
 def test_a_trace_is_counted_in_thousandths_of_a_card(tmp_path):

@@ -14,7 +14,7 @@ from extender.placement.pack.mix import SAMPLE_SIZE, Mix
 from extender.placement.pack.policy import Pack
 from extender.placement.pack.waste import card_waste
 from extender.simulation.arm import Arm
-from extender.simulation.steps import Arrival, Departure
+from extender.simulation.steps import Gone
 from tests.explain.served import served
 from tests.harness.objects import CARD_POLICY, card, container, gpu_pod, node, pod
 from tests.unit.ledgers import add, card_indexes, decoded, hold, node_facts, placer_of, request_of, running
@@ -199,10 +199,11 @@ def memory_served(arm, workload, living):
     for number in range(900):
         arriving = decoded(gpu_pod(f"p{number}", **workload(rng)))
         (ask,) = resolve_request(arriving, PACK).asks
-        total += len(arm.offer(Arrival(arriving)).cards) * ask.memory.on(64000)
+        arm.offer([arriving])
+        total += len(arm.outcomes[arriving.uid].cards) * ask.memory.on(64000)
         uids.append(arriving.uid)
         if len(uids) > living:
-            arm.take(Departure(uids.pop(rng.randrange(len(uids)))))
+            arm.take(Gone(uids.pop(rng.randrange(len(uids)))))
     return total
 
 

@@ -6,17 +6,34 @@ from contextlib import asynccontextmanager, closing
 import pytest
 
 from extender.cluster.api import NODES, PODS
+from extender.model import names
 from extender.model.errors import InputError
+from extender.runtime.shadow import judge
 from extender.runtime.shadow.recorder import Recorder
-from extender.simulation.recording import HEADER_LINE, parse_recording
-from extender.simulation.steps import Departure
+from extender.simulation.recording import HEADER_LINES, parse_recording
+from extender.simulation.steps import Gone
+from tests.compatibility.product import FIXTURES
 from tests.explain.served import served
-from tests.harness.objects import ALLOCATED, ASSIGNED_NODE, LOCK, already_bound, gpu_pod, in_group, node, pod
+from tests.harness.objects import (
+    ALLOCATED,
+    ASSIGNED_NODE,
+    LOCK,
+    RACK,
+    already_bound,
+    card,
+    gpu_pod,
+    in_group,
+    node,
+    pod,
+)
 from tests.harness.polling import eventually
 from tests.simulation.commands import arm_flags, compared, outcome, run
+from tests.simulation.test_ab import job_and_pods
 from tests.unit.ledgers import decoded, quota, running
 
 HAMI = {"schedulerName": "hami-scheduler"}
+LEVELS = {"topologyLevels": [RACK]}
+HEADER_LINE = HEADER_LINES[-1]
 DEPARTURE = b'{"step":"departure","uid":"x"}\n'
 
 
@@ -83,7 +100,7 @@ async def test_pods_refused_before_the_start_are_judged_on_the_whole_cluster():
         node("n1", 16000), *map(refused, waiting), running("z", "n1", 8000), shadow=True
     ) as site:
         report = await site.get("shadow")
-    assert findings(report) == {"agreed": 1, "couldPlace": 1}
+    assert findings(report) == {"agreed": 2, "couldPlace": 1}
     assert report["differences"][0]["actual"]["refusal"] == "no room"
 
 
@@ -95,6 +112,88 @@ async def test_hami_is_judged_by_the_cluster_as_it_was_when_it_chose():
         report = await after(site, chosen, running("later", "n2", 4000), already_bound(chosen, "n1"))
     assert [each["pod"] for each in report["differences"]] == ["default/later"]
     assert findings(report) == {"agreed": 1, "differentNode": 1}
+
+
+@pytest.mark.parametrize("policy", ["binpack", "spread", "pack"])
+@pytest.mark.parametrize(("where", "index"), [("n1", 1), ("n2", 0), ("n2", 1)])
+async def test_a_choice_of_equal_score_is_a_tie(policy, where, index):
+    nodes = [node(name, 16000, 16000) for name in ("n1", "n2")]
+    async with served(*nodes, shadow=True, settings={"nodePolicy": policy}) as site:
+        report = await after(site, running("p", where, 4000, card=index))
+        assert (findings(report), report["differences"]) == ({"tie": 1}, [])
+        assert await site.metric("cardledger_shadow_findings_total", finding="tie") == 1
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        node("n2", 8000),
+        node("n2", card(16000, healthy=False)),
+        node("n2", 16000, taints=[{"key": "gpu", "effect": "NoSchedule"}]),
+        node("n2", 16000, taints=[{"key": "gpu", "effect": "PreferNoSchedule"}]),
+    ],
+)
+async def test_a_node_that_we_would_refuse_or_rank_lower_is_no_tie(other):
+    async with served(node("n1", 16000), other, shadow=True) as site:
+        assert findings(await after(site, running("p", "n2", 9000))) == {"differentNode": 1}
+
+
+def team(size, **fields):
+    return in_group([gpu_pod(f"m{n}", **HAMI, **fields) for n in range(size)], "team", required=RACK)
+
+
+def racks():
+    return [node(name, 16000, rack=name[0]) for name in ("a1", "b1", "b2")]
+
+
+def bound_on(members, *nodes):
+    return [already_bound(each, name, (0, 16000, 0)) for each, name in zip(members, nodes, strict=False)]
+
+
+@pytest.mark.parametrize(
+    ("members", "then", "expected"),
+    [
+        (team(2), bound_on(team(2), "b1", "b2"), {"agreed": 2}),
+        (team(2), bound_on(team(2), "a1", "b2"), {"differentNode": 1, "agreed": 1}),
+        (team(2), map(refused, team(2)), {"couldPlace": 2}),
+        (team(3), bound_on(team(3), "a1", "b1", "b2"), {"wouldRefuse": 3}),
+        (team(3), map(refused, team(3)), {"agreed": 3}),
+    ],
+)
+async def test_a_group_is_judged_by_its_plan_and_nothing_is_held(members, then, expected):
+    async with served(*racks(), *members, shadow=True, settings=LEVELS) as site:
+        for each in then:
+            report = await after(site, each)
+            assert not site.engine.ledger.holds
+            assert not site.engine.pending.by_uid
+    assert findings(report) == expected
+
+
+@pytest.mark.parametrize(
+    ("waiting", "settings", "victims"),
+    [
+        ([gpu_pod("p", priority=1, **HAMI)], {}, [["default/a1"]]),
+        (team(2, priority=9), {}, [["default/b1", "default/b2"]] * 2),
+        ([gpu_pod("p", priority=1, **HAMI)], {"preemption": "never"}, []),
+        ([gpu_pod("p", priority=1, preemptionPolicy="Never", **HAMI)], {}, []),
+        ([gpu_pod("p", **HAMI)], {}, []),
+    ],
+)
+async def test_it_says_when_it_would_have_preempted(waiting, settings, victims):
+    tenants = [running(name, name, 16000, priority=n) for n, name in enumerate(("a1", "b1", "b2"))]
+    async with served(*racks(), *tenants, *waiting, shadow=True, settings=LEVELS | settings) as site:
+        report = await after(site, *map(refused, waiting))
+        assert not (site.engine.ledger.holds or site.engine.ledger.terminating)
+        assert not any(key == "cardledger_refusals_total" for key in await site.metrics())
+    assert findings(report) == {"wouldPreempt" if victims else "agreed": len(waiting)}
+    assert [sorted(each["victims"]) for each in report["differences"]] == victims
+
+
+async def test_a_pod_that_cannot_be_judged_is_still_booked(monkeypatch):
+    monkeypatch.setattr(judge, "dry_run", None)
+    async with served(node("n1", 16000), shadow=True) as site:
+        assert (await after(site, running("p", "n1", 4000)))["compared"] == 0
+        assert site.engine.ledger.node("n1").loads[0].memory == 4000
 
 
 async def test_a_relist_is_recorded_but_not_judged(tmp_path):
@@ -138,10 +237,59 @@ async def test_a_recording_has_a_version_and_no_environment_arguments_or_noise(t
         await after(site, node("n1", 16000, annotations={LOCK: "x"}), quota(memory=9000), private)
     text = (tmp_path / "day").read_text()
     header, *steps = map(json.loads, text.splitlines())
-    assert header == {"format": "cardledger-recording", "version": 1}
+    assert header == {"format": "cardledger-recording", "version": 2}
     assert [step["step"] for step in steps] == ["node", "quota", "arrival", "resident"]
     assert "secret" not in text
     assert "use-gputype" in text
+
+
+@pytest.mark.parametrize("kind", ["plain", "Job"])
+async def test_a_recording_keeps_groups_and_none_of_their_labels(tmp_path, kind):
+    job, members = job_and_pods(2, 2, **HAMI)
+    members = members if kind == "Job" else team(2)
+    for each in (job, *members):
+        each["metadata"]["labels"] = each["metadata"].get("labels", {}) | {"owner": "secret"}
+        each["metadata"].setdefault("annotations", {})[names.BOOKING_PREFIX + "note"] = "secret"
+        each["metadata"].setdefault("ownerReferences", []).append({"kind": "Team", "name": "secret"})
+    for each in members:
+        each["spec"]["containers"][0] |= {"image": "secret", "args": ["secret"], "env": [{"name": "secret"}]}
+    # The shadow's own settings name no levels.
+    async with recording(tmp_path / "day", *racks(), job, *members) as site:
+        await after(site, *bound_on(members, "a1", "b1"))
+    text = (tmp_path / "day").read_text()
+    assert "secret" not in text
+    assert not any("labels" in line for line in text.splitlines() if '"pod"' in line)
+    flags = arm_flags(tmp_path, LEVELS, LEVELS | {"nodeSelector": {RACK: "a"}})
+    report = compared(*flags, f"--recording={tmp_path / 'day'}")
+    assert [(each["a"]["node"], each["b"]["node"]) for each in report["differences"]] == [
+        ("b1", None),
+        ("b2", None),
+    ]
+    assert report["caveats"] == []
+
+
+async def test_a_pods_cards_are_recorded_as_the_ledger_reads_them(tmp_path):
+    copy = {names.booking_key("edited"): "GPU-n1-0,NVIDIA,9000,0:;"}
+    edited = running("edited", "n1", 1000, uid="edited", annotations=copy)
+    async with recording(tmp_path / "day", node("n1", 16000), edited) as site:
+        await after(site, running("new", "n1", 500))
+    assert (
+        compared(*arm_flags(tmp_path, {}, {}), f"--recording={tmp_path / 'day'}")["a"]["bookedMemory"] == 9500
+    )
+
+
+async def test_format_1_opens_says_what_it_lacks_and_is_appended_to(tmp_path):
+    old, path = (FIXTURES / "recording.jsonl").read_bytes(), tmp_path / "day"
+    path.write_bytes(old)
+    flags = [*arm_flags(tmp_path, LEVELS, LEVELS), f"--recording={path}"]
+    before = compared(*flags)
+    assert "placed singly" in run("ab", *flags)
+    async with recording(path, *racks(), *team(3)) as site:
+        await after(site, *bound_on(team(3), "a1", "b1", "b2"))
+    report = compared(*flags)
+    assert path.read_bytes().startswith(old + HEADER_LINE)
+    assert (report["pods"], report["a"]["placed"]) == (before["pods"] + 3, before["a"]["placed"])
+    assert "placed singly" in report["caveats"][0]
 
 
 async def test_a_restart_appends_after_half_a_line_and_forgets_what_ended_meanwhile(tmp_path):
@@ -171,7 +319,7 @@ def test_a_full_disk_ends_the_recording_and_nothing_else(tmp_path, monkeypatch, 
     recorder = Recorder(tmp_path / "day")
     monkeypatch.setattr(recorder, "_append", fail)
     for uid in "xy":
-        recorder.write(Departure(uid))
+        recorder.see_end(uid)
     assert caplog.messages == ["the recording stops here"]
 
 
@@ -184,13 +332,13 @@ def test_a_full_disk_ends_the_recording_and_nothing_else(tmp_path, monkeypatch, 
     ],
 )
 def test_a_recording_survives_editors_and_a_kill(content):
-    assert parse_recording(content) == [Departure("x")]
+    assert parse_recording(content) == ([Gone("x")], [])
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (HEADER_LINE.replace(b"1", b"2"), "line 1: the recording has version 2, and this cardledger reads 1"),
+        (HEADER_LINE.replace(b"2", b"3"), "line 1: the recording has version 3, and .* reads up to 2"),
         (HEADER_LINE + DEPARTURE[:9] + b"\n" + DEPARTURE, "line 2: "),
         (HEADER_LINE + b'{"step":"departure"}', "line 2: .*uid"),
     ],

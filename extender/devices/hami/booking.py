@@ -1,7 +1,6 @@
 """The annotations that record which cards each container has."""
 
 import sys
-import zlib
 
 from extender.devices import hami
 from extender.devices.hami.request import card_count
@@ -84,18 +83,13 @@ def binding_annotations(pod: Pod, node: str, grants: Grants, now: float) -> dict
         hami.TO_ALLOCATE: devices,
         hami.BIND_PHASE: "allocating",
         hami.BIND_TIME: str(int(now)),
-        _booking_key(pod): devices,
+        names.booking_key(pod.uid): devices,
     }
-
-
-def _booking_key(pod: Pod) -> str:
-    """No manifest can know this key, so applying one again cannot overwrite our copy."""
-    return f"{names.BOOKING_PREFIX}{zlib.crc32(pod.uid.encode(errors='replace')):08x}"
 
 
 def _record_of(pod: Pod) -> str:
     annotations, node = pod.metadata.annotations, pod.spec.node_name
-    if (own := annotations.get(_booking_key(pod))) is not None:
+    if (own := annotations.get(names.booking_key(pod.uid))) is not None:
         return own
     if node and (named := annotations.get(hami.ASSIGNED_NODE, node)) != node:
         raise InputError(f"its record was made for node {quoted(named)}, so it is an earlier pod's")

@@ -14,7 +14,7 @@ class Hami:
     card_resources: Sequence[str] = hami.CARD_RESOURCES
     quota_keys = (f"limits.{hami.GPU_MEMORY}", f"limits.{hami.GPU_CORES}")
     node_annotations: Sequence[str] = (hami.REGISTER, hami.CORDON, hami.LINKS)
-    pod_annotations: Sequence[str] = (*request.ANNOTATIONS, hami.ALLOCATED)
+    pod_annotations: Sequence[str] = (*request.ANNOTATIONS, hami.ALLOCATED, hami.ASSIGNED_NODE)
     records = "hami[.]io/(vgpu-(node|time|mig-allocations)|bind-(phase|time)|.+-(allocated|to-allocate))"
     needs_lock = True
     node_label: str | None = hami.ASSIGNED_NODE

@@ -44,11 +44,17 @@ class GroupSpec(msgspec.Struct, frozen=True):
 class Members:
     """Pods that have failed or are terminating are not in it."""
 
-    def __init__(self, key: GroupKey, settings: Settings, sizes: Mapping[GroupKey, GroupSize]) -> None:
+    def __init__(
+        self,
+        key: GroupKey,
+        settings: Settings,
+        sizes: Mapping[GroupKey, GroupSize],
+        unreadable: Mapping[object, Refusal],
+    ) -> None:
         self.key = key
         self.workload = WORKLOADS[key.kind]
         self.settings = settings
-        self._sizes = sizes
+        self._sizes, self._unreadable = sizes, unreadable
         self._spec: GroupSpec | Refusal | None = None
         self.records: dict[str, MemberRecord] = {}
         self.waiting: dict[str, PendingPod] = {}
@@ -110,7 +116,9 @@ class Members:
         return record.state is MemberState.BOUND and self.is_ours(record.scheduler)
 
     def spec(self) -> GroupSpec | Refusal:
-        """A refusal says which member cannot be read, or on what the members disagree."""
+        """A refusal says which member or controller cannot be read, or on what the members disagree."""
+        if refusal := self._unreadable.get((self.workload.controller, self.key.namespace, self.key.name)):
+            return refusal
         if self._spec is None:
             try:
                 self._spec = self._agree(self.settings.topology_levels)

@@ -11,7 +11,7 @@ from extender.engine.groups.members import MemberRecord, Members, MemberState
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.role import Role
-from extender.engine.work import Work
+from extender.engine.work import Work, failure
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.ledger import Ledger
 from extender.model import kube
@@ -43,6 +43,8 @@ class Groups:
     version: int = 0
     _sizes: dict[GroupKey, GroupSize] = field(default_factory=dict)
     _controlled: dict[tuple[type[Controller], str, str], tuple[GroupKey, ...]] = field(default_factory=dict)
+    # By a controller's type, namespace and name: the refusal of its pods, while it cannot be read.
+    _unreadable: dict[object, Refusal] = field(default_factory=dict)
     _by_key: dict[GroupKey, Group] = field(default_factory=dict)
     _by_uid: dict[str, Group] = field(default_factory=dict)
     # The groups with waiting members; and those of them that have started, with their last `domain_version`.
@@ -80,7 +82,17 @@ class Groups:
         self, kind: type[Controller], namespace: str, name: str, seen: Controller | InputError | None
     ) -> None:
         old = {key: self._sizes.pop(key) for key in self._controlled.pop((kind, namespace, name), ())}
-        if new := seen.groups() if isinstance(seen, Controller) else {}:
+        try:
+            new = seen.groups() if isinstance(seen, Controller) else {}
+        except Exception as error:
+            new, seen = {}, InputError(failure(f"{kind.resource.kind} {namespace}/{name}", error))
+        self._unreadable.pop((kind, namespace, name), None)
+        if isinstance(seen, InputError):
+            cause = f"{kind.resource.kind} {namespace}/{name} cannot be read: {seen}"
+            self._unreadable[kind, namespace, name] = Reason.GROUP_INVALID.because(cause)
+            for key, group in self._unfinished.items():
+                group.dirty |= (key.namespace, key.name) == (namespace, name)
+        if new:
             self._controlled[kind, namespace, name] = tuple(new)
             self._sizes.update(new)
         for key, _ in old.items() ^ new.items():
@@ -121,6 +133,11 @@ class Groups:
             return f"{group} has a plan, which puts this pod on node {held.node}", None
         refusal = group.refusal or (_SURPLUS if group.planned else None)
         return (str(refusal), refusal.reason) if refusal else (f"{group} is about to be planned", None)
+
+    def expected(self, key: GroupKey, declared: int | None) -> int | None:
+        """How many live pods make the group whole, given the size that one of them declares."""
+        size = self._sizes[key].size if key in self._sizes else declared
+        return self._by_key[key].members.expected(size) if size and key in self._by_key else size
 
     def has_company(self, claim: Claim) -> bool:
         group = self._by_uid.get(claim.pod.uid)
@@ -198,7 +215,7 @@ class Groups:
         if key is None:
             return
         if key not in self._by_key:
-            members = Members(key, self._settings, self._sizes)
+            members = Members(key, self._settings, self._sizes, self._unreadable)
             self._by_key[key] = Group(
                 members, self._role, self._emit, self._ledger, self._pending, self._plans
             )

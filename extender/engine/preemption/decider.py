@@ -1,6 +1,7 @@
 """Decides whether a refused pod preempts, one pod or group at a time."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from extender.engine.effects import Count, Emit, Inform
@@ -10,7 +11,7 @@ from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.preemption.evictions import Evictions, listed
 from extender.engine.preemption.nominations import Nominations
 from extender.engine.preemption.searches import QueuedSearch, Searches
-from extender.engine.preemption.victim_search import Choice, VictimSearch
+from extender.engine.preemption.victim_search import Choice, Found, VictimSearch
 from extender.engine.role import Role
 from extender.engine.work import Work, failure
 from extender.ledger.ledger import Ledger
@@ -54,6 +55,12 @@ class Decider:
             now = yield None
             search.throttle.charge(now - started, now)
 
+    def choose(self, entry: PendingPod, now: float, respites: Iterable[str] = ()) -> Work[Found]:
+        """The cheapest victims for a refused pod, or for its group. Nothing is done about them."""
+        group, victims = self._groups.group_of(entry, now), self._victims
+        spared = {*respites, *(claim.pod.uid for claim in self._groups.placed_members(entry.uid))}
+        return victims.for_group(group, spared, now) if group else victims.for_pod(entry, spared, now)
+
     def _may_preempt(self, entry: PendingPod, now: float) -> bool:
         if self._pending.get(entry.uid) is not entry or not self._role.active or self._role.stale:
             return False
@@ -68,14 +75,11 @@ class Decider:
         )
 
     def _decide(self, search: QueuedSearch, now: float) -> Work[None]:
-        entry, victims = search.entry, self._victims
+        entry = search.entry
         if not self._may_preempt(entry, now):
             return
-        group = self._groups.group_of(entry, now)
         respites = self._searches.spared(self._groups.placed_with(entry, now), now)
-        spared = {*respites, *(claim.pod.uid for claim in self._groups.placed_members(entry.uid))}
-        work = victims.for_group(group, spared, now) if group else victims.for_pod(entry, spared, now)
-        choice, now = yield from work
+        choice, now = yield from self.choose(entry, now, respites)
         if not self._may_preempt(entry, now):
             return
         if choice is not None:

@@ -1,7 +1,6 @@
 """The shadow: follows the GPU pods that another scheduler places, and says what it would have done."""
 
 import logging
-import time
 from collections import deque
 from dataclasses import dataclass
 from typing import get_args
@@ -9,26 +8,18 @@ from typing import get_args
 from extender.devices.sources import DEFAULT_SOURCE
 from extender.engine.effects import Count
 from extender.engine.engine import Engine
+from extender.engine.work import failure
 from extender.ledger.claim import recorded_claim
-from extender.ledger.views import as_seen_by
 from extender.model import kube
-from extender.model.errors import InputError
-from extender.model.refusal import Refusal
+from extender.model.group import GroupKey
 from extender.runtime.meters import Meters
+from extender.runtime.shadow.dry_run import Answer, dry_run
 from extender.runtime.shadow.recorder import Recorder
 from extender.runtime.shadow.report import Comparison, Finding, ShadowReport
-from extender.simulation.decision import asks_for_gpu, decide
+from extender.runtime.shadow.ties import is_tie
+from extender.simulation.offers import Offers, is_schedulable
 from extender.simulation.outcome import Difference, Outcome, difference, placed
-from extender.simulation.steps import (
-    Arrival,
-    ClusterStep,
-    Departure,
-    NodeGone,
-    NodeSeen,
-    QuotaSeen,
-    Resident,
-    is_schedulable,
-)
+from extender.simulation.steps import as_new, asks_for_gpu
 from extender.simulation.wording import describe
 from extender.workloads.kinds import group_key
 
@@ -48,19 +39,21 @@ _FINDINGS: dict[Difference | None, Finding] = {
 
 @dataclass(slots=True)
 class _Followed:
+    group: GroupKey | None
     bound: bool = False
     refused: bool = False
-    # HAMi chooses at filter and binds later: its choice, and ours at that moment.
-    early: tuple[tuple[str, str], Outcome] | None = None
+    # HAMi chooses at filter and binds later: its choice, and the comparison at that moment.
+    early: tuple[tuple[str, str], Comparison] | None = None
+    # From the dry run for another member of its group; and whether that member had a node.
+    answer: tuple[Answer, bool] | None = None
 
 
 class Shadow:
-    def __init__(self, engine: Engine, meters: Meters, recorder: Recorder | None) -> None:
-        self._engine = engine
-        self._meters = meters
-        self._recorder = recorder
-        self._since = time.time()
+    def __init__(self, engine: Engine, meters: Meters, recorder: Recorder | None, now: float) -> None:
+        self._engine, self._meters, self._recorder, self._since = engine, meters, recorder, now
+        self._offers = Offers(engine.ledger)
         self._pods: dict[str, _Followed] = {}
+        self._waiting_members: dict[GroupKey, dict[str, kube.Pod]] = {}
         # While a list lasts: the pods that it has yet to show, and the refused pods that it has shown.
         self._unlisted: set[str] | None = None
         self._listed_refusals: list[kube.Pod] = []
@@ -79,89 +72,107 @@ class Shadow:
     def see(self, pod: kube.Pod, now: float, *, deleted: bool) -> None:
         if self._unlisted is not None:
             self._unlisted.discard(pod.uid)
-        if deleted or pod.finished:
-            self._end(pod.uid)
-        elif pod.spec.node_name:
-            self._see_bound(pod, now)
-        elif is_schedulable(pod) and asks_for_gpu(pod):
-            self._see_unbound(pod, now)
+        try:
+            self._stop_waiting(pod.uid)
+            if deleted or pod.finished:
+                self._end(pod.uid)
+            elif pod.spec.node_name:
+                self._see_bound(pod, now)
+            elif is_schedulable(pod) and (asks_for_gpu(pod) or group_key(pod)):
+                self._see_unbound(pod, now)
+        # The engine sees the pod next, and must do so even if it cannot be judged.
+        except Exception as error:
+            failure(f"pod {pod.metadata.name}", error)
 
     def end_list(self, now: float) -> None:
         for uid in self._unlisted or ():
             self._end(uid)
         refused, self._unlisted, self._listed_refusals = self._listed_refusals, None, []
         for pod in refused:
-            self._see_unbound(pod, now)
+            self.see(pod, now, deleted=False)
 
     def _see_bound(self, pod: kube.Pod, now: float) -> None:
-        followed = self._pods.setdefault(pod.uid, _Followed())
+        followed = self._pods.setdefault(pod.uid, _Followed(group_key(pod)))
         if followed.bound:
             return
         early, followed.bound, followed.early = followed.early, True, None
-        arrived = self._engine.role.loaded and asks_for_gpu(pod)
-        self._record(Arrival(pod) if arrived else Resident(pod))
+        arrived = self._engine.role.loaded and bool(asks_for_gpu(pod) or followed.group)
+        if self._recorder:
+            self._recorder.see_pod(pod, self._engine, offered=arrived)
         # A list does not tell what the cluster was like when each pod was bound.
-        if arrived and self._unlisted is None:
-            node = self._engine.ledger.node(pod.spec.node_name)
-            claim = recorded_claim(pod, pod.spec.node_name, self._engine.settings, node.source)
-            ours = (
-                early[1]
-                if early is not None and early[0] == DEFAULT_SOURCE.early_choice(pod)
-                else self._decide(pod, now)
-            )
-            self._count(pod, placed(claim.node, claim.grants), ours)
+        if arrived and self._unlisted is None and asks_for_gpu(pod):
+            is_as_chosen = early is not None and early[0] == DEFAULT_SOURCE.early_choice(pod)
+            self._count(early[1] if early and is_as_chosen else self._compare(pod, pod.spec.node_name, now))
 
     def _see_unbound(self, pod: kube.Pod, now: float) -> None:
-        followed, refusal, choice = (
-            self._pods.setdefault(pod.uid, _Followed()),
-            _refusal_on(pod),
-            DEFAULT_SOURCE.early_choice(pod),
-        )
+        followed = self._pods.setdefault(pod.uid, _Followed(None))
+        followed.group, choice = group_key(pod), DEFAULT_SOURCE.early_choice(pod)
+        if followed.group is not None:
+            self._waiting_members.setdefault(followed.group, {})[pod.uid] = pod
         if self._unlisted is not None:
-            self._listed_refusals += [pod] if refusal is not None else []
+            self._listed_refusals += [pod] if _refusal_on(pod) else []
         elif choice is not None:
             if followed.early is None or followed.early[0] != choice:
-                followed.early = (choice, self._decide(pod, now))
-        # That one member would fit says nothing about its group.
-        elif refusal is not None and not followed.refused and group_key(pod) is None:
+                followed.early = (choice, self._compare(pod, choice[0], now))
+        elif _refusal_on(pod) and not followed.refused:
             followed.refused = True
-            self._record(Arrival(pod))
-            self._count(pod, Outcome(refusal=refusal), self._decide(pod, now))
+            if self._recorder:
+                self._recorder.see_pod(pod, self._engine, offered=True)
+            if asks_for_gpu(pod):
+                self._count(self._compare(pod, None, now))
+
+    def _stop_waiting(self, uid: str) -> None:
+        if (key := self._pods[uid].group if uid in self._pods else None) in self._waiting_members and key:
+            self._waiting_members[key].pop(uid, None)
+            if not self._waiting_members[key]:
+                del self._waiting_members[key]
 
     def _end(self, uid: str) -> None:
+        self._stop_waiting(uid)
         followed = self._pods.pop(uid, None)
-        if followed is not None and (followed.bound or followed.refused):
-            self._record(Departure(uid))
+        if self._recorder and followed and (followed.bound or followed.refused):
+            self._recorder.see_end(uid)
 
-    def _decide(self, pod: kube.Pod, now: float) -> Outcome:
-        ledger, placer = self._engine.ledger, self._engine.placer
-        entry = self._engine.pending.read(pod, now)
-        if isinstance(entry.request, Refusal):
-            return Outcome(refusal=str(entry.request))
-        view = as_seen_by(ledger, [entry.facts], outrank=False)
-        choice = decide(placer, view, pod.spec, placer.under_quota(entry.facts, entry.request))
-        return choice if isinstance(choice, Outcome) else placed(*choice)
+    def _answer(self, pod: kube.Pod, now: float, *, has_node: bool) -> Answer:
+        """A group is judged as a whole, when the first of its waiting members is placed or refused."""
+        followed = self._pods[pod.uid]
+        known, followed.answer = followed.answer, None
+        if known is not None and known[1] == has_node:
+            return known[0]
+        members = self._waiting_members.get(followed.group, {}) if followed.group else {}
+        others = (each for uid, each in members.items() if uid != pod.uid)
+        answers = dry_run(self._engine, self._offers, [as_new(pod), *others], now)
+        for uid in answers.keys() - {pod.uid}:
+            self._pods[uid].answer = answers[uid], has_node
+        return answers[pod.uid]
 
-    def _count(self, pod: kube.Pod, actual: Outcome, ours: Outcome) -> None:
-        finding = _FINDINGS[difference(actual, ours)]
-        self._findings[finding] += 1
-        self._meters.count(Count("shadow_findings", (finding,)))
-        if finding != "agreed":
-            name = f"{pod.metadata.namespace}/{pod.metadata.name}"
-            scheduler = pod.spec.scheduler_name
-            self._differences.appendleft(Comparison(name, scheduler, time.time(), finding, actual, ours))
-            details = {"pod": name, "finding": finding, "actual": describe(actual), "shadow": describe(ours)}
-            log.info("the shadow would have done otherwise", extra=details)
+    def _compare(self, pod: kube.Pod, node: str | None, now: float) -> Comparison:
+        engine, (ours, planned, victims) = self._engine, self._answer(pod, now, has_node=node is not None)
+        theirs = recorded_claim(pod, node, engine.settings, engine.ledger.node(node).source) if node else None
+        actual = placed(theirs) if theirs else Outcome(refusal=_refusal_on(pod))
+        finding = "wouldPreempt" if victims else _FINDINGS[difference(actual, ours)]
+        # A plan gives its nodes no scores.
+        may_tie = finding == "differentCards" or (finding == "differentNode" and not planned)
+        if (
+            may_tie
+            and theirs
+            and ours.node
+            and is_tie(engine, engine.pending.read(as_new(pod), now), ours.node, theirs)
+        ):
+            finding = "tie"
+        name = f"{pod.metadata.namespace}/{pod.metadata.name}"
+        return Comparison(name, pod.spec.scheduler_name, now, finding, actual, ours, list(victims))
 
-    def see_node(self, name: str, node: kube.Node | InputError | None) -> None:
-        self._record(NodeSeen(node) if isinstance(node, kube.Node) else NodeGone(name))
-
-    def see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
-        self._record(QuotaSeen(namespace, name, quota if isinstance(quota, kube.ResourceQuota) else None))
-
-    def _record(self, step: ClusterStep) -> None:
-        if self._recorder is not None:
-            self._recorder.write(step)
+    def _count(self, each: Comparison) -> None:
+        self._findings[each.finding] += 1
+        self._meters.count(Count("shadow_findings", (each.finding,)))
+        if each.finding not in ("agreed", "tie"):
+            self._differences.appendleft(each)
+            outcomes = {"actual": describe(each.actual), "shadow": describe(each.shadow)}
+            log.info(
+                "the shadow would have done otherwise",
+                extra={"pod": each.pod, "finding": each.finding, **outcomes},
+            )
 
 
 def _refusal_on(pod: kube.Pod) -> str | None:

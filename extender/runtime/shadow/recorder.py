@@ -1,13 +1,31 @@
-"""Appends what a shadow sees to its recording."""
+"""Appends what a shadow sees to its recording: only what placement reads."""
 
 import fcntl
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
+from msgspec.structs import replace
+
+from extender.devices.sources import NODE_ANNOTATIONS, POD_ANNOTATIONS
+from extender.engine.engine import Engine
+from extender.model import kube, names
 from extender.model.errors import InputError
-from extender.simulation.recording import HEADER_LINE, line_for
-from extender.simulation.steps import ClusterStep, NodeGone, NodeSeen, QuotaSeen
+from extender.simulation.recording import (
+    HEADER_LINES,
+    Departure,
+    Entry,
+    Member,
+    NodeGone,
+    NodeSeen,
+    Offered,
+    QuotaSeen,
+    Resident,
+)
+from extender.workloads.kinds import group_key, read_membership
+from extender.workloads.topology import TOPOLOGY_ANNOTATIONS, pinned_by_kueue
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +49,39 @@ class Recorder:
                 f"cannot record to {path}: {getattr(error, 'strerror', None) or error}"
             ) from None
 
-    def write(self, step: ClusterStep) -> None:
-        if self._file.closed:
-            return
-        line = line_for(step)
-        if self._is_repeat(step, line):
+    def see_node(self, name: str, node: kube.Node | InputError | None) -> None:
+        entry: Entry = NodeGone(name)
+        if isinstance(node, kube.Node):
+            meta = kube.Metadata(
+                name, labels=node.metadata.labels, annotations=_picked(node, NODE_ANNOTATIONS)
+            )
+            entry = NodeSeen(replace(node, metadata=meta))
+        self._write(entry, about=(name,))
+
+    def see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
+        kept = (
+            replace(quota, metadata=kube.Metadata(name, namespace))
+            if isinstance(quota, kube.ResourceQuota)
+            else None
+        )
+        self._write(QuotaSeen(namespace, name, kept), about=(namespace, name))
+
+    def see_pod(self, pod: kube.Pod, engine: Engine, *, offered: bool) -> None:
+        """`kube.Pod` has no field for an image, an argument or a variable."""
+        meta, member = pod.metadata, _member(pod, engine)
+        # Named one by one, since any other annotation may hold a copy of the pod's environment.
+        keys = (*POD_ANNOTATIONS, names.booking_key(pod.uid), *(TOPOLOGY_ANNOTATIONS if member else ()))
+        meta = kube.Metadata(meta.name, meta.namespace, meta.uid, annotations=_picked(pod, keys))
+        kept = kube.Pod(meta, pod.spec, replace(pod.status, conditions=()))
+        self._write((Offered if offered else Resident)(kept, member))
+
+    def see_end(self, uid: str) -> None:
+        self._write(Departure(uid))
+
+    def _write(self, entry: Entry, about: tuple[str, ...] = ()) -> None:
+        line = msgspec.json.encode(entry) + b"\n"
+        last, self._digests[about] = self._digests.get(about), hash(line)
+        if self._file.closed or (about and last == hash(line)):
             return
         try:
             self._append(line)
@@ -54,21 +100,28 @@ class Recorder:
         except BlockingIOError:
             raise InputError("another shadow is recording to it") from None
         if size := os.fstat(descriptor).st_size:
-            if os.pread(descriptor, len(HEADER_LINE), 0) != HEADER_LINE:
-                raise InputError("it exists, and is no recording of this version")
+            if os.pread(descriptor, len(HEADER_LINES[-1]), 0) not in HEADER_LINES:
+                raise InputError("it exists, and is no recording that this cardledger reads")
             if os.pread(descriptor, 1, size - 1) != b"\n":
                 self._append(b"\n")
-        self._append(HEADER_LINE)
+        self._append(HEADER_LINES[-1])
 
     def _append(self, content: bytes) -> None:
         while content:
             content = content[self._file.write(content) :]
 
-    def _is_repeat(self, step: ClusterStep, line: bytes) -> bool:
-        if isinstance(step, NodeGone):
-            self._digests.pop((step.name,), None)
-        if not isinstance(step, NodeSeen | QuotaSeen):
-            return False
-        key = (step.node.metadata.name,) if isinstance(step, NodeSeen) else (step.namespace, step.name)
-        last, self._digests[key] = self._digests.get(key), hash(line)
-        return last == hash(line)
+
+def _member(pod: kube.Pod, engine: Engine) -> Member | None:
+    if (key := group_key(pod)) is None or pinned_by_kueue(pod, engine.settings.topology_levels):
+        return None
+    # Each arm reads the topology for itself, with levels that the shadow may not know.
+    others = _picked(pod, pod.metadata.annotations.keys() - TOPOLOGY_ANNOTATIONS)
+    try:
+        says = read_membership(replace(pod, metadata=replace(pod.metadata, annotations=others)), key.kind, ())
+    except InputError:
+        return None
+    return Member(key.kind, key.name, key.owner_uid, engine.groups.expected(key, says.size), says.rank)
+
+
+def _picked(source: kube.Named, keys: Iterable[str]) -> dict[str, str]:
+    return {key: source.metadata.annotations[key] for key in keys if key in source.metadata.annotations}

@@ -7,7 +7,14 @@ import msgspec
 from extender.simulation.outcome import Outcome
 
 Finding = Literal[
-    "agreed", "differentNode", "differentCards", "differentAmounts", "wouldRefuse", "couldPlace"
+    "agreed",
+    "tie",
+    "differentNode",
+    "differentCards",
+    "differentAmounts",
+    "wouldRefuse",
+    "couldPlace",
+    "wouldPreempt",
 ]
 
 
@@ -20,6 +27,8 @@ class Comparison(msgspec.Struct, rename="camel", frozen=True):
     finding: Finding
     actual: Outcome
     shadow: Outcome
+    # The pods that would have been evicted for the shadow's outcome.
+    victims: list[str]
 
 
 class ShadowReport(msgspec.Struct, rename="camel", frozen=True):
@@ -28,5 +37,5 @@ class ShadowReport(msgspec.Struct, rename="camel", frozen=True):
     compared: int
     # Every finding, zeros included. They sum to `compared`.
     findings: dict[Finding, int]
-    # The latest comparisons that did not agree, newest first.
+    # The latest comparisons that neither agreed nor tied, newest first.
     differences: list[Comparison]

@@ -4,21 +4,23 @@ import { age, bar, counted, h, number } from "./dom.js";
 
 const FINDINGS = {
   agreed: "Agreed",
+  tie: "Tie",
   differentNode: "Another node",
   differentCards: "Other cards",
   differentAmounts: "Other amounts",
   wouldRefuse: "Would refuse",
   couldPlace: "Could place",
+  wouldPreempt: "Would preempt",
 };
 const MOST_SHOWN = 50;
 
-function outcome({ node, cards, refusal }) {
+function outcome({ node, cards, refusal }, victims = []) {
   if (node == null) return h("td.quiet", null, refusal ?? "not placed");
   const shares = cards.map((each) => {
     const memory = each.memory === null ? "unlimited" : number(each.memory);
     return h("p.quiet", null, `${each.card}: ${memory} MiB, ${each.cores} cores`);
   });
-  return h("td", null, node, shares);
+  return h("td", null, node, shares, victims.length > 0 && h("p.quiet", null, `after evicting ${victims.join(", ")}`));
 }
 
 export function shadow(report) {
@@ -30,7 +32,7 @@ export function shadow(report) {
   const rows = report.differences
     .slice(0, MOST_SHOWN)
     .map((each) =>
-      h("tr", null, h("td", null, each.pod), h("td", null, name(each.finding)), outcome(each.actual), outcome(each.shadow)),
+      h("tr", null, h("td", null, each.pod), h("td", null, name(each.finding)), outcome(each.actual), outcome(each.shadow, each.victims)),
     );
   const extent = `${counted(report.compared, "pod")} compared in ${age(report.since * 1000)}`;
   return [

@@ -59,6 +59,7 @@ class Resident(_Entry, tag="resident", frozen=True):
 
     pod: kube.Pod
     group: Member | None = None
+    unreadable: bool = False
 
 
 class Offered(Resident, tag="arrival", frozen=True):
@@ -134,6 +135,8 @@ def _steps(entry: Entry) -> Iterator[Step]:
             yield quota or Gone((kube.ResourceQuota, namespace, name))
         case Departure(uid):
             yield Gone(uid)
+        case Resident(pod, unreadable=True):
+            yield kube.unreadable(pod, "the shadow could not read it")
         case Resident(pod, group):
             if group is not None:
                 # Every kind of group comes back as a plain one.

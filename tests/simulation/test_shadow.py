@@ -278,6 +278,13 @@ async def test_a_pods_cards_are_recorded_as_the_ledger_reads_them(tmp_path):
     )
 
 
+async def test_a_pod_that_cannot_be_decoded_closes_its_node_in_a_recording_too(tmp_path):
+    odd = running("odd", "n1", 1000, tolerations="all")
+    async with recording(tmp_path / "day", node("n1", 16000), odd) as site:
+        await after(site, running("new", "n1", 500))
+    assert compared(*arm_flags(tmp_path, {}, {}), f"--recording={tmp_path / 'day'}")["a"]["refused"] == 1
+
+
 async def test_format_1_opens_says_what_it_lacks_and_is_appended_to(tmp_path):
     old, path = (FIXTURES / "recording.jsonl").read_bytes(), tmp_path / "day"
     path.write_bytes(old)

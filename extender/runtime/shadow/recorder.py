@@ -73,7 +73,7 @@ class Recorder:
         keys = (*POD_ANNOTATIONS, names.booking_key(pod.uid), *(TOPOLOGY_ANNOTATIONS if member else ()))
         meta = kube.Metadata(meta.name, meta.namespace, meta.uid, annotations=_picked(pod, keys))
         kept = kube.Pod(meta, pod.spec, replace(pod.status, conditions=()))
-        self._write((Offered if offered else Resident)(kept, member))
+        self._write((Offered if offered else Resident)(kept, member, isinstance(pod, kube.UnreadablePod)))
 
     def see_end(self, uid: str) -> None:
         self._write(Departure(uid))

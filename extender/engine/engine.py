@@ -58,7 +58,7 @@ class Engine:
             settings, role, emit, ledger, placer, pending, groups, searches, nominations, victims, evictions
         )
         preempt = PreemptVerb(settings, ledger, plans, groups, protections, searches, nominations, victims)
-        self.nodes = Nodes(settings, gpu_mode, ledger, hand_overs, groups)
+        self.nodes = Nodes(settings, gpu_mode, ledger, pending, hand_overs, groups)
         self.pods = pods = Pods(
             settings, emit, ledger, placer, holds, pending, hand_overs, groups, reservations, nominations
         )

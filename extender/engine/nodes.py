@@ -2,21 +2,30 @@
 
 import logging
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from extender.devices.reading import read_node, read_quota
 from extender.devices.sources import DEFAULT_SOURCE, NODE_ANNOTATIONS
+from extender.engine.eligibility import suits
 from extender.engine.groups.registry import Groups
 from extender.engine.hand_over.queues import HandOvers
+from extender.engine.pending import PendingPods
 from extender.engine.work import failure
 from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.node import NodeFacts, closed_node
 from extender.model.quota import Quota
 from extender.model.refusal import Reason
+from extender.model.request import Request
 from extender.model.settings import CpuOnlyCluster, GpuMode, Settings
+from extender.placement.fit import fits
 
 log = logging.getLogger(__name__)
+
+# A kube-scheduler that retries by itself has done so by then.
+_HEAD_START_SECONDS = 2
 
 
 @dataclass
@@ -26,6 +35,7 @@ class Nodes:
     _settings: Settings
     _gpu_mode: GpuMode
     _ledger: Ledger
+    _pending: PendingPods
     _hand_overs: HandOvers
     _groups: Groups
     # Most node events are lock writes and heartbeats, which change nothing that the ledger reads.
@@ -61,6 +71,8 @@ class Nodes:
         self._hand_overs.see_cards(old, facts, now)
         if old is not None and old != facts:
             self._groups.node_changed(facts.name)
+        if old is None or old.allocatable != facts.allocatable:
+            self._wake_for(self._ledger.node(facts.name), now)
         refusal = facts.cards_refusal
         if refusal and refusal.reason is Reason.NODE_UNREADABLE and refusal != (old and old.cards_refusal):
             log.warning("a node's cards cannot be read", extra={"node": facts.name, "cause": str(refusal)})
@@ -69,6 +81,19 @@ class Nodes:
                 "a node registers cards, but GPU_LIMITS is empty, which declares the cluster CPU-only",
                 extra={"node": facts.name},
             )
+
+    def _wake_for(self, node: NodeState, now: float) -> None:
+        """kube-scheduler 1.30 does not retry a pod that names card memory when a node comes or grows."""
+        row, fits_here = self._ledger.rows[node.name], cache(partial(fits, node))
+        for entry in self._pending.sleeping.values():
+            is_new = entry.candidates is not None and not entry.candidates.has(row)
+            if (
+                is_new
+                and isinstance(entry.request, Request)
+                and fits_here(entry.request)
+                and suits(node, entry.pod)
+            ):
+                self._pending.wake_at(entry, now + _HEAD_START_SECONDS)
 
     def see_quota(self, namespace: str, name: str, seen: kube.ResourceQuota | InputError | None) -> None:
         try:

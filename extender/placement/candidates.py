@@ -61,6 +61,9 @@ class NodeSet(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
         reuses = min((each.reuses for each in (self, other) if each.reuses is not None), default=None)
         return NodeSet(self.bits | other.bits, self.unknown | other.unknown, reuses)
 
+    def has(self, row: int) -> bool:
+        return bool(self.bits >> row & 1)
+
     def without(self, row: int) -> "NodeSet":
         return NodeSet(self.bits & ~(1 << row), self.unknown, self.reuses)
 

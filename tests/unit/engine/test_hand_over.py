@@ -339,3 +339,13 @@ async def test_a_deleted_node_leaves_no_queue_behind(story):
     story.delete("first")
     await story.wait(700)
     assert story.service.engine.hand_overs.by_node == {}
+
+
+@told
+async def test_a_new_node_wakes_the_refused_pods_that_fit_there(story):
+    await story.start(node("n", 8000))
+    await story.add(gpu_pod("fits", 12000), gpu_pod("too-large", 20000), wait=10)
+    story.scheduler.paused = True
+    story.cluster.patches.clear()
+    await story.add(node("new", 16000), wait=3)
+    assert story.cluster.patches == {"fits": 1}

@@ -45,6 +45,13 @@ soak: $(VENV)/.dev
 trace-run: $(VENV)/.dev
 	$(BIN)/python -m tests.harness.trace_run $(if $(TRACES),--traces $(TRACES))
 
+.PHONY: differential
+
+CLUSTERS ?= 100
+
+differential: $(VENV)/.dev
+	CLUSTERS=$(CLUSTERS) $(BIN)/pytest --capture no tests/e2e/test_rules_differential.py
+
 .PHONY: node-test node-run
 
 node-test: $(VENV)/.dev

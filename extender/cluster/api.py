@@ -18,6 +18,7 @@ NODES = Resource("api/v1", "nodes", "Node")
 PODS = Resource("api/v1", "pods", "Pod")
 EVENTS = Resource("api/v1", "events", "Event")
 QUOTAS = Resource("api/v1", "resourcequotas", "ResourceQuota")
+NAMESPACES = Resource("api/v1", "namespaces", "Namespace")
 BUDGETS = Resource("apis/policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
 
 
@@ -47,6 +48,11 @@ class ApiError(Exception):
         return self.status == HTTPStatus.NOT_FOUND
 
     @property
+    def is_denial(self) -> bool:
+        """By a missing right, an admission policy or a webhook."""
+        return self.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+    @property
     def is_transient(self) -> bool:
         return self.status is None or self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= 500
 
@@ -67,7 +73,9 @@ class Cluster(Protocol):
 
     async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes: ...
 
-    async def bind(self, namespace: str, name: str, node: str, metadata: Json) -> None:
+    async def bind(
+        self, namespace: str, name: str, node: str, metadata: Json, *, dry_run: bool = False
+    ) -> None:
         """`metadata` holds the Binding's preconditions, and annotations to merge into the pod."""
 
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None: ...

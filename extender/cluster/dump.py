@@ -16,6 +16,7 @@ Json = dict[str, Any]
 KINDS: dict[str, type[kube.Named]] = {
     "Node": kube.Node,
     "Pod": kube.Pod,
+    "Namespace": kube.Namespace,
     "ResourceQuota": kube.ResourceQuota,
     "PodDisruptionBudget": kube.DisruptionBudget,
     **{each.resource.kind: each for each in CONTROLLERS},

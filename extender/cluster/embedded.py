@@ -90,10 +90,14 @@ class EmbeddedCluster:
             store.delete(next(iter(store.objects)))
         return self.put(merged(body, {"kind": resource.kind, "metadata": {"namespace": namespace}}))
 
-    async def bind(self, namespace: str, name: str, node: str, metadata: Json) -> None:
+    async def bind(
+        self, namespace: str, name: str, node: str, metadata: Json, *, dry_run: bool = False
+    ) -> None:
         pod = self.stores[PODS.kind].load((namespace, name), metadata)
         if pod.get("spec", {}).get("nodeName") or "deletionTimestamp" in pod["metadata"]:
             raise ApiError(HTTPStatus.CONFLICT, f'pod "{name}" is already bound or being deleted')
+        if dry_run:
+            return
         annotations = metadata.get("annotations", {})
         change = {"kind": PODS.kind, "metadata": {"annotations": annotations}, "spec": {"nodeName": node}}
         self.put(merged(pod, change))

@@ -145,14 +145,17 @@ class KubernetesCluster:
     async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes:
         return await self._call("POST", _path(resource, namespace), body)
 
-    async def bind(self, namespace: str, name: str, node: str, metadata: Json) -> None:
+    async def bind(
+        self, namespace: str, name: str, node: str, metadata: Json, *, dry_run: bool = False
+    ) -> None:
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
             "metadata": {"name": name, **metadata},
             "target": {"kind": "Node", "name": node},
         }
-        await self._call("POST", _path(PODS, namespace, name) + "/binding", binding)
+        query = {"dryRun": "All"} if dry_run else None
+        await self._call("POST", _path(PODS, namespace, name) + "/binding", binding, query=query)
 
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None:
         eviction = {
@@ -161,7 +164,7 @@ class KubernetesCluster:
             "metadata": {"name": name, "namespace": namespace},
             "deleteOptions": {"preconditions": {"uid": uid}} | ({"dryRun": ["All"]} if dry_run else {}),
         }
-        # Here 429 means that a disruption budget says no, which waiting a second will not change.
+        # A 429 may be a disruption budget's no, so the caller decides whether to try again.
         await self._call("POST", _path(PODS, namespace, name) + "/eviction", eviction, tries=1)
 
     async def close(self) -> None:
@@ -169,10 +172,15 @@ class KubernetesCluster:
         await self._watch_client.close()
 
     async def _call(
-        self, method: str, path: str, body: Json | None = None, tries: int = _THROTTLED_TRIES
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        tries: int = _THROTTLED_TRIES,
+        query: dict[str, str] | None = None,
     ) -> bytes:
         with self._failures():
-            async with await self._request(method, path, None, body, _CALL_TIMEOUT, tries) as response:
+            async with await self._request(method, path, query, body, _CALL_TIMEOUT, tries) as response:
                 return await response.read()
 
     async def _request(

@@ -28,7 +28,9 @@ class ReadOnlyCluster:
     async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes:
         raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
 
-    async def bind(self, namespace: str, name: str, node: str, metadata: Json) -> None:
+    async def bind(
+        self, namespace: str, name: str, node: str, metadata: Json, *, dry_run: bool = False
+    ) -> None:
         raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
 
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None:

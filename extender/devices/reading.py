@@ -15,6 +15,7 @@ from extender.model.request import Request
 from extender.model.selectors import has_labels
 from extender.model.settings import Settings
 
+_LARGEST_AMOUNT = 2**63 - 1
 _CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
@@ -75,7 +76,10 @@ def resolve_request(pod: Pod, settings: Settings) -> Request:
     for source in SOURCES.values():
         if (request := source.read_request(pod, settings)).asks:
             break
-    return msgspec.structs.replace(request, host=host_request(pod))
+    host = host_request(pod)
+    if beyond := [name for name, value in host if value > _LARGEST_AMOUNT]:
+        raise InputError(f"its containers' requests for {beyond[0]} add up to more than any node can have")
+    return msgspec.structs.replace(request, host=host)
 
 
 def read_quota(quota: ResourceQuota) -> Quota | None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from extender.devices.lock import Lock
 from extender.engine.throttle import Throttle
+from extender.ledger.claim import Claim
 from extender.model.pod import PodFacts
 from extender.placement.victims import Victim
 
@@ -30,6 +31,13 @@ class Evict(Struct, frozen=True, eq=False):
 
     preemptors: list[PodFacts]
     victims: list[Victim]
+
+
+class Restart(Struct, frozen=True, eq=False):
+    """Evict all of a stranded group's running members or none, and tell `Restarts.evicted`."""
+
+    group: str
+    members: list[Claim]
 
 
 class Search(Struct, frozen=True):
@@ -76,5 +84,5 @@ class Charge(Struct, frozen=True):
     throttle: Throttle
 
 
-Effect = Wake | Record | Evict | Search | Examine | Resume | Inform | Count | Charge
+Effect = Wake | Record | Evict | Restart | Search | Examine | Resume | Inform | Count | Charge
 Emit = Callable[[Effect], None]

@@ -16,10 +16,12 @@ from extender.engine.preemption.evictions import Evictions
 from extender.engine.preemption.nominations import Nominations
 from extender.engine.preemption.protections import Protections
 from extender.engine.preemption.reservations import Reservations
+from extender.engine.preemption.restarts import Restarts
 from extender.engine.preemption.searches import Searches
 from extender.engine.preemption.verb import PreemptVerb
 from extender.engine.preemption.victim_search import VictimSearch
 from extender.engine.role import Role
+from extender.engine.upkeep import Upkeep
 from extender.engine.verbs import Verbs
 from extender.engine.waker import Waker
 from extender.engine.work import Work
@@ -67,7 +69,9 @@ class Engine:
         self.verbs = Verbs(
             settings, role, emit, ledger, placer, holds, pending, hand_overs, groups, searches, preempt, pods
         )
-        self.binds = Binds(emit, ledger, placer, holds, pending, hand_overs, groups, self.locks)
+        self.upkeep = upkeep = Upkeep(emit, ledger, holds, pending, plans, groups, reservations)
+        self.restarts = Restarts(settings, role, emit, groups, protections)
+        self.binds = Binds(emit, ledger, placer, holds, pending, hand_overs, groups, self.locks, upkeep)
         self._was_active = False
 
     def finish_loading(self, now: float) -> None:
@@ -86,5 +90,7 @@ class Engine:
         self.locks.tend(now)
         self._holds.expire(now)
         self.pods.tidy(now)
+        self.restarts.tend(now)
         yield from self.reservations.tend(now)
+        yield from self.upkeep.tend(now)
         yield from self.groups.tend((yield None))

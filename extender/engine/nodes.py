@@ -1,4 +1,4 @@
-"""Keeps the ledger and the lock queues in step with the cluster's nodes and quotas."""
+"""Keeps the ledger and the lock queues in step with the cluster's nodes, quotas and namespaces."""
 
 import logging
 from dataclasses import dataclass, field
@@ -94,6 +94,13 @@ class Nodes:
                 and suits(node, entry.pod)
             ):
                 self._pending.wake_at(entry, now + _HEAD_START_SECONDS)
+
+    def see_namespace(self, name: str, seen: kube.Namespace | InputError | None) -> None:
+        known = self._ledger.neighbours.namespaces
+        before = known.pop(name, None)
+        if isinstance(seen, kube.Namespace):
+            known[name] = seen.metadata.labels
+        self._ledger.openings += before != known.get(name)
 
     def see_quota(self, namespace: str, name: str, seen: kube.ResourceQuota | InputError | None) -> None:
         try:

@@ -29,6 +29,17 @@ class Sleep:
     wakes: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class Denial:
+    """The API server rejects the pod's Bindings, so it holds nothing `until` its next try."""
+
+    refusal: Refusal
+    until: float
+    seconds: float
+    # Then a dry run will tell, before anyone is evicted, whether it still does.
+    only_dry_runs: bool
+
+
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class PendingPod:
     pod: kube.Pod
@@ -48,6 +59,9 @@ class PendingPod:
     # Its conditions when it got its hold.
     held_under: tuple[kube.Condition, ...] = ()
     sleep: Sleep | None = None
+    denial: Denial | None = None
+    # Its last filter call passed the node of its group's plan, so kube-scheduler counts it there.
+    assumed: bool = False
 
     @property
     def uid(self) -> str:
@@ -57,6 +71,13 @@ class PendingPod:
     def volume_seconds(self) -> int:
         """How long kube-scheduler may spend on the pod's volumes between scoring and binding it."""
         return _VOLUME_BINDING_SECONDS if claims_volumes(self.pod) else 0
+
+    def denied_at(self, now: float) -> Denial | None:
+        return self.denial if self.denial and now < self.denial.until else None
+
+    def may_evict(self, now: float) -> bool:
+        is_denied = self.denial is not None and (now < self.denial.until or not self.denial.only_dry_runs)
+        return self.pod.spec.preemption_policy != "Never" and not is_denied
 
     def withdraw(self, row: int) -> None:
         """Takes a node that has changed out of what kube-scheduler offered."""

@@ -25,6 +25,7 @@ from extender.model.settings import Settings
 from extender.placement.candidates import Candidates
 from extender.placement.placer import Placer, Verdict, only
 from extender.placement.refusals import distinct, refuse_all
+from extender.placement.rules import narrowed
 
 TOP_SCORE = 10
 # The gap below the top score outweighs small plugin scores, but not a user's strong preference.
@@ -58,6 +59,10 @@ class Verbs:
             refusal = failure(f"pod {pod.metadata.name}", error)
             verdict = Verdict([], refuse_all(candidates, refusal), unresolvable=True)
         self._last_ranking = (pod, verdict.passed)
+        if not verdict.passed and self._outranks_someone(pod):
+            # kube-scheduler would look for victims on nodes where it misses nothing, and list that error in
+            # a new order each time. Each new message changes the pod, which makes it try again at once.
+            return Verdict([], verdict.refused, unresolvable=True)
         return verdict
 
     def prioritize(self, pod: kube.Pod, names: list[str], now: float) -> dict[str, int]:
@@ -95,6 +100,9 @@ class Verbs:
             failure(f"pod {pod.metadata.name}", error)
             return {}
 
+    def _outranks_someone(self, pod: kube.Pod) -> bool:
+        return bool(pod.spec.priority > self._ledger.columns.lowest_priority.min())
+
     def _filter(self, entry: PendingPod, candidates: Candidates, now: float) -> Verdict:
         request = entry.request
         if isinstance(request, Refusal):
@@ -104,7 +112,7 @@ class Verbs:
             entry.observed = True
             self._placer.observe(request)
         verdict = self._groups.filter(entry, candidates, now) or self._filter_single(
-            entry, request, candidates
+            entry, request, candidates, now
         )
         if not verdict.passed:
             return self._refuse(entry, verdict, now)
@@ -118,8 +126,13 @@ class Verbs:
             self._hold_first(entry, verdict.passed, now)
         return verdict
 
-    def _filter_single(self, entry: PendingPod, request: Request, candidates: Candidates) -> Verdict:
+    def _filter_single(
+        self, entry: PendingPod, request: Request, candidates: Candidates, now: float
+    ) -> Verdict:
         self._holds.end(Transition.FILTER_AGAIN, entry.uid)
+        if entry.denial is not None and now < entry.denial.until:
+            entry.candidates = None
+            return Verdict([], refuse_all(candidates, entry.denial.refusal))
         reserved = self._ledger.reservations.get(entry.uid)
         if reserved is not None and reserved.node in candidates.names:
             outcome = self._placer.claim(entry.facts, request, reserved.node)
@@ -136,9 +149,12 @@ class Verbs:
     ) -> Verdict:
         request, tolerations = self._placer.under_quota(entry.facts, request), entry.pod.spec.tolerations
         for view in views_for(self._ledger, [entry.facts]):
-            if (
-                verdict := self._placer.judge(view, request, candidates, tolerations, complete=complete)
-            ).passed:
+            # kube-scheduler has judged the bound pods, and knows nothing of holds.
+            left, closed = narrowed(view, entry.facts, candidates) if self._ledger.holds else (candidates, {})
+            verdict = self._placer.judge(view, request, left, tolerations, complete=complete)
+            if closed:
+                verdict = Verdict(verdict.passed, {**verdict.refused, **closed})
+            if verdict.passed:
                 break
         return verdict
 
@@ -181,5 +197,7 @@ class Verbs:
         if entry.sleep is None:
             self._emit(Warn(entry.facts, "FilteringFailed", "; ".join(sorted(map(str, refusals)))))
         self._pending.put_to_sleep(entry, self._ledger.openings, now)
+        if (denial := entry.denied_at(now)) is not None:
+            self._pending.wake_at(entry, denial.until)
         self._searches.after_refusal(entry, now)
         return verdict

@@ -13,6 +13,7 @@ from extender.ledger.ledger import Ledger
 from extender.model.refusal import Refusal
 from extender.model.settings import Settings
 from extender.placement.placer import Placer
+from extender.placement.rules import is_concerned
 
 _MOST_UNDER_WAY = 50
 # A pod that is woken this often and never offered to us waits for something else.
@@ -83,8 +84,8 @@ class Waker:
         pod, request = entry.facts, entry.request
         if isinstance(request, Refusal) or entry.candidates is None or self._groups.group_of(entry, now):
             return False
-        own = pod.uid if pod.uid in self._ledger.holds else None
-        rank = pod.priority if self._ledger.reservations else None
+        own = pod.uid if pod.uid in self._ledger.holds or is_concerned(self._ledger, pod) else None
+        rank = pod.priority if self._ledger.yielding else None
         question = (self._placer.under_quota(pod, request), entry.candidates, own, rank)
         if question not in answers:
             answers[question] = self._placer.fits_among(pod, request, entry.candidates)

@@ -45,6 +45,13 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     turn: int | None = None
     # The pod's annotation has changed since it was bound, so the claim can only grow.
     edited: bool = False
+    # No priority may take the hold: its Binding is being written, or its group has started.
+    firm: bool = False
+
+    @property
+    def yields(self) -> bool:
+        """Whether a pod of higher priority may take its place without an eviction."""
+        return self.kind not in (Kind.BOUND, Kind.HAMI) and not self.firm
 
 
 def granted_claim(pod: PodFacts, node: str, kind: Kind, request: Request, grants: Grants) -> Claim:

@@ -22,6 +22,7 @@ class Transition(enum.Enum):
     BOOK = (*_UNBOUND, Kind.BOUND), Kind.BOUND
     FILTER_AGAIN = (Kind.SINGLE, Kind.GROUP, Kind.HAMI), None
     EXPIRE = (Kind.SINGLE, Kind.HAMI), None
+    REVOKE = (Kind.SINGLE, Kind.GROUP), None
     DROP_PLAN = (Kind.GROUP,), None
     END_RESERVATION = (Kind.RESERVED,), None
     HAMI_GIVES_UP = (Kind.HAMI,), None

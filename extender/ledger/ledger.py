@@ -8,6 +8,7 @@ from extender.ledger.claim import Claim, Kind
 from extender.ledger.columns import Columns
 from extender.ledger.directory import Directory
 from extender.ledger.domains import Domains
+from extender.ledger.neighbours import Neighbours
 from extender.ledger.node_state import Flow, NodeState
 from extender.ledger.usage import NamespaceUsage
 from extender.model.node import NodeFacts, closed_node
@@ -24,6 +25,9 @@ class View(Protocol):
     nodes: list[NodeState]
     rows: dict[str, int]
     reused_rows: list[int]
+    neighbours: Neighbours
+    # By UID, the claims in which it differs from the ledger. None is one that it lacks.
+    changes: dict[str, Claim | None]
 
     @property
     def columns(self) -> Columns: ...
@@ -46,6 +50,10 @@ class Ledger(View):
         self.holds: dict[str, Claim] = {}
         self.reservations: dict[str, Claim] = {}
         self.terminating: dict[str, Claim] = {}
+        # By priority, the holds that a pod of a higher one may take.
+        self.yielding: dict[int, dict[str, Claim]] = {}
+        self.neighbours = Neighbours(self.claims, self.nodes)
+        self.changes: dict[str, Claim | None] = {}
         self.usage = NamespaceUsage()
         # Rises with every change that could let a refused pod fit.
         self.openings = 0
@@ -124,6 +132,7 @@ class Ledger(View):
         if old is not None and _footprint(old) == _footprint(claim):
             node = self.node(claim.node)
             node.claims[uid] = claim
+            self._refile(old, claim)
             if Kind.BOUND in (old.kind, claim.kind):
                 node.touch()
                 self._changed.add(self.rows[claim.node])
@@ -131,6 +140,7 @@ class Ledger(View):
             self.drop(uid)
             row = self._row(claim.node)
             self.nodes[row].add(claim)
+            self._refile(None, claim)
             self.usage.count(claim, self.nodes[row], 1)
             self._changed.add(row)
         self.claims[uid] = claim
@@ -152,11 +162,21 @@ class Ledger(View):
             self.terminating.pop(uid, None)
             row = self.rows[claim.node]
             self.nodes[row].remove(uid)
+            self._refile(claim, None)
             self.usage.count(claim, self.nodes[row], -1)
             self._changed.add(row)
             self.openings += 1
             self._release_if_unused(claim.node)
         return claim
+
+    def _refile(self, old: Claim | None, new: Claim | None) -> None:
+        self.neighbours.replace(old, new)
+        if old is not None and old.yields:
+            del self.yielding[old.pod.priority][old.pod.uid]
+            if not self.yielding[old.pod.priority]:
+                del self.yielding[old.pod.priority]
+        if new is not None and new.yields:
+            self.yielding.setdefault(new.pod.priority, {})[new.pod.uid] = new
 
     def _row(self, name: str) -> int:
         if name not in self.rows:
@@ -170,6 +190,7 @@ class Ledger(View):
             self._registered.add(row)
             self._changed.add(row)
             self._domains = self._directory = None
+            self.neighbours.nodes_changed()
         return self.rows[name]
 
     def _register(self, row: int, facts: NodeFacts | None) -> None:
@@ -183,6 +204,8 @@ class Ledger(View):
             self.usage.count(claim, new, 1)
         if (old.facts and old.facts.path) != (facts and facts.path):
             self._domains = None
+        if (old.facts and (old.facts.labels, old.facts.taints)) != (facts and (facts.labels, facts.taints)):
+            self.neighbours.nodes_changed()
         self._registered.add(row)
         self._changed.add(row)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from extender.ledger.claim import Claim
+from extender.ledger.claim import Claim, Kind
 from extender.ledger.columns import Columns
 from extender.ledger.domains import Domains
 from extender.ledger.ledger import Ledger, View
@@ -18,6 +18,8 @@ class Draft(View):
         self.nodes = base.nodes.copy()
         self.rows = base.rows
         self.reused_rows = base.reused_rows
+        self.neighbours = base.neighbours
+        self.changes = base.changes.copy()
         self._columns: Columns | None = None
         self._changed: set[int] = set()
         for claim in without:
@@ -40,9 +42,11 @@ class Draft(View):
 
     def add(self, claim: Claim) -> None:
         self._own(claim.node).add(claim)
+        self.changes[claim.pod.uid] = claim
 
     def remove(self, claim: Claim) -> None:
         self._own(claim.node).remove(claim.pod.uid)
+        self.changes[claim.pod.uid] = None
 
     def _own(self, name: str) -> NodeState:
         row = self.rows[name]
@@ -60,26 +64,50 @@ def as_seen_by(
     outrank: bool = True,
     node: str | None = None,
 ) -> View:
-    """The cluster without the pods' own claims, the reservations that they all `outrank`, and the `gone`.
+    """The cluster without the pods' own claims, the holds that they all `outrank`, and the `gone`.
 
     It is the ledger itself if there are none. Given a `node`, only that one is made right, which is quicker.
     """
     claims = ledger.claims if node is None else ledger.node(node).claims
     uids = (*(pod.uid for pod in pods), *(claim.pod.uid for claim in gone))
     lifted = {uid: claims[uid] for uid in uids if uid in claims}
-    if outrank and ledger.reservations:
-        priority = min(pod.priority for pod in pods)
-        reserved = (claims[uid] for uid in ledger.reservations.keys() & claims.keys())
-        lifted |= {claim.pod.uid: claim for claim in reserved if claim.pod.priority < priority}
+    for holds in _outranked(ledger, pods) if outrank else ():
+        lifted |= holds if node is None else {uid: claims[uid] for uid in claims if uid in holds}
     return Draft(ledger, lifted.values()) if lifted else ledger
 
 
 def views_for(ledger: Ledger, pods: Sequence[PodFacts], node: str | None = None) -> Iterator[View]:
-    """The views to try in turn: another pod's reservation is taken only where nothing else will do."""
+    """The views to try in turn: another pod's hold is taken only where nothing else will do."""
     yield as_seen_by(ledger, pods, outrank=False, node=node)
-    priority = min(pod.priority for pod in pods)
-    if any(claim.pod.priority < priority for claim in ledger.reservations.values()):
+    if _outranked(ledger, pods):
         yield as_seen_by(ledger, pods, node=node)
+
+
+def view_for_keeping(ledger: Ledger, pods: Sequence[PodFacts], node: str | None = None) -> View:
+    """The view in which to check the holds that the pods have, and not to choose others.
+
+    A reservation overlaps its victims, so together they can overfill a card. One that was made beside the
+    pods' holds has left room for them, and is left out.
+    """
+    later = []
+    if ledger.reservations:
+        own: dict[str, list[Claim]] = {}
+        for held in (ledger.holds[pod.uid] for pod in pods if pod.uid in ledger.holds):
+            own.setdefault(held.node, []).append(held)
+        for name, holds in own.items():
+            reserved = (each for each in ledger.node(name).claims.values() if each.kind is Kind.RESERVED)
+            later += [each for each in reserved if all(_left_room(each, held) for held in holds)]
+    return as_seen_by(ledger, pods, later, node=node)
+
+
+def _left_room(reservation: Claim, held: Claim) -> bool:
+    could_take = held.yields and held.pod.priority < reservation.pod.priority
+    return not could_take and (reservation.turn or 0) > (held.turn or 0)
+
+
+def _outranked(ledger: Ledger, pods: Sequence[PodFacts]) -> list[dict[str, Claim]]:
+    lowest = min(pod.priority for pod in pods) if ledger.yielding else 0
+    return [holds for priority, holds in ledger.yielding.items() if priority < lowest]
 
 
 def vacated(node: NodeState, claims: Iterable[Claim]) -> NodeState:

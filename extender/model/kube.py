@@ -103,6 +103,8 @@ class AffinityTerm(Object, frozen=True):
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
 
 
 class WeightedTerm(Object, frozen=True):
@@ -144,6 +146,13 @@ class Affinity(Object, frozen=True):
 
 class SpreadConstraint(Object, frozen=True):
     when_unsatisfiable: str = ""
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    max_skew: Int32 = 1
+    min_domains: Int32 = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
 
 
 class Toleration(Object, frozen=True):
@@ -186,6 +195,7 @@ class PodSpec(_Placement, frozen=True):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Present, ...] = ()
 
 
 class Terminated(Object, frozen=True):
@@ -284,6 +294,10 @@ class NodeStatus(Object, frozen=True):
 class Node(Named, frozen=True):
     spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+
+class Namespace(Named, frozen=True):
+    """Read for its labels."""
 
 
 class ScopeRequirement(Object, frozen=True):

@@ -5,6 +5,7 @@ import msgspec
 from extender.model.group import GroupKey
 from extender.model.kube import Pod
 from extender.model.quota import QuotaScope
+from extender.model.rules import PodRules
 
 
 class PodFacts(msgspec.Struct, frozen=True, gc=False):
@@ -18,6 +19,9 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
     group: GroupKey | None = None
     kueue: bool = False
     terminating: bool = False
+    rules: PodRules | None = None
+    # The UID of its owner, such as a Job. A pod with none is not replaced once it is evicted.
+    owner: str = ""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -69,6 +69,7 @@ class Settings(Section, frozen=True):
     topology_levels: Annotated[tuple[Name, ...], msgspec.Meta(max_length=_MAX_LEVELS)] = ()
     preemption: Literal["evict", "report", "never"] = "evict"
     preemption_exempt: PreemptionExempt = msgspec.field(default_factory=PreemptionExempt)
+    restart_stranded_groups: bool = False
     timeouts: Timeouts = msgspec.field(default_factory=Timeouts)
     webhook: Webhook = msgspec.field(default_factory=Webhook)
 

@@ -11,7 +11,7 @@ from extender.ledger.columns import Rows, Scores
 from extender.ledger.ledger import Ledger, View
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import Correction, totals
-from extender.ledger.views import as_seen_by, views_for
+from extender.ledger.views import as_seen_by, view_for_keeping, views_for
 from extender.model.allocation import Grants
 from extender.model.kube import Toleration
 from extender.model.pod import PodFacts
@@ -25,6 +25,7 @@ from extender.placement.fit import claim_refusal, fit, fits
 from extender.placement.pack.policy import Pack
 from extender.placement.policy import ByUsage, Policy
 from extender.placement.refusals import RefusalMemory
+from extender.placement.rules import rules_for
 
 # kube-scheduler pays for every name in a reply, so above this many candidates it gets a shortlist.
 FULL_ACCOUNT = 100
@@ -39,7 +40,7 @@ class Verdict(msgspec.Struct, frozen=True):
     # Best first.
     passed: list[str]
     refused: Mapping[str, Refusal]
-    # No change to any node could help, so kube-scheduler need not look for victims.
+    # kube-scheduler is not to look for victims on the nodes that are refused.
     unresolvable: bool = False
 
 
@@ -87,12 +88,13 @@ class Placer:
     def claim(self, pod: PodFacts, request: Request, name: str) -> Claim | Refusal:
         """The pod's claim on that node, or the refusal. Cards held there are kept if they still fit."""
         request, held = self.under_quota(pod, request), self.ledger.node(name).claims.get(pod.uid)
-        nodes = [view.node(name) for view in views_for(self.ledger, [pod], name)]
-        if held and held.kind is not Kind.HAMI and claim_refusal(nodes[-1], request, held) is None:
-            kept = granted_claim(pod, name, Kind.SINGLE, request, held.grants)
-            return msgspec.structs.replace(kept, turn=held.turn)
-        for node in nodes:
-            outcome = self.fit(node, request)
+        if held and held.kind is not Kind.HAMI:
+            node = view_for_keeping(self.ledger, [pod], name).node(name)
+            if claim_refusal(node, request, held) is None:
+                kept = granted_claim(pod, name, Kind.SINGLE, request, held.grants)
+                return msgspec.structs.replace(kept, turn=held.turn)
+        for view in views_for(self.ledger, [pod], name):
+            outcome = self.fit(view.node(name), request)
             if not isinstance(outcome, Refusal):
                 return granted_claim(pod, name, Kind.SINGLE, request, outcome)
             refusal = outcome
@@ -100,7 +102,10 @@ class Placer:
 
     def fits_among(self, pod: PodFacts, request: Request, nodes: NodeSet) -> bool:
         view = as_seen_by(self.ledger, [pod])
-        return bool(len(self.passing(view, self.under_quota(pod, request), np.flatnonzero(nodes.mask(view)))))
+        rows, rules = np.flatnonzero(nodes.mask(view)), rules_for(view, pod)
+        if rules is not None and not rules.unknown:
+            rows = rows[rules.allowed(rows)]
+        return bool(len(self.passing(view, self.under_quota(pod, request), rows)))
 
     def judge(
         self,

@@ -1,5 +1,6 @@
-"""Which pods to evict so that another fits: groups last, then the lowest top priority, then the fewest."""
+"""Which pods to evict so that another fits: the least harm, the lowest top priority, then the fewest."""
 
+import enum
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations, islice
@@ -11,16 +12,26 @@ from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
 from extender.model.request import Request
 from extender.placement.fit import fits
+from extender.placement.rules import Rules
 
 # How many smaller sets of victims are tried on a node, once one that works is known.
 _MOST_SUBSETS = 300
+_MOST_COMPANY = 8
+
+
+class Harm(enum.IntEnum):
+    """What an eviction costs beyond its pod."""
+
+    NONE = 0
+    ENDS_GROUP = 1
+    FAILS_JOB = 2
 
 
 class Victim(msgspec.Struct, frozen=True, eq=False):
     """One pod, or all the running members of a group."""
 
     claims: tuple[Claim, ...]
-    is_group: bool = False
+    harm: Harm = Harm.NONE
     # A disruption budget appears once for each of the pods that it covers.
     budgets: tuple[str, ...] = ()
 
@@ -32,15 +43,15 @@ class Victim(msgspec.Struct, frozen=True, eq=False):
 Fits = Callable[[Sequence[Victim]], bool]
 # How many more pods each disruption budget lets go.
 Budgets = dict[str, int]
-Cost = tuple[bool, float, int, int]
-FREE: Cost = (False, -float("inf"), 0, 0)
+Cost = tuple[Harm, float, int, int]
+FREE: Cost = (Harm.NONE, -float("inf"), 0, 0)
 
 
 def cost(victims: Sequence[Victim]) -> Cost:
     priorities = [claim.pod.priority for victim in victims for claim in victim.claims]
     if not priorities:
         return FREE
-    return any(victim.is_group for victim in victims), max(priorities), len(priorities), sum(priorities)
+    return max(victim.harm for victim in victims), max(priorities), len(priorities), sum(priorities)
 
 
 def within_budgets(victims: Iterable[Victim], budgets: Budgets) -> bool:
@@ -48,16 +59,17 @@ def within_budgets(victims: Iterable[Victim], budgets: Budgets) -> bool:
     return all(count <= budgets[name] for name, count in spent.items())
 
 
-def ceilings(victims: Sequence[Victim]) -> list[tuple[bool, int]]:
-    """How far a search may reach, mildest first: whether to groups, and up to which priority."""
-    lowest_group = min((victim.priority for victim in victims if victim.is_group), default=float("inf"))
-    singles = {(False, victim.priority) for victim in victims if not victim.is_group}
-    with_groups = {(True, victim.priority) for victim in victims if victim.priority >= lowest_group}
-    return sorted(singles | with_groups)
+def ceilings(victims: Sequence[Victim]) -> list[tuple[Harm, int]]:
+    """How far a search may reach, mildest first: to which harm, and up to which priority."""
+    found = set()
+    for harm in {victim.harm for victim in victims}:
+        lowest = min(victim.priority for victim in victims if victim.harm is harm)
+        found |= {(harm, each.priority) for each in victims if each.harm <= harm and each.priority >= lowest}
+    return sorted(found)
 
 
-def below(victims: Iterable[Victim], ceiling: tuple[bool, int]) -> list[Victim]:
-    return [victim for victim in victims if victim.is_group <= ceiling[0] and victim.priority <= ceiling[1]]
+def below(victims: Iterable[Victim], ceiling: tuple[Harm, int]) -> list[Victim]:
+    return [victim for victim in victims if victim.harm <= ceiling[0] and victim.priority <= ceiling[1]]
 
 
 def reprieve(victims: Sequence[Victim], fits_without: Fits) -> list[Victim]:
@@ -72,9 +84,7 @@ def reprieve(victims: Sequence[Victim], fits_without: Fits) -> list[Victim]:
 
 def dearest_first(victims: Iterable[Victim]) -> list[Victim]:
     """The order in which to spare. Keeping the small ones leaves few, large victims."""
-    return sorted(
-        victims, key=lambda each: (not each.budgets, not each.is_group, _memory(each), -each.priority)
-    )
+    return sorted(victims, key=lambda each: (not each.budgets, -each.harm, _memory(each), -each.priority))
 
 
 def claims_of(victims: Iterable[Victim]) -> list[Claim]:
@@ -82,19 +92,42 @@ def claims_of(victims: Iterable[Victim]) -> list[Claim]:
 
 
 def cheapest(
-    node: NodeState, request: Request, victims: list[Victim], budgets: Budgets
+    node: NodeState, request: Request, victims: list[Victim], budgets: Budgets, rules: "RulesAt | None" = None
 ) -> list[Victim] | None:
-    """None if the pod would not fit whoever left. `node` must not count pods that are leaving anyway."""
+    """None if the pod would not fit whoever left. Nothing may count the pods that are leaving anyway."""
 
     def fits_without(chosen: Sequence[Victim]) -> bool:
-        return fits(vacated(node, claims_of(chosen)), request)
+        claims = claims_of(chosen)
+        return fits(vacated(node, claims), request) and (rules is None or rules.allow_without(claims))
 
-    if fits(node, request):
+    if fits_without(()):
         return []
     victims = [victim for victim in victims if within_budgets([victim], budgets)]
-    if not fits_without(victims):
-        return None
-    for ceiling in ceilings(victims):
+    # The pod must find someone to join, so each of those is spared in turn.
+    company = [victim for victim in victims if rules is not None and rules.need(victim)]
+    pools = [victims, *([each for each in victims if each is not kept] for kept in company[:_MOST_COMPANY])]
+    found = (_mildest(node, pool, fits_without, budgets) for pool in pools)
+    return min(filter(None, found), key=cost, default=None)
+
+
+class RulesAt(msgspec.Struct, frozen=True):
+    """A pod's rules, as they bear on one node."""
+
+    rules: Rules
+    row: int
+
+    def allow_without(self, claims: Iterable[Claim]) -> bool:
+        with self.rules.without(claims):
+            return self.rules.refusal(self.row) is None
+
+    def need(self, victim: Victim) -> bool:
+        return any(self.rules.is_attracted_by(claim.pod) for claim in victim.claims)
+
+
+def _mildest(
+    node: NodeState, victims: list[Victim], fits_without: Fits, budgets: Budgets
+) -> list[Victim] | None:
+    for ceiling in ceilings(victims) if fits_without(victims) else ():
         pool = dearest_first(below(victims, ceiling))
         if fits_without(pool) and (chosen := _fewest(node, pool, fits_without, budgets)) is not None:
             return chosen

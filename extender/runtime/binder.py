@@ -12,7 +12,7 @@ from extender.cluster.api import PODS, ApiError, Cluster, fetch_pod
 from extender.cluster.readonly import SHADOW_REFUSAL
 from extender.devices.lock import Holder, format_lock
 from extender.engine import work
-from extender.engine.binds import BindError
+from extender.engine.binds import BindError, DeniedError
 from extender.engine.engine import Engine
 from extender.engine.hand_over.queue import LockQueue
 from extender.engine.pending import PendingPod
@@ -231,6 +231,8 @@ class Binder:
                 if live.spec.node_name == node:
                     return
                 is_waiting = not live.spec.node_name and live.metadata.deletion_timestamp is None
+                if error.is_denial and is_waiting:
+                    raise DeniedError(str(error)) from None
                 if not (error.is_conflict and is_waiting and lock and tries_left):
                     raise
                 lock.pod_version = live.metadata.resource_version

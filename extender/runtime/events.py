@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
+from typing import NamedTuple
 
 from cachetools import TTLCache
 
@@ -16,11 +17,21 @@ log = logging.getLogger(__name__)
 # For each reason, so that a burst of bindings cannot crowd out a warning.
 _BURST = 100
 _PER_SECOND = 5
-_REPEAT_SECONDS = 300
+# For each pod and reason, the first few messages go at once. Then the pause doubles, to just under the hour
+# for which the API server keeps an event.
+_AT_ONCE = 3
+_PAUSE_SECONDS = (300, 3000)
 _REMEMBERED = 10_000
 _QUEUED = 1000
 _LONGEST_MESSAGE = 1024
 _LONGEST_PREFIX = 200
+
+
+class _Sent(NamedTuple):
+    # The hashes of the first messages.
+    messages: tuple[int, ...] = ()
+    pause: float = 0
+    quiet_until: float = 0
 
 
 class Events:
@@ -29,7 +40,7 @@ class Events:
         self._arm = arm
         self._queue: asyncio.Queue[Json] = asyncio.Queue(_QUEUED)
         self._buckets: dict[str, tuple[float, float]] = {}
-        self._sent = TTLCache[tuple[str, str, int], bool](_REMEMBERED, _REPEAT_SECONDS, time.monotonic)
+        self._sent = TTLCache[tuple[str, str], _Sent](_REMEMBERED, 2 * _PAUSE_SECONDS[1], time.monotonic)
 
     async def run(self) -> None:
         while True:
@@ -41,10 +52,20 @@ class Events:
 
     def send(self, event: Inform) -> None:
         pod, reason, message = event.pod, event.reason, event.message
-        key, now = (pod.uid, reason, hash(message)), format_time(time.time())
-        if key in self._sent or self._queue.full() or not self._take_token(reason, time.monotonic()):
+        sent, clock, now = (
+            self._sent.get((pod.uid, reason), _Sent()),
+            time.monotonic(),
+            format_time(time.time()),
+        )
+        is_news = len(sent.messages) < _AT_ONCE and hash(message) not in sent.messages
+        if (
+            not (is_news or clock >= sent.quiet_until)
+            or self._queue.full()
+            or not self._take_token(reason, clock)
+        ):
             return
-        self._sent[key] = True
+        pause = min(max(2 * sent.pause, _PAUSE_SECONDS[0]), _PAUSE_SECONDS[1])
+        self._sent[pod.uid, reason] = _Sent((*sent.messages, hash(message))[:_AT_ONCE], pause, clock + pause)
         about = {
             "apiVersion": "v1",
             "kind": "Pod",

@@ -1,12 +1,15 @@
-"""Carries preemption out: records the reservations, and then evicts."""
+"""Carries evictions out: tries them in a dry run, records the reservations, and then evicts."""
 
 import asyncio
+import logging
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 
 from extender.cluster.api import ApiError, Cluster, patch_pod
-from extender.engine.effects import Evict
+from extender.engine.effects import Evict, Restart
 from extender.engine.engine import Engine
 from extender.engine.work import failure
 from extender.ledger.claim import Claim
@@ -15,7 +18,11 @@ from extender.model.pod import PodFacts
 from extender.placement.victims import claims_of
 from extender.runtime.driver import Driver
 
-_EVICTION_TRIES = 3
+log = logging.getLogger(__name__)
+
+# The seconds between the tries of one eviction; and of one that must follow, as its group is broken already.
+_PAUSES = (0.5, 0.5, 1, 2)
+_PAUSES_IN_A_GROUP = (*_PAUSES, *[4] * 14)
 
 
 class _CalledOffError(Exception):
@@ -42,6 +49,13 @@ class Evictor:
             with self._driver.step() as now:
                 self._engine.evictions.finish(plan, now)
 
+    async def restart(self, restart: Restart) -> None:
+        try:
+            await self._rehearse(restart.members)
+            await self._evict_whole(restart.members, partial(self._engine.restarts.evicted, restart))
+        except _CalledOffError as error:
+            log.warning("a group was not restarted", extra={"group": restart.group, "cause": str(error)})
+
     async def record_quietly(self, pod: PodFacts) -> None:
         # An annotation that stays behind runs out by itself.
         with suppress(ApiError):
@@ -56,33 +70,70 @@ class Evictor:
 
     async def _carry_out(self, plan: Evict) -> None:
         """Reservations are recorded first, so that a crash cannot leave victims whose cards nobody keeps."""
-        evictions, claims = self._engine.evictions, claims_of(plan.victims)
-        # A budget that refuses the last victim must not cost the first its life.
-        for claim in claims if len(claims) > 1 else ():
-            await self._evict(claim, dry_run=True)
+        evictions, holds = self._engine.evictions, self._engine.ledger.holds
+        nodes = {pod.uid: holds[pod.uid].node for pod in plan.preemptors if pod.uid in holds}
+        for pod in plan.preemptors:
+            if plan.victims and pod.uid in nodes:
+                await self._rehearse_binding(pod, nodes[pod.uid])
+        await self._rehearse(claims_of(plan.victims))
         for pod in plan.preemptors:
             await self._record(pod)
+        needed = set(nodes.values())
         for victim in plan.victims:
             if not evictions.is_needed(plan):
                 raise _CalledOffError("the room is no longer needed")
-            for claim in victim.claims:
-                if await self._evict(claim, dry_run=False):
-                    with self._driver.step():
-                        evictions.evicted(plan, claim)
+            # The members in the way go last, so that after a crash the group is chosen again and goes whole.
+            members = sorted(victim.claims, key=lambda claim: claim.node in needed)
+            await self._evict_whole(members, partial(evictions.evicted, plan))
 
-    async def _evict(self, victim: Claim, *, dry_run: bool) -> bool:
+    async def _rehearse_binding(self, pod: PodFacts, node: str) -> None:
+        try:
+            await self._cluster.bind(pod.namespace, pod.name, node, {"uid": pod.uid}, dry_run=True)
+        # Any other failure says nothing about the real Binding.
+        except ApiError as error:
+            if error.is_denial and (entry := self._engine.pending.get(pod.uid)) is not None:
+                with self._driver.step() as now:
+                    self._engine.upkeep.deny(entry, str(error), now, dry_run=True)
+                raise
+
+    async def _rehearse(self, claims: Sequence[Claim]) -> None:
+        """A budget that refuses the last victim must not cost the first its life."""
+        for claim in claims if len(claims) > 1 else ():
+            await self._evict(claim, _PAUSES, dry_run=True)
+
+    async def _evict_whole(self, members: Sequence[Claim], tell: Callable[[Claim], None]) -> None:
+        """Once the first is gone, one that is refused keeps no other from following."""
+        refusal = None
+        for done, claim in enumerate(members):
+            try:
+                if await self._evict(claim, _PAUSES_IN_A_GROUP if done else _PAUSES, dry_run=False):
+                    with self._driver.step():
+                        tell(claim)
+            except _CalledOffError as error:
+                if not done:
+                    raise
+                refusal = error
+        if refusal is not None:
+            raise refusal
+
+    async def _evict(self, victim: Claim, pauses: Sequence[float], *, dry_run: bool) -> bool:
         """False if the victim had gone by itself."""
         pod, may_have_landed = victim.pod, False
-        for tries_left in reversed(range(_EVICTION_TRIES)):
+        for pause in (*pauses, None):
             try:
                 await self._cluster.evict(pod.namespace, pod.name, pod.uid, dry_run=dry_run)
                 return True
             except ApiError as error:
+                # With no answer the eviction may have landed, and choosing again would cost a second victim.
                 may_have_landed |= error.status is None
                 if error.is_missing or pod.uid not in self._engine.ledger.claims:
                     break
-                # With no answer the eviction may have landed, and choosing again would cost a second victim.
-                if error.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.FORBIDDEN) or not tries_left:
+                if error.is_denial or _is_from_a_budget(error) or pause is None:
                     raise _CalledOffError(f"pod {pod} cannot be evicted: {error}", victim) from None
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(pause)
         return may_have_landed
+
+
+def _is_from_a_budget(error: ApiError) -> bool:
+    """The API server also answers 429 when it is merely busy."""
+    return error.status == HTTPStatus.TOO_MANY_REQUESTS and "disruption budget" in str(error)

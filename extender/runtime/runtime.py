@@ -18,6 +18,7 @@ from extender.engine.effects import (
     Examine,
     Inform,
     Record,
+    Restart,
     Resume,
     Search,
     Wake,
@@ -38,6 +39,7 @@ from extender.runtime.labels import Labeller
 from extender.runtime.lock_keeper import examine
 from extender.runtime.meters import Meters
 from extender.runtime.mirror import NamedMirror, PodMirror
+from extender.runtime.namespaces import follow_namespaces
 from extender.runtime.shadow.judge import Shadow
 from extender.runtime.shadow.recorder import Recorder
 from extender.workloads.kinds import CONTROLLERS
@@ -115,6 +117,7 @@ class Runtime:
                 self.ready.set()
                 log.info("ready", extra={"seconds": round(time.monotonic() - started, 2)})
                 tasks.create_task(self._events.run())
+                tasks.create_task(follow_namespaces(self.cluster, engine))
                 tasks.create_task(_repeat(self._labeller.work))
                 tasks.create_task(_repeat(partial(self._do, engine.tick)))
                 tasks.create_task(_repeat(partial(self._do, engine.waker.tend)))
@@ -143,6 +146,8 @@ class Runtime:
                 self._spawn(self._evictor.record_quietly(pod))
             case Evict():
                 self._spawn(self._evictor.carry_out(effect))
+            case Restart():
+                self._spawn(self._evictor.restart(effect))
             case Examine():
                 self._spawn(examine(effect, self.cluster, self.driver, self.engine.locks))
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from extender.devices.lock import LOCK
-from extender.engine.binds import BindError
-from extender.engine.effects import Effect, Evict, Record, Wake
+from extender.engine.binds import BindError, DeniedError
+from extender.engine.effects import Effect, Evict, Record, Restart, Wake
 from extender.engine.engine import Engine
 from extender.engine.role import Role
 from extender.engine.work import finish
@@ -141,7 +141,7 @@ class SimulatedCluster:
         try:
             claim = engine.binds.check(entry, node, now, last=True)
             if self.denies(pod):
-                raise BindError("the API server denied the Binding")
+                raise DeniedError("the API server denied the Binding")
         except BindError as error:
             engine.binds.end(entry, node, now, error)
             self.after(_BACK_OFF_SECONDS, partial(self._retry, uid))
@@ -173,6 +173,8 @@ class SimulatedCluster:
             self._due.update(dict.fromkeys(self.waiting))
         elif kind is kube.ResourceQuota:
             engine.nodes.see_quota(namespace, name, seen)
+        elif kind is kube.Namespace:
+            engine.nodes.see_namespace(name, seen)
         elif kind is kube.DisruptionBudget:
             engine.protections.see_budget(namespace, name, seen)
         elif issubclass(kind, Controller):
@@ -220,6 +222,10 @@ class SimulatedCluster:
                 self._record(pod)
             case Evict():
                 self._evict(effect)
+            case Restart(_, members) if not any(self.denies(self.pods[each.pod.uid]) for each in members):
+                for member in members:
+                    self._terminate(self.pods[member.pod.uid])
+                    self.engine.restarts.evicted(effect, member)
 
     def _record(self, pod: PodFacts) -> None:
         if pod.uid in self.pods:
@@ -236,16 +242,18 @@ class SimulatedCluster:
         for preemptor in plan.preemptors:
             self._record(preemptor)
         for victim in victims:
-            pod = self.pods[victim.pod.uid]
-            for budget in self._budgets_of(pod):
-                self.put(replace(budget, status=kube.BudgetStatus(budget.status.disruptions_allowed - 1)))
-            self._put_pod(
-                replace(pod, metadata=replace(pod.metadata, deletion_timestamp=kube.format_time(self.now)))
-            )
-            self.after(self.termination_seconds, partial(self.delete, pod.uid))
+            self._terminate(self.pods[victim.pod.uid])
             evictions.evicted(plan, victim)
             self.on_evicted(victim, plan)
         evictions.finish(plan, self.now)
+
+    def _terminate(self, pod: kube.Pod) -> None:
+        for budget in self._budgets_of(pod):
+            self.put(replace(budget, status=kube.BudgetStatus(budget.status.disruptions_allowed - 1)))
+        self._put_pod(
+            replace(pod, metadata=replace(pod.metadata, deletion_timestamp=kube.format_time(self.now)))
+        )
+        self.after(self.termination_seconds, partial(self.delete, pod.uid))
 
     def _budgets_of(self, pod: kube.Pod) -> list[kube.DisruptionBudget]:
         return [

@@ -76,10 +76,15 @@ class ExtenderRoutes:
         args = kube.decode(body, wire.FilterArgs)
         names = args.offered(self._runtime.engine.ledger)
         with self._runtime.driver.step() as now:
-            verdict = self._verbs.filter(self._accept(args.read_pod(), args.pod), names, now)
+            verdict = self._verbs.filter(pod := self._accept(args.read_pod(), args.pod), names, now)
         result = wire.FilterResult()
         if verdict.unresolvable:
-            result.failed_and_unresolvable_nodes = wire.failed_nodes(verdict.refused)
+            refused, nominated = verdict.refused, pod.status.nominated_node_name
+            if nominated and nominated in refused:
+                # kube-scheduler would otherwise give up the node on which its victims are leaving.
+                result.failed_nodes = wire.failed_nodes({nominated: refused[nominated]})
+                refused = {name: refusal for name, refusal in refused.items() if name != nominated}
+            result.failed_and_unresolvable_nodes = wire.failed_nodes(refused)
         else:
             result.failed_nodes = wire.failed_nodes(verdict.refused)
         if args.nodes is None:

@@ -137,6 +137,9 @@ class _Gauges(Collector):
         yield self._one(
             "longest_wait_seconds", "The longest that a pod has been refused", census.longest_wait
         )
+        yield self._one(
+            "stranded_groups", "Groups that have started and cannot finish", len(engine.groups.stranded())
+        )
         yield self._one("overbooked_cards", "Cards whose bound pods exceed them", census.overbooked)
         yield self._one(
             "stranded_memory_bytes", "Free card memory that no pod can book", census.stranded * MEBIBYTE

@@ -3,7 +3,7 @@
 import msgspec
 
 from extender.model.group import GroupKey
-from extender.model.kube import Int32, Object, Pod, Resource
+from extender.model.kube import Condition, Int32, Object, Pod, Resource
 from extender.model.quantity import counting_number
 from extender.workloads.topology import has_topology_annotation
 from extender.workloads.workload import Controller, GroupSize, Workload
@@ -13,13 +13,26 @@ _RANK = "batch.kubernetes.io/job-completion-index"
 _UNSIZED_LABELS = ("jobset.sigs.k8s.io/jobset-name", "scheduling.x-k8s.io/pod-group")
 
 
+class FailureRule(Object, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[Condition, ...] = ()
+
+
+class FailurePolicy(Object, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
+
+
 class JobSpec(Object, frozen=True):
     parallelism: Int32 = 1
     completions: Int32 | None = None
+    backoff_limit: Int32 = 6
+    backoff_limit_per_index: Int32 | None = None
+    pod_failure_policy: FailurePolicy = FailurePolicy()
 
 
 class JobStatus(Object, frozen=True):
     succeeded: Int32 = 0
+    failed: Int32 = 0
     # Such as "1,3-5".
     failed_indexes: str = ""
 
@@ -29,6 +42,16 @@ class JobObject(Controller, frozen=True):
 
     spec: JobSpec = msgspec.field(default_factory=JobSpec)
     status: JobStatus = msgspec.field(default_factory=JobStatus)
+
+    def retries_left(self) -> int | None:
+        for rule in self.spec.pod_failure_policy.rules:
+            if any(each.type == "DisruptionTarget" for each in rule.on_pod_conditions):
+                if rule.action == "Count":
+                    break
+                return None if rule.action == "Ignore" else 0
+        if self.spec.backoff_limit_per_index is not None:
+            return None if self.spec.backoff_limit_per_index else 0
+        return max(0, self.spec.backoff_limit - self.status.failed)
 
     def groups(self) -> dict[GroupKey, GroupSize]:
         meta, spec, given_up = self.metadata, self.spec, 0

@@ -8,6 +8,7 @@ from extender.model.kube import Pod
 from extender.model.pod import PodFacts
 from extender.model.quantity import counting_number
 from extender.model.quota import scope_of
+from extender.model.rules import read_rules
 from extender.workloads.job import Job
 from extender.workloads.leader_worker_set import LeaderWorkerSet
 from extender.workloads.pod_group import PodGroup
@@ -47,6 +48,8 @@ def read_pod(pod: Pod) -> PodFacts:
         group=group_key(pod),
         kueue=admitted_by_kueue(pod),
         terminating=meta.deletion_timestamp is not None,
+        rules=read_rules(pod),
+        owner=sys.intern(meta.owner_references[0].uid) if meta.owner_references else "",
     )
 
 

@@ -24,6 +24,10 @@ class Controller(Named, frozen=True):
     def groups(self) -> dict[GroupKey, GroupSize]:
         raise NotImplementedError
 
+    def retries_left(self) -> int | None:
+        """How many of its pods can be evicted before it fails. None if any number can."""
+        return None
+
 
 class Workload(Protocol):
     # As users know it, and what they call the size.

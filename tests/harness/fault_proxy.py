@@ -151,7 +151,7 @@ class FaultProxy:
         return None
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
-        call = f"{request.method} {request.path}"
+        call = f"{request.method} {request.path}" + "?dryRun" * ("dryRun" in request.query)
         try:
             body = await request.read()
             fault = self._strike(call)

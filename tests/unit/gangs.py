@@ -7,10 +7,10 @@ from extender.model.group import Mode, Topology
 from extender.model.settings import Settings
 from extender.placement.fit import fit
 from extender.placement.groups.check import RunningQuota
-from extender.placement.groups.gang import Anchor, Gang, Member, host_ports, repelling_terms
+from extender.placement.groups.gang import Anchor, Gang, Member
 from extender.placement.groups.planner import Planner
 from tests.harness.objects import BLOCK, RACK, gpu_pod
-from tests.unit.ledgers import candidates_of, decoded, facts_of, ledger_of, request_of
+from tests.unit.ledgers import candidates_of, facts_of, ledger_of, request_of
 
 LEVELS = Settings(topology_levels=(BLOCK, RACK))
 IN_BLOCK, IN_RACK = Topology(Mode.REQUIRED, 0), Topology(Mode.REQUIRED, 1)
@@ -35,8 +35,6 @@ def gang_of(ledger, pods, topology=IN_RACK, *, slices=None, offers=None, bound=(
             candidates_of(ledger, *(offers or {}).get(rank, ())).keep(),
             rank,
             slices is not None,
-            host_ports(decoded(pod)),
-            repelling_terms(decoded(pod)),
         )
         for rank, pod in enumerate(pods, start=len(bound))
     )

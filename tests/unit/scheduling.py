@@ -6,19 +6,20 @@ import itertools
 import logging
 import random
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import wraps
 from typing import NamedTuple
 from unittest.mock import patch
 
 import msgspec
 
-from extender.cluster.api import EVENTS, NODES, PODS, ApiError
+from extender.cluster.api import EVENTS, NAMESPACES, NODES, PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
 from extender.devices.lock import Holder
 from extender.model.settings import Settings
 from tests.harness import recount
 from tests.harness.objects import BLOCK, RACK, already_bound, annotations_of, container, gpu_pod, name_of, pod
+from tests.harness.pod_rules import Judge, has_rules
 from tests.harness.records import is_terminating, node_of, occupies_node, uid_of
 from tests.unit.ledgers import decoded
 from tests.unit.simulation import Replica, simulate
@@ -55,6 +56,10 @@ class Cluster(EmbeddedCluster):
         self.evictions = []
         self.refuses = set()
         self.eviction_seconds = 0
+        # By pod: how many more of its real evictions find the API server busy.
+        self.throttled = Counter()
+        # The pods whose Bindings a policy denies; with `only_with_cards`, by their annotations.
+        self.denies, self.only_with_cards = set(), False
         self.patches = defaultdict(int)
         self.failing_patches = set()
         # How long the node takes over one GPU pod. With None, the story plays the node itself.
@@ -78,6 +83,11 @@ class Cluster(EmbeddedCluster):
             raise ApiError(500, "internal error")
         return await super().patch(resource, namespace, name, change)
 
+    async def bind(self, namespace, name, node, metadata, *, dry_run=False):
+        if name in self.denies and not (self.only_with_cards and dry_run):
+            raise ApiError(422, "the policy no-gpus denied the request")
+        await super().bind(namespace, name, node, metadata, dry_run=dry_run)
+
     def admit(self, pod, node, *, has_cards):
         if not has_cards or self.hand_over_seconds is not None:
             delay = self.hand_over_seconds if has_cards else 0
@@ -88,6 +98,9 @@ class Cluster(EmbeddedCluster):
         self.stores[PODS.kind].load((namespace, name), {"uid": uid})
         if name in self.refuses:
             raise ApiError(429, "the disruption budget allows no more")
+        if not dry_run and self.throttled[name]:
+            self.throttled[name] -= 1
+            raise ApiError(429, "Too many requests, please try again later.")
         if not dry_run:
             self.terminate(name)
 
@@ -112,12 +125,12 @@ class Scheduler:
         # By UID: when its back-off ends, whether the service refused it, and what would wake it.
         self._asleep = {}
         self._binds = 0
-        self.paused = False
+        self.paused, self.rest_seconds = False, 0.1
         self.bind_errors = []
 
     async def run(self):
         while True:
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(self.rest_seconds)
             for name in sorted(self._waiting(), key=lambda name: -priority_of(self._story.pods[name])):
                 if name in self._waiting() and self._is_awake(self._story.pods[name]):
                     await self._try(self._story.pods[name])
@@ -144,16 +157,26 @@ class Scheduler:
         return (annotations_of(waiting), self._binds) if refused else None, nodes, unfit
 
     def _passes(self, waiting, name, without=()):
-        node, spec = self._story.nodes[name], waiting["spec"]
-        if (
-            node["spec"].get("taints")
-            or spec.get("nodeSelector", {}).items() - node["metadata"]["labels"].items()
-        ):
+        nodes, beside = (
+            self._story.nodes,
+            [each for each in self._on(name, waiting) if name_of(each) not in without],
+        )
+        if sum(map(cpu_of, (waiting, *beside))) > int(nodes[name]["status"]["allocatable"]["cpu"]):
             return False
-        beside = [each for each in self._on(name, waiting) if name_of(each) not in without]
-        ports = [ports_of(each) for each in (waiting, *beside)]
-        cpu = sum(cpu_of(each) for each in (waiting, *beside))
-        return cpu <= int(node["status"]["allocatable"]["cpu"]) and not (ports[0] and ports[0] in ports[1:])
+        if not any(map(has_rules, self._story.pods.values())):
+            return Judge(waiting, nodes.values(), ()).passes(name)
+        placed = [
+            (each, there)
+            for other, each in self._story.pods.items()
+            if each is not waiting and other not in without
+            if (there := node_of(each) if occupies_node(each) else self._assumed.get(other))
+        ]
+        # A pod must pass both with and without those that are nominated to the node.
+        nominated = [(each, name) for each in beside if not (node_of(each) or name_of(each) in self._assumed)]
+        return all(
+            Judge(waiting, nodes.values(), placed + more, self._story.namespaces).passes(name)
+            for more in ([nominated, []] if nominated else [[]])
+        )
 
     def _on(self, name, waiting):
         def is_there(each):
@@ -221,10 +244,6 @@ def cpu_of(each):
     return int(each["spec"]["containers"][0]["resources"]["requests"].get("cpu", 0))
 
 
-def ports_of(each):
-    return each["spec"]["containers"][0].get("ports")
-
-
 class Story:
     def __init__(self):
         self.cluster = Cluster()
@@ -245,6 +264,10 @@ class Story:
     @property
     def nodes(self):
         return self.cluster.every(NODES)
+
+    @property
+    def namespaces(self):
+        return {name: each["metadata"]["labels"] for name, each in self.cluster.every(NAMESPACES).items()}
 
     @property
     def placements(self):
@@ -311,6 +334,14 @@ class Story:
 
     def filter(self, name, *node_names):
         return self.replica.filter(decoded(self.pods[name]), list(node_names or self.nodes))
+
+    async def bind(self, name, node_name):
+        """The error, if any."""
+        return await self.service.binder.bind(Holder("default", name), "", node_name)
+
+    def slow_ticks(self):
+        """A context in which an hour is cheap."""
+        return patch("extender.runtime.runtime.TICK_SECONDS", 5)
 
     async def preempt(self, name, **victims):
         """As the verb, with pods' names in place of their UIDs."""

@@ -7,6 +7,7 @@ import math
 import selectors
 import time
 from collections import defaultdict
+from functools import partial
 from unittest.mock import patch
 
 from extender.cluster.api import NODES, PODS, ApiError
@@ -107,11 +108,11 @@ class Connection:
     async def patch(self, *arguments):
         return await self._call(self._cluster.patch, arguments)
 
-    async def bind(self, *arguments):
+    async def bind(self, *arguments, dry_run=False):
         if self.faulty and self._rng.random() < 0.1:
             # Long enough for the other service to take this one for dead, and clear its lock.
             await asyncio.sleep(5)
-        return await self._call(self._cluster.bind, arguments)
+        return await self._call(partial(self._cluster.bind, dry_run=dry_run), arguments)
 
     async def _call(self, method, arguments):
         if self.dead:

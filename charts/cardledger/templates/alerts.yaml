@@ -60,6 +60,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: One filter call in a hundred takes over 250 ms. Check the extender's CPU.
+        - alert: CardledgerGroupStranded
+          expr: max by (scheduler) (cardledger_stranded_groups{ {{- $own -}} }) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: A group holds cards and cannot finish. Its waiting pods have a GroupStranded event.
         - alert: CardledgerPodWaitsLong
           expr: max by (scheduler) (cardledger_longest_wait_seconds{ {{- $own -}} }) > 3600
           labels: {severity: info}

@@ -26,7 +26,7 @@ rules:
     resources: [nodes, pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [resourcequotas]
+    resources: [resourcequotas, namespaces]
     verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

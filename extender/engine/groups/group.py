@@ -5,8 +5,9 @@ from collections.abc import Callable
 import msgspec
 
 from extender.engine.effects import Charge, Emit, Warn
+from extender.engine.eligibility import has_hidden_needs
 from extender.engine.groups.members import GroupSpec, Members, MemberState
-from extender.engine.groups.plans import GroupPlans
+from extender.engine.groups.plans import GroupPlans, order_matters
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.role import Role
 from extender.engine.throttle import Throttle
@@ -40,6 +41,9 @@ class Group:
         self.checked = False
         self.refusal: Refusal | None = None
         self.dirty = True
+        # Some members must be bound before others.
+        self.ordered = False
+        self.stranded_since: float | None = None
         self.last_arrival = 0.0
         self.victim_searches = Throttle()
         self._planning = Throttle()
@@ -110,7 +114,7 @@ class Group:
 
     def rest(self) -> None:
         """No member waits any more."""
-        self.planned, self.refusal, self._deadline = False, None, None
+        self.planned, self.refusal, self._deadline, self.stranded_since = False, None, None, None
 
     def settle(self, now: float) -> None:
         """Brings the holds, the refusal and `planned` up to date."""
@@ -128,6 +132,11 @@ class Group:
             self._give_up(spec, now, reservations_too=True)
             return
         wave = self._wave(spec)
+        if denial := next(filter(None, (entry.denied_at(now) for entry in wave)), None):
+            self._give_up(denial.refusal, now, reservations_too=True)
+            self._look_again = denial.until
+            self._warn_if_stranded(wave, f"{self} has started and cannot finish: {denial.refusal}", now)
+            return
         absent = self._absent(spec, now)
         delay = None if self.planned and self.under_way else absent or self._unoffered(wave)
         # A group that has started gets its holds even while it may not bind yet.
@@ -146,7 +155,7 @@ class Group:
         if self.planned or not isinstance(spec, GroupSpec) or self._absent(spec, now):
             return None
         wave = self._wave(spec)
-        offers = {entry.uid: candidates for entry in wave if (candidates := reach(entry)) is not None}
+        offers = self._plans.offers(wave, reach)
         if len(offers) < len(wave) or self._has_uncalled_members():
             return None
         gang = self._plans.gang(self.members, spec, wave, offers)
@@ -166,6 +175,7 @@ class Group:
                 cause = unfit.get(member.pod.uid, "its hold is gone")
                 return Reason.GROUP_NOT_FIT.because(f"the plan no longer holds for pod {member.pod}: {cause}")
         self.checked = True
+        self._plans.confirm(planned)
         return None
 
     def domain_version(self, now: float) -> int | None:
@@ -208,14 +218,15 @@ class Group:
             volumes = max((entry.volume_seconds for entry in wave), default=0)
             self._timeout = self.members.settings.timeouts.group + volumes
             self._deadline = self._deadline or now + self._timeout
-            self.planned, self.refusal = delay is None, delay
+            self.planned, self.refusal, self.ordered = delay is None, delay, order_matters(wave)
+            self.stranded_since = None
             for entry in wave if self.planned else ():
                 self._pending.wake_soon(entry, now)
             return
         self._give_up(refusal, now, reservations_too=False)
         self._openings = self._ledger.openings
         if self._places(spec) > 0:
-            self._warn_if_stranded(wave, f"{self} has started and cannot finish: {refusal}")
+            self._warn_if_stranded(wave, f"{self} has started and cannot finish: {refusal}", now)
 
     def _give_up(self, refusal: Refusal | None, now: float, *, reservations_too: bool) -> None:
         # A sleeping pod shows the message of its last filter call, so a new cause calls for another.
@@ -235,9 +246,11 @@ class Group:
             entry.candidates = None
             self._pending.wake_soon(entry, now)
         message = f"{self} has started, but kube-scheduler has not brought all of its other pods"
-        self._warn_if_stranded(waiting, message)
+        self._warn_if_stranded(waiting, message, now)
 
-    def _warn_if_stranded(self, entries: list[PendingPod], message: str) -> None:
+    def _warn_if_stranded(self, entries: list[PendingPod], message: str, now: float) -> None:
+        if self.under_way and self.stranded_since is None:
+            self.stranded_since = now
         for entry in entries if self.started and self._role.active else ():
             self._emit(Warn(entry.facts, "GroupStranded", message))
 
@@ -266,7 +279,15 @@ class Group:
         return now < ends
 
     def _unoffered(self, wave: list[PendingPod]) -> Refusal | None:
-        unoffered = next((entry for entry in wave if entry.candidates is None), None)
+        following = set(self._plans.following(wave))
+        if hidden := next((each for each in wave if each in following and has_hidden_needs(each.pod)), None):
+            return Reason.RULE_UNKNOWN.because(
+                f"pod {hidden.facts} claims a volume or a device, which only kube-scheduler can judge, "
+                "and its affinity or spread keeps kube-scheduler from doing so before the group starts"
+            )
+        unoffered = next(
+            (entry for entry in wave if entry.candidates is None and entry not in following), None
+        )
         if unoffered is None and not self._has_uncalled_members():
             return None
         pod = f"pod {unoffered.facts}" if unoffered else "one of its pods"

@@ -1,31 +1,33 @@
 """Turns a group's waiting members into a question for the planner, and its answer into holds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
-from extender.engine.eligibility import suits
+from extender.engine.eligibility import has_hidden_needs, leans, not_yet_offered
 from extender.engine.groups.members import GroupSpec, Members
 from extender.engine.pending import PendingPod
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.columns import Mask
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger, View
-from extender.ledger.views import as_seen_by, views_for
+from extender.ledger.views import as_seen_by, view_for_keeping, views_for
 from extender.model import names
 from extender.model.group import Membership
 from extender.model.kube import Pod
 from extender.model.refusal import Refusal
-from extender.model.selectors import required_affinity
+from extender.model.rules import NO_RULES, node_rules
 from extender.model.settings import Settings
 from extender.placement.candidates import NodeSet
 from extender.placement.groups.capacity import copies
 from extender.placement.groups.check import RunningQuota, unfit_members
-from extender.placement.groups.gang import Anchor, Gang, Member, host_ports, repelling_terms
+from extender.placement.groups.gang import Anchor, Gang, Member
+from extender.placement.groups.member_rules import broken_rules
 from extender.placement.groups.planner import Planner
 from extender.placement.placer import Placer
+from extender.placement.rules import admitting
 
 
 @dataclass
@@ -45,20 +47,13 @@ class GroupPlans:
         """Members that are bound or being bound are anchors. One not yet offered gets the likely nodes."""
         ledger = self._ledger
         members, anchors = [], []
-        guesses: dict[object, NodeSet] = {}
         for entry in wave:
-            says, pod = group.records[entry.uid].membership, entry.pod
+            says = group.records[entry.uid].membership
             assert isinstance(says, Membership) and not isinstance(entry.request, Refusal)
             candidates, sliced = offers[entry.uid] if offers else entry.candidates, says.slices is not None
             if candidates is None:
-                rules = (
-                    tuple(pod.spec.node_selector.items()),
-                    required_affinity(pod.spec),
-                    pod.spec.tolerations,
-                )
-                candidates = guesses[rules] = guesses.get(rules) or self._likely_candidates(pod)
-            ports, repels = host_ports(pod), repelling_terms(pod)
-            member = Member(entry.facts, entry.request, candidates, says.rank, sliced, ports, repels)
+                candidates = self._likely_candidates(entry.pod)
+            member = Member(entry.facts, entry.request, candidates, says.rank, sliced)
             held = ledger.holds.get(entry.uid)
             if held is not None and held.kind is Kind.BINDING:
                 anchors.append(Anchor(held.node, says.rank, sliced, member))
@@ -85,9 +80,57 @@ class GroupPlans:
 
     def unfit(self, members: Sequence[Member]) -> dict[str, Refusal]:
         """The final check: the refusals, by UID, of the members' holds."""
-        return unfit_members(
-            self.view_for(members), members, self._own_holds(members), self.quota_for(members)
-        )
+        view = view_for_keeping(self._ledger, [member.pod for member in members])
+        return unfit_members(view, members, self._own_holds(members), self.quota_for(members))
+
+    def confirm(self, members: Sequence[Member]) -> None:
+        """The first member is about to be bound, so no priority may take the others' holds any more."""
+        for held in self._own_holds(members):
+            transition = Transition.START_BIND if held.kind is Kind.BINDING else Transition.PLAN
+            self._holds.put(transition, msgspec.structs.replace(held, firm=True))
+
+    def widened(self, entry: PendingPod, offer: NodeSet, *, started: bool) -> NodeSet:
+        """With the nodes that other members may open. What we cannot judge is risked only once some run."""
+        if not leans(entry.facts) or (has_hidden_needs(entry.pod) and not started):
+            return offer
+        return offer | NodeSet.of(not_yet_offered(self._ledger, entry.pod, entry.facts)[0])
+
+    def following(self, wave: Iterable[PendingPod]) -> list[PendingPod]:
+        """The members for which kube-scheduler can offer no node until other pods are bound."""
+        follows: dict[object, bool] = {}
+        found = []
+        for entry in wave:
+            if entry.candidates is None and leans(entry.facts) and not entry.pod.spec.scheduling_gates:
+                if (kind := (entry.facts.rules, node_rules(entry.pod.spec))) not in follows:
+                    closed, has_open = not_yet_offered(self._ledger, entry.pod, entry.facts)
+                    follows[kind] = bool(closed.any()) and not has_open
+                if follows[kind]:
+                    found.append(entry)
+        return found
+
+    def offers(
+        self, wave: Sequence[PendingPod], reach: Callable[[PendingPod], NodeSet | None]
+    ) -> dict[str, NodeSet]:
+        """By UID, for the members whose nodes are known."""
+        offers = {entry.uid: nodes for entry in wave if (nodes := reach(entry)) is not None}
+        for entry in self.following(wave):
+            if not has_hidden_needs(entry.pod):
+                offers.setdefault(entry.uid, self._likely_candidates(entry.pod))
+        return offers
+
+    def may_go_next(self, entry: PendingPod, waiting: Collection[PendingPod]) -> bool:
+        """Whether all of the others could still follow."""
+        holds = self._ledger.holds
+        if entry.denial is None and any(each.denial and each.uid in holds for each in waiting):
+            return False
+        planned = sorted(self._planned(waiting), key=lambda each: (not each.assumed, each is not entry))
+        return not self._broken_rules(planned)
+
+    def breaking_rules(self, waiting: Collection[PendingPod]) -> list[PendingPod]:
+        """The members whose holds kube-scheduler will never let them use."""
+        planned = sorted(self._planned(waiting), key=lambda each: not each.assumed)
+        broken = self._broken_rules(planned)
+        return [entry for entry in planned if entry.uid in broken]
 
     def still_fits(self, entry: PendingPod, held: Claim) -> bool:
         if isinstance(entry.request, Refusal):
@@ -101,7 +144,7 @@ class GroupPlans:
         if isinstance(outcome, Refusal):
             return outcome
         for claim in outcome:
-            self._holds.put(Transition.PLAN, claim)
+            self._holds.put(Transition.PLAN, msgspec.structs.replace(claim, firm=bool(gang.anchors)))
         return None
 
     def drop_hold(self, uid: str, *, reservation_too: bool = False) -> None:
@@ -145,6 +188,17 @@ class GroupPlans:
                 return claims
         return planners[0].refusal(self._settings.topology_levels)
 
+    def _planned(self, waiting: Iterable[PendingPod]) -> list[PendingPod]:
+        """In the plan's order."""
+        holds = self._ledger.holds
+        planned = (each for each in waiting if each.uid in holds and holds[each.uid].kind is Kind.GROUP)
+        return sorted(planned, key=lambda each: holds[each.uid].turn or 0)
+
+    def _broken_rules(self, planned: Sequence[PendingPod]) -> dict[str, Refusal]:
+        claims = [self._ledger.holds[each.uid] for each in planned]
+        view = as_seen_by(self._ledger, [claim.pod for claim in claims]) if claims else self._ledger
+        return broken_rules(view, claims)
+
     def _own_holds(self, members: Iterable[Member]) -> list[Claim]:
         """In the order in which they were granted."""
         holds = self._ledger.holds
@@ -166,4 +220,11 @@ class GroupPlans:
         }
 
     def _likely_candidates(self, pod: Pod) -> NodeSet:
-        return NodeSet.of(np.array([suits(node, pod) for node in self._ledger.nodes], np.bool_))
+        return NodeSet.of(admitting(self._ledger, node_rules(pod.spec)))
+
+
+def order_matters(wave: Sequence[PendingPod]) -> bool:
+    """Under one spread or affinity that all share, whoever kube-scheduler passes leaves the rest a way."""
+    kinds = {entry.facts.rules or NO_RULES for entry in wave}
+    terms = sum(len(rules.leaning_terms) for rules in kinds)
+    return terms > 1 or (terms == 1 and len(kinds) > 1) or any(entry.denial for entry in wave)

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from extender.engine.effects import Emit, Warn
-from extender.engine.eligibility import suits
+from extender.engine.eligibility import leans, suits
 from extender.engine.groups.group import Group
 from extender.engine.groups.members import MemberRecord, Members, MemberState
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.pending import PendingPod, PendingPods
+from extender.engine.retries import Retries
 from extender.engine.role import Role
 from extender.engine.work import Work, failure
 from extender.ledger.claim import Claim, Kind
@@ -41,6 +42,7 @@ class Groups:
     _plans: GroupPlans
     # Rises whenever a running group may have become a possible victim.
     version: int = 0
+    retries: Retries = field(default_factory=Retries)
     _sizes: dict[GroupKey, GroupSize] = field(default_factory=dict)
     _controlled: dict[tuple[type[Controller], str, str], tuple[GroupKey, ...]] = field(default_factory=dict)
     # By a controller's type, namespace and name: the refusal of its pods, while it cannot be read.
@@ -81,6 +83,7 @@ class Groups:
     def see_controller(
         self, kind: type[Controller], namespace: str, name: str, seen: Controller | InputError | None
     ) -> None:
+        self.retries.see((kind, namespace, name), seen)
         old = {key: self._sizes.pop(key) for key in self._controlled.pop((kind, namespace, name), ())}
         try:
             new = seen.groups() if isinstance(seen, Controller) else {}
@@ -139,6 +142,11 @@ class Groups:
         size = self._sizes[key].size if key in self._sizes else declared
         return self._by_key[key].members.expected(size) if size and key in self._by_key else size
 
+    def stranded(self) -> list[tuple[Group, float]]:
+        """The groups that have started and cannot finish, each with the time since when."""
+        found = ((group, group.stranded_since) for group in self._started if group.under_way)
+        return [(group, since) for group, since in found if since is not None]
+
     def has_company(self, claim: Claim) -> bool:
         group = self._by_uid.get(claim.pod.uid)
         return group is not None and group.members.live > 1
@@ -158,8 +166,13 @@ class Groups:
         if group.is_due(now):
             group.settle(now)
         held = self._ledger.holds.get(entry.uid)
-        if group.planned and held is not None and held.node in candidates.names:
-            entry.probed = False
+        if (
+            group.planned
+            and held is not None
+            and held.node in candidates.names
+            and (not group.ordered or self._plans.may_go_next(entry, group.members.waiting.values()))
+        ):
+            entry.probed, entry.assumed = False, True
             return only(held.node, candidates, _ELSEWHERE)
         return Verdict([], refuse_all(candidates, group.refusal or _SURPLUS))
 
@@ -177,6 +190,7 @@ class Groups:
         return group.final_refusal(now) if last and not group.under_way else None
 
     def bind_failed(self, entry: PendingPod, now: float) -> None:
+        entry.assumed = False
         if (group := self.group_of(entry, now)) is not None:
             group.dirty, group.checked = True, False
         if group is None or not group.planned:
@@ -269,15 +283,26 @@ class Groups:
 
     def _note_candidates(self, group: Group, entry: PendingPod, candidates: Candidates) -> None:
         # kube-scheduler first asks about a nominated node alone, which says nothing of the others.
-        names, kept = candidates.names, candidates.keep()
+        names, holds, entry.assumed = candidates.names, self._ledger.holds, False
+        kept = self._plans.widened(entry, candidates.keep(), started=group.started)
+        # Until the other members are bound, an offer that lacks its node says nothing against that.
+        is_early = (
+            leans(entry.facts)
+            and entry.uid in holds
+            and any(uid in holds for uid in group.members.waiting if uid != entry.uid)
+        )
         is_nominated = len(names) == 1 and names[0] == entry.pod.status.nominated_node_name
         entry.probed = is_nominated and not entry.probed
-        if entry.probed and entry.candidates:
+        if (entry.probed or is_early) and entry.candidates:
             kept |= entry.candidates
-        group.dirty |= kept != entry.candidates and not group.planned
+        group.dirty |= (kept != entry.candidates or leans(entry.facts)) and not group.planned
         entry.candidates = kept
         held = self._ledger.holds.get(entry.uid)
-        if held is None or held.kind is not Kind.GROUP or (entry.probed and held.node not in names):
+        if (
+            held is None
+            or held.kind is not Kind.GROUP
+            or ((entry.probed or is_early) and held.node not in names)
+        ):
             return
         if held.node not in names or not self._plans.still_fits(entry, held):
             self._plans.drop_hold(entry.uid)

@@ -68,7 +68,7 @@ class Decider:
             # In case kube-scheduler nominates no node after all.
             self._pending.wake_at(entry, awaited)
         return not any(
-            each.pod.spec.preemption_policy == "Never"
+            not each.may_evict(now)
             or each.uid in self._ledger.holds
             or self._nominations.is_served(each, now)
             for each in self._groups.placed_with(entry, now)
@@ -99,7 +99,11 @@ class Decider:
             self._report(self._groups.placed_with(entry, now), choice)
         elif not search.just_offered:
             self._pending.wake_soon(entry, now)
-        elif self._withdraw_unsuited(choice) or self._evictions.must_wait(choice):
+        elif (
+            self._withdraw_unsuited(choice)
+            or self._evictions.must_wait(choice)
+            or self._nominations.is_unsettled(entry, now)
+        ):
             self._searches.request_again(entry, now)
         else:
             self._evictions.start(choice, now)

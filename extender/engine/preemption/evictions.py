@@ -16,7 +16,6 @@ from extender.placement.victims import Victim, claims_of
 
 log = logging.getLogger(__name__)
 
-_SPARED_SECONDS = 20
 _NAMED_VICTIMS = 10
 
 
@@ -76,7 +75,7 @@ class Evictions:
         self._reservations.release(entries[0], now)
         if refused is not None:
             self._emit(Count("evictions", ("refused",)))
-            self._searches.spare(entries[0], [refused.pod.uid], now + _SPARED_SECONDS)
+            self._searches.spare_refused(entries[0], refused.pod.uid, now)
             self._searches.request_again(entries[0], now)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+from extender.engine.eligibility import can_make_room
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.preemption.reservations import Reservations
 from extender.engine.role import Role
@@ -51,10 +52,23 @@ class Nominations:
     def awaited_until(self, entry: PendingPod) -> float:
         return self._proposals[entry].until if entry in self._proposals else 0
 
+    def is_unsettled(self, entry: PendingPod, now: float) -> bool:
+        """Whether a pod that this one's rules may be about is being given a node that we do not know yet."""
+        return any(
+            other is not entry
+            and (entry.facts.rules or other.facts.rules)
+            and now < proposal.until
+            and proposal.victims
+            and proposal.nominated not in proposal.victims
+            and self._pending.get(other.uid) is other
+            for other, proposal in self._proposals.items()
+        )
+
     def is_served(self, entry: PendingPod, now: float, *, by_scheduler: bool = True) -> bool:
         """Whether the pod has its victims: ours, or those that kube-scheduler evicts or is about to."""
         name = entry.pod.status.nominated_node_name
-        claims = self._ledger.node(name).claims.values() if name else ()
+        node = self._ledger.node(name)
+        claims = node.claims.values() if name and can_make_room(node, entry.pod) else ()
         vacating = any(each.pod.terminating and each.pod.priority < entry.facts.priority for each in claims)
         left_to_scheduler = vacating or now < self.awaited_until(entry)
         return (by_scheduler and left_to_scheduler) or self._reservations.has_victims(entry)
@@ -75,7 +89,7 @@ class Nominations:
             self._reserve_if_free(claim, victims, now)
 
     def _own_claim(self, entry: PendingPod, name: str, victims: list[Claim]) -> list[Claim]:
-        if isinstance(entry.request, Refusal) or not entry.request.asks:
+        if isinstance(entry.request, Refusal) or not (entry.request.asks or entry.facts.rules):
             return []
         request = self._placer.under_quota(entry.facts, entry.request)
         grants = self._placer.fit(self._reservations.future_node(entry, name, victims), request)

@@ -13,7 +13,7 @@ from extender.model.errors import InputError
 from extender.model.pod import PodFacts
 from extender.model.selectors import selects
 from extender.model.settings import Settings
-from extender.placement.victims import Budgets, Victim
+from extender.placement.victims import Budgets, Harm, Victim
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,18 @@ class Protections:
         for claim in (claim for node in nodes for claim in node.claims.values()):
             if not self._groups.has_company(claim):
                 if self._may_go(claim, reach.pods_below, reach.spared):
-                    victims.append(Victim((claim,), False, self.budgets_of([claim])))
+                    victims.append(Victim((claim,), self.harm_of([claim]), self.budgets_of([claim])))
             elif claim.pod.group not in seen and self._may_go(claim, reach.groups_below, reach.spared):
                 seen.add(claim.pod.group)
                 members = self._groups.placed_members(claim.pod.uid)
                 if all(self._may_go(each, reach.groups_below, reach.spared) for each in members):
-                    victims.append(Victim(tuple(members), True, self.budgets_of(members)))
+                    victims.append(Victim(tuple(members), self.harm_of(members), self.budgets_of(members)))
         return victims
+
+    def harm_of(self, claims: Collection[Claim]) -> Harm:
+        if self._groups.retries.run_out(claims):
+            return Harm.FAILS_JOB
+        return Harm.ENDS_GROUP if any(map(self._groups.has_company, claims)) else Harm.NONE
 
     def budgets_of(self, claims: Iterable[Claim]) -> tuple[str, ...]:
         return tuple(

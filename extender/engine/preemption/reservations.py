@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from extender.engine.effects import Emit, Record
-from extender.engine.eligibility import suits
+from extender.engine.eligibility import can_make_room
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.preemption.searches import Searches
 from extender.engine.role import Role
@@ -25,6 +25,8 @@ from extender.model.settings import Settings
 from extender.placement.card_search import grants_for, picks_for
 from extender.placement.fit import claim_refusal
 from extender.placement.placer import Placer
+from extender.placement.rules import Rules, is_concerned
+from extender.placement.victims import RulesAt
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 _EVICTION_SECONDS = 5
 # By then kube-scheduler, too, has seen the victims go, and the pod's longest back-off is over.
 _OFFER_SECONDS = 15
+_RULES_SECONDS = 2
 
 
 @dataclass(slots=True)
@@ -43,6 +46,7 @@ class _Kept:
     trusted: bool
     evicting: bool = False
     vacated: float | None = None
+    rules_due: float = 0
 
 
 @dataclass
@@ -72,7 +76,8 @@ class Reservations:
         if entry.uid in self._kept and entry.uid in ledger.holds:
             return True
         victims = (ledger.claims[uid] for uid in self._victims.get(entry, ()) if uid in ledger.claims)
-        return any(self._is_going(each) and suits(ledger.node(each.node), entry.pod) for each in victims)
+        names = {each.node for each in victims if self._is_going(each)}
+        return any(can_make_room(ledger.node(name), entry.pod) and not self._rule_refusal(entry, name) for name in names)
 
     def leaving(self, name: str, priority: int, spared: Collection[str] = ()) -> list[Claim]:
         """The node's bound pods whose end a pod of this priority may count on."""
@@ -95,6 +100,20 @@ class Reservations:
         """The node as it will be for this pod, once the `gone` and those that are leaving have left."""
         gone = [*gone, *self.leaving(name, entry.facts.priority, spared)]
         return as_seen_by(self._ledger, [entry.facts], gone, node=name).node(name)
+
+    def future_rules(
+        self, entry: PendingPod, name: str, gone: Iterable[Claim] = (), spared: Collection[str] = ()
+    ) -> RulesAt | None:
+        """The pod's rules at that same time. None if no rule concerns it."""
+        ledger, pod = self._ledger, entry.facts
+        if not is_concerned(ledger, pod):
+            return None
+        leaving = (
+            each for node in self.nodes_being_left() for each in self.leaving(node, pod.priority, spared)
+        )
+        uids = {each.pod.uid for each in (*gone, *leaving)}
+        rules = Rules(as_seen_by(ledger, [pod]), pod, lambda claim: claim.pod.uid not in uids, lasting=True)
+        return RulesAt(rules, ledger.rows[name])
 
     def reserve(
         self, entry: PendingPod, claim: Claim, victims: Iterable[str], now: float, *, evicting: bool
@@ -170,12 +189,18 @@ class Reservations:
             return "it timed out"
         if held is None or isinstance(entry.request, Refusal):
             return "the pod cannot use it"
+        if not can_make_room(ledger.node(held.node), entry.pod):
+            return "the node is lost, or no longer suits the pod"
         if not self._role.active:
             # The leader may still be evicting, and erases the annotation if it gives up.
             kept.since = now
         staying = [claim for claim in remaining if not self._is_going(claim)]
         if staying and now > kept.since + _EVICTION_SECONDS:
             return f"pod {staying[0].pod} was not evicted"
+        if now >= kept.rules_due:
+            kept.rules_due = now + _RULES_SECONDS
+            if (refusal := self._rule_refusal(entry, held.node, remaining)) is not None:
+                return refusal
         if remaining:
             return None
         if entry.called and not (entry.candidates and entry.candidates.mask(ledger)[ledger.rows[held.node]]):
@@ -184,6 +209,11 @@ class Reservations:
                 return "kube-scheduler does not offer the node"
         request = self._placer.under_quota(entry.facts, entry.request)
         return claim_refusal(self.future_node(entry, held.node), request, held)
+
+    def _rule_refusal(self, entry: PendingPod, name: str, gone: Iterable[Claim] = ()) -> Refusal | None:
+        """A member's affinity and spread hold at its turn in the plan, and need not once all are placed."""
+        at = self.future_rules(entry, name, gone)
+        return at and at.rules.refusal(at.row, repulsion_only=entry.facts.group is not None)
 
     def _is_going(self, claim: Claim) -> bool:
         return claim.pod.terminating or claim.pod.uid in self._evicted

@@ -1,5 +1,6 @@
 """The queue of searches for victims, and what is known of each preemptor's earlier ones."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -15,10 +16,12 @@ from extender.model.group import GroupKey
 from extender.model.refusal import Refusal
 from extender.model.settings import Settings
 from extender.placement.candidates import Candidates, NodeSet
+from extender.placement.rules import rules_for
 
 # Time for the preempt call that may follow a refusal.
 _CALL_SECONDS = 0.5
 _AGAIN_SECONDS = 0.1
+_SPARED_SECONDS = (20, 80, 320, 1800)
 
 
 @dataclass(slots=True)
@@ -37,6 +40,8 @@ class _History:
     throttle: Throttle = field(default_factory=Throttle)
     # Pods that could not be evicted or did not leave in time, and when to consider them again.
     spared: dict[str, float] = field(default_factory=dict)
+    # How often the eviction of each has been refused.
+    refusals: Counter[str] = field(default_factory=Counter)
     # The nodes that kube-scheduler would offer if enough pods were evicted from them.
     reachable: NodeSet | None = None
     # By node, the pods that kube-scheduler would evict there for a single pod.
@@ -92,8 +97,14 @@ class Searches:
         if self._groups.group_of(entry, now) is None:
             history.blockers = proposed
         elif not isinstance(entry.request, Refusal):
-            # A group's victims are ours to choose, which will not do if the cause is, say, a host port.
-            names = [name for name in names if lacks_totals(self._ledger.node(name), entry.request)]
+            # A group's victims are ours to choose, which will not do where we cannot see the cause.
+            ledger, rules = self._ledger, rules_for(self._ledger, entry.facts)
+            names = [
+                name
+                for name in names
+                if lacks_totals(ledger.node(name), entry.request)
+                or (rules is not None and name in ledger.rows and rules.refusal(ledger.rows[name]))
+            ]
         history.reachable = Candidates(names, self._ledger).keep()
         self.request(entry, now)
 
@@ -128,6 +139,12 @@ class Searches:
 
     def spare(self, entry: PendingPod, uids: Iterable[str], until: float) -> None:
         self._history(entry).spared.update(dict.fromkeys(uids, until))
+
+    def spare_refused(self, entry: PendingPod, uid: str, now: float) -> None:
+        """Ever longer for a pod that refuses again, so that a preemptor behind it waits quietly."""
+        history = self._history(entry)
+        history.spared[uid] = now + _SPARED_SECONDS[min(history.refusals[uid], len(_SPARED_SECONDS) - 1)]
+        history.refusals[uid] += 1
 
     def spared(self, entries: Iterable[PendingPod], now: float) -> dict[str, float]:
         return {uid: end for each in entries for uid, end in self._known(each).spared.items() if end > now}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from extender.engine.eligibility import lacks_totals, minds_neighbours
+from extender.engine.eligibility import lacks_totals
 from extender.engine.groups.group import Group
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.groups.registry import Groups
@@ -19,7 +19,7 @@ from extender.model.refusal import Refusal
 from extender.model.settings import Settings
 from extender.placement.candidates import Candidates
 from extender.placement.fit import fits
-from extender.placement.victims import claims_of
+from extender.placement.victims import Harm, claims_of
 
 # kube-scheduler's whole queue waits meanwhile.
 _SEARCH_SECONDS = 2
@@ -39,7 +39,9 @@ class PreemptVerb:
     _victims: VictimSearch
 
     def answer(self, entry: PendingPod, proposed: VictimsByNode, now: float) -> Work[VictimsByNode]:
-        if isinstance(entry.request, Refusal):
+        if isinstance(entry.request, Refusal) or any(
+            each.denial for each in self._groups.placed_with(entry, now)
+        ):
             return {}
         searches, evicts, give_up = (
             self._searches,
@@ -51,6 +53,8 @@ class PreemptVerb:
         throttle = searches.throttle_of(entry, now)
         rests = not throttle.allows(now) and (evicts or self._groups.group_of(entry, now) is not None)
         while evicts and not rests and searches.is_under_way(entry, now) and now < give_up:
+            now = yield _POLL_SECONDS
+        while self._nominations.is_unsettled(entry, now) and now < give_up:
             now = yield _POLL_SECONDS
         # While our own search for the pod goes on or rests, it takes these nodes too.
         if rests or now >= give_up:
@@ -105,15 +109,21 @@ class PreemptVerb:
     def _made_needless(
         self, entry: PendingPod, name: str, theirs: list[Claim], added: list[Claim]
     ) -> set[str]:
-        """The victims that kube-scheduler chose for resources which the `added` ones free as well."""
+        """The victims that kube-scheduler chose for what the `added` ones free as well."""
         node, request = self._ledger.node(name), entry.request
-        if isinstance(request, Refusal) or minds_neighbours(entry.pod):
+        if isinstance(request, Refusal):
             return set()
+        rules = self._victims.rules_at(entry, name)
         doomed = theirs
         for claim in sorted(theirs, key=lambda claim: -claim.pod.priority):
             rest = [other for other in doomed if other is not claim]
             was_needed = lacks_totals(vacated(node, (each for each in theirs if each is not claim)), request)
-            if was_needed and fits(vacated(node, rest + added), request):
+            was_needed |= rules is not None and rules.rules.minds(claim.pod)
+            if (
+                was_needed
+                and fits(vacated(node, rest + added), request)
+                and (rules is None or rules.allow_without(rest + added))
+            ):
                 doomed = rest
         return {claim.pod.uid for claim in theirs if claim not in doomed}
 
@@ -124,11 +134,11 @@ class PreemptVerb:
         return [claim for claim in named if claim.kind is not Kind.RESERVED]
 
     def _sparing_groups(self, workable: VictimsByNode) -> VictimsByNode:
-        """A group goes last and whole, which kube-scheduler cannot do, so we then evict it ourselves."""
+        """A group goes whole, and it and a Job that would fail go last. So then we choose, and evict."""
         plain = {
             name: uids
             for name, uids in workable.items()
-            if not any(map(self._groups.has_company, self._claims_on(name, uids)))
+            if self._protections.harm_of(self._claims_on(name, uids)) is Harm.NONE
         }
         return plain if plain or self._settings.preemption == "evict" else workable
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from cachetools import FIFOCache
 
+from extender.engine.eligibility import can_make_room, is_reachable
 from extender.engine.groups.group import Group
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.pending import PendingPod
@@ -26,7 +27,8 @@ from extender.placement.fit import fits
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
 from extender.placement.placer import Placer
-from extender.placement.victims import Cost, Victim, cheapest, claims_of, cost, within_budgets
+from extender.placement.rules import is_concerned
+from extender.placement.victims import Cost, Harm, RulesAt, Victim, cheapest, claims_of, cost, within_budgets
 
 # After this many places that work, only a lower top priority is still looked for.
 _ENOUGH_NODES = 100
@@ -76,7 +78,10 @@ class VictimSearch:
         priority, request = entry.facts.priority, self._placer.under_quota(entry.facts, entry.request)
         size, period = len(ledger.columns), now // _REMEMBER_SECONDS
         key = (request, priority, frozenset(spared), self._protections.version, size, period)
-        useless = self._useless.setdefault(key, np.zeros(size, np.int64))
+        useless = np.zeros(size, np.int64)
+        # Under pod rules, a node can become of use through a change to another.
+        if not is_concerned(ledger, entry.facts):
+            useless = self._useless.setdefault(key, useless)
         best, works, everyone = None, 0, Reach(priority, priority, spared)
         for row, name, lowest in self._candidates(
             candidates.mask(ledger) & (useless != ledger.columns.generation), priority
@@ -97,19 +102,20 @@ class VictimSearch:
     ) -> Choice | None:
         """The `gone` are evicted by someone else."""
         protections = self._protections
-        if isinstance(entry.request, Refusal):
+        if isinstance(entry.request, Refusal) or not can_make_room(self._ledger.node(name), entry.pod):
             return None
         request = self._placer.under_quota(entry.facts, entry.request)
         node = self._reservations.future_node(entry, name, gone, reach.spared)
         possible = protections.victims_on([node], reach)
-        # We cannot see every cause, such as a host port, for which kube-scheduler wants these gone.
+        # We cannot see every cause, such as a volume, for which kube-scheduler wants these gone.
         blockers = node.claims.keys() & self._searches.blockers(entry).get(name, ())
         forced = [each for each in possible if blockers and any(c.pod.uid in blockers for c in each.claims)]
         node = vacated(node, claims_of(forced))
         if not (blockers.isdisjoint(node.claims) and within_budgets(forced, protections.budgets)):
             return None
         budgets = protections.budgets_after([*gone, *claims_of(forced)])
-        more = cheapest(node, request, [each for each in possible if each not in forced], budgets)
+        rules = self._reservations.future_rules(entry, name, [*gone, *claims_of(forced)], reach.spared)
+        more = cheapest(node, request, [each for each in possible if each not in forced], budgets, rules)
         if more is None:
             return None
         grants = self._placer.fit(vacated(node, claims_of(more)), request)
@@ -118,6 +124,9 @@ class VictimSearch:
         return Choice(
             forced + more, [granted_claim(entry.facts, name, Kind.RESERVED, request, grants)], leaving
         )
+
+    def rules_at(self, entry: PendingPod, name: str) -> RulesAt | None:
+        return self._reservations.future_rules(entry, name)
 
     def for_group(self, group: Group, spared: Collection[str], now: float) -> Work[Found]:
         if (gang := group.gang_for_eviction(now, self._searches.nodes_in_reach)) is None:
@@ -159,8 +168,12 @@ class VictimSearch:
         for row, name, lowest in self._candidates(offered, priority):
             yield None
             names = domains.setdefault(int(numbers[row]), (lowest, []))[1]
-            if len(names) < _NODES_PER_DOMAIN + 2 * len(gang.members):
-                node = ledger.node(name)
+            node = ledger.node(name)
+            if (
+                len(names) < _NODES_PER_DOMAIN + 2 * len(gang.members)
+                and node.facts
+                and is_reachable(node.facts)
+            ):
                 lower = [claim for claim in node.claims.values() if claim.pod.priority < priority]
                 emptied = vacated(node, [*lower, *self._reservations.leaving(name, priority)])
                 if any(fits(emptied, request) for request in requests):
@@ -181,6 +194,7 @@ class VictimSearch:
             return None
         priority, numbers = min(member.pod.priority for member in gang.members), self._domain_numbers(gang)
         within = numbers == numbers[self._ledger.rows[names[0]]]
+        within &= self._ledger.neighbours.nodes_where(is_reachable, is_reachable)
         emptying = [name for name in self._reservations.nodes_being_left() if within[self._ledger.rows[name]]]
         leaving = [c for name in sorted(emptying) for c in self._reservations.leaving(name, priority, spared)]
         view = self._plans.view_for(gang.members, leaving)
@@ -195,11 +209,16 @@ class VictimSearch:
 
 def _to_beat(best: Cost, everyone: Reach, *, has_enough: bool) -> Reach:
     """Only victims that could be cheaper than the best are worth a look."""
-    breaks_group, top_priority = best[:2]
-    below = int(top_priority) + (not has_enough)
-    return replace(everyone, groups_below=below) if breaks_group else Reach(below, _NOBODY, everyone.spared)
+    harm, below = best[0], int(best[1]) + (not has_enough)
+    if harm is Harm.NONE:
+        return Reach(below, _NOBODY, everyone.spared)
+    return replace(everyone, groups_below=below) if harm is Harm.ENDS_GROUP else everyone
 
 
 def _could_beat(best: Cost, lowest: float, *, has_enough: bool) -> bool:
     """Whether a place whose victims have at least this priority could be cheaper."""
-    return best[:2] > (False, lowest) if has_enough else best > (False, lowest, 1, lowest) and best[2] > 0
+    return (
+        best[:2] > (Harm.NONE, lowest)
+        if has_enough
+        else best > (Harm.NONE, lowest, 1, lowest) and best[2] > 0
+    )

@@ -23,9 +23,6 @@ class Assignment:
         self._draft: Draft | None = None
         self._near = [row for _, row in state.anchors]
         self.assigned: dict[Profile, list[int]] = {}
-        for anchor, row in state.anchors:
-            if anchor.member is not None:
-                self.assigned.setdefault(state.separation.profile(anchor.member), []).append(row)
         self.add(earlier)
 
     @property

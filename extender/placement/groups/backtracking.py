@@ -3,9 +3,9 @@
 import numpy as np
 
 from extender.ledger.claim import Claim
-from extender.placement.groups.assignment import Assignment
 from extender.placement.groups.gang import Member
 from extender.placement.groups.plan_state import Piece, PlanState, Scope
+from extender.placement.groups.separation import Profile
 
 _MOST_MEMBERS = 16
 _MOST_NODES = 16
@@ -28,7 +28,7 @@ class Backtracking:
         room = sum(np.minimum(each.room[scope.rows], len(each.members)) for each in state.pod_sets)
         roomiest = np.sort(np.argsort(-np.asarray(room), kind="stable")[:_MOST_NODES])
         self._rows = scope.rows[roomiest]
-        self._assigned = Assignment(state).assigned
+        self._assigned = dict[Profile, list[int]]()
         self._homes = [piece.domain for piece in self._pieces]
         self._claims: dict[int, list[Claim]] = {}
         self._placed: dict[int, list[Member]] = {}

@@ -1,4 +1,4 @@
-"""The final check of a plan: the fit rule again, with a running deduction per node, card and quota."""
+"""The final check of a plan: the pod rules and the fit rule again, with each member deducted in turn."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,6 +13,7 @@ from extender.model.quota import Allowance, QuotaScope
 from extender.model.refusal import Refusal
 from extender.placement.fit import claim_refusal, total_asked
 from extender.placement.groups.gang import Member
+from extender.placement.groups.member_rules import broken_rules
 
 
 class RunningQuota:
@@ -44,7 +45,7 @@ def unfit_members(
     """The refusals, by UID, of the claims that do not fit. Neither `view` nor `quota` may count them."""
     requests = {member.pod.uid: member.request for member in members}
     draft, quota = Draft(view), quota.copy()
-    unfit = {}
+    unfit = broken_rules(view, claims)
     for claim in claims:
         request, node = requests[claim.pod.uid], draft.node(claim.node)
         if request.asks and quota.applies_to(claim.pod):

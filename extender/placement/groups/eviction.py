@@ -10,6 +10,7 @@ from extender.placement.fit import claim_refusal
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.filling import Fit
 from extender.placement.groups.gang import Gang
+from extender.placement.groups.member_rules import MemberRules, broken_rules
 from extender.placement.groups.planner import Planner
 from extender.placement.victims import (
     Budgets,
@@ -36,12 +37,21 @@ class GroupEviction:
         self._quota = quota
         self._within = within
         self._requests = {member.pod.uid: member.request for member in gang.members}
+        self._rules = MemberRules(view, [member.pod for member in gang.members])
 
     def cheapest(self, victims: list[Victim], budgets: Budgets) -> tuple[list[Victim], list[Claim]] | None:
         """The victims, and the plan that holds once they are gone."""
         if (plan := self._plan([])) is not None:
             return [], plan
         victims = [victim for victim in victims if within_budgets([victim], budgets)]
+        # With every victim gone, those that a member must join would be gone too.
+        others = [victim for victim in victims if not self._rules.need(victim.claims)]
+        found = self._cheapest_of(others, budgets)
+        return found if found or len(others) == len(victims) else self._cheapest_of(victims, budgets)
+
+    def _cheapest_of(
+        self, victims: list[Victim], budgets: Budgets
+    ) -> tuple[list[Victim], list[Claim]] | None:
         if self._plan(victims) is None:
             return None
         for ceiling in ceilings(victims):
@@ -83,11 +93,14 @@ class GroupEviction:
         for victim in pool:
             for name in {claim.node for claim in victim.claims} & by_node.keys():
                 doomed[name].append(victim)
-        needed = []
-        for victim in pool:
+        needed: list[Victim] = []
+        for done, victim in enumerate(pool, start=1):
             names = {claim.node for claim in victim.claims} & by_node.keys()
             rest = {name: [other for other in doomed[name] if other is not victim] for name in names}
-            if all(self._claims_fit(by_node[name], rest[name]) for name in names):
+            if all(self._claims_fit(by_node[name], rest[name]) for name in names) and not (
+                self._rules.minds(victim.claims)
+                and broken_rules(Draft(self._view, claims_of(needed + pool[done:])), plan)
+            ):
                 doomed |= rest
             else:
                 needed.append(victim)

@@ -3,7 +3,6 @@
 import msgspec
 
 from extender.model.group import Mode, Slices, Topology
-from extender.model.kube import AffinityTerm, Pod, Port
 from extender.model.pod import PodFacts
 from extender.model.request import Request
 from extender.placement.candidates import NodeSet
@@ -18,8 +17,6 @@ class Member(msgspec.Struct, frozen=True, gc=False):
     rank: int | None = None
     # Whether the pod asks for slices. One that does not, such as a leader, is in none.
     sliced: bool = False
-    ports: tuple[Port, ...] = ()
-    repels: tuple[AffinityTerm, ...] = ()
 
 
 class Anchor(msgspec.Struct, frozen=True, gc=False):
@@ -28,7 +25,7 @@ class Anchor(msgspec.Struct, frozen=True, gc=False):
     node: str
     rank: int | None = None
     sliced: bool = False
-    # Set until the pod is bound. From then on kube-scheduler's own filters keep the others clear of it.
+    # Set until the pod is bound.
     member: Member | None = None
 
 
@@ -37,18 +34,3 @@ class Gang(msgspec.Struct, frozen=True):
     anchors: tuple[Anchor, ...] = ()
     topology: Topology = Topology(Mode.UNCONSTRAINED)
     slices: Slices | None = None
-
-
-def host_ports(pod: Pod) -> tuple[Port, ...]:
-    containers = (*pod.spec.init_containers, *pod.spec.containers)
-    return tuple(port for container in containers for port in container.ports if port.host_port)
-
-
-def repelling_terms(pod: Pod) -> tuple[AffinityTerm, ...]:
-    """The required anti-affinity that can apply to pods of the same namespace."""
-    rules = pod.spec.affinity.pod_anti_affinity if pod.spec.affinity else None
-    return tuple(
-        term
-        for term in (rules.required if rules else ())
-        if not term.namespaces or pod.metadata.namespace in term.namespaces or term.namespace_selector
-    )

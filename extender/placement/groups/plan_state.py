@@ -15,6 +15,7 @@ from extender.placement.candidates import NodeSet
 from extender.placement.groups.capacity import copies
 from extender.placement.groups.filling import Filler, Fit
 from extender.placement.groups.gang import Anchor, Gang, Member
+from extender.placement.groups.member_rules import MemberRules
 from extender.placement.groups.separation import Profile, Separation
 
 # The level of the scope that is the whole cluster.
@@ -51,8 +52,8 @@ class PlanState:
         self.gang = gang
         self.domains = view.domains
         self.filler = Filler(by_policy)
-        unbound = [anchor.member for anchor in gang.anchors if anchor.member]
-        self.separation = Separation(view, [*gang.members, *unbound])
+        self.rules = MemberRules(view, [member.pod for member in gang.members])
+        self.separation = Separation(view, self.rules)
         self.usable: Mask = view.columns.known > 0
         if gang.topology.mode is not Mode.UNCONSTRAINED or gang.slices:
             self.usable &= self.domains.labelled
@@ -96,11 +97,13 @@ class PlanState:
         """The set that is hardest to place comes first."""
         kinds: dict[tuple[Request, Profile], list[Member]] = {}
         for member in in_rank_order(members):
-            kinds.setdefault((member.request, self.separation.profile(member)), []).append(member)
+            kinds.setdefault((member.request, self.rules.of(member.pod)), []).append(member)
         sets = []
         for (request, profile), alike in kinds.items():
             masks = [self.offered(member) for member in {each.candidates: each for each in alike}.values()]
             room = copies(self.view, request) * reduce(np.logical_or, masks)
+            if profile is not None:
+                room *= ~profile.repelled() if self.rules.is_ordered else profile.allowed()
             common = reduce(np.logical_and, masks) if len(masks) > 1 else None
             sets.append(PodSet(request, profile, alike, room, common))
         return sorted(sets, key=lambda each: each.room.sum())

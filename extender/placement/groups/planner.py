@@ -16,6 +16,7 @@ from extender.placement.groups.backtracking import Backtracking
 from extender.placement.groups.check import RunningQuota, over_quota, unfit_members
 from extender.placement.groups.filling import Fit
 from extender.placement.groups.gang import Gang
+from extender.placement.groups.one_by_one import OneByOne
 from extender.placement.groups.plan_state import CLUSTER, PlanState, Scope, cut_into_slices
 from extender.placement.groups.shortfall import shortfall
 
@@ -37,12 +38,13 @@ class Planner:
         self._quota_refusal = over_quota(state.view, state.gang.members, self._quota)
         if self._quota_refusal is not None:
             return None
-        backtracking = Backtracking(state, self._pieces)
+        backtracking, one_by_one = Backtracking(state, self._pieces), OneByOne(state, self._pieces)
         for scope in _scopes(state):
-            claims = self._assign_greedily(scope)
-            if claims is None and self._may_have_missed():
+            if state.rules.is_ordered:
+                claims = one_by_one.search(scope)
+            elif (claims := self._assign_greedily(scope)) is None and self._may_have_missed():
                 claims = backtracking.search(scope)
-            if claims is not None and self._is_within_quota(claims):
+            if claims is not None and self._is_within_quota(claims) and not state.rules.unknown:
                 return claims
             if state.is_spent:
                 break
@@ -50,7 +52,7 @@ class Planner:
 
     def refusal(self, level_names: Sequence[str]) -> Refusal:
         """Why `plan` found nothing."""
-        return self._quota_refusal or shortfall(self._state, level_names)
+        return self._quota_refusal or self._state.rules.unknown or shortfall(self._state, level_names)
 
     def _may_have_missed(self) -> bool:
         """One pass is exact for alike members, unless slices meet differing candidates or anti-affinity."""

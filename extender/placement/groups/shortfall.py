@@ -9,6 +9,7 @@ from extender.model.group import Mode
 from extender.model.refusal import Reason, Refusal
 from extender.placement.groups.assignment import Assignment
 from extender.placement.groups.gang import Member
+from extender.placement.groups.one_by_one import OneByOne
 from extender.placement.groups.plan_state import CLUSTER, PlanState, Scope
 from extender.placement.refusals import Refusals
 
@@ -61,6 +62,13 @@ def _roomiest(state: PlanState) -> Scope:
 def _assign_most(state: PlanState, scope: Scope) -> tuple[Assignment, Member | None]:
     """Assigns members wherever they fit, and returns the first that is left out."""
     assignment, left_out = Assignment(state), None
+    if state.rules.is_ordered:
+        assignment.add(claims := OneByOne(state, []).most(scope))
+        for claim in claims:
+            state.rules.count(claim.pod, state.view.rows[claim.node])
+        placed = {claim.pod.uid for claim in claims}
+        unplaced = (member for each in state.pod_sets for member in each.members)
+        return assignment, next((member for member in unplaced if member.pod.uid not in placed), None)
     for pod_set in state.pod_sets:
         waiting = pod_set.members
         room = state.separation.thinned(pod_set.profile, scope.rows, assignment.room(pod_set, scope.rows))
@@ -84,7 +92,11 @@ def _causes(state: PlanState, assignment: Assignment, member: Member, scope: Sco
     refusals = Refusals(member.request, len(assignment.view.columns))
     refusals.refresh(assignment.view, rows)
     causes = Counter[str]()
-    outcomes = zip(refusals.by_row[rows].tolist(), state.offered(member)[rows].tolist(), strict=True)
+    by_row = refusals.by_row[rows]
+    if (rules := state.rules.of(member.pod)) is not None:
+        roomy = refusals.passing[rows]
+        by_row[roomy] = rules.refusals(rows[roomy])
+    outcomes = zip(by_row.tolist(), state.offered(member)[rows].tolist(), strict=True)
     for (refusal, offered), count in Counter(outcomes).items():
         if refusal is None:
             names = [Reason.GROUP_CONFLICT.value if offered else _NOT_OFFERED]

@@ -235,7 +235,7 @@ async def test_a_group_evicts_nobody_for_cards_on_nodes_where_its_port_stays_tak
         for name in ("a1", "a2")
         for each in (
             resident(f"sharer-{name}", LOW, name),
-            cpu_hog(f"holder-{name}", MIDDLE, name, 0, host_port=80),
+            cpu_hog(f"holder-{name}", HIGH, name, 0, host_port=80),
         )
     ]
     await story.start(*rack("a", 2, 16000), *tenants)

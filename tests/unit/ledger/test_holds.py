@@ -53,10 +53,10 @@ def test_a_failed_bind_goes_back_to_a_hold_that_has_not_ended(before, meanwhile,
 
 
 @pytest.mark.parametrize(("priority", "booked"), [(4, [1100]), (5, [1100]), (6, [1100, 100])])
-def test_a_pod_sees_neither_its_own_hold_nor_at_last_the_reservations_that_it_outranks(priority, booked):
+def test_a_pod_sees_neither_its_own_hold_nor_at_last_the_holds_that_it_outranks(priority, booked):
     placer, asking = placer_of(node("n", 16000)), gpu_pod("asking", 10, priority=priority)
     hold(placer, gpu_pod("preemptor", 1000, priority=5), "n", Kind.RESERVED)
-    hold(placer, gpu_pod("single", 100), "n")
+    placer.ledger.put(msgspec.structs.replace(hold(placer, gpu_pod("firm", 100), "n"), firm=True))
     hold(placer, asking, "n")
     pods = [facts_of(asking)]
     assert [view.node("n").loads[0].memory for view in views_for(placer.ledger, pods)] == booked

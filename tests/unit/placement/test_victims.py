@@ -11,7 +11,7 @@ from extender.placement.fit import fits
 from extender.placement.groups.check import RunningQuota, unfit_members
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.placer import Placer
-from extender.placement.victims import Victim, cheapest, claims_of, cost, within_budgets
+from extender.placement.victims import Harm, Victim, cheapest, claims_of, cost, within_budgets
 from tests.harness.objects import container, gpu_pod, node, pod
 from tests.unit.exhaustive import random_case
 from tests.unit.gangs import cluster, planner_for
@@ -19,7 +19,7 @@ from tests.unit.ledgers import ledger_of, request_of, running
 
 
 def victim(ledger, *names, budgets=()):
-    return Victim(tuple(ledger.claims[f"default/{name}"] for name in names), len(names) > 1, budgets)
+    return Victim(tuple(ledger.claims[f"default/{name}"] for name in names), Harm(len(names) > 1), budgets)
 
 
 def evicted(ledger, wanted, victims, budgets=None):
@@ -60,7 +60,7 @@ def random_victims(rng, ledger):
         taken = tuple(claims.pop() for _ in range(min(len(claims), rng.choice([1, 1, 1, 1, 2]))))
         if rng.random() < 0.9:
             victims.append(
-                Victim(taken, len(taken) > 1, ("web",) * len(taken) if rng.random() < 0.25 else ())
+                Victim(taken, Harm(len(taken) > 1), ("web",) * len(taken) if rng.random() < 0.25 else ())
             )
     return victims, {"web": rng.randint(0, 2)}
 

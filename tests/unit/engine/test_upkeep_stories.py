@@ -1,0 +1,266 @@
+"""Holds that end when they cannot be used, evictions that spare Jobs, and pods that wait quietly."""
+
+import pytest
+
+from extender.cluster.api import EVENTS
+from tests.e2e.racks import rack, workers
+from tests.harness.objects import RACK, REQUIRED_TOPOLOGY, container, gpu_pod, in_group, manifest, node, pod
+from tests.unit.engine.test_preemption_stories import (
+    GUARDED,
+    HIGH,
+    LOW,
+    MIDDLE,
+    budget,
+    two_full_nodes,
+    urgent,
+)
+from tests.unit.scheduling import cpu_hog, resident, told
+
+UNREACHABLE = {"spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]}}
+IGNORES_EVICTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+pod_or_group = pytest.mark.parametrize("grouped", [False, True])
+
+
+def party(grouped, **fields):
+    pods = [urgent(**fields)]
+    return in_group([*pods, pod("helper", priority=HIGH, **fields)], "urgent") if grouped else pods
+
+
+def owned(pods, job):
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": job}
+    return [each | {"metadata": each["metadata"] | {"ownerReferences": [owner]}} for each in pods]
+
+
+def job(name, size, **spec):
+    built = manifest("batch/v1", "Job", name, "default", spec={"parallelism": size, **spec})
+    return built | {"metadata": built["metadata"] | {"uid": name}}
+
+
+@pytest.mark.parametrize("tolerations", [[], [{"operator": "Exists"}]])
+@pod_or_group
+@told
+async def test_a_preemptor_chooses_again_at_once_when_its_node_is_unreachable(story, grouped, tolerations):
+    await story.start(*two_full_nodes())
+    story.cluster.grace = 1000
+    await story.add(*party(grouped, tolerations=tolerations))
+    story.cluster.grace = 1
+    story.change_node("n1", UNREACHABLE)
+    await story.wait(8)
+    assert story.placements["urgent"] == "n2"
+
+
+@pod_or_group
+@told
+async def test_a_hold_ends_when_its_node_is_tainted(story, grouped):
+    await story.start(node("n1", 16000))
+    story.scheduler.paused = True
+    await story.add(*(pods := party(grouped)), wait=0.1)
+    for each in pods:
+        story.filter(each["metadata"]["name"])
+    assert len(story.holds) == len(pods)
+    story.taint("n1")
+    await story.wait(3)
+    assert story.holds == {}
+    assert await story.bind("urgent", "n1")
+
+
+@pod_or_group
+@told
+async def test_nobody_is_evicted_for_a_pod_whose_binding_is_denied(story, grouped):
+    await story.start(*two_full_nodes())
+    story.cluster.denies = {"urgent"}
+    await story.add(*party(grouped), wait=6)
+    assert (story.evicted, story.holds) == (set(), {})
+    assert "BindingDenied: the API server will not bind pod default/urgent: the policy" in str(
+        story.filter("urgent").refused["n1"]
+    )
+    story.cluster.denies = set()
+    await story.wait(25)
+    assert (story.placements["urgent"], story.evicted) == ("n1", {"first"})
+
+
+@told
+async def test_a_denial_that_no_dry_run_shows_costs_one_victim_and_frees_the_card(story):
+    await story.start(*two_full_nodes())
+    story.cluster.denies, story.cluster.only_with_cards = {"urgent"}, True
+    await story.add(urgent(), gpu_pod("next", priority=LOW), wait=20)
+    assert (story.placements.get("next"), story.holds) == ("n1", {})
+    await story.wait(100)
+    assert story.evicted == {"first"}
+
+
+@told
+async def test_a_group_with_a_denied_member_holds_nothing_and_tries_that_member_first(story):
+    await story.start(*rack("a", 2, 16000))
+    story.scheduler.paused, story.cluster.denies = True, {"train-1"}
+    await story.add(*workers("train", 2), wait=0.1)
+    story.filter("train-0")
+    assert "denied" in await story.bind("train-1", *story.filter("train-1").passed)
+    assert story.holds == {}
+    story.scheduler.paused = False
+    await story.wait(30)
+    assert (story.placements, story.holds) == ({}, {})
+    story.cluster.denies = set()
+    await story.wait(40)
+    assert len(story.placements) == 2
+
+
+@pytest.mark.parametrize(
+    "low", [[gpu_pod("low", priority=LOW)], in_group([gpu_pod("low"), pod("its")], "low")]
+)
+@pod_or_group
+@told
+async def test_a_lower_pods_hold_is_taken_before_a_running_pod_is_evicted(story, grouped, low):
+    await story.start(node("n1", 16000), node("n2", 16000), resident("middle", MIDDLE, "n2"))
+    story.scheduler.paused = True
+    await story.add(*low, *party(grouped), wait=0.1)
+    for name in story.pods.keys() & {"low", "its"}:
+        story.filter(name)
+    assert story.holds["low"] == "n1"
+    story.scheduler.paused = False
+    await story.wait(6)
+    assert (story.placements["urgent"], story.evicted, story.holds) == ("n1", set(), {})
+    assert not story.placements.keys() & {"low", "its"}
+
+
+@told
+async def test_a_pod_in_line_for_the_lock_gives_way_too(story):
+    await story.start(node("n1", 16000, 16000), node("n2", 16000), resident("middle", MIDDLE, "n2"))
+    story.cluster.hand_over_seconds = 5
+    await story.add(gpu_pod("slow", priority=HIGH), gpu_pod("low", priority=LOW), wait=1)
+    assert story.holds == {"low": "n1"}
+    await story.add(urgent(), wait=15)
+    assert (story.placements["urgent"], story.evicted) == ("n1", set())
+
+
+@told
+async def test_a_half_bound_group_finishes_beside_a_victim_and_its_preemptor(story):
+    await story.start(
+        *rack("a", 2, 16000), resident("victim", LOW, "a1", 8000), resident("stays", HIGH, "a2", 8000)
+    )
+    story.scheduler.paused, story.cluster.grace = True, 60
+    await story.add(*workers("train", 2, 8000, priority=MIDDLE), urgent(8000), wait=0.1)
+    story.filter("train-0")
+    assert await story.bind("train-1", *story.filter("train-1").passed) is None
+    story.filter("urgent")
+    await story.wait(1)
+    assert story.holds == {"train-0": "a1", "urgent": "a1"}
+    story.scheduler.paused = False
+    await story.wait(4)
+    assert (story.placements["train-0"], story.evicted) == ("a1", {"victim"})
+
+
+@pytest.mark.parametrize("throttled", ["v1", "v2", "v3"])
+@told
+async def test_a_busy_api_server_leaves_no_victim_group_half_evicted(story, throttled):
+    await story.start(
+        *rack("a", 3, 16000), *in_group([resident(f"v{i}", LOW, f"a{i}") for i in (1, 2, 3)], "v")
+    )
+    story.cluster.throttled[throttled] = 3
+    await story.add(urgent(), wait=6)
+    assert (story.evicted, story.holds) == ({"v1", "v2", "v3"}, {"urgent": "a1"})
+
+
+@told
+async def test_a_victim_group_goes_whole_though_we_are_killed_halfway(story):
+    await story.start(
+        *rack("a", 3, 16000), *in_group([resident(f"v{i}", LOW, f"a{i}") for i in (1, 2, 3)], "v")
+    )
+    story.cluster.eviction_seconds, story.cluster.grace = 1, 60
+    await story.add(urgent(nodeSelector={"kubernetes.io/hostname": "a1"}), wait=4.5)
+    assert len(story.evicted) == 1
+    story.restart()
+    await story.wait(20)
+    assert story.evicted == {"v1", "v2", "v3"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "spared"),
+    [
+        ({"backoffLimit": 1}, True),
+        ({"backoffLimit": 2}, False),
+        ({"backoffLimit": 0, "podFailurePolicy": IGNORES_EVICTIONS}, False),
+        ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 0}, True),
+    ],
+)
+@told
+async def test_a_job_that_an_eviction_would_fail_is_the_last_resort(story, spec, spared):
+    of_job = owned(in_group([resident(f"job-{i}", LOW, f"a{i}") for i in (1, 2)], "job"), "job")
+    others = in_group([resident(f"other-{i}", MIDDLE, f"a{i}") for i in (3, 4)], "other")
+    await story.start(*rack("a", 4, 16000), job("job", 2, **spec), *of_job, *others)
+    await story.add(urgent(2000))
+    assert story.evicted == ({"other-3", "other-4"} if spared else {"job-1", "job-2"})
+
+
+@pytest.mark.parametrize(("other", "victim"), [(MIDDLE, "other"), (HIGH, "fragile")])
+@told
+async def test_such_a_job_is_spared_from_kube_schedulers_choice_too_while_there_is_another(
+    story, other, victim
+):
+    tenants = *owned([cpu_hog("fragile", LOW, "a1")], "job"), cpu_hog("other", other, "a2")
+    await story.start(*rack("a", 2, 16000, cpu=4), job("job", 1, backoffLimit=0), *tenants)
+    await story.add(urgent(cpu=4))
+    assert story.evicted == {victim}
+
+
+def of_rack_bound_job(*numbers):
+    return owned([gpu_pod(f"job-{at}", annotations={REQUIRED_TOPOLOGY: RACK}) for at in numbers], "job")
+
+
+@pytest.mark.parametrize(
+    ("restarts", "spec", "outcome"),
+    [(False, {}, None), (True, {}, "GroupRestarted"), (True, {"backoffLimit": 1}, "GroupNotRestarted")],
+)
+@told
+async def test_a_stranded_group_is_counted_and_may_be_restarted_whole(story, restarts, spec, outcome):
+    await story.start(*rack("a", 3, 16000), job("job", 3, **spec), restart_stranded_groups=restarts)
+    await story.add(*of_rack_bound_job(0, 1, 2))
+    story.taint(story.placements["job-2"])
+    story.delete("job-2")
+    await story.add(*rack("b", 3, 16000), *of_rack_bound_job(3), wait=100)
+    assert (len(story.service.engine.groups.stranded()), story.evicted) == (1, set())
+    await story.wait(35)
+    assert [each for each in ("GroupRestarted", "GroupNotRestarted") if story.events(each)] == [
+        outcome
+    ] * restarts
+    assert story.evicted == ({"job-0", "job-1"} if outcome == "GroupRestarted" else set())
+    if story.evicted:
+        await story.add(*of_rack_bound_job(4, 5))
+        assert sorted(story.placements.values()) == ["b1", "b2", "b3"]
+        assert story.service.engine.groups.stranded() == []
+
+
+@told
+async def test_a_member_whose_requests_overflow_stops_nothing_else_at_a_start(story):
+    huge = pod("huge", container("one", memory="5Ei"), container("two", memory="5Ei"))
+    await story.start(node("n1", 16000, 16000), *in_group([resident("started", LOW, "n1"), huge], "train"))
+    await story.add(gpu_pod("next"))
+    assert story.placements.keys() == {"started", "next"}
+    assert "add up to more than any node can have" in str(story.filter("huge").refused["n1"])
+
+
+@pytest.mark.parametrize("obstacle", ["report", "never", "budget", "refused eviction", "denied"])
+@pod_or_group
+@told
+async def test_a_pod_that_waits_for_an_hour_is_quiet(story, grouped, obstacle):
+    mode = obstacle if obstacle in ("report", "never") else "evict"
+    objects = [budget(0)] * (obstacle == "budget")
+    await story.start(node("n1", 16000), resident("first", LOW, "n1", **GUARDED), *objects, preemption=mode)
+    story.cluster.refuses = {"first"} if obstacle == "refused eviction" else set()
+    story.cluster.denies = {"urgent"} if obstacle == "denied" else set()
+    story.scheduler.rest_seconds = 5
+    await story.add(*party(grouped))
+    answers = set()
+    with story.slow_ticks():
+        for minute in range(0, 60, 2):
+            story.change_node("n1", {"metadata": {"labels": {"minute": str(minute)}}})
+            await story.wait(120)
+            verdict = story.filter("urgent")
+            answers.add((str(verdict.refused["n1"]), verdict.unresolvable))
+    events = [
+        each for each in story.cluster.every(EVENTS).values() if each["involvedObject"]["name"] == "urgent"
+    ]
+    assert (story.evicted, [unresolvable for _, unresolvable in answers]) == (set(), [True])
+    # Each change to the pod makes kube-scheduler write an event of its own.
+    assert len(events) <= 5
+    assert story.cluster.patches["urgent"] <= (20 if obstacle in ("refused eviction", "denied") else 2)

@@ -37,17 +37,22 @@ sandbox: $(VENV)/.dev
 
 SEED ?= 1
 FAULTS ?= 210
+BROKEN_BUILD = $(if $(filter rules,$(BROKEN)),ruleless,careless)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.harness.soak --seed $(SEED) --faults $(FAULTS) \
-		$(if $(BROKEN),--command "$(abspath $(BIN))/python $(CURDIR)/tests/careless.py")
+		$(if $(BROKEN),--command "$(abspath $(BIN))/python $(CURDIR)/tests/$(BROKEN_BUILD).py")
 
 trace-run: $(VENV)/.dev
 	$(BIN)/python -m tests.harness.trace_run $(if $(TRACES),--traces $(TRACES))
 
-.PHONY: differential
+.PHONY: differential engine-soak
 
 CLUSTERS ?= 100
+ENGINE_FAULTS ?= 10000
+
+engine-soak: $(VENV)/.dev
+	PROMISE_FAULTS=$(ENGINE_FAULTS) $(BIN)/pytest --capture no tests/simulation/test_fault_run.py
 
 differential: $(VENV)/.dev
 	CLUSTERS=$(CLUSTERS) $(BIN)/pytest --capture no tests/e2e/test_rules_differential.py

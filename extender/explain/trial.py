@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from extender.engine.engine import Engine
 from extender.engine.pending import PendingPod
 from extender.engine.work import Work
@@ -16,6 +18,7 @@ from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.model.selectors import untolerated, wants_node
 from extender.placement.fit import fit, fits
+from extender.placement.rules import rules_for
 
 # kube-scheduler refuses a node for these too, so they are why it was not offered.
 _SHARED_REASONS = (Reason.NODE_UNREGISTERED, Reason.NODE_NO_POD_SLOT, Reason.NODE_RESOURCE)
@@ -53,14 +56,17 @@ def try_everywhere(engine: Engine, entry: PendingPod, request: Request) -> Work[
     limited = engine.placer.under_quota(entry.facts, request)
     trial = Trial(request, WhatIfs(limited))
     offered = entry.candidates.mask(engine.ledger).tolist() if entry.candidates is not None else None
+    broken = _broken_rules(engine, entry)
     for row, node in enumerate(engine.ledger.nodes.copy()):
         yield None
         if node.facts is None:
             continue
         trial.tried += 1
-        if entry.uid in node.claims or engine.ledger.reservations:
+        if entry.uid in node.claims or engine.ledger.yielding:
             node = as_seen_by(engine.ledger, [entry.facts], node=node.name).node(node.name)
         bar = _bar(entry, node, None if offered is None else offered[row])
+        if broken and (rule := broken[row]) and bar in (None, wording.NOT_OFFERED):
+            bar = rule.reason.value
         outcome = fit(node, limited)
         if bar is not None:
             _note_barred(trial, node, bar, outcome)
@@ -69,6 +75,14 @@ def try_everywhere(engine: Engine, entry: PendingPod, request: Request) -> Work[
         else:
             trial.fitting.append(node.name)
     return trial
+
+
+def _broken_rules(engine: Engine, entry: PendingPod) -> list[Refusal | None]:
+    """Each row's refusal by a rule between pods, or None. Empty if no rule concerns the pod."""
+    rules = rules_for(as_seen_by(engine.ledger, [entry.facts]), entry.facts)
+    return (
+        [] if rules is None or rules.unknown else rules.refusals(np.arange(len(engine.ledger.nodes))).tolist()
+    )
 
 
 def _bar(entry: PendingPod, node: NodeState, offered: bool | None) -> str | None:

@@ -3,10 +3,11 @@
 The differential test holds this judge, too, equal to the real kube-scheduler.
 """
 
-from collections.abc import Iterable, Mapping
+import random
+from collections.abc import Iterable, Mapping, Sequence
 
-from tests.harness import records
-from tests.harness.objects import HOSTNAME, Json, name_of
+from tests.harness import objects, records
+from tests.harness.objects import HOSTNAME, RACK, Json, name_of, with_metadata
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 Labels = Mapping[str, str]
@@ -26,10 +27,48 @@ def spread(app: str, *keys: str, skew: int = 1, **more: object) -> Json:
     return {"topologySpreadConstraints": [_term(app, key) | hard for key in keys or [HOSTNAME]]}
 
 
-def on_port(pod: Json, port: int = 8080) -> Json:
-    first, *others = pod["spec"]["containers"]
+def on_port(original: Json, port: int = 8080) -> Json:
+    first, *others = original["spec"]["containers"]
     listening = first | {"ports": [{"containerPort": port, "hostPort": port}]}
-    return pod | {"spec": pod["spec"] | {"containers": [listening, *others]}}
+    return with_spec(original, {"containers": [listening, *others]})
+
+
+def one_per_node(pods: Iterable[Json], app: str, rule: str) -> list[Json]:
+    """By "port", "anti-affinity" or "spread", whose `minDomains` keeps the least count at 0."""
+    labelled = [with_metadata(each, labels={"app": app}) for each in pods]
+    if rule == "port":
+        return list(map(on_port, labelled))
+    return [
+        with_spec(each, apart(app) if rule == "anti-affinity" else spread(app, minDomains=99))
+        for each in labelled
+    ]
+
+
+def following_a_launcher(workers: Sequence[Json], app: str, key: str = HOSTNAME) -> list[Json]:
+    """The workers, and last a launcher that is named and labelled `app`."""
+    launcher = objects.pod(app, labels={"app": app})
+    urgency = {key: value for key, value in workers[0]["spec"].items() if key.startswith("priority")}
+    return [*(with_spec(each, near(app, key)) for each in workers), with_spec(launcher, urgency)]
+
+
+def with_random_rule(pods: list[Json], name: str, rng: random.Random) -> list[Json]:
+    """The pods of one group, or a single pod. Half stay plain, but other pods' rules may select them."""
+    app = rng.choice(("web", "train", "batch"))
+    pods = [with_metadata(each, labels={"app": app}) for each in pods]
+    kind = rng.choice(["none"] * 6 + ["port", "anti-affinity", "spread", "near", "apart", "launcher"])
+    if kind in ("port", "anti-affinity"):
+        return one_per_node(pods, app, kind)
+    if kind == "launcher" and len(pods) > 1:
+        return following_a_launcher(pods, f"{name}-launcher", rng.choice((HOSTNAME, RACK)))
+    own = [with_metadata(each, labels={"app": name}) for each in pods]
+    if kind == "spread":
+        return [with_spec(each, spread(name, rng.choice((HOSTNAME, RACK)))) for each in own]
+    rule = {"near": near("web", RACK), "apart": apart("batch")}.get(kind, {})
+    return [with_spec(each, rule) for each in pods]
+
+
+def with_spec(original: Json, fields: Json) -> Json:
+    return original | {"spec": original["spec"] | fields}
 
 
 def has_rules(pod: Json) -> bool:

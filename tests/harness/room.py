@@ -1,7 +1,7 @@
 """Finds waiting pods that would fit.
 
-It knows CPU, memory, pod slots, cards, taints, node selectors and groups of identical pods. It gives no
-verdict on a pod with several GPU containers. The caller leaves out pods held back by quota or affinity.
+It knows CPU, memory, pod slots, cards, pod rules and groups of identical pods. It gives no verdict on a pod
+with several GPU containers, or a group with rules of its own. The caller leaves out pods held back by quota.
 """
 
 from collections import Counter, defaultdict
@@ -10,6 +10,7 @@ from fractions import Fraction
 
 from tests.harness import records
 from tests.harness.objects import CARD_POLICY, GROUP_NAME, GROUP_SIZE, REQUIRED_TOPOLOGY, Json, annotations_of
+from tests.harness.pod_rules import Judge, has_rules
 from tests.harness.records import Card
 from tests.harness.recount import NodeCount, Use, count_nodes, pod_requests, share_due
 
@@ -18,18 +19,22 @@ USE_MODELS = "nvidia.com/use-gputype"
 
 def needless_waits(nodes: list[Json], pods: list[Json], settings: Json) -> list[str]:
     counts = count_nodes(nodes, pods)
+    placed = [(pod, name) for pod in pods if records.occupies_node(pod) and (name := records.node_of(pod))]
+    others = placed if any(map(has_rules, pods)) else []
     complaints = []
     rooms: dict[str, Counter[tuple[str, ...]]] = {}
     for members in _units(pods):
         waiting = [pod for pod in members if not records.node_of(pod) and not records.is_finished(pod)]
         if not waiting or len(members) < int(annotations_of(members[0]).get(GROUP_SIZE, 1)):
             continue
-        if len(records.gpu_containers(waiting[0])) > 1:
+        if len(records.gpu_containers(waiting[0])) > 1 or (len(members) > 1 and any(map(has_rules, members))):
             continue
         wishes = [annotations_of(waiting[0]).get(key) for key in (USE_MODELS, CARD_POLICY, REQUIRED_TOPOLOGY)]
-        shape = repr((waiting[0]["spec"], wishes))
+        shape = repr((waiting[0]["spec"], wishes, others and waiting[0]["metadata"].get("labels")))
         if shape not in rooms:
-            rooms[shape] = _room_by_domain(waiting[0], counts, settings)
+            judge = Judge(waiting[0], nodes, others)
+            passed = [count for count in counts if judge.passes(count.name)]
+            rooms[shape] = _room_by_domain(waiting[0], passed, settings)
         room = rooms[shape]
         occupied = {records.node_of(pod) for pod in members}
         settled = {_domain(waiting[0], count.node, settings) for count in counts if count.name in occupied}
@@ -59,16 +64,8 @@ def _room_by_domain(pod: Json, counts: list[NodeCount], settings: Json) -> Count
     requests = {resource: amount for resource, amount in pod_requests(pod).items() if amount}
     room: Counter[tuple[str, ...]] = Counter()
     for count in counts:
-        if _admits(count.node, pod):
-            room[_domain(pod, count.node, settings)] += _copies_on_node(pod, requests, count, settings)
+        room[_domain(pod, count.node, settings)] += _copies_on_node(pod, requests, count, settings)
     return room
-
-
-def _admits(node: Json, pod: Json) -> bool:
-    tolerated = {each.get("key") for each in pod["spec"].get("tolerations", [])}
-    taints = {each["key"] for each in node["spec"].get("taints", []) if each["effect"] != "PreferNoSchedule"}
-    selected = pod["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items()
-    return selected and taints <= tolerated and not node["spec"].get("unschedulable")
 
 
 def _copies_on_node(pod: Json, requests: dict[str, Fraction], count: NodeCount, settings: Json) -> int:

@@ -77,7 +77,10 @@ class Reservations:
             return True
         victims = (ledger.claims[uid] for uid in self._victims.get(entry, ()) if uid in ledger.claims)
         names = {each.node for each in victims if self._is_going(each)}
-        return any(can_make_room(ledger.node(name), entry.pod) and not self._rule_refusal(entry, name) for name in names)
+        return any(
+            can_make_room(ledger.node(name), entry.pod) and not self._rule_refusal(entry, name)
+            for name in names
+        )
 
     def leaving(self, name: str, priority: int, spared: Collection[str] = ()) -> list[Claim]:
         """The node's bound pods whose end a pod of this priority may count on."""
@@ -213,7 +216,7 @@ class Reservations:
     def _rule_refusal(self, entry: PendingPod, name: str, gone: Iterable[Claim] = ()) -> Refusal | None:
         """A member's affinity and spread hold at its turn in the plan, and need not once all are placed."""
         at = self.future_rules(entry, name, gone)
-        return at and at.rules.refusal(at.row, repulsion_only=entry.facts.group is not None)
+        return at.rules.refusal(at.row, repulsion_only=entry.facts.group is not None) if at else None
 
     def _is_going(self, claim: Claim) -> bool:
         return claim.pod.terminating or claim.pod.uid in self._evicted

@@ -13,8 +13,10 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.fault_proxy import EVICTION
 from tests.harness.kubelet import Kubelet
 from tests.harness.objects import BLOCK, GROUP_NAME, RACK, Json
+from tests.harness.pod_rules import has_rules
 from tests.harness.polling import eventually
 from tests.harness.service import CARDLEDGER
+from tests.harness.soak.calm import Calm
 from tests.harness.soak.faults import FAULTS, NODE_NAMES, RECOVERY_SECONDS, Scene, Strike, soak_node
 from tests.harness.soak.replica import Replica
 from tests.harness.soak.workload import RIVAL, Workload
@@ -24,6 +26,7 @@ from tests.harness.verdict import Verdict, final_recount
 TIMEOUTS = {"hold": 5, "bind": 10, "group": 10, "room": 15, "stale": 3, "stuckLock": 3}
 SETTINGS: Json = {"topologyLevels": [BLOCK, RACK], "timeouts": TIMEOUTS}
 ATTEMPTS = 10
+FAULTS_PER_CALM = 30
 
 
 async def soak(
@@ -42,7 +45,8 @@ async def soak(
         workload, stop = Workload(cluster.api, cluster.kubelet, seed), asyncio.Event()
         load = asyncio.create_task(workload.run(stop))
         stack.callback(load.cancel)
-        struck = await _deal(scene, faults, count, seed)
+        calm = Calm(cluster, workload, seed)
+        struck = await _deal(scene, faults, count, seed, calm)
         stop.set()
         await load
         services = [replica.service for replica in replicas]
@@ -56,13 +60,19 @@ async def soak(
             "Pods bound, each followed by a recount": len(bound),
             "  members of groups": sum(GROUP_NAME in pod["metadata"].get("labels", {}) for pod in bound),
             "  by the second install": sum(pod["spec"]["schedulerName"] == RIVAL for pod in bound),
+            "  with pod rules": sum(map(has_rules, bound)),
             "Evictions": sum(len(replica.proxy.landed(EVICTION)) for replica in replicas),
+            "Calm stretches": calm.figures["calms"],
+            "  pods bound": calm.figures["bound"],
+            "  evictions": calm.figures["evictions"],
+            "  most events of one pod": calm.figures["most events"],
             "Seconds": round(time.monotonic() - began),
         }
         return Verdict(figures, complaints)
 
 
 async def _set_scene(stack: AsyncExitStack, plane: ControlPlane, seed: int, command: Sequence[str]) -> Scene:
+    plane.start_controllers(["disruption"])
     api = await stack.enter_async_context(plane.api())
     kubelet = await stack.enter_async_context(Kubelet(api, allocate_seconds=0.02))
     setups = {"first": SETTINGS, "second": SETTINGS, RIVAL: {**SETTINGS, "schedulerName": RIVAL}}
@@ -79,7 +89,9 @@ async def _set_scene(stack: AsyncExitStack, plane: ControlPlane, seed: int, comm
     return Scene(plane, cluster, [first, second], rival, random.Random(f"faults {seed}"))
 
 
-async def _deal(scene: Scene, faults: Mapping[str, Strike], count: int, seed: int) -> Counter[str]:
+async def _deal(
+    scene: Scene, faults: Mapping[str, Strike], count: int, seed: int, calm: Calm
+) -> Counter[str]:
     """In shuffled rounds, so that even a short run has every kind."""
     shuffler = random.Random(f"order {seed}")
     order = [
@@ -96,6 +108,9 @@ async def _deal(scene: Scene, faults: Mapping[str, Strike], count: int, seed: in
             scene.complaints.append(f"during '{name}': {error}")
         else:
             struck[name] += 1
+            if struck.total() % FAULTS_PER_CALM == 0 or struck.total() == count:
+                print(f"{time.strftime('%H:%M:%S')} calm", flush=True)
+                scene.complaints += await calm.run()
     return struck
 
 

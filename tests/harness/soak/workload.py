@@ -3,15 +3,39 @@
 import asyncio
 import itertools
 import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 
 from tests.harness import records
 from tests.harness.api import Api
 from tests.harness.device_plugin import persistently
 from tests.harness.kubelet import Kubelet
-from tests.harness.objects import RACK, Json, container, gpu_pod, in_group, manifest, name_of, pod
+from tests.harness.objects import (
+    RACK,
+    Json,
+    container,
+    gpu_pod,
+    in_group,
+    manifest,
+    name_of,
+    pod,
+    with_metadata,
+)
+from tests.harness.pod_rules import with_random_rule
 
 RIVAL = "rival"
 URGENT = manifest("scheduling.k8s.io/v1", "PriorityClass", "soak-urgent", value=1000)
+GUARDED = {"guarded": "yes"}
+BUDGET = manifest(
+    "policy/v1",
+    "PodDisruptionBudget",
+    "guarded",
+    "default",
+    spec={"minAvailable": 2, "selector": {"matchLabels": GUARDED}},
+)
+# No Job controller runs, so they are owners and no more. One eviction would fail the first.
+BACKOFF_LIMITS = {"fragile": 0, "sturdy": 1000}
 KINDS = {"single": 40, "rival": 30, "group": 12, "preemptor": 10, "urgent group": 3, "cpu": 5}
 STEP_SECONDS = 0.1
 # A unit is one pod or one group.
@@ -25,22 +49,55 @@ class Workload:
         self._kubelet = kubelet
         self._random = random.Random(f"workload {seed}")
         self._live: list[list[Json]] = []
+        self._owners: list[Json] = []
+        self._turn = asyncio.Lock()
 
     async def run(self, stop: asyncio.Event) -> None:
         """Stops between steps only, so that no group is left half made."""
-        await self._api.ensure(URGENT)
+        for each in (URGENT, BUDGET):
+            await persistently(partial(self._api.ensure, each))
+        for name, limit in BACKOFF_LIMITS.items():
+            template = {"spec": {"restartPolicy": "Never", "containers": [container()]}}
+            job = manifest(
+                "batch/v1", "Job", name, "default", spec={"backoffLimit": limit, "template": template}
+            )
+            await persistently(partial(self._api.ensure, job))
+            uid = records.uid_of(await persistently(partial(self._api.get, "Job", name)))
+            self._owners.append({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid})
         for number in itertools.count():
-            if len(self._live) >= LIVE_UNITS:
-                await self._end(self._live.pop(self._random.randrange(len(self._live))))
-            (kind,) = self._random.choices(list(KINDS), list(KINDS.values()))
-            unit = self._build(kind, f"{kind.replace(' ', '-')}-{number}")
-            for member in unit:
-                await self._create(member)
-            self._live.append(unit)
-            self.created += len(unit)
+            async with self._turn:
+                await self._step(number)
             await asyncio.sleep(STEP_SECONDS)
             if stop.is_set():
                 return
+
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        async with self._turn:
+            yield
+
+    async def thin_out(self) -> None:
+        """Ends what waits, and enough of the rest to leave most nodes a slot."""
+        await self.end_waiting()
+        while len(self._live) > LIVE_UNITS // 3:
+            await self.end(self._live.pop(0))
+
+    async def end_waiting(self) -> None:
+        waiting = {name_of(each) for each in await self._api.items("Pod") if not records.node_of(each)}
+        for unit in [unit for unit in self._live if waiting & set(map(name_of, unit))]:
+            self._live.remove(unit)
+            await self.end(unit)
+
+    async def _step(self, number: int) -> None:
+        if len(self._live) >= LIVE_UNITS:
+            await self.end(self._live.pop(self._random.randrange(len(self._live))))
+        (kind,) = self._random.choices(list(KINDS), list(KINDS.values()))
+        unit = self._build(kind, f"{kind.replace(' ', '-')}-{number}")
+        owners = self._random.choice([[], *([each] for each in self._owners)])
+        for member in unit:
+            await self._create(member | {"metadata": member["metadata"] | {"ownerReferences": owners}})
+        self._live.append(unit)
+        self.created += len(unit)
 
     def _build(self, kind: str, name: str) -> list[Json]:
         choose = self._random.choice
@@ -60,13 +117,14 @@ class Workload:
             request["priorityClassName"] = name_of(URGENT)
         if kind.endswith("group"):
             members = [gpu_pod(f"{name}-{rank}", **request) for rank in range(choose([2, 3, 4]))]
-            return in_group(members, name, required=RACK)
-        return [gpu_pod(name, cpu=1, **request)]
+            return in_group(with_random_rule(members, name, self._random), name, required=RACK)
+        single = with_metadata(gpu_pod(name, cpu=1, **request), labels=choose([{}, {}, {}, GUARDED]))
+        return with_random_rule([single], name, self._random)
 
     async def _create(self, member: Json) -> None:
         await persistently(lambda: self._api.ensure(member))
 
-    async def _end(self, unit: list[Json]) -> None:
+    async def end(self, unit: list[Json]) -> None:
         succeeds = self._random.random() < 0.2
         names = set(map(name_of, unit))
         for current in [each for each in self._kubelet.pods.by_uid.values() if name_of(each) in names]:

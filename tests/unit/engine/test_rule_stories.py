@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 
 from tests.e2e.racks import rack, workers
+from tests.harness import pod_rules
 from tests.harness.objects import BLOCK, HOSTNAME, RACK, gpu_pod, in_group, manifest, name_of, node, pod
-from tests.harness.pod_rules import apart, near, on_port, spread
+from tests.harness.pod_rules import apart, near, spread
 from tests.unit.scheduling import cpu_hog, resident, told
 
 LOW, MIDDLE, HIGH = 1, 5, 10
@@ -15,12 +16,7 @@ VOLUME = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "d
 
 
 def one_per_node(pods, rule):
-    """The three ways of saying it."""
-    if rule == "port":
-        return list(map(on_port, pods))
-    # With more `minDomains` than there are nodes, no node may have a second pod.
-    fields = apart("train") if rule == "anti-affinity" else spread("train", minDomains=99)
-    return [each | {"spec": each["spec"] | fields} for each in pods]
+    return pod_rules.one_per_node(pods, "train", rule)
 
 
 each_rule = pytest.mark.parametrize("rule", ["anti-affinity", "port", "spread"])

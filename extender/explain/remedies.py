@@ -22,6 +22,10 @@ _BARS = {
     wording.SELECTOR_MISMATCH: "Widen the pod's nodeSelector or node affinity: {} has room.",
     wording.TAINTED: "Tolerate the taints of {}, or uncordon it: it has room.",
     wording.NOT_OFFERED: "Check affinities, volumes and ports: {} has room, but was not offered.",
+    Reason.POD_PORT: "Use another host port: {} has room.",
+    Reason.POD_ANTI_AFFINITY: "Relax the anti-affinity of this pod or of its neighbour: {} has room.",
+    Reason.POD_AFFINITY: "Relax the pod's affinity, or start the pod that it requires: {} has room.",
+    Reason.POD_SPREAD: "Raise the constraint's maxSkew: {} has room.",
 }
 # By the reason of a group's refusal. Trying these would mean planning the group, which cannot be paced.
 _GROUP_ADVICE: dict[Reason | None, str] = {

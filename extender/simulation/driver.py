@@ -128,11 +128,10 @@ class SimulatedCluster:
             self.bind(pod.uid, passed[0])
         else:
             scores = verbs.prioritize(pod, passed, self.now) if len(passed) > 1 else {}
+            node = max(scores, key=scores.__getitem__, default=passed[0])
             self._binding.add(pod.uid)
-            self.after(
-                self.bind_seconds,
-                partial(self.bind, pod.uid, max(scores, key=scores.__getitem__, default=passed[0])),
-            )
+            self.after(self.bind_seconds, partial(self.bind, pod.uid, node))
+            self.on_assumed(pod, node)
 
     def bind(self, uid: str, node: str) -> None:
         self._binding.discard(uid)

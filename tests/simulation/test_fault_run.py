@@ -1,6 +1,6 @@
-"""The run of `test_promises`, with pod rules, owners, budgets and more faults. `make engine-soak` makes it long.
+"""The run of `test_promises`, with pod rules, owners, budgets and more faults.
 
-Beside each check stands the number of its promise in docs/architecture.md.
+`make engine-soak` makes it long. Beside each check stands the number of its promise in docs/architecture.md.
 """
 
 import itertools
@@ -238,7 +238,8 @@ def run(seed, faults):
         if number % STRETCH == STRETCH - 1 or world.seen["faults"] == faults:
             world.rest()
         if world.seen["faults"] == faults:
-            return world.seen
+            break
+    return world.seen
 
 
 def test_the_promises_hold_through_every_fault(caplog):

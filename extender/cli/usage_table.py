@@ -43,6 +43,8 @@ class UsageTable:
 
     def add_card(self, card: CardReport) -> None:
         warning = card.closed or (f"{card.stranded_memory} MiB stranded" if card.stranded_memory else "")
+        if card.overbooked:
+            warning = "; ".join(filter(None, ("booked past its size", warning)))
         self._rows.append(_Row(f"  card {card.index}", "", *_sums([card]), card.model, warning))
         for booking in card.bookings:
             name = printable(f"    {booking.namespace}/{booking.pod}")

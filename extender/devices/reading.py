@@ -16,7 +16,7 @@ from extender.model.selectors import has_labels
 from extender.model.settings import Settings
 
 _LARGEST_AMOUNT = 2**63 - 1
-_CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_CORDON_TAINT = Taint(names.UNSCHEDULABLE, "", "NoSchedule")
 
 
 def read_node(node: Node, settings: Settings) -> NodeFacts:

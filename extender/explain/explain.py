@@ -8,6 +8,7 @@ from extender.engine.engine import Engine
 from extender.engine.hand_over.queue import LockQueue
 from extender.engine.pending import PendingPod
 from extender.engine.work import Work
+from extender.explain.groups import group_name
 from extender.explain.nearness import describe_miss
 from extender.explain.nodes import card_reports, node_report
 from extender.explain.remedies import group_remedies, remedies_for
@@ -35,10 +36,12 @@ def explain(engine: Engine, namespace: str, name: str, now: float) -> Work[Expla
     entry = yield from _find_pending(engine, namespace, name)
     if entry is None:
         claim = yield from _find_claim(engine, namespace, name)
-        explanation = None if claim is None else _explain_claim(engine, claim, now)
+        if claim is None:
+            return None
+        pod, explanation = claim.pod, _explain_claim(engine, claim, now)
     else:
-        explanation = yield from _explain_pending(engine, entry, now)
-    return None if explanation is None else replace(explanation, stale=engine.role.stale)
+        pod, explanation = entry.facts, (yield from _explain_pending(engine, entry, now))
+    return replace(explanation, stale=engine.role.stale, group=group_name(pod))
 
 
 def _find_pending(engine: Engine, namespace: str, name: str) -> Work[PendingPod | None]:

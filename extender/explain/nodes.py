@@ -4,6 +4,7 @@ from extender.engine.engine import Engine
 from extender.explain.reports import Booking, CardReport, Hold, LockReport, NodeReport
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.node_state import NodeState
+from extender.ledger.views import vacated
 from extender.model import names
 from extender.model.allocation import CardUse
 from extender.model.kube import format_time
@@ -14,6 +15,7 @@ from extender.placement.card_rule import card_refusal
 
 # No label can have this value.
 UNLABELLED = "(unlabelled)"
+CORDONED, OVERBOOKED = "NodeCordoned", "CardOverbooked"
 _SMALLEST_ASK, _ANY_CARD = Ask(1, FixedMemory(1)), Request()
 
 
@@ -40,6 +42,26 @@ def faults_of(node: NodeState) -> set[Reason]:
     if is_gpu_node(node) and (refusal := node.cards_refusal() or node.flow.paused) is not None:
         faults.update(refusal.reasons)
     return faults
+
+
+def warnings_of(node: NodeState) -> list[str]:
+    """Its faults, and what else a reader must not miss."""
+    warnings = [fault.value for fault in faults_of(node)]
+    return warnings + [CORDONED] * is_cordoned(node) + [OVERBOOKED] * any(overbooked(node))
+
+
+def is_cordoned(node: NodeState) -> bool:
+    return node.facts is not None and any(taint.key == names.UNSCHEDULABLE for taint in node.facts.taints)
+
+
+def overbooked(node: NodeState) -> list[bool]:
+    """For each card, whether its bound pods exceed it. A reservation overlaps its victims by design."""
+    exceeded = [
+        load.memory > card.memory or load.cores > card.cores or load.slots > card.slots
+        for card, load in zip(node.cards, node.loads, strict=True)
+    ]
+    holds = any(exceeded) and [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND]
+    return overbooked(vacated(node, holds)) if holds else exceeded
 
 
 def stranded_memory(node: NodeState) -> list[int]:
@@ -73,8 +95,11 @@ def card_reports(node: NodeState) -> list[CardReport]:
             stranded_memory=stranded,
             closed=card.closed,
             bookings=bookings[card.uuid],
+            overbooked=exceeded,
         )
-        for card, load, stranded in zip(node.cards, node.loads, stranded_memory(node), strict=True)
+        for card, load, stranded, exceeded in zip(
+            node.cards, node.loads, stranded_memory(node), overbooked(node), strict=True
+        )
     ]
 
 
@@ -110,6 +135,7 @@ def node_report(engine: Engine, node: NodeState, now: float) -> NodeReport:
         pods=len(node.claims),
         pod_slots=node.facts.allocatable.get("pods", 0) if node.facts else 0,
         cards=card_reports(node),
+        cordoned=is_cordoned(node),
     )
 
 

@@ -11,9 +11,10 @@ from extender.explain.nodes import (
     UNLABELLED,
     domain_levels,
     domain_of,
-    faults_of,
+    is_cordoned,
     is_gpu_node,
     stranded_memory,
+    warnings_of,
 )
 from extender.explain.reports import DomainReport, Summary, Usage
 from extender.ledger.node_state import NodeState
@@ -55,7 +56,7 @@ def summarise(engine: Engine, domain: str | None) -> Work[Summary]:
     for node in engine.ledger.nodes.copy():
         yield None
         if is_gpu_node(node) and _is_within(node, domain, len(levels)):
-            figures, faults = _figures(node), [fault.value for fault in faults_of(node)]
+            figures, faults = _figures(node), warnings_of(node)
             whole.count(figures, faults)
             if level is not None:
                 parts[domain_of(node, above + 1) or ""].count(figures, faults)
@@ -90,8 +91,9 @@ class _Tally:
 def _figures(node: NodeState) -> tuple[int, ...]:
     """The node's part of a `Usage`, in the order of its fields."""
     idle = memory = used_memory = cores = used_cores = 0
+    is_open = not is_cordoned(node) and node.cards_refusal() is None
     for card, load in zip(node.cards, node.loads, strict=True):
-        idle += not load.slots and card.closed is None
+        idle += is_open and not load.slots and card.closed is None
         memory, cores = memory + card.memory, cores + card.cores
         # A preemptor's room overlaps its victims, and must not count as more than the card has.
         used_memory += min(load.memory, card.memory)
@@ -107,7 +109,7 @@ def _is_within(node: NodeState, domain: str | None, depth: int) -> bool:
 
 
 def _mentions(node: NodeState, search: str) -> bool:
-    words = [node.name, *faults_of(node)]
+    words = [node.name, *warnings_of(node)]
     words += [f"{card.model} {card.uuid}" for card in node.cards]
     words += [f"{claim.pod.namespace}/{claim.pod.name}" for claim in node.claims.values() if claim.uses]
     return search in "\n".join(words).lower()

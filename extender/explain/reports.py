@@ -38,6 +38,8 @@ class CardReport(Report, frozen=True):
     # Why the card takes no new pods.
     closed: str | None
     bookings: list[Booking]
+    # Its bound pods exceed its memory, cores or slots.
+    overbooked: bool = False
 
 
 class LockReport(Report, frozen=True):
@@ -56,6 +58,7 @@ class NodeReport(Report, frozen=True):
     pods: int
     pod_slots: int
     cards: list[CardReport]
+    cordoned: bool = False
 
 
 class NodeList(Report, frozen=True):
@@ -112,6 +115,25 @@ class WaitingPod(Report, frozen=True):
     pod: str
     priority: int
     created: str | None
+    # As `KIND/NAMESPACE/NAME`.
+    group: str | None = None
+
+
+class GroupMember(Report, frozen=True):
+    namespace: str
+    pod: str
+    state: Literal["bound", "held", "waiting"]
+    node: str | None
+
+
+class GroupReport(Report, frozen=True):
+    stale: str | None
+    # None if no member gives it, or they disagree.
+    size: int | None
+    # How many members there are, listed or not, and how many of them are bound.
+    total: int
+    bound: int
+    members: list[GroupMember]
 
 
 class RefusalCount(Report, frozen=True):
@@ -147,3 +169,4 @@ class Explanation(Report, frozen=True):
     notes: list[str] = []
     # Its place among the pods that wait for one node's lock, from 1.
     queue_place: int | None = None
+    group: str | None = None

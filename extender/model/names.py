@@ -3,6 +3,8 @@
 import zlib
 
 HOSTNAME = "kubernetes.io/hostname"
+# The taint of a cordoned node.
+UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 
 # On pods, our own
 WAKE = "cardledger.io/wake"

@@ -9,7 +9,7 @@ from prometheus_client import PROCESS_COLLECTOR, disable_created_metrics, genera
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from extender.explain.nodes import faults_of, is_gpu_node, stranded_memory
+from extender.explain.nodes import faults_of, is_gpu_node, overbooked, stranded_memory
 from extender.ledger.claim import Kind
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
@@ -98,12 +98,12 @@ def _take_sample(node: NodeState) -> _Sample | None:
     if not is_gpu_node(node) or Reason.NODE_NOT_SELECTED in faults:
         return None
     bound = vacated(node, [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND])
-    overbooked = sum(
-        load.memory > card.memory or load.cores > card.cores or load.slots > card.slots
-        for card, load in zip(bound.cards, bound.loads, strict=True)
-    )
     return _Sample(
-        node.generation, tuple(faults), sum(stranded_memory(bound)), overbooked, node_series(bound)
+        node.generation,
+        tuple(faults),
+        sum(stranded_memory(bound)),
+        sum(overbooked(bound)),
+        node_series(bound),
     )
 
 

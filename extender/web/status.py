@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from extender.explain.explain import explain
+from extender.explain.groups import group_name, group_report
 from extender.explain.nodes import hold_report, node_report
 from extender.explain.overview import find_nodes, find_waiting, summarise
 from extender.explain.reports import WaitingPod
@@ -55,6 +56,7 @@ def status_routes(runtime: Runtime) -> list[web.RouteDef]:
         "waiting": api.waiting,
         "shadow": api.shadow,
         "explain/{namespace}/{name}": api.explanation,
+        "groups/{kind}/{namespace}/{name:.+}": api.group,
     }
 
     async def metrics(request: web.Request) -> web.StreamResponse:
@@ -111,8 +113,8 @@ class _Api:
         query = _read_query(request, _PageQuery)
         entries = await self._driver.run(find_waiting(self._engine, query.search))
         pods = (
-            WaitingPod(e.facts.namespace, e.facts.name, e.facts.priority, e.pod.metadata.creation_timestamp)
-            for e in query.page(entries)
+            WaitingPod(pod.namespace, pod.name, pod.priority, created, group_name(pod))
+            for pod, created in ((e.facts, e.pod.metadata.creation_timestamp) for e in query.page(entries))
         )
         return await self._listing(request, "pods", len(entries), pods)
 
@@ -130,6 +132,14 @@ class _Api:
             cause = "it does not exist, has finished, or waits for another scheduler"
             return _not_found(f"no pod {quoted(f'{namespace}/{name}')} is known: {cause}")
         return json_reply(explanation)
+
+    async def group(self, request: web.Request) -> web.StreamResponse:
+        _read_query(request, _Query)
+        kind, namespace, name = (request.match_info[part] for part in ("kind", "namespace", "name"))
+        report = await self._driver.run(group_report(self._engine, kind, namespace, name, self._driver.now()))
+        if report is None:
+            return _not_found(f"no pod of the group {quoted(f'{kind}/{namespace}/{name}')} is known")
+        return json_reply(report)
 
     async def _listing(
         self, request: web.Request, key: str, total: int, items: Iterable[object]

@@ -57,6 +57,13 @@ async def test_top_as_a_table(site):
     ]
 
 
+async def test_top_marks_a_cordoned_node_and_an_overbooked_card(serve):
+    site = await serve(node("n1", 8000) | {"spec": {"unschedulable": True}}, running("large", "n1", 9000))
+    _, of_node, of_card, *_ = (await run("top", "--url", site.url)).splitlines()
+    assert of_node.endswith("cordoned")
+    assert of_card.endswith("booked past its size")
+
+
 async def test_json_is_the_apis_reply(site):
     assert json.loads(await run("top", "--json", "--url", site.url)) == await site.get(
         "nodes", gpuOnly="true"

@@ -1,5 +1,8 @@
 """The dashboard, in headless Chromium."""
 
+import asyncio
+import re
+
 import pytest
 import pytest_asyncio
 from aiohttp import web
@@ -9,10 +12,11 @@ from playwright.async_api import async_playwright, expect
 from extender.web.app import Apps
 from tests.explain.served import ODD_TEXT, RACKS, served
 from tests.harness.browser import launch
-from tests.harness.objects import card, gpu_pod, node
+from tests.harness.objects import RACK, card, gpu_pod, in_group, node
 from tests.harness.polling import PATIENCE, eventually
 from tests.unit.ledgers import running
 
+PHONE = {"width": 390, "height": 760}
 # The tests share one browser, and so one event loop.
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=PATIENCE * 1000)
@@ -130,3 +134,181 @@ async def test_the_read_only_listener_works_behind_a_path_prefix(page):
         async with TestServer(proxy) as server:
             await page.goto(str(server.make_url("/services/cardledger/proxy/")))
             await expect(page.locator(".node h4")).to_have_text(["n1"])
+
+
+def two_racks(nodes=48):
+    return [node(f"n{at}", 8000, 8000, block="a", rack=f"r{2 * at // nodes}") for at in range(nodes)]
+
+
+def named(page, name):
+    return page.get_by_role("link", name=name, exact=True)
+
+
+async def scrolled(page):
+    return await page.evaluate("scrollY")
+
+
+async def test_an_open_pod_keeps_its_place_and_its_link_as_it_and_others_bind(page):
+    await page.clock.install()
+    waiting = [gpu_pod(f"p{at}", 9000) for at in range(8)]
+    async with served(node("n1", 8000), *waiting) as site:
+        await page.goto(f"{site.url}/#podPage=1")
+        await named(page, "default/p6").click()
+        await expect(page.locator("#pod")).to_contain_text("needs 9000 MiB")
+        await named(page, "n1").last.focus()
+        site.cluster.put(running("p0", "n1", 1))
+        await eventually(lambda: site.pending("p0") is None)
+        await page.clock.fast_forward(61_000)
+        await expect(page.locator("#waiting h3")).to_have_text(["default/p7"])
+        await expect(page.locator("#pod h2")).to_have_text("default/p6waiting")
+        await expect(named(page, "n1").last).to_be_focused()
+        site.cluster.put(running("p6", "n1", 2000))
+        await page.reload()
+        await expect(page.locator("#pod")).to_contain_text("It is bound to n1.")
+        await page.goto(f"{site.url}/#pod=default/gone")
+        await expect(page.locator("#pod")).to_contain_text("There is no such pod")
+
+
+async def test_a_group_has_a_link(page):
+    members = in_group([gpu_pod(f"m{rank}", 8000) for rank in range(2)], "pair", size=3, required=RACK)
+    async with served(*two_racks(2), *members, settings=RACKS) as site:
+        await page.goto(site.url)
+        await named(page, "group default/pair").first.click()
+        await page.reload()
+        await expect(page.locator("#group")).to_contain_text("0 of 3 pods bound")
+        await expect(page.locator("#group .summary")).to_contain_text("has 2 of its 3 pods")
+        await page.locator("#group").get_by_role("link", name="default/m1").click()
+        await expect(page.locator("#pod")).to_contain_text("A member of group default/pair")
+
+
+async def test_a_search_covers_the_cluster_marks_the_pod_and_is_one_step_back(page):
+    async with served(*two_racks(4), running("needle", "n3", 1000), settings=RACKS) as site:
+        await page.goto(site.url)
+        await named(page, "a / r0").click()
+        await expect(page.locator(".node h4")).to_have_text(["n0", "n1"])
+        for typed in ("nee", "needle"):
+            await page.get_by_role("searchbox").fill(typed)
+            await expect(page.locator(".crumbs")).to_contain_text(f"“{typed}”")
+        await expect(page.locator(".node", has_text="n3").locator("mark")).to_have_text("default/needle")
+        await expect(page.locator(".cell .sought")).to_have_count(1)
+        await page.go_back()
+        await expect(page.locator(".node h4")).to_have_text(["n0", "n1"])
+        await expect(page.get_by_role("searchbox")).to_have_value("")
+        await page.go_back()
+        await expect(page.locator(".node")).to_have_count(4)
+
+
+async def test_links_bring_their_target_into_view_and_back_returns_to_the_spot(page):
+    await page.set_viewport_size({"width": 1100, "height": 600})
+    async with served(*two_racks(), settings=RACKS) as site:
+        await page.goto(site.url)
+        await named(page, "n40").scroll_into_view_if_needed()
+        spot = await scrolled(page)
+        assert spot > 600
+        await named(page, "n40").click()
+        await expect(page.locator("#node h2")).to_be_in_viewport()
+        assert await scrolled(page) == spot
+        await named(page, "Close").click()
+        await expect(named(page, "n40")).to_be_focused()
+        assert await scrolled(page) == spot
+        await named(page, "a / r1").scroll_into_view_if_needed()
+        spot = await scrolled(page)
+        await named(page, "a / r1").click()
+        await expect(page.locator(".crumbs")).to_have_text("Cluster / a / r1")
+        await expect(page.locator(".crumbs")).to_be_in_viewport()
+        await page.go_back()
+        await expect(page.locator(".node")).to_have_count(48)
+        await eventually(lambda: page.evaluate(f"scrollY == {spot}"), "the earlier scroll position")
+
+
+async def test_a_service_that_hangs_is_marked_in_view_and_the_mark_leaves(page):
+    """On the real clock, since the promise is ten seconds."""
+    hung = False
+
+    @web.middleware
+    async def gate(request, handler):
+        # A request that was lost is never answered, even once the service is back.
+        await (asyncio.Event().wait() if hung else asyncio.sleep(0))
+        return await handler(request)
+
+    async with served(*two_racks(), settings=RACKS) as site:
+        app = Apps(site.service).read_only()
+        app.middlewares.append(gate)
+        async with TestServer(app) as server:
+            await page.goto(str(server.make_url("/")))
+            await named(page, "n47").scroll_into_view_if_needed()
+            hung = True
+            await expect(page.get_by_role("alert")).to_be_in_viewport(timeout=10_000)
+            await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+            hung = False
+            await expect(page.get_by_role("alert")).to_be_hidden(timeout=10_000)
+            await page.goto("about:blank")
+
+
+async def test_on_a_phone_by_keyboard_alone(page):
+    await page.set_viewport_size(PHONE)
+    async with served(*two_racks(), gpu_pod("wide", 9000), settings=RACKS) as site:
+        await page.goto(site.url)
+        await expect(named(page, "default/wide")).to_be_attached()
+        for key in ("Tab", "Enter", "Tab"):
+            await page.keyboard.press(key)
+        await expect(named(page, "default/wide")).to_be_focused()
+        await page.keyboard.press("Enter")
+        await expect(page.locator("#pod h2")).to_be_in_viewport()
+        # Whatever has the focus is what a finger on its middle would touch.
+        uncovered = """() => {
+            const focused = document.activeElement, [{x, y, width, height}] = focused.getClientRects();
+            const touched = document.elementFromPoint(x + width / 2, y + height / 2);
+            return focused === document.body || focused.contains(touched);
+        }"""
+        for _ in range(10):
+            await page.keyboard.press("Tab")
+            assert await page.evaluate(uncovered)
+        await named(page, "Close").focus()
+        await page.keyboard.press("Escape")
+        await expect(page.locator("#pod")).to_be_hidden()
+        await expect(named(page, "default/wide")).to_be_focused()
+        await expect(named(page, "default/wide")).to_be_in_viewport()
+        assert await page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+async def test_cordons_overbooking_and_long_names_show(page):
+    long_name = "gke-production-europe-west4-a100-pool-7f3c9a1b-x2kq"
+    objects = [node(long_name, 8000) | {"spec": {"unschedulable": True}}, node("n2", 8000, 8000)]
+    async with served(*objects, running("too-large", "n2", 9000)) as site:
+        await page.goto(site.url)
+        await expect(page.locator(".node .warning")).to_have_text(["cordoned", "over-booked"])
+        await expect(page.locator("#totals")).to_contain_text("1 idle")
+        assert await page.locator(".node h4").first.evaluate("name => name.scrollWidth <= name.clientWidth")
+        await named(page, "CardOverbooked on 1 node").click()
+        await expect(page.locator(".node h4")).to_have_text(["n2"])
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+async def test_text_stands_out_from_its_background(page, scheme):
+    await page.emulate_media(color_scheme=scheme)
+    objects = [node("n1", 8000), running("too-large", "n1", 9000), gpu_pod("large", 1000)]
+    async with served(*objects) as site:
+        await page.goto(f"{site.url}/#pod=default/large&search=large")
+        await expect(page.locator("#pod .explanation")).to_be_visible()
+        pairs = await page.evaluate("""() => [...document.querySelectorAll("body *")]
+            .filter((each) => each.checkVisibility())
+            .filter((each) => [...each.childNodes].some((node) => node.data?.trim()))
+            .map((each) => {
+                const behind = (element) => getComputedStyle(element).backgroundColor;
+                let back = each;
+                while (behind(back) === "rgba(0, 0, 0, 0)") back = back.parentElement;
+                return [getComputedStyle(each).color, behind(back)];
+            })""")
+    assert len(pairs) > 30
+    for text, back in pairs:
+        darker, lighter = sorted(map(luminance, (text, back)))
+        assert (lighter + 0.05) / (darker + 0.05) >= 4.5, (text, back)
+        assert (luminance(back) == darker) == (scheme == "dark")
+
+
+def luminance(colour):
+    """WCAG's, of `rgb(1, 2, 3)`."""
+    channels = (int(each) / 255 for each in re.findall(r"\d+", colour))
+    linear = (each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels)
+    return sum(weight * each for weight, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True))

@@ -122,6 +122,13 @@ class Groups:
             return None
         return group
 
+    def named(self, kind: str, namespace: str, name: str) -> Group | None:
+        """The newest, where a workload was made again under its old name."""
+        keys = (key for key in reversed(self._by_key) if key.name == name)
+        return next(
+            (self._by_key[key] for key in keys if (key.kind, key.namespace) == (kind, namespace)), None
+        )
+
     def placed_with(self, entry: PendingPod, now: float) -> list[PendingPod]:
         """The waiting members of the pod's group, or the pod alone."""
         group = self.group_of(entry, now)

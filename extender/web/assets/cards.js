@@ -1,13 +1,26 @@
-// The totals, the map of domains and cards, and one node's bookings.
+// The totals, and the map of domains and cards.
 
+import { read } from "./api.js";
 import { bar, counted, filled, h, heat, number, percent, size } from "./dom.js";
-import { cardDetail, pager } from "./parts.js";
-import { link } from "./place.js";
+import { isSought, pager, podKey, podLink, warning } from "./parts.js";
+import { closeLink, link, openLink } from "./place.js";
 
-export const NODES_PER_PAGE = 60;
+const NODES_PER_PAGE = 60;
+const MOST_FOUND = 3;
 const LEGEND = { idle: "idle", light: "under 60%", busy: "under 90%", full: "90% or more", closed: "closed" };
 
-export function totals({ usage, waiting, holds }) {
+export async function showCards({ place, summary, show }) {
+  const byDomain = !place.search && summary.usage.nodes > NODES_PER_PAGE && summary.domains.length > 0;
+  // A search looks through the whole cluster, wherever it was typed.
+  const scope = place.search ? { search: place.search } : { domain: place.domain };
+  const paging = { offset: place.page * NODES_PER_PAGE, limit: NODES_PER_PAGE };
+  const listing = byDomain ? null : await read(["nodes"], { ...scope, gpuOnly: true, ...paging });
+  show("identity", [`schedulerName: ${summary.scheduler}`, h("span.tag", null, summary.role)]);
+  show("totals", totals(summary));
+  show("cards", map(place, summary, listing));
+}
+
+function totals({ usage, waiting, holds }) {
   const tile = (name, figure, detail, gauge) =>
     h(".total.panel", null, h("h2", null, name), h("strong", null, figure), gauge, h("p", null, detail));
   const use = (name, used, whole, text) => tile(name, percent(used, whole), text, bar(used, whole));
@@ -21,27 +34,27 @@ export function totals({ usage, waiting, holds }) {
 }
 
 // `listing` is null where there are too many nodes to show, and domains stand for them.
-export function map(place, summary, listing) {
+function map(place, summary, listing) {
   const legend = Object.entries(LEGEND).map(([kind, text]) => h(`span.key.${kind}`, null, text));
   const faults = Object.entries(summary.faults).map(([fault, nodes]) =>
-    h("a.tag.warning", { href: link({ search: fault, page: null }) }, `${fault} on ${counted(nodes, "node")}`),
+    h("a.tag.warning", { href: link({ search: fault, page: null }), "data-key": fault }, `${fault} on ${counted(nodes, "node")}`),
   );
   return [
-    h(".heading", null, crumbs(place.domain), h(".legend", null, "Memory booked:", legend)),
+    h(".heading", null, crumbs(place), h(".legend", null, "Memory booked:", legend)),
     faults.length > 0 && h(".faults", null, faults),
     listing ? nodes(place, listing) : h(".domains", null, summary.domains.map(domainTile)),
   ];
 }
 
-const domainLink = (domain) => link({ domain, page: null });
+const domainLink = (domain) => link({ domain, search: null, page: null });
 
-function crumbs(domain) {
-  const parts = domain === null ? [] : domain.split("/");
+function crumbs({ domain, search }) {
+  const parts = domain === null || search ? [] : domain.split("/");
   const steps = parts.map((part, at) => [
     " / ",
     h("a", { href: domainLink(parts.slice(0, at + 1).join("/")) }, part || "(empty)"),
   ]);
-  return h("h2.crumbs", null, h("a", { href: domainLink(null) }, "Cluster"), steps);
+  return h("h2.crumbs", null, h("a", { href: domainLink(null) }, "Cluster"), steps, search && ` / “${search}”`);
 }
 
 function domainTile({ name, usage, faults }) {
@@ -52,17 +65,15 @@ function domainTile({ name, usage, faults }) {
     h("h3", null, name.split("/").at(-1) || "(empty)", h("span", null, percent(usage.usedMemory, usage.memory))),
     bar(usage.usedMemory, usage.memory),
     h("p", null, `${counted(usage.nodes, "node")}, ${counted(usage.idleCards, "idle card")}`),
-    troubled.map((fault) => h("span.tag.warning", null, fault)),
+    troubled.map(warning),
   );
 }
 
 function nodes(place, listing) {
-  const byDomain = new Map();
-  for (const node of listing.nodes) byDomain.set(node.domain, [...(byDomain.get(node.domain) ?? []), node]);
-  const groups = [...byDomain].map(([domain, members]) =>
+  const groups = [...Map.groupBy(listing.nodes, (node) => node.domain)].map(([domain, members]) =>
     h(
       ".group",
-      null,
+      { "data-key": domain },
       domain !== null && h("h3", null, h("a", { href: domainLink(domain) }, domain.replaceAll("/", " / "))),
       h(".nodes", null, members.map((node) => nodeTile(node, node.name === place.node))),
     ),
@@ -74,34 +85,36 @@ function nodes(place, listing) {
 
 function nodeTile(node, selected) {
   const models = new Set(node.cards.map((card) => card.model.replace(/^NVIDIA[- ](NVIDIA )?/, "")));
+  const warnings = [
+    node.cordoned && "cordoned",
+    node.refusal?.split(":")[0],
+    node.cards.some((card) => card.overbooked) && "over-booked",
+  ].filter(Boolean);
+  const found = [...new Set(node.cards.flatMap((card) => card.bookings.map(podKey)))].filter((key) => isSought(key));
+  const href = selected ? closeLink() : openLink("node", node.name);
   return h(
-    "a.node",
-    { href: link({ node: selected ? null : node.name }), "aria-current": selected || null, "data-key": node.name },
-    h("h4", { title: node.name }, node.name),
-    h(".cells", null, node.cards.map(cell)),
-    node.refusal ? h("span.tag.warning", null, node.refusal.split(":")[0]) : h("p", null, [...models].join(", ")),
+    node.cordoned || node.refusal ? ".node.shut" : ".node",
+    { "aria-current": selected || null, "data-key": node.name },
+    h("h4", null, h("a", { href }, node.name)),
+    h(".cells", { role: "img", "aria-label": node.cards.map(describe).join("; ") }, node.cards.map(cell)),
+    h("p", null, [...models].join(", ")),
+    warnings.map(warning),
+    found.slice(0, MOST_FOUND).map((key) => h("p.found", null, podLink(key))),
+    found.length > MOST_FOUND && h("p", null, `and ${number(found.length - MOST_FOUND)} more`),
   );
+}
+
+function describe(card) {
+  const use = `Card ${card.index}: ${number(card.usedMemory)} of ${number(card.memory)} MiB, ${card.usedCores} cores`;
+  return card.closed ? `${use}, ${card.closed}` : use;
 }
 
 // A card fills from below, with one layer for each booking.
 function cell(card) {
-  const title = `Card ${card.index}: ${number(card.usedMemory)} of ${number(card.memory)} MiB, ${card.usedCores} cores`;
+  const layer = (booking) => `span.${booking.state}${isSought(podKey(booking)) ? ".sought" : ""}`;
   return h(
-    `span.cell.${card.closed ? "closed" : heat(card.usedMemory, card.memory)}`,
-    { title: card.closed ? `${title}, ${card.closed}` : title },
-    card.bookings.map((booking) => filled(`span.${booking.state}`, booking.memory, card.memory)),
+    `span.cell.${card.closed ? "closed" : card.overbooked ? "overbooked" : heat(card.usedMemory, card.memory)}`,
+    { title: describe(card) },
+    card.bookings.map((booking) => filled(layer(booking), booking.memory, card.memory)),
   );
-}
-
-export function nodeDetail(name, node) {
-  const heading = h(".heading", null, h("h2", null, name), h("a", { href: link({ node: null }) }, "Close"));
-  if (node === null) return [heading, h("p.empty", null, "There is no such node.")];
-  const lock = node.lock && `Locked for ${node.lock.holder ?? "an unnamed pod"} since ${node.lock.ageSeconds} s ago.`;
-  return [
-    heading,
-    h("p.quiet", null, `${node.pods} of ${counted(node.podSlots, "pod slot")} taken. `, lock),
-    node.waitingBinds > 0 && h("p.quiet", null, `${counted(node.waitingBinds, "bind")} in line for the lock.`),
-    node.refusal && h("p.caution", null, node.refusal),
-    node.cards.map(cardDetail),
-  ];
 }

@@ -1,4 +1,4 @@
-// Builds elements. A string child always becomes a text node, never markup.
+// Builds and updates elements. A string child always becomes a text node, never markup.
 
 export function h(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -15,19 +15,41 @@ function present(children) {
   return children.flat(Infinity).filter((child) => child != null && child !== false);
 }
 
-const shown = new Map();
-
-// Redraws a section only if what it shows has changed, so that focus and selected text survive a refresh.
-export function draw(id, facts, build) {
+// Makes a section show `content`, and hides it if there is none. What is there already stays in place, so that
+// focus, selected text and the scroll position survive. `data-key` tells an element from its siblings.
+export function draw(id, content) {
   const section = document.getElementById(id);
-  const digest = JSON.stringify(facts);
-  if (shown.get(id) === digest) return;
-  shown.set(id, digest);
-  const focused = section.contains(document.activeElement) && document.activeElement.dataset.key;
-  const children = present([build()]);
-  section.replaceChildren(...children);
-  section.hidden = children.length === 0;
-  if (focused) section.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  const focused = document.activeElement;
+  const wanted = h("", null, content);
+  section.hidden = !wanted.hasChildNodes();
+  updateChildren(section, wanted);
+  if (!focused.isConnected) section.focus({ preventScroll: true });
+  else if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+}
+
+const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.classList?.[0] ?? ""}`;
+
+function updateChildren(parent, wanted) {
+  const spare = Map.groupBy(parent.childNodes, identity);
+  const children = [...wanted.childNodes].map((child) => {
+    const kept = spare.get(identity(child))?.shift();
+    return kept ? updated(kept, child) : child;
+  });
+  for (const gone of [...spare.values()].flat()) gone.remove();
+  children.forEach((child, at) => parent.childNodes[at] === child || parent.insertBefore(child, parent.childNodes[at] ?? null));
+}
+
+function updated(node, wanted) {
+  if (node.isEqualNode(wanted)) return node;
+  if (node.nodeType === Node.TEXT_NODE) return Object.assign(node, { data: wanted.data });
+  for (const name of node.getAttributeNames()) if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of wanted.attributes) {
+    // The page's policy forbids setting a style as an attribute.
+    if (name === "style") node.style.cssText = value;
+    else node.setAttribute(name, value);
+  }
+  updateChildren(node, wanted);
+  return node;
 }
 
 export const number = (value) => value.toLocaleString("en-US");

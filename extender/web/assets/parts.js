@@ -1,7 +1,7 @@
 // Pieces that several panels share.
 
 import { bar, h, number } from "./dom.js";
-import { link } from "./place.js";
+import { closeLink, here, link, openLink } from "./place.js";
 
 export function pager(field, page, perPage, total) {
   const last = Math.max(0, Math.ceil(total / perPage) - 1);
@@ -17,7 +17,21 @@ export function pager(field, page, perPage, total) {
   );
 }
 
-export const nodeLink = (name) => h("a", { href: link({ node: name }) }, name);
+export const podKey = (pod) => `${pod.namespace}/${pod.pod}`;
+export const isSought = (text, { search } = here()) => search !== "" && text.toLowerCase().includes(search.toLowerCase());
+
+const detailLink = (detail, name, text = name) => h("a", { href: openLink(detail, name) }, isSought(text) ? h("mark", null, text) : text);
+export const nodeLink = (name) => detailLink("node", name);
+export const podLink = (key) => detailLink("pod", key);
+// A group is named `KIND/NAMESPACE/NAME`.
+export const groupTitle = (name) => name.replace("/", " ");
+export const groupLink = (name) => detailLink("group", name, groupTitle(name));
+
+export const warning = (text) => text && h("span.tag.warning", null, text);
+export const detailHeading = (title, ...tags) =>
+  h(".heading", null, h("h2", null, title, tags), h("a.close", { href: closeLink() }, "Close"));
+export const section = (title, ...content) => h(".part", { "data-key": [title].flat()[0] }, h("h3.section", null, title), content);
+export const list = (title, items) => items.length > 0 && section(title, h("ul", null, items.map((item) => h("li", null, item))));
 
 function gauge(name, used, whole, unit = "") {
   return h(".gauge", null, h("span", null, name), bar(used, whole), `${number(used)} / ${number(whole)}${unit}`);
@@ -28,20 +42,20 @@ function bookingRow(booking) {
   const cells = [`${number(booking.memory)} MiB`, booking.cores ? `${booking.cores} cores` : "no core limit"];
   return h(
     "tr",
-    null,
-    h("td", null, `${booking.namespace}/${booking.pod}`, held),
+    { "data-key": booking.uid },
+    h("td", null, podLink(podKey(booking)), held),
     cells.map((text) => h("td.figure", null, text)),
   );
 }
 
 export function cardDetail(card) {
-  const stranded = card.strandedMemory > 0 && `${number(card.strandedMemory)} MiB stranded`;
-  const warning = card.closed ?? stranded;
   return h(
     ".card-detail",
-    null,
+    { "data-key": card.uuid },
     h("h4", { title: card.uuid }, `Card ${card.index}`, h("span", null, card.model)),
-    warning && h("span.tag.warning", null, warning),
+    warning(card.closed),
+    warning(card.overbooked && "booked past its size"),
+    warning(card.strandedMemory > 0 && `${number(card.strandedMemory)} MiB stranded`),
     gauge("Memory", card.usedMemory, card.memory, " MiB"),
     gauge("Cores", card.usedCores, card.cores),
     gauge("Slots", card.usedSlots, card.slots),

@@ -1,13 +1,17 @@
 // What the page shows is all in its address, so links can be shared and Back works.
 
+// The fields that open something beside the map. A link opens one at a time.
+export const DETAILS = ["node", "pod", "group"];
+
+const fields = () => new URLSearchParams(location.hash.slice(1));
+
 export function here() {
-  const fields = new URLSearchParams(location.hash.slice(1));
-  const page = (name) => Math.min(1e6, Math.max(0, parseInt(fields.get(name), 10) || 0));
+  const given = fields();
+  const page = (name) => Math.min(1e6, Math.max(0, parseInt(given.get(name), 10) || 0));
   return {
-    domain: fields.get("domain"),
-    search: fields.get("search") ?? "",
-    node: fields.get("node"),
-    pod: fields.get("pod"),
+    ...Object.fromEntries(DETAILS.map((name) => [name, given.get(name) || null])),
+    domain: given.get("domain"),
+    search: given.get("search") ?? "",
     page: page("page"),
     podPage: page("podPage"),
   };
@@ -15,10 +19,14 @@ export function here() {
 
 // The address of the page with these changes. Null removes a field.
 export function link(changes) {
-  const fields = new URLSearchParams(location.hash.slice(1));
+  const changed = fields();
   for (const [name, value] of Object.entries(changes)) {
-    if (value === null) fields.delete(name);
-    else fields.set(name, value);
+    if (value === null) changed.delete(name);
+    else changed.set(name, value);
   }
-  return `#${fields}`;
+  return `#${String(changed).replaceAll("%2F", "/")}`;
 }
+
+export const closeLink = (changes) => link({ ...Object.fromEntries(DETAILS.map((name) => [name, null])), ...changes });
+export const openLink = (detail, name) => closeLink({ [detail]: name });
+export const detailOf = (place) => DETAILS.filter((name) => place[name]).map((name) => `${name}=${place[name]}`).join("&");

@@ -1,6 +1,8 @@
 // A shadow's comparison with the scheduler that really places the pods.
 
+import { read } from "./api.js";
 import { age, bar, counted, h, number } from "./dom.js";
+import { podLink } from "./parts.js";
 
 const FINDINGS = {
   agreed: "Agreed",
@@ -23,7 +25,11 @@ function outcome({ node, cards, refusal }, victims = []) {
   return h("td", null, node, shares, victims.length > 0 && h("p.quiet", null, `after evicting ${victims.join(", ")}`));
 }
 
-export function shadow(report) {
+export async function showShadow({ summary, show }) {
+  show("shadow", summary.role === "shadow" && shadow(await read(["shadow"])));
+}
+
+function shadow(report) {
   const name = (finding) => FINDINGS[finding] ?? finding;
   const findings = Object.entries(report.findings).map(([finding, count]) =>
     h(".finding", null, h("strong", null, number(count)), name(finding), bar(count, report.compared)),
@@ -32,7 +38,7 @@ export function shadow(report) {
   const rows = report.differences
     .slice(0, MOST_SHOWN)
     .map((each) =>
-      h("tr", null, h("td", null, each.pod), h("td", null, name(each.finding)), outcome(each.actual), outcome(each.shadow, each.victims)),
+      h("tr", { "data-key": each.pod }, h("td", null, podLink(each.pod)), h("td", null, name(each.finding)), outcome(each.actual), outcome(each.shadow, each.victims)),
     );
   const extent = `${counted(report.compared, "pod")} compared in ${age(report.since * 1000)}`;
   return [

@@ -1,60 +1,48 @@
-// The pods that wait, and why.
+// The pods that wait, each with its cause in a sentence.
 
-import { age, counted, h, number } from "./dom.js";
-import { cardDetail, nodeLink, pager } from "./parts.js";
-import { link } from "./place.js";
+import { read } from "./api.js";
+import { age, h, number } from "./dom.js";
+import { groupLink, pager, podKey, podLink } from "./parts.js";
 
-export const PODS_PER_PAGE = 6;
-export const podKey = (pod) => `${pod.namespace}/${pod.pod}`;
+const PODS_PER_PAGE = 6;
 
-// `explanations` fills as the answers come. Null there is a pod that has gone since it was listed.
-export function waiting(place, listing, explanations) {
-  const rows = listing.pods.map((pod) => row(pod, explanations.get(podKey(pod)), podKey(pod) === place.pod));
+let listing = { pods: [], total: 0 };
+// By pod. It fills as the answers come.
+let summaries = new Map();
+
+export async function showWaiting({ place, show }) {
+  listing = await read(["waiting"], { search: place.search, offset: place.podPage * PODS_PER_PAGE, limit: PODS_PER_PAGE });
+  summaries = new Map(listing.pods.map((pod) => [podKey(pod), summaries.get(podKey(pod))]));
+  show("waiting", waiting(place));
+}
+
+// One pod at a time, and after all else: each is tried on every node.
+export async function explainWaiting({ place, show }, onlyNew) {
+  for (const pod of listing.pods) {
+    if (onlyNew && summaries.get(podKey(pod))) continue;
+    const told = await read(["explain", pod.namespace, pod.pod]);
+    summaries.set(podKey(pod), told?.summary ?? "It no longer waits.");
+    if (!show("waiting", waiting(place))) return;
+  }
+}
+
+function waiting(place) {
   const none = h("p.empty", null, place.search || place.podPage ? "No waiting pod matches." : "No pod is waiting.");
   return [
     h(".heading", null, h("h2", null, "Waiting pods"), h("span.quiet", null, number(listing.total))),
-    rows.length ? rows : none,
+    listing.pods.length ? listing.pods.map((pod) => row(pod, podKey(pod) === place.pod)) : none,
     pager("podPage", place.podPage, PODS_PER_PAGE, listing.total),
   ];
 }
 
-function row(pod, told, open) {
+function row(pod, open) {
   const created = Date.parse(pod.created);
   const facts = [pod.priority && `priority ${pod.priority}`, created && age(created)].filter(Boolean);
   return h(
     "article.pod",
-    null,
-    h(
-      "a",
-      { href: link({ pod: open ? null : podKey(pod) }), "aria-expanded": open, "data-key": podKey(pod) },
-      h("h3", null, podKey(pod)),
-      h("span.quiet", null, facts.join(", ")),
-    ),
-    h("p", null, told === null ? "It no longer waits." : (told?.summary ?? "Working it out…")),
-    open && told && explanation(told),
-  );
-}
-
-function explanation(told) {
-  const section = (title, ...content) => [h("h4.section", null, title), content];
-  const list = (title, items) => items.length > 0 && section(title, h("ul", null, items.map((item) => h("li", null, item))));
-  const place = (title, where) => where && section([title, nodeLink(where.node)], where.cards.map(cardDetail));
-  const refusals = told.refusals.map((each) =>
-    h(
-      "tr",
-      { title: `${each.reason}, such as on ${each.examples.join(", ")}` },
-      h("td", null, each.meaning),
-      h("td.figure", null, counted(each.nodes, "node")),
-    ),
-  );
-  return h(
-    ".explanation",
-    null,
-    list("Asks for", told.asks),
-    place("Held on ", told.place),
-    refusals.length > 0 && section("Refused for", h("table", null, refusals)),
-    place("Nearest miss: ", told.nearest),
-    list("What would make it fit", told.remedies),
-    list("Also", told.notes),
+    { "data-key": podKey(pod), "aria-current": open || null },
+    h(".heading", null, h("h3", null, podLink(podKey(pod))), h("span.quiet", null, facts.join(", "))),
+    pod.group && h("p.quiet", null, "A member of ", groupLink(pod.group)),
+    h("p.summary", null, summaries.get(podKey(pod)) ?? "Working it out…"),
   );
 }

@@ -2,7 +2,8 @@
 schedulerName: cardledger
 # MiB for a container that names no card memory. 0: the whole card.
 defaultMemory: 0
-nodePolicy: binpack
+# The default is binpack, HAMi's rule, which leaves more of each card unused.
+nodePolicy: pack
 cardPolicy: spread
 topologyLevels: [example.com/block, example.com/rack]
 preemption: evict

@@ -79,6 +79,10 @@ serviceMonitor:
 alerts:
   enabled: false
   labels: {}
+# A ConfigMap with files/grafana.json, labelled grafana_dashboard: "1" for Grafana's sidecar.
+grafanaDashboard:
+  enabled: false
+  labels: {}
 
 # Where cardledger's own pods run. settings.nodeSelector chooses the nodes whose cards it books.
 nodeSelector: {}

@@ -14,6 +14,7 @@ from extender.cli.replay import Timed
 from extender.cli.screen import show, show_json
 from extender.cluster.dump import KINDS
 from extender.model.errors import InputError
+from extender.model.settings import Settings
 
 if TYPE_CHECKING:
     from extender.simulation.comparison import Report, Source
@@ -27,6 +28,10 @@ def ab(
     ] = None,
     from_empty: Annotated[
         bool, typer.Option("--from-empty", help="With --cluster: place its bound GPU pods again too.")
+    ] = False,
+    fill: Annotated[
+        bool,
+        typer.Option("--fill", help="With --cluster: then offer copies of its GPU pods until it is full."),
     ] = False,
     nodes: Annotated[Path | None, typer.Option(metavar="CSV", help="A trace's nodes.")] = None,
     pods: Annotated[Path | None, typer.Option(metavar="CSV", help="A trace's pods.")] = None,
@@ -45,14 +50,16 @@ def ab(
     sources = [each for each in (cluster, pods, recording) if each is not None]
     if len(sources) != 1 or (nodes is None) != (pods is None):
         raise InputError("give one source of pods: --cluster, or --nodes with --pods, or --recording")
-    if (from_empty and cluster is None) or (timed and pods is None):
-        raise InputError("--from-empty goes with --cluster, and --timed with --nodes and --pods")
+    if ((from_empty or fill) and cluster is None) or (timed and pods is None):
+        raise InputError("--fill and --from-empty go with --cluster, and --timed with --nodes and --pods")
     check_output(html, a, b, nodes, *sources)
     arms = (str(a), read_settings(a)), (str(b), read_settings(b))
     if nodes is not None:
         source = _read_trace(nodes, sources[0], timed=timed)
+    elif recording is not None:
+        source = _read_recording(recording)
     else:
-        source = _read_recording(recording) if recording else _read_dump(sources[0], from_empty=from_empty)
+        source = _read_dump(sources[0], [settings for _, settings in arms], from_empty=from_empty, fill=fill)
     report = compare(source, *arms, Progress())
     if html is not None:
         write_file(html, render(report).encode(errors="replace"))
@@ -72,14 +79,17 @@ def _read_trace(nodes: Path, pods: Path, *, timed: bool) -> "Source":
     return comparison.Source(str(pods), steps.from_trace(steps.in_order(cluster, offered)), "milli")
 
 
-def _read_dump(path: Path, *, from_empty: bool) -> "Source":
-    from extender.simulation import comparison, steps
+def _read_dump(path: Path, arms: list[Settings], *, from_empty: bool, fill: bool) -> "Source":
+    from extender.simulation import comparison, filling, steps
 
     objects = [msgspec.convert(each, KINDS[each["kind"]]) for each in read_dump(path)]
     found = steps.from_dump(objects, from_empty=from_empty)
+    found = filling.filled(found, arms) if fill else found
     if not isinstance(found[-1], steps.Arrival):
         advice = (
-            "and none has a GPU" if from_empty else "so add --from-empty to place the bound GPU pods again"
+            "and none has a GPU"
+            if from_empty
+            else "so add --from-empty to place the bound GPU pods again, or --fill"
         )
         raise InputError(f"{path}: no pod is waiting, {advice}")
     return comparison.Source(str(path), found)

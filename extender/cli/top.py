@@ -9,7 +9,7 @@ import typer
 from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
 from extender.cli.screen import Line, show, show_json
 from extender.cli.usage_table import UsageTable
-from extender.explain.reports import NodeList
+from extender.explain.reports import NodeList, Summary
 
 
 def top(
@@ -24,8 +24,10 @@ def top(
     listing = fetch(url, f"/api/v1/nodes?{query}", NodeList)
     if as_json:
         show_json(listing)
-    else:
-        show(_lines(listing, search))
+        return
+    show(_lines(listing, search))
+    if not search and (fragmented := fetch(url, "/api/v1/summary", Summary).fragmented_memory):
+        show([[(f"{fragmented} MiB fragmented: free, but of no use to the average waiting pod.", "yellow")]])
 
 
 def _lines(listing: NodeList, search: str) -> Iterator[Line]:

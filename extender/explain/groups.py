@@ -13,7 +13,7 @@ _MOST_LISTED = 256
 def group_name(pod: PodFacts) -> str | None:
     """The name by which the API finds the pod's group."""
     key = pod.group
-    return key and f"{key.kind}/{key.namespace}/{key.name}"
+    return None if key is None else f"{key.kind}/{key.namespace}/{key.name}"
 
 
 def group_report(

@@ -7,6 +7,7 @@ from operator import add
 from extender.engine.engine import Engine
 from extender.engine.pending import PendingPod
 from extender.engine.work import Work
+from extender.explain.fragmentation import fragmented_for_waiting
 from extender.explain.nodes import (
     UNLABELLED,
     domain_levels,
@@ -65,6 +66,7 @@ def summarise(engine: Engine, domain: str | None) -> Work[Summary]:
         yield None
         keyed[_sort_key(name)] = DomainReport(name, Usage(*part.figures), dict(part.faults))
     return Summary(
+        fragmented_memory=(yield from fragmented_for_waiting(engine)),
         stale=engine.role.stale,
         scheduler=engine.settings.scheduler_name,
         role="shadow" if engine.role.shadow else "leader" if engine.role.active else "standby",

@@ -108,6 +108,8 @@ class Summary(Report, frozen=True):
     # The label that tells `domains` apart; None below the narrowest.
     level: str | None
     domains: list[DomainReport]
+    # Of the whole cluster, for the pods that wait.
+    fragmented_memory: int = 0
 
 
 class WaitingPod(Report, frozen=True):

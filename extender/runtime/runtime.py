@@ -26,6 +26,7 @@ from extender.engine.effects import (
 from extender.engine.engine import Engine
 from extender.engine.role import Role
 from extender.engine.work import Work
+from extender.explain.card_time import CardTime
 from extender.model import kube, names
 from extender.model.errors import InputError
 from extender.model.pod import PodFacts
@@ -67,6 +68,7 @@ class Runtime:
         self.engine = engine = Engine(settings, gpu_mode, Role(shadow, active=not (shadow or standby)))
         self.driver = driver = Driver(engine, self._carry_out, self.why_not_ready)
         self.meters = Meters(settings.scheduler_name)
+        self.card_time = CardTime(engine)
         self.shadow = Shadow(engine, self.meters, recorder, driver.now()) if shadow else None
         self._recorder = recorder
         self.ready = asyncio.Event()
@@ -118,6 +120,7 @@ class Runtime:
                 log.info("ready", extra={"seconds": round(time.monotonic() - started, 2)})
                 tasks.create_task(self._events.run())
                 tasks.create_task(follow_namespaces(self.cluster, engine))
+                tasks.create_task(_repeat(partial(self._do, self.card_time.tend)))
                 tasks.create_task(_repeat(self._labeller.work))
                 tasks.create_task(_repeat(partial(self._do, engine.tick)))
                 tasks.create_task(_repeat(partial(self._do, engine.waker.tend)))

@@ -1,25 +1,20 @@
 """One set of settings at work on a run of steps."""
 
-from collections import Counter
 from collections.abc import Iterable
 
-import numpy as np
 from msgspec.structs import replace
 
 from extender.engine.effects import Evict
+from extender.engine.work import finish
+from extender.explain.fragmentation import fragmented_memory
 from extender.ledger.claim import Claim
 from extender.model import kube
-from extender.model.request import Request
 from extender.model.settings import Settings
-from extender.placement.card_rule import passing_cards
-from extender.placement.feasibility import feasible
 from extender.placement.placer import Verdict
 from extender.simulation.driver import SimulatedCluster
 from extender.simulation.outcome import Eviction, Outcome, placed, refused
 from extender.simulation.steps import Change, Gone
 
-# Stranded memory is averaged over this many of the commonest requests.
-_MOST_REQUESTS = 512
 # Longer than a group waits for pods that may never come, or a preemptor for its search.
 _PATIENCE_SECONDS = 10
 
@@ -79,15 +74,6 @@ class Arm(SimulatedCluster):
         total = int(columns.memory.sum())
         return total - int(columns.free_memory.sum()), total
 
-    def stranded_memory(self, pods: Iterable[kube.Pod]) -> int:
-        """The free card memory that one of the GPU pods could not use now, averaged over them."""
-        ledger, asked = self.engine.ledger, (self.engine.pending.read(pod, self.now).request for pod in pods)
-        counts = Counter(each for each in asked if isinstance(each, Request) and each.asks)
-        requests = counts.most_common(_MOST_REQUESTS)
-        free, usable = ledger.columns.free_memory, []
-        for request, _ in requests:
-            cards = np.logical_or.reduce([passing_cards(ledger, request, ask) for ask in request.asks])
-            usable.append(int(free.sum(where=cards & feasible(ledger, request))))
-        if not requests:
-            return 0
-        return round(int(free.sum()) - float(np.average(usable, weights=[count for _, count in requests])))
+    def fragmented_memory(self, pods: Iterable[kube.Pod]) -> int:
+        requests = (self.engine.pending.read(pod, self.now).request for pod in pods)
+        return finish(fragmented_memory(self.engine.ledger, requests), self.now)

@@ -39,6 +39,8 @@ class ArmReport(msgspec.Struct, rename="camel", frozen=True):
     refused: int
     total_memory: int
     booked_memory: int
+    fragmented_memory: int
+    # The name that release 0.1.0 gave the same figure.
     stranded_memory: int
     # Percent of all card memory.
     allocation: float
@@ -110,7 +112,8 @@ def _run(
             arm.take(step)
     curve.append((len(offered), _allocation(arm)))
     (booked, total), placed = arm.memory(), sum(each.node is not None for each in arm.outcomes.values())
-    figures = (placed, len(arm.outcomes) - placed, total, booked, arm.stranded_memory(offered), curve[-1][1])
+    fragmented = arm.fragmented_memory(offered)
+    figures = (placed, len(arm.outcomes) - placed, total, booked, fragmented, fragmented, curve[-1][1])
     return ArmReport(file, *figures, curve, arm.evictions), arm.outcomes
 
 

@@ -23,7 +23,7 @@ h2 ~ table th:nth-child(-n+2) { width: 17% }
 th { position: sticky; top: 0; background: Canvas }
 small { opacity: .75 }
 """
-_STRANDED = "Stranded memory is free card memory that one of these GPU pods could not use, on average."
+_FRAGMENTED = "Fragmented memory is free card memory that one of these GPU pods could not use, on average."
 
 
 def render(report: Report) -> str:
@@ -38,7 +38,7 @@ def render(report: Report) -> str:
 <style>{_STYLE}</style>
 <h1>{title}</h1>
 <section>
-<div>{_table(summary_rows(report))}<p><small>{_STRANDED}</small></p></div>
+<div>{_table(summary_rows(report))}<p><small>{_FRAGMENTED}</small></p></div>
 {line_chart("GPU allocation", "Pods offered", "Card memory booked, %", curves)}
 </section>
 <h2>Differences</h2>

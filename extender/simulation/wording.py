@@ -26,7 +26,7 @@ def summary_rows(report: Report) -> list[Row]:
         "Pods evicted",
         "GPU allocation",
         "Booked memory",
-        "Stranded memory",
+        "Fragmented memory",
     )
     figures = (_figures(arm, report.unit) for arm in (report.a, report.b))
     return [
@@ -82,10 +82,10 @@ def _figures(arm: ArmReport, unit: Unit) -> Row:
     def amount(memory: int) -> str:
         return f"{memory} MiB" if unit == "MiB" else f"{memory / 1000:.2f} cards"
 
-    share = 100 * arm.stranded_memory / max(1, arm.total_memory)
-    stranded = f"{amount(arm.stranded_memory)} ({share:.2f}%)"
+    share = 100 * arm.fragmented_memory / max(1, arm.total_memory)
+    fragmented = f"{amount(arm.fragmented_memory)} ({share:.2f}%)"
     counts = map(str, (arm.placed, arm.refused, len(arm.evictions)))
-    return (*counts, f"{arm.allocation:.2f}%", amount(arm.booked_memory), stranded)
+    return (*counts, f"{arm.allocation:.2f}%", amount(arm.booked_memory), fragmented)
 
 
 def _setting(value: object) -> str:

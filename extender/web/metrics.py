@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 from prometheus_client import PROCESS_COLLECTOR, disable_created_metrics, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from extender.explain.fragmentation import fragmented_for_waiting
 from extender.explain.nodes import faults_of, is_gpu_node, overbooked, stranded_memory
 from extender.ledger.claim import Kind
 from extender.ledger.node_state import NodeState
@@ -44,6 +45,7 @@ class _Sample(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass(slots=True)
 class _Census:
+    fragmented: int = 0
     stranded: int = 0
     overbooked: int = 0
     faults: Counter[Reason] = field(default_factory=Counter)
@@ -90,6 +92,7 @@ class Scraper:
         async for entry in paced(list(engine.pending.sleeping.values())):
             if entry.sleep is not None:
                 census.longest_wait = max(census.longest_wait, now - entry.sleep.since)
+        census.fragmented = await self._runtime.driver.run(fragmented_for_waiting(engine))
         return census
 
 
@@ -144,6 +147,19 @@ class _Gauges(Collector):
         yield self._one(
             "stranded_memory_bytes", "Free card memory that no pod can book", census.stranded * MEBIBYTE
         )
+        yield self._one(
+            "fragmented_memory_bytes",
+            "Free card memory that a waiting GPU pod cannot use, on average",
+            census.fragmented * MEBIBYTE,
+        )
+        yield self._card_seconds()
+
+    def _card_seconds(self) -> Metric:
+        labels = ["scheduler", "namespace", "model"]
+        family = CounterMetricFamily("cardledger_card_seconds", "Booked time in whole cards", labels=labels)
+        for account, seconds in self._runtime.card_time.seconds.items():
+            family.add_metric([self._engine.settings.scheduler_name, *account], seconds)
+        return family
 
     def _one(self, name: str, text: str, value: float) -> Metric:
         family = GaugeMetricFamily(f"cardledger_{name}", text, labels=["scheduler"])

@@ -54,6 +54,7 @@ async def test_top_as_a_table(site):
         "    default/next                     1000                  0       1  held (single)",
         "  card 1           ░░░░░░░░░░     0/16000  ░░░░░░░░░░  0/100    0/10  NVIDIA L4  CardNotHealth",
         "all                ████░░░░░░ 13000/32000  ██░░░░░░░░ 30/200    2/20",
+        "17500 MiB fragmented: free, but of no use to the average waiting pod.",
     ]
 
 

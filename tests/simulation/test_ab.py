@@ -233,3 +233,19 @@ def test_bad_flags_are_named(flags, message):
 def test_the_report_never_replaces_an_input(tmp_path):
     with pytest.raises(InputError, match="it is one of the inputs"):
         run("ab", *arm_flags(tmp_path, {}, {}), BOOKED, f"--html={tmp_path / 'b.yaml'}")
+
+
+def test_filling_tells_policies_apart_on_a_dump_that_has_room(tmp_path):
+    nodes = [node(f"n{at}", *[16000] * 4) for at in range(6)]
+    bound = [running(f"p{at}", "n0", size, card=at) for at, size in enumerate((3000, 5000, 8000, 16000))]
+    flags = [
+        *arm_flags(tmp_path, {"nodePolicy": "spread"}, {"nodePolicy": "pack"}),
+        dump_flag(tmp_path, *nodes, *bound, gpu_pod("next", 3000)),
+    ]
+    roomy, full = compared(*flags), compared(*flags, "--fill")
+    assert roomy["a"]["allocation"] == roomy["b"]["allocation"] < 10
+    assert full["a"]["refused"] and full["b"]["refused"]
+    assert full["b"]["allocation"] > full["a"]["allocation"] > 90
+    assert full == compared(*flags, "--fill")
+    with pytest.raises(InputError, match="a GPU pod to copy"):
+        run("ab", *flags[:2], dump_flag(tmp_path, *nodes), "--fill")

@@ -20,7 +20,7 @@ export async function showCards({ place, summary, show }) {
   show("cards", map(place, summary, listing));
 }
 
-function totals({ usage, waiting, holds }) {
+function totals({ usage, fragmentedMemory, waiting, holds }) {
   const tile = (name, figure, detail, gauge) =>
     h(".total.panel", null, h("h2", null, name), h("strong", null, figure), gauge, h("p", null, detail));
   const use = (name, used, whole, text) => tile(name, percent(used, whole), text, bar(used, whole));
@@ -29,6 +29,7 @@ function totals({ usage, waiting, holds }) {
     use("Memory", usage.usedMemory, usage.memory, `${size(usage.usedMemory)} of ${size(usage.memory)}`),
     use("Cores", usage.usedCores, usage.cores, `${number(usage.usedCores)} of ${number(usage.cores)}`),
     tile("Stranded", size(usage.strandedMemory), "free, but no pod can book it"),
+    tile("Fragmented", size(fragmentedMemory), "free, but of no use to the average waiting pod"),
     tile("Waiting", number(waiting), `cluster-wide, with ${counted(holds, "hold")}`),
   ];
 }

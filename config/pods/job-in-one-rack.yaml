@@ -8,6 +8,11 @@ spec:
   parallelism: 4
   completions: 4
   completionMode: Indexed
+  # An eviction then restarts the workers. Without this it counts against backoffLimit.
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget}]
   template:
     metadata:
       annotations:

@@ -1,6 +1,9 @@
 """Gives generated objects the bulk that a kubelet and an API server would."""
 
-from tests.harness.objects import BIND_TIME, Json, name_of, with_metadata
+from zlib import crc32
+
+from tests.harness.objects import BIND_TIME, RACK, Json, name_of, with_metadata
+from tests.harness.pod_rules import apart, spread
 
 _TIME = "2025-01-01T00:00:00Z"
 _IMAGE = "registry.example.com/ml/inference-server"
@@ -11,7 +14,7 @@ _TOKEN = {"name": "kube-api-access", "mountPath": "/var/run/secrets/kubernetes.i
 
 
 def realistic_pod(bare: Json) -> Json:
-    """A running replica of a Deployment."""
+    """A running replica of a Deployment. Those of about every second one keep apart, and are spread."""
     (container,) = bare["spec"]["containers"]
     app = bare["metadata"]["labels"]["app"]
     spec = bare["spec"] | {
@@ -24,6 +27,8 @@ def realistic_pod(bare: Json) -> Json:
             for key in ("not-ready", "unreachable")
         ],
     }
+    if crc32(app.encode()) % 2:
+        spec |= apart(app) | spread(app, RACK)
     status = _running_status(container)
     pod = with_metadata(
         bare,

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from extender.engine.effects import Count, Emit, Inform
+from extender.engine.effects import Count, Emit, Inform, Warn
 from extender.engine.eligibility import suits
 from extender.engine.groups.registry import Groups
 from extender.engine.pending import PendingPod, PendingPods
@@ -18,6 +18,7 @@ from extender.ledger.ledger import Ledger
 from extender.model.refusal import Refusal
 from extender.model.settings import Settings
 from extender.placement.placer import Placer
+from extender.placement.rules import rules_for
 from extender.placement.victims import claims_of
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,12 @@ class Decider:
         if choice is not None:
             self._act(search, choice, now)
             return
-        self._searches.set_note([entry], "evicting the pods that may be evicted would not make room")
+        rules = rules_for(self._ledger, entry.facts)
+        if rules is not None and rules.unknown is not None:
+            self._searches.set_note([entry], note := f"nobody is evicted: {rules.unknown}")
+            self._emit(Warn(entry.facts, "PreemptionRefused", note))
+        else:
+            self._searches.set_note([entry], "evicting the pods that may be evicted would not make room")
         if respites:
             self._pending.wake_at(entry, min(respites.values()))
 

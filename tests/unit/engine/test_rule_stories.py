@@ -227,3 +227,11 @@ async def test_the_final_check_stops_a_plan_that_a_newcomer_has_broken(story, ru
     other = story.holds["train-1"]
     await story.add(*one_per_node([cpu_hog("intruder", HIGH, other, 0, **TRAIN)], rule), wait=0.01)
     assert "GroupNotFit" in await story.bind("train-0", story.holds["train-0"])
+
+
+@told
+async def test_nobody_is_evicted_for_a_pod_whose_rule_cannot_be_judged(story):
+    await story.start(node("n1", 16000), resident("first", LOW, "n1"), cpu_hog("data", HIGH, "n1", 0, **DATA))
+    await story.add(*urgent(False, **apart("data", namespaceSelector={"matchLabels": {"team": "red"}})))
+    assert story.evicted == set()
+    assert "PodRuleUnknown: a namespaceSelector" in story.events("PreemptionRefused")["urgent"]

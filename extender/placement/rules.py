@@ -146,6 +146,11 @@ class Rules:
             refusals[:] = self.unknown
         return refusals
 
+    def could_spread(self, copies: int, room: Integers, room_for_all: Integers) -> bool:
+        """False only if that many cannot keep their spread. The rooms are by row: theirs, and any pod's."""
+        own = (each for each in self._spreads if each.term.selector and self._selects(each.term, self._pod))
+        return all(each.capacity(room, room_for_all) >= copies for each in own)
+
     def separating_keys(self, other: PodFacts) -> set[str]:
         """The node labels of which the two pods may not share a value."""
         own, theirs = self._own, other.rules or NO_RULES
@@ -230,6 +235,12 @@ class _SpreadCount:
     def count(self, row: int, sign: int) -> None:
         if self._counting[row]:
             self._counts[self._domains[row]] += sign
+
+    def capacity(self, room: Integers, room_for_all: Integers) -> int:
+        counts = self._counts
+        own, anyone = (np.bincount(self._domains, each, len(counts)) for each in (room, room_for_all))
+        least = 0 if self._eligible is None else (counts + anyone)[self._eligible].min()
+        return int(np.minimum(own, np.maximum(0, least + self._leeway + 1 - counts))[UNLABELLED + 1 :].sum())
 
     def closed(self, rows: Rows | slice) -> Mask:
         least = 0 if self._eligible is None else self._counts[self._eligible].min()

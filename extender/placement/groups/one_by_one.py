@@ -32,6 +32,14 @@ class OneByOne:
         self._digest = 0
 
     def search(self, scope: Scope) -> list[Claim] | None:
+        in_scope = np.zeros(len(self._state.view.nodes), np.int64)
+        in_scope[scope.rows] = 1
+        rooms = {each: each.room * in_scope for each in self._state.pod_sets}
+        for each, room in rooms.items():
+            if each.profile and not each.profile.could_spread(
+                len(each.members), room, np.sum([*rooms.values()], axis=0)
+            ):
+                return None
         claims = self._search(scope, min(_RETREATS_PER_SCOPE, self._retreats_left))
         return claims if len(claims) == len(self._state.members) else None
 
@@ -82,8 +90,6 @@ class OneByOne:
             open_rows = open_rows[self._suits_slice(member, open_rows)]
             for row in open_rows[pod_set.profile.allowed(open_rows)] if pod_set.profile else open_rows:
                 placed = [*self._on_row.get(row := int(row), ()), member]
-                if state.is_spent:
-                    return
                 if self._digest + self._mark(member, row) in self._seen:
                     continue
                 if len(state.filler.fill(state.view.nodes[row], placed)) == len(placed):

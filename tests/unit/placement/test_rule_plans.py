@@ -85,6 +85,13 @@ def test_a_launcher_goes_straight_to_the_one_node_of_many_that_takes_its_workers
     assert set(plan(ledger, pods, ANYWHERE)) == {"z1"}
 
 
+def test_racks_that_cannot_meet_a_spread_use_up_none_of_the_planners_work():
+    small = [each for number in range(60) for each in rack(f"r{number}x", 15, *[16000] * 4)]
+    pods = [gpu_pod(f"w{at}", labels={"app": "train"}, **spread("train")) for at in range(16)]
+    assert plan(cluster(*small), pods).startswith("GroupNotFit: 15 of 16 pods fit")
+    assert {name[0] for name in plan(cluster(*small, *rack("z", 16, *[16000] * 4)), pods)} == {"z"}
+
+
 def test_the_index_follows_labels_and_forgets_pods_that_end():
     ledger = cluster(*rack("a", 1))
     shy = on_port(pod("shy", labels={"app": "web"}, **apart("web")))

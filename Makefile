@@ -65,6 +65,13 @@ node-test: $(VENV)/.dev
 node-run: $(VENV)/.dev
 	$(BIN)/python -m tests.node $(if $(TRACES),--traces $(TRACES)) $(ARGS)
 
+.PHONY: controller-test
+
+# In a network of its own, since some controllers listen on every address. The first line fetches what it needs.
+controller-test: $(VENV)/.dev
+	$(BIN)/python -c 'from tests.harness.binaries import binary; binary("etcd")'
+	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/workloads $(ARGS)'
+
 .PHONY: packing
 
 packing: $(VENV)/.runtime

@@ -12,6 +12,7 @@ from extender.cli.terminal import printable
 from extender.cluster.dump import Json, parse_dump
 from extender.model.errors import InputError
 from extender.model.settings import Settings, parse_settings
+from extender.workloads.kinds import enabled_workloads
 
 T = TypeVar("T")
 
@@ -26,7 +27,13 @@ def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
 
 
 def read_settings(path: Path | None) -> Settings:
-    return Settings() if path is None else read_file(path, parse_settings)
+    return Settings() if path is None else read_file(path, _parse_settings)
+
+
+def _parse_settings(content: bytes) -> Settings:
+    # Only the table of kinds can tell a misspelt one.
+    enabled_workloads(settings := parse_settings(content))
+    return settings
 
 
 def read_dump(path: Path) -> list[Json]:

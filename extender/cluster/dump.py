@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import orjson
@@ -9,7 +10,7 @@ import orjson
 from extender.model import kube
 from extender.model.errors import InputError, quoted
 from extender.model.yaml_files import TypedLoader, yaml_documents
-from extender.workloads.kinds import CONTROLLERS
+from extender.workloads.kinds import CONTROLLERS, stored_kind
 
 Json = dict[str, Any]
 
@@ -19,7 +20,7 @@ KINDS: dict[str, type[kube.Named]] = {
     "Namespace": kube.Namespace,
     "ResourceQuota": kube.ResourceQuota,
     "PodDisruptionBudget": kube.DisruptionBudget,
-    **{each.resource.kind: each for each in CONTROLLERS},
+    **CONTROLLERS,
 }
 _KINDS_NAMED = 10
 
@@ -60,7 +61,13 @@ def _skipped(kinds: Counter[str]) -> str | None:
     counts = [f"{count} of kind {quoted(kind)}" for kind, count in named]
     if rest := kinds.total() - sum(count for _, count in named):
         counts.append(f"{rest} of other kinds")
-    return f"skipped {', '.join(counts)}; only {', '.join(KINDS)} are read"
+    return (
+        f"skipped {', '.join(counts)}; only {_plain(KINDS)} and the workloads' versions in the docs are read"
+    )
+
+
+def _plain(kinds: Iterable[str]) -> str:
+    return ", ".join(kind for kind in kinds if "." not in kind)
 
 
 def _documents(content: bytes) -> list[object]:
@@ -82,8 +89,8 @@ def _objects(document: object, implied_kind: str | None) -> list[Json]:
         return _objects(document.get("items") or [], kind.removesuffix("List") or None)
     if kind not in KINDS and kind.strip().lower() in map(str.lower, KINDS):
         # Skipping a misspelt pod would show its cards as free.
-        raise InputError(f"kind {quoted(kind)} is misspelt; write one of {', '.join(KINDS)}")
-    return [document | {"kind": kind}]
+        raise InputError(f"kind {quoted(kind)} is misspelt; write one of {_plain(KINDS)}")
+    return [document | {"kind": stored_kind(str(document.get("apiVersion")), kind)}]
 
 
 def _without_nulls(value: Any) -> Any:

@@ -10,12 +10,13 @@ import msgspec
 import orjson
 
 from extender.cluster.api import EVENTS, NODES, PODS, ApiError, Json, Page, WatchEvent
-from extender.cluster.store import Key, Stores, merged
+from extender.cluster.store import Key, Store, Stores, merged
 from extender.devices import hami
 from extender.devices.lock import LOCK, Holder, parse_lock
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.kube import Resource
+from extender.workloads.kinds import stored_kind
 
 _PAGE_SIZE = 500
 _KEPT_EVENTS = 1000
@@ -39,7 +40,8 @@ class EmbeddedCluster:
         if body["kind"] == PODS.kind and (node := body.get("spec", {}).get("nodeName")):
             self._pods_by_node.setdefault(node, set()).add(key)
             body = _admitted(body)
-        return self.stores[body["kind"]].write(key, body | {"metadata": metadata | defaults})
+        store = self.stores[stored_kind(str(body.get("apiVersion")), body["kind"])]
+        return store.write(key, body | {"metadata": metadata | defaults})
 
     def adopt(self, pod: kube.Pod, raw: msgspec.Raw) -> None:
         """Creates a pod that a filter call brings, since no one else can. A new UID replaces the old pod."""
@@ -56,14 +58,14 @@ class EmbeddedCluster:
         self.put(body | {"kind": PODS.kind, "metadata": body["metadata"] | {"name": key[1]}})
 
     def delete(self, resource: Resource, namespace: str | None, name: str) -> None:
-        store = self.stores[resource.kind]
+        store = self._store(resource)
         if resource == PODS:
             node = store.load((namespace, name)).get("spec", {}).get("nodeName")
             self._pods_by_node.get(node, set()).discard((namespace, name))
         store.delete((namespace, name))
 
     async def list(self, resource: Resource, field_selector: str | None = None) -> AsyncIterator[Page]:
-        store = self.stores[resource.kind]
+        store = self._store(resource)
         keys: Iterable[Key] = store.objects
         if field_selector is not None:
             keys = self._pods_by_node.get(field_selector.removeprefix("spec.nodeName="), ())
@@ -72,7 +74,7 @@ class EmbeddedCluster:
             yield Page([msgspec.Raw(item) for item in items[start : start + _PAGE_SIZE]], version)
 
     def watch(self, resource: Resource, version: str, seconds: int) -> AsyncIterator[WatchEvent]:
-        return self.stores[resource.kind].watch(int(version), seconds)
+        return self._store(resource).watch(int(version), seconds)
 
     async def get(self, resource: Resource, namespace: str | None, name: str) -> bytes:
         return self.stores[resource.kind].read((namespace, name))
@@ -124,6 +126,13 @@ class EmbeddedCluster:
 
     async def close(self) -> None:
         """There is nothing to release."""
+
+    def _store(self, resource: Resource) -> Store:
+        """A custom kind is served from its first object on."""
+        kind = stored_kind(resource.api.removeprefix("apis/"), resource.kind)
+        if kind != resource.kind and kind not in self.stores:
+            raise ApiError(HTTPStatus.NOT_FOUND, "the server could not find the requested resource")
+        return self.stores[kind]
 
 
 def _admitted(pod: dict[str, Any]) -> dict[str, Any]:

@@ -44,6 +44,12 @@ class Search(Struct, frozen=True):
     """Run `Decider.tend` soon."""
 
 
+class LookFor(Struct, frozen=True):
+    """Pods have come of a kind of workload that could not be listed. Try again now."""
+
+    kind: str
+
+
 class Examine(Struct, frozen=True):
     """Read the lock's pod, and ask `Locks.judge` whether to clear the lock from that version of the node."""
 
@@ -84,5 +90,5 @@ class Charge(Struct, frozen=True):
     throttle: Throttle
 
 
-Effect = Wake | Record | Evict | Restart | Search | Examine | Resume | Inform | Count | Charge
+Effect = Wake | Record | Evict | Restart | Search | LookFor | Examine | Resume | Inform | Count | Charge
 Emit = Callable[[Effect], None]

@@ -29,6 +29,7 @@ from extender.ledger.holds import Holds
 from extender.ledger.ledger import Ledger
 from extender.model.settings import GpuMode, Settings
 from extender.placement.placer import Placer
+from extender.workloads.catalog import Catalog
 
 
 class Engine:
@@ -47,7 +48,8 @@ class Engine:
         self.pending = pending = PendingPods(settings, gpu_mode)
         self.hand_overs = hand_overs = HandOvers(settings, emit, ledger, pending)
         plans = GroupPlans(settings, ledger, placer, holds)
-        self.groups = groups = Groups(settings, role, emit, ledger, pending, plans)
+        self.catalog = Catalog(settings)
+        self.groups = groups = Groups(settings, role, emit, ledger, pending, plans, self.catalog)
         self.protections = protections = Protections(settings, ledger, groups)
         self.searches = searches = Searches(settings, role, emit, ledger, groups)
         self.reservations = reservations = Reservations(

@@ -120,7 +120,7 @@ class Pods:
         claim = self._holds.end(Transition.END_POD, uid)
         self._hand_overs.leave(uid)
         self._pending.remove(uid)
-        self._groups.forget(uid)
+        self._groups.forget(uid, now)
         self._early_choices.pop(uid, None)
         if claim is not None:
             self._hand_overs.see_end(claim, last_seen, now)

@@ -180,6 +180,10 @@ class _Placement(Object, frozen=True):
     scheduler_name: str = "default-scheduler"
 
 
+class SchedulingGroup(Object, frozen=True):
+    pod_group_name: str = ""
+
+
 class PodSpec(_Placement, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -194,6 +198,7 @@ class PodSpec(_Placement, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Present, ...] = ()
 

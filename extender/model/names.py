@@ -6,6 +6,9 @@ HOSTNAME = "kubernetes.io/hostname"
 # The taint of a cordoned node.
 UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 
+# On a workload or its pods. "false" has them placed singly.
+PLACE_TOGETHER = "cardledger.io/place-together"
+
 # On pods, our own
 WAKE = "cardledger.io/wake"
 FENCE = "cardledger.io/fence"

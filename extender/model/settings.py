@@ -67,6 +67,7 @@ class Settings(Section, frozen=True):
     node_policy: NodePolicy = "binpack"
     card_policy: str = "spread"
     topology_levels: Annotated[tuple[Name, ...], msgspec.Meta(max_length=_MAX_LEVELS)] = ()
+    ignored_workloads: tuple[Name, ...] = ()
     preemption: Literal["evict", "report", "never"] = "evict"
     preemption_exempt: PreemptionExempt = msgspec.field(default_factory=PreemptionExempt)
     restart_stranded_groups: bool = False

@@ -88,7 +88,8 @@ def dearest_first(victims: Iterable[Victim]) -> list[Victim]:
 
 
 def claims_of(victims: Iterable[Victim]) -> list[Claim]:
-    return [claim for victim in victims for claim in victim.claims]
+    """A pod beyond its group's minimum is a victim of its own, and a part of the group's."""
+    return list({claim.pod.uid: claim for victim in victims for claim in victim.claims}.values())
 
 
 def cheapest(

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Container
 from http import HTTPStatus
 from typing import Protocol
 
@@ -58,7 +59,7 @@ class Follower:
         give_up = time.monotonic() + _START_PATIENCE_SECONDS
         while True:
             try:
-                return await self._list()
+                return await self.list_once()
             except ApiError as error:
                 passing = error.is_transient or error.status == HTTPStatus.GONE
                 if not passing or (error.status is None and time.monotonic() > give_up):
@@ -67,18 +68,21 @@ class Follower:
                     self._log_failure(error)
                 await asyncio.sleep(1)
 
-    async def follow(self) -> None:
+    async def follow(self, ends_on: Container[int | None] = ()) -> None:
+        """Until cancelled, or until an `ApiError` has one of these statuses."""
         failures = 0
         while True:
             try:
                 if self._version is None:
-                    await self._list()
+                    await self.list_once()
                 else:
                     # The server ends each watch on time, which proves the connection even when nothing
                     # changes. After a failure that proof is wanted soon.
                     await self._watch(self._version, 1 if failures else max(1, int(self._stale_seconds / 3)))
                     failures = 0
             except ApiError as error:
+                if error.status in ends_on:
+                    raise
                 if error.status == HTTPStatus.GONE:
                     self._version = None
                 self._fresh_until = min(self._fresh_until, time.monotonic() + _BROKEN_GRACE_SECONDS)
@@ -86,7 +90,7 @@ class Follower:
                 await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), _LONGEST_PAUSE_SECONDS))
                 failures += 1
 
-    async def _list(self) -> None:
+    async def list_once(self) -> None:
         self._mirror.begin_list()
         version = ""
         async for page in self._cluster.list(self.resource):

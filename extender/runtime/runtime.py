@@ -17,6 +17,7 @@ from extender.engine.effects import (
     Evict,
     Examine,
     Inform,
+    LookFor,
     Record,
     Restart,
     Resume,
@@ -41,15 +42,19 @@ from extender.runtime.lock_keeper import examine
 from extender.runtime.meters import Meters
 from extender.runtime.mirror import NamedMirror, PodMirror
 from extender.runtime.namespaces import follow_namespaces
+from extender.runtime.optional_kinds import OptionalKind
 from extender.runtime.shadow.judge import Shadow
 from extender.runtime.shadow.recorder import Recorder
-from extender.workloads.kinds import CONTROLLERS
+from extender.workloads.kinds import enabled_workloads
+from extender.workloads.workload import Controller
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
 _SEARCH_POLL_SECONDS = 0.1
 _WAKES_AT_ONCE = 8
+# How long the start waits for an optional kind's first list.
+_OPTIONAL_SECONDS = 2
 
 
 class Runtime:
@@ -78,15 +83,22 @@ class Runtime:
         self._nodes = NamedMirror(kube.Node, self._see_node)
         pods = PodMirror(engine, driver, self._labeller, self.shadow)
         self.binder = Binder(engine, driver, cluster, pods, self.meters)
+        workloads = {
+            each: NamedMirror(each.controller, partial(self._see_controller, each.kind))
+            for each in enabled_workloads(settings)
+            if each.controller
+        }
+        self.optional_kinds = {
+            each.kind: OptionalKind(cluster, each, mirror, partial(engine.groups.see_trouble, each.kind))
+            for each, mirror in workloads.items()
+            if not each.built_in
+        }
         # Nodes before pods: a node's version may be locked only if its earlier holders' pods are known.
         mirrors: dict[kube.Resource, Mirror] = {
             NODES: self._nodes,
             QUOTAS: NamedMirror(kube.ResourceQuota, self._see_quota),
             BUDGETS: NamedMirror(kube.DisruptionBudget, engine.protections.see_budget),
-            **{
-                each.resource: NamedMirror(each, partial(engine.groups.see_controller, each))
-                for each in CONTROLLERS
-            },
+            **{each.resources[0]: mirror for each, mirror in workloads.items() if each.built_in},
             PODS: pods,
         }
         self.followers = [Follower(cluster, *each, settings.timeouts.stale) for each in mirrors.items()]
@@ -110,6 +122,12 @@ class Runtime:
                 for follower in self.followers:
                     await follower.load()
                     tasks.create_task(follower.follow())
+                for kind in self.optional_kinds.values():
+                    tasks.create_task(kind.follow())
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_OPTIONAL_SECONDS):
+                        for kind in self.optional_kinds.values():
+                            await kind.tried.wait()
                 with self.driver.step() as now:
                     engine.finish_loading(now)
                 # Builds the arrays now, so that the first call does not pay for it.
@@ -143,6 +161,8 @@ class Runtime:
                 throttle.charge(seconds, self.driver.now())
             case Search():
                 self._search_wanted.set()
+            case LookFor(kind):
+                self.optional_kinds[kind].wanted.set()
             case Wake(pod):
                 self._spawn(self._wake(pod))
             case Record(pod):
@@ -185,6 +205,12 @@ class Runtime:
             self._recorder.see_node(name, node)
         with self.driver.step() as now:
             self.engine.nodes.see(name, node, now, relisted=self._nodes.listing and self.engine.role.loaded)
+
+    def _see_controller(
+        self, kind: str, namespace: str, name: str, seen: Controller | InputError | None
+    ) -> None:
+        with self.driver.step() as now:
+            self.engine.groups.see_controller(kind, namespace, name, seen, now)
 
     def _see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
         if self._recorder:

@@ -179,7 +179,7 @@ class SimulatedCluster:
         elif kind is kube.DisruptionBudget:
             engine.protections.see_budget(namespace, name, seen)
         elif issubclass(kind, Controller):
-            engine.groups.see_controller(kind, namespace, name, seen)
+            engine.groups.see_controller(kind.workload, namespace, name, seen, self.now)
 
     def _settle(self) -> bool:
         """Whether anything happened at this instant."""

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from extender.model import kube
 from extender.model.errors import InputError
-from extender.model.group import GroupKey
 from extender.simulation.driver import key_of
 from extender.simulation.steps import Arrival, Gone, Step, as_new
 from extender.simulation.table import text_of
 from extender.workloads.pod_group import GROUP_NAME, GROUP_RANK, PodGroup
-from extender.workloads.workload import Controller, GroupSize
+from extender.workloads.workload import Controller, Layout, Role
 
 FORMAT = "cardledger-recording"
 VERSIONS = (1, 2)
@@ -73,11 +72,12 @@ class Departure(_Entry, tag="departure", frozen=True):
 class _Sized(Controller, frozen=True):
     """Stands for whatever controls a recorded group."""
 
+    workload = PodGroup.kind
+
     size: int
 
-    def groups(self) -> dict[GroupKey, GroupSize]:
-        key = GroupKey(PodGroup.kind, self.metadata.namespace, self.metadata.name)
-        return {key: GroupSize(self.size, self.size, 0)}
+    def layout(self) -> Layout:
+        return Layout({"": Role(self.size, completions=self.size)})
 
 
 Entry = NodeSeen | NodeGone | QuotaSeen | Resident | Offered | Departure

@@ -58,8 +58,13 @@ class _Pod(kube.Pod, frozen=True):
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
-def admit(raw_pod: bytes | msgspec.Raw, settings: Settings, mode: GpuMode) -> list[Edit]:
-    """The pod's edits, of which a second pass finds none. `InputError` refuses the pod."""
+def admit(
+    raw_pod: bytes | msgspec.Raw, settings: Settings, mode: GpuMode, *, is_member: bool = False
+) -> list[Edit]:
+    """The pod's edits, of which a second pass finds none. `InputError` refuses the pod.
+
+    `is_member`: it belongs to a workload whose GPU pods come to us, and is to be planned with them.
+    """
     pod = kube.decode(raw_pod, _Pod)
     if any(pod.metadata.labels.get(each.opt_out_label) == "ignore" for each in SOURCES.values()):
         return []
@@ -71,7 +76,9 @@ def admit(raw_pod: bytes | msgspec.Raw, settings: Settings, mode: GpuMode) -> li
         path: (each, source) for path, each in containers.items() if (source := source_asked_by(each))
     }
     edits = _gpu_edits(pod, gpu_containers, settings, mode) if gpu_containers else []
-    if not settings.serves(pod.spec.scheduler_name) and (gpu_containers or _needs_our_scheduler(pod)):
+    if not settings.serves(pod.spec.scheduler_name) and (
+        gpu_containers or is_member or _needs_our_scheduler(pod)
+    ):
         edits.append(Edit("add", "/spec/schedulerName", settings.scheduler_name))
     for path, container in containers.items():
         # A privileged container is a node's agent, such as a driver or an exporter, which needs every card.

@@ -17,10 +17,9 @@ Probes = Mapping[str, Callable[[], str | None]]
 
 class Apps:
     def __init__(self, runtime: Runtime, probes: Probes | None = None) -> None:
-        engine = runtime.engine
         checks = {"/healthz": lambda: None, "/readyz": runtime.why_not_ready, **(probes or {})}
         self._read_only = [*(_probe(*each) for each in checks.items()), *status_routes(runtime)]
-        self._webhook = [web.post("/webhook", partial(answer_review, engine.settings, engine.gpu_mode))]
+        self._webhook = [web.post("/webhook", partial(answer_review, runtime))]
         self._extender = ExtenderRoutes(runtime).routes()
 
     def everything(self) -> web.Application:

@@ -1,4 +1,4 @@
-"""`POST /webhook`: the API server's admission call. It never reads the ledger."""
+"""`POST /webhook`: the API server's admission call. It books nothing."""
 
 import msgspec
 from aiohttp import web
@@ -6,9 +6,10 @@ from aiohttp import web
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_REVIEW_BYTES
-from extender.model.settings import GpuMode, Settings
+from extender.runtime.runtime import Runtime
 from extender.web.admission import admit
 from extender.web.bodies import json_reply, read_body
+from extender.web.members import joins_gpu_workload
 
 
 class _Kind(kube.Object, frozen=True):
@@ -27,19 +28,21 @@ class _Review(kube.Object, frozen=True):
     api_version: str = "admission.k8s.io/v1"
 
 
-async def answer_review(settings: Settings, mode: GpuMode, request: web.Request) -> web.Response:
+async def answer_review(runtime: Runtime, request: web.Request) -> web.Response:
     try:
         review = kube.decode(await read_body(request, MAX_REVIEW_BYTES), _Review)
     except InputError as error:
         raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
-    response = {"uid": review.request.uid, **_verdict(review.request, settings, mode)}
+    response = {"uid": review.request.uid, **await _verdict(review.request, runtime)}
     return json_reply({"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response})
 
 
-def _verdict(request: _Request, settings: Settings, mode: GpuMode) -> dict[str, object]:
+async def _verdict(request: _Request, runtime: Runtime) -> dict[str, object]:
+    settings, mode = runtime.engine.settings, runtime.engine.gpu_mode
     is_new_pod = request.kind.kind == "Pod" and request.operation == "CREATE"
     try:
-        edits = admit(request.object, settings, mode) if is_new_pod else []
+        is_member = is_new_pod and await joins_gpu_workload(runtime, kube.decode(request.object, kube.Pod))
+        edits = admit(request.object, settings, mode, is_member=is_member) if is_new_pod else []
     except InputError as error:
         return {"allowed": False, "status": {"code": 403, "message": str(error)}}
     if not edits:

@@ -2,15 +2,18 @@
 
 import msgspec
 
-from extender.model.group import GroupKey
+from extender.model.group import GroupKey, Seat
 from extender.model.kube import Condition, Int32, Object, Pod, Resource
 from extender.model.quantity import counting_number
 from extender.workloads.topology import has_topology_annotation
-from extender.workloads.workload import Controller, GroupSize, Workload
+from extender.workloads.workload import Controller, Layout, Role, Workload, owned_key
 
-_RANK = "batch.kubernetes.io/job-completion-index"
-# Their Jobs are parts of something larger, whose size is not on the pod.
-_UNSIZED_LABELS = ("jobset.sigs.k8s.io/jobset-name", "scheduling.x-k8s.io/pod-group")
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+def completion_index(pod: Pod) -> int | None:
+    meta = pod.metadata
+    return counting_number(meta.labels.get(COMPLETION_INDEX, meta.annotations.get(COMPLETION_INDEX, "")))
 
 
 class FailureRule(Object, frozen=True):
@@ -29,6 +32,14 @@ class JobSpec(Object, frozen=True):
     backoff_limit_per_index: Int32 | None = None
     pod_failure_policy: FailurePolicy = FailurePolicy()
 
+    @property
+    def pods_in_all(self) -> int:
+        return self.parallelism if self.completions is None else self.completions
+
+    @property
+    def pods_at_once(self) -> int:
+        return min(self.parallelism, self.pods_in_all)
+
 
 class JobStatus(Object, frozen=True):
     succeeded: Int32 = 0
@@ -38,7 +49,7 @@ class JobStatus(Object, frozen=True):
 
 
 class JobObject(Controller, frozen=True):
-    resource = Resource("apis/batch/v1", "jobs", "Job")
+    workload = "Job"
 
     spec: JobSpec = msgspec.field(default_factory=JobSpec)
     status: JobStatus = msgspec.field(default_factory=JobStatus)
@@ -53,30 +64,28 @@ class JobObject(Controller, frozen=True):
             return None if self.spec.backoff_limit_per_index else 0
         return max(0, self.spec.backoff_limit - self.status.failed)
 
-    def groups(self) -> dict[GroupKey, GroupSize]:
-        meta, spec, given_up = self.metadata, self.spec, 0
+    def layout(self) -> Layout:
+        given_up = 0
         # Indexes that have used up their retries get no more pods.
         for span in filter(None, self.status.failed_indexes.split(",")):
             first, _, last = span.partition("-")
             given_up += (counting_number(last or first) or 0) - (counting_number(first) or 0) + 1
-        completions = spec.parallelism if spec.completions is None else spec.completions
-        size = GroupSize(
-            max(1, min(spec.parallelism, completions)), completions - given_up, self.status.succeeded
+        role = Role(
+            max(1, self.spec.pods_at_once),
+            completions=self.spec.pods_in_all - given_up,
+            succeeded=self.status.succeeded,
         )
-        return {GroupKey(Job.kind, meta.namespace, meta.name, meta.uid): size}
+        return Layout({"": role})
 
 
 class Job(Workload):
-    kind = "Job"
+    kind = JobObject.workload
     controller = JobObject
+    resources = (Resource("apis/batch/v1", "jobs", "Job"),)
+    built_in = True
 
     def key(self, pod: Pod) -> GroupKey | None:
-        meta = pod.metadata
-        if has_topology_annotation(meta.annotations) and meta.labels.keys().isdisjoint(_UNSIZED_LABELS):
-            for owner in meta.owner_references:
-                if owner.kind == self.kind:
-                    return GroupKey(self.kind, meta.namespace, owner.name, owner.uid)
-        return None
+        return owned_key(pod, self.kind) if has_topology_annotation(pod.metadata.annotations) else None
 
-    def rank(self, pod: Pod) -> str | None:
-        return pod.metadata.labels.get(_RANK, pod.metadata.annotations.get(_RANK))
+    def seat(self, pod: Pod) -> Seat:
+        return Seat(index=completion_index(pod))

@@ -1,29 +1,98 @@
 """LeaderWorkerSets, in which each leader and its workers are one group."""
 
-from extender.model.group import GroupKey
-from extender.model.kube import Pod
-from extender.workloads.topology import read_count
-from extender.workloads.workload import Workload
+from msgspec.structs import replace
+
+from extender.model.group import Cell, GroupKey, Seat
+from extender.model.kube import Object, Pod, Resource
+from extender.model.quantity import counting_number
+from extender.workloads.pod_group import GROUP_NAME
+from extender.workloads.topology import admitted_by_kueue, read_count
+from extender.workloads.workload import Controller, Layout, Template, Workload, follower
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 _NAME, _GROUP, _RANK, _SIZE = (_PREFIX + key for key in ("name", "group-index", "worker-index", "size"))
+_REVISION = _PREFIX + "template-revision-hash"
+_EXCLUSIVE = _PREFIX + "exclusive-topology"
+_SUBGROUP, _SUBGROUP_SIZE = _PREFIX + "subgroup-index", _PREFIX + "subgroup-size"
+_SUBGROUP_EXCLUSIVE = _PREFIX + "subgroup-exclusive-topology"
+
+
+class _Templates(Object, frozen=True):
+    worker_template: Template
+    leader_template: Template | None = None
+
+
+class _Spec(Object, frozen=True):
+    leader_worker_template: _Templates
+    startup_policy: str = "LeaderCreated"
+
+
+class LeaderWorkerSetObject(Controller, frozen=True):
+    workload = "LeaderWorkerSet"
+
+    spec: _Spec
+
+    def layout(self) -> Layout:
+        both = self.spec.leader_worker_template
+        return Layout(
+            templates=(both.leader_template or both.worker_template, both.worker_template),
+            leaders_first=self.spec.startup_policy == "LeaderReady",
+        )
 
 
 class LeaderWorkerSet(Workload):
-    kind = "LeaderWorkerSet"
-    has_leader = True
+    kind = LeaderWorkerSetObject.workload
+    controller = LeaderWorkerSetObject
+    resources = (Resource("apis/leaderworkerset.x-k8s.io/v1", "leaderworkersets", kind),)
+    sized_by_pods = True
 
     def key(self, pod: Pod) -> GroupKey | None:
-        labels = pod.metadata.labels
-        if _NAME not in labels or _GROUP not in labels:
+        meta, labels = pod.metadata, pod.metadata.labels
+        # A plain group's name counts if a user gave it. Kueue stamps one on every replica.
+        is_plain = (GROUP_NAME in labels or GROUP_NAME in meta.annotations) and not admitted_by_kueue(pod)
+        if _NAME not in labels or _GROUP not in labels or is_plain:
             return None
-        return GroupKey(self.kind, pod.metadata.namespace, f"{labels[_NAME]}-{labels[_GROUP]}")
+        name = f"{labels[_NAME]}-{labels[_GROUP]}"
+        return GroupKey(self.kind, meta.namespace, name, attempt=labels.get(_REVISION, ""))
+
+    def object_name(self, pod: Pod) -> str | None:
+        return pod.metadata.labels.get(_NAME)
 
     def size(self, pod: Pod) -> int | None:
         return read_count(pod.metadata.annotations, _SIZE) if _SIZE in pod.metadata.annotations else None
 
-    def rank(self, pod: Pod) -> str | None:
-        return pod.metadata.labels.get(_RANK)
+    def seat(self, pod: Pod) -> Seat:
+        return Seat(index=counting_number(pod.metadata.labels.get(_RANK, "")))
 
-    def must_go_first(self, leader: Pod) -> bool:
-        return _PREFIX + "exclusive-topology" in leader.metadata.annotations and self.rank(leader) == "0"
+    def cells(self, pod: Pod) -> tuple[Cell, ...]:
+        labels, annotations = pod.metadata.labels, pod.metadata.annotations
+        cells = [Cell(annotations[_EXCLUSIVE])] if _EXCLUSIVE in annotations else []
+        if _SUBGROUP in labels and _SUBGROUP_EXCLUSIVE in annotations:
+            cells.append(Cell(annotations[_SUBGROUP_EXCLUSIVE], labels[_SUBGROUP]))
+        return tuple(cells)
+
+    def is_leader(self, pod: Pod) -> bool:
+        return pod.metadata.labels.get(_RANK) == "0"
+
+    def must_go_first(self, leader: Pod, layout: Layout | None) -> bool:
+        return _EXCLUSIVE in leader.metadata.annotations or bool(layout and layout.leaders_first)
+
+    def followers(self, leader: Pod, layout: Layout | None) -> list[Pod]:
+        """Without the object, the workers are taken to be like their leader."""
+        meta, size = leader.metadata, self.size(leader) or 1
+        template = layout.templates[-1] if layout else Template(meta, leader.spec)
+        annotations = template.metadata.annotations | _own(meta.annotations)
+        template = replace(template, metadata=replace(template.metadata, annotations=annotations))
+        subgroup_size = counting_number(meta.annotations.get(_SUBGROUP_SIZE, ""))
+        workers = []
+        for rank in range(1, size):
+            labels = _own(meta.labels) | {_RANK: str(rank)}
+            if subgroup_size:
+                # Where the workers alone fill whole subgroups, the leader is an extra.
+                labels[_SUBGROUP] = str((rank - ((size - 1) % subgroup_size == 0)) // subgroup_size)
+            workers.append(follower(leader, template, f"{meta.name}-{rank}", labels))
+        return workers
+
+
+def _own(marks: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in marks.items() if key.startswith(_PREFIX)}

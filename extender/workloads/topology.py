@@ -19,6 +19,8 @@ UNCONSTRAINED_TOPOLOGY = "kueue.x-k8s.io/podset-unconstrained-topology"
 SLICE_TOPOLOGY = "kueue.x-k8s.io/podset-slice-required-topology"
 SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
 SLICE_CONSTRAINTS = "kueue.x-k8s.io/podset-slice-required-topology-constraints"
+# Roles that give the same name share a domain.
+POD_SET_GROUP = "kueue.x-k8s.io/podset-group-name"
 TOPOLOGY_ANNOTATIONS = (
     REQUIRED_TOPOLOGY,
     PREFERRED_TOPOLOGY,
@@ -49,9 +51,10 @@ def pinned_by_kueue(pod: Pod, levels: tuple[str, ...]) -> bool:
         return True
     if any(gate.name == _KUEUE + "topology" for gate in pod.spec.scheduling_gates):
         return True
-    # Newer versions leave no mark but the selector for the narrowest domain.
-    selector = pod.spec.node_selector
-    return admitted_by_kueue(pod) and any(key in selector for key in (names.HOSTNAME, *levels[-1:]))
+    # Newer versions leave no mark but a selector: for the host, or for each level of Kueue's own topology.
+    asked = map(pod.metadata.annotations.get, (REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, SLICE_TOPOLOGY))
+    pins = (names.HOSTNAME, *levels[-1:], *(level for level in asked if level not in levels))
+    return admitted_by_kueue(pod) and any(key in pod.spec.node_selector for key in pins)
 
 
 def read_topology(pod: Pod, levels: tuple[str, ...]) -> tuple[Topology | None, Slices | None]:

@@ -14,6 +14,7 @@ from tests.harness.objects import Json, name_of
 API_VERSIONS = {
     "Job": "batch/v1",
     "ReplicaSet": "apps/v1",
+    "StatefulSet": "apps/v1",
     "Deployment": "apps/v1",
     "PodDisruptionBudget": "policy/v1",
     "PriorityClass": "scheduling.k8s.io/v1",
@@ -33,6 +34,9 @@ CLUSTER_SCOPED = {
     "ClusterRoleBinding",
     "CustomResourceDefinition",
     "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+    "ResourceFlavor",
+    "ClusterQueue",
 }
 UNREACHABLE = (aiohttp.ClientError, TimeoutError)
 PARALLEL_CREATES = 16

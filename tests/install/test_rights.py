@@ -14,7 +14,7 @@ from tests.install.chart import Right
 from tests.install.release import running, until_routed, users_gpu_pod
 
 CALL = re.compile(
-    r"/(?:api|apis/(?P<group>[^/]+))/v1(?:/namespaces/[^/]+)?/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?P<part>/.+)?)?"
+    r"/(?:api|apis/(?P<group>[^/]+))/v\d\w*(?:/namespaces/[^/]+)?/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?P<part>/.+)?)?"
 )
 # These hold the cluster's workloads. Any other object must be granted by name.
 ANY_NAME = ("nodes", "pods")
@@ -63,4 +63,6 @@ async def test_the_extender_needs_exactly_the_rights_of_the_charts_own_roles(
             return bool(await api.items("Event", fieldSelector=selector))
 
         await eventually(has_reported)
-    assert proxy.needed | FOR_KUBE_SCHEDULER == release.manifests.rights
+    # None of the optional kinds is installed here, so each is listed in vain and never watched.
+    watches = {("watch", *rest) for verb, *rest in proxy.needed if verb == "list"}
+    assert proxy.needed | watches | FOR_KUBE_SCHEDULER == release.manifests.rights

@@ -34,6 +34,11 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
+  {{- range include "cardledger.workloads" . | fromJsonArray }}
+  - apiGroups: [{{ .group }}]
+    resources: [{{ .resource }}]
+    verbs: [list, watch]
+  {{- end }}
   {{- if not .Values.shadow }}
   # The node lock; fencing, waking and labelling pods.
   - apiGroups: [""]

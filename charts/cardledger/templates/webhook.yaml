@@ -75,6 +75,23 @@ webhooks:
     matchConditions:
       {{- include "cardledger.namesNoOtherScheduler" . | nindent 6 }}
   {{- end }}
+  {{- $marks := list }}
+  {{- range include "cardledger.workloads" . | fromJsonArray }}
+  {{- $marks = concat $marks .marks | uniq }}
+  {{- end }}
+  # A head or launcher that asks for no GPU is planned with its workers. Without this edit it runs all the same.
+  - name: members.cardledger.io
+    failurePolicy: Ignore
+    {{- include "cardledger.webhookCall" . | nindent 4 }}
+    matchConditions:
+      - name: names-no-scheduler
+        expression: object.spec.schedulerName == "default-scheduler"
+      - name: belongs-to-a-workload
+        expression: |-
+          {{ toJson $marks }}.exists(key,
+            has(object.metadata.labels) && key in object.metadata.labels ||
+            has(object.metadata.annotations) && key in object.metadata.annotations)
+          || has(object.spec.schedulingGroup)
   # CPU pods and other schedulers' pods can carry an earlier run's records too. They never wait either.
   - name: records.cardledger.io
     failurePolicy: Ignore

@@ -6,18 +6,21 @@ import msgspec
 
 from extender.engine.effects import Charge, Emit, Warn
 from extender.engine.eligibility import has_hidden_needs
-from extender.engine.groups.members import GroupSpec, Members, MemberState
+from extender.engine.groups.members import LIVE, GroupSpec, Members, MemberState
+from extender.engine.groups.placeholders import Placeholders
 from extender.engine.groups.plans import GroupPlans, order_matters
+from extender.engine.groups.waves import Wave, next_waves
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.role import Role
 from extender.engine.throttle import Throttle
 from extender.engine.work import failure
 from extender.ledger.ledger import Ledger
-from extender.model.group import Membership, Mode
+from extender.model.group import Mode
 from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.refusal import Reason, Refusal
 from extender.placement.candidates import NodeSet
 from extender.placement.groups.gang import Gang
+from extender.workloads.catalog import Catalog, Outage
 
 # How long to wait for pods, or a controller, that may never come.
 _PATIENCE_SECONDS = 5
@@ -32,8 +35,12 @@ class Group:
         ledger: Ledger,
         pending: PendingPods,
         plans: GroupPlans,
+        catalog: Catalog,
+        now: float,
     ) -> None:
         self.members = members
+        self.placeholders = Placeholders(members, pending)
+        self._catalog = catalog
         self._role, self._emit, self._ledger, self._pending, self._plans = role, emit, ledger, pending, plans
         # Members that have a hold may bind.
         self.planned = False
@@ -44,7 +51,7 @@ class Group:
         # Some members must be bound before others.
         self.ordered = False
         self.stranded_since: float | None = None
-        self.last_arrival = 0.0
+        self.last_arrival = self._first_arrival = now
         self.victim_searches = Throttle()
         self._planning = Throttle()
         # After a time-out, holds are given only on real offers.
@@ -57,7 +64,7 @@ class Group:
         self._openings: int | None = None
 
     def __str__(self) -> str:
-        return str(self.members.key)
+        return str(self.members)
 
     @property
     def started(self) -> bool:
@@ -67,31 +74,44 @@ class Group:
     @property
     def under_way(self) -> bool:
         """Too late for "all or nothing". A leader that went ahead of its workers does not make it so."""
-        leaders = int(self.members.workload.has_leader)
-        return self.members.count(MemberState.BOUND, ours_only=True) > leaders
+        return self.members.has_bound_followers(self.members.stage)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self.members.waiting or self.members.expected)
 
     @property
     def lacks_room(self) -> bool:
         return self._openings is not None
 
     def spec(self, now: float) -> GroupSpec | Refusal | None:
-        """None if the size cannot be known, so that members are placed singly."""
-        known, spec = self.members.size_from_controller(), self.members.spec()
-        if isinstance(spec, Refusal):
+        """None if the members are placed singly, as they are where the size cannot be known."""
+        members = self.members
+        if members.is_no_group:
+            return None
+        if isinstance(spec := members.spec(), Refusal):
             return spec
-        if known is not None:
-            spec = msgspec.structs.replace(spec, size=known.size)
-        elif self.members.workload.controller and self._is_patient(now):
-            return Reason.GROUP_INCOMPLETE.because(f"{self} has not been seen yet")
+        if members.is_sized_by_object:
+            size = sum(members.quorum(stage, 0).size for stage in members.stages())
+            spec = msgspec.structs.replace(spec, size=size)
+        elif not members.workload.sized_by_pods:
+            return self._unsized(now)
         if spec.size is None:
             return None
         if spec.size > MAX_GROUP_SIZE:
             return Reason.GROUP_INVALID.because(f"{self} has {spec.size} pods; the limit is {MAX_GROUP_SIZE}")
-        if spec.slices is not None and spec.slices.size > spec.size:
+        if spec.slices is not None and spec.slices.size > max(spec.size, members.live):
             return Reason.GROUP_INVALID.because(
                 f"{self} has {spec.size} pods, but slices of {spec.slices.size}"
             )
         return spec
+
+    def why_unread(self) -> str | None:
+        """What keeps us from its object."""
+        known, trouble = self.members.known, self._catalog.troubles.get(self.members.key.kind)
+        if known is not None:
+            return known.error and f"{self} cannot be read: {known.error}"
+        return f"{self} has not been seen" + (f": {trouble.cause}" if trouble else " yet")
 
     def has_news(self, now: float) -> bool:
         changed = self.dirty or self._openings not in (None, self._ledger.openings)
@@ -131,19 +151,31 @@ class Group:
         if not isinstance(spec, GroupSpec):
             self._give_up(spec, now, reservations_too=True)
             return
-        wave = self._wave(spec)
-        if denial := next(filter(None, (entry.denied_at(now) for entry in wave)), None):
+        for wave in self._waves(spec):
+            self._settle_wave(spec, wave, now)
+            if self.planned:
+                break
+
+    def _settle_wave(self, spec: GroupSpec, wave: Wave, now: float) -> None:
+        if denial := next(filter(None, (entry.denied_at(now) for entry in wave.entries)), None):
             self._give_up(denial.refusal, now, reservations_too=True)
             self._look_again = denial.until
-            self._warn_if_stranded(wave, f"{self} has started and cannot finish: {denial.refusal}", now)
+            self._warn_if_stranded(
+                wave.entries, f"{self} has started and cannot finish: {denial.refusal}", now
+            )
             return
-        absent = self._absent(spec, now)
-        delay = None if self.planned and self.under_way else absent or self._unoffered(wave)
+        absent = self._absent(spec, wave, now)
+        goes_on = self.planned and self.under_way and wave.entries and not wave.is_beyond_minimum
+        delay = None if goes_on else absent or self._unoffered(wave.entries)
         # A group that has started gets its holds even while it may not bind yet.
-        has_first_claim = self.started and self._may_guess and not self._role.shadow
+        has_first_claim = (
+            self.started
+            and (self._may_guess or wave.expected)
+            and not (self._role.shadow or wave.is_beyond_minimum)
+        )
         if delay is not None and not has_first_claim:
             self._give_up(delay, now, reservations_too=absent is not None)
-        elif delay is not None and all(entry.uid in self._ledger.holds for entry in wave):
+        elif delay is not None and all(entry.uid in self._ledger.holds for entry in wave.everyone):
             self.planned, self.refusal = False, delay
         else:
             self._emit(Charge(self._planning))
@@ -152,21 +184,21 @@ class Group:
     def gang_for_eviction(self, now: float, reach: Callable[[PendingPod], NodeSet | None]) -> Gang | None:
         """The group with each member's nodes as `reach` gives them, if only room is missing."""
         spec = self.spec(now)
-        if self.planned or not isinstance(spec, GroupSpec) or self._absent(spec, now):
+        if self.planned or not isinstance(spec, GroupSpec):
             return None
-        wave = self._wave(spec)
-        offers = self._plans.offers(wave, reach)
-        if len(offers) < len(wave) or self._has_uncalled_members():
+        wave = self._waves(spec)[0]
+        offers = self._plans.offers(wave.entries, reach)
+        if self._absent(spec, wave, now) or len(offers) < len(wave.entries) or self._has_uncalled_members():
             return None
-        gang = self._plans.gang(self.members, spec, wave, offers)
-        return gang if gang.members else None
+        gang = self._plans.gang(self.members, spec, wave.everyone, offers)
+        return gang if offers and gang.members else None
 
     def final_refusal(self, now: float) -> Refusal | None:
         """Checks the whole plan, once, just before its first member is bound."""
         spec = self.spec(now)
         if self.checked or not isinstance(spec, GroupSpec):
             return None
-        gang = self._plans.gang(self.members, spec, self._wave(spec))
+        gang = self._plans.gang(self.members, spec, self._waves(spec)[0].everyone)
         planned = [*gang.members, *(anchor.member for anchor in gang.anchors if anchor.member)]
         unfit = self._plans.unfit(planned)
         for member in planned:
@@ -190,51 +222,65 @@ class Group:
                 return int(ledger.columns.generation[ledger.domains.rows_of(level, domain)].max())
         return None
 
-    def _wave(self, spec: GroupSpec) -> list[PendingPod]:
-        """The waiting members that the group has places for. Any beyond its size wait their turn."""
-        waiting, holds = list(self.members.waiting.values()), self._ledger.holds
-        places = max(1, self._places(spec))
-        if len(waiting) > places:
-            waiting.sort(
-                key=lambda entry: (
-                    entry.uid not in holds,
-                    entry.candidates is None,
-                    entry.pod.metadata.creation_timestamp or "",
-                )
-            )
-        return waiting[:places]
+    def _unsized(self, now: float) -> Refusal | None:
+        """Its pods wait for an object that can still come, and that they have not begun without."""
+        known, trouble = self.members.known, self._catalog.troubles.get(self.members.key.kind)
+        if known is not None:
+            return None if self.started else Reason.GROUP_INVALID.because(self.why_unread() or "")
+        if trouble is not None and trouble.outage is not Outage.FAILING:
+            # Its CRD, or our right to read it, may be moments old.
+            waits = self._is_patient(now, since=self._first_arrival)
+        else:
+            waits = self._is_patient(now) or not (self.started or self.members.workload.built_in)
+        return Reason.GROUP_INCOMPLETE.because(self.why_unread() or "") if waits else None
 
-    def _places(self, spec: GroupSpec) -> int:
-        return (spec.size or 0) - self.members.live + len(self.members.waiting)
+    def _waves(self, spec: GroupSpec) -> list[Wave]:
+        return next_waves(self.members, spec.size or 0, self._ledger.holds)
 
-    def _plan(self, spec: GroupSpec, wave: list[PendingPod], delay: Refusal | None, now: float) -> None:
-        for uid in self.members.waiting.keys() - {entry.uid for entry in wave}:
+    def _plan(self, spec: GroupSpec, wave: Wave, delay: Refusal | None, now: float) -> None:
+        members = self.members
+        others = members.waiting.keys() - {entry.uid for entry in wave.entries}
+        if others and spec.topology.level is not None and not self.started:
+            self._leave_room_for_all(spec)
+        for uid in others:
             self._plans.drop_hold(uid)
-        gang = self._plans.gang(self.members, spec, wave)
-        goes_ahead = gang.members and self._is_lone_leader() and (spec.size or 0) > 1
-        refusal = self._plans.hold(gang, self._plans.roomiest_domain(gang) if goes_ahead else None)
+        gang = self._plans.gang(members, spec, wave.everyone)
+        goes_blind = len(gang.members) == len(members.records) == len(self.placeholders.leaders) == 1
+        goes_blind = goes_blind and not members.workload.domain_per_role and (spec.size or 0) > 1
+        refusal = self._plans.hold(gang, self._plans.roomiest_domain(gang) if goes_blind else None)
         self.checked = False
         if refusal is None:
-            volumes = max((entry.volume_seconds for entry in wave), default=0)
-            self._timeout = self.members.settings.timeouts.group + volumes
-            self._deadline = self._deadline or now + self._timeout
-            self.planned, self.refusal, self.ordered = delay is None, delay, order_matters(wave)
+            volumes = max((entry.volume_seconds for entry in wave.entries), default=0)
+            self._timeout = members.settings.timeouts.group + volumes
+            self._deadline = (self._deadline or now + self._timeout) if wave.entries else None
+            self.planned, self.refusal, self.ordered = delay is None, delay, order_matters(wave.entries)
             self.stranded_since = None
-            for entry in wave if self.planned else ():
+            for entry in wave.entries if self.planned else ():
                 self._pending.wake_soon(entry, now)
             return
+        if members.workload.controller and refusal.reason is Reason.GROUP_NOT_FIT:
+            refusal = refusal.reason.because(f"{self}: {refusal.detail}")
         self._give_up(refusal, now, reservations_too=False)
         self._openings = self._ledger.openings
-        if self._places(spec) > 0:
-            self._warn_if_stranded(wave, f"{self} has started and cannot finish: {refusal}", now)
+        if not wave.is_beyond_minimum:
+            self._warn_if_stranded(wave.entries, f"{self} has started and cannot finish: {refusal}", now)
+
+    def _leave_room_for_all(self, spec: GroupSpec) -> None:
+        """The minimum alone would take the tightest domain, which the others could then never join."""
+        entries = list(self.members.waiting.values())
+        if self._ledger.holds.keys().isdisjoint(self.members.waiting):
+            self._plans.hold(self._plans.gang(self.members, spec, entries))
 
     def _give_up(self, refusal: Refusal | None, now: float, *, reservations_too: bool) -> None:
         # A sleeping pod shows the message of its last filter call, so a new cause calls for another.
         is_news = (refusal and refusal.reasons) != (self.refusal and self.refusal.reasons)
-        for entry in self.members.waiting.values() if is_news else ():
+        members, ledger = self.members, self._ledger
+        for entry in members.waiting.values() if is_news else ():
             self._pending.wake_soon(entry, now)
-        for uid in self.members.waiting.keys() & self._ledger.holds.keys():
+        for uid in members.waiting.keys() & ledger.holds.keys():
             self._plans.drop_hold(uid, reservation_too=reservations_too)
+        for uid in members.expected.keys() & ledger.holds.keys():
+            self._plans.drop_hold(uid, reservation_too=ledger.reservations.keys().isdisjoint(members.waiting))
         self.planned, self.refusal, self._deadline = False, refusal, None
 
     def _time_out(self, now: float) -> None:
@@ -249,31 +295,38 @@ class Group:
         self._warn_if_stranded(waiting, message, now)
 
     def _warn_if_stranded(self, entries: list[PendingPod], message: str, now: float) -> None:
+        if self.members.has_minimum:
+            return
         if self.under_way and self.stranded_since is None:
             self.stranded_since = now
         for entry in entries if self.started and self._role.active else ():
             self._emit(Warn(entry.facts, "GroupStranded", message))
 
-    def _absent(self, spec: GroupSpec, now: float) -> Refusal | None:
+    def _absent(self, spec: GroupSpec, wave: Wave, now: float) -> Refusal | None:
         """The refusal while members are missing that may yet come."""
-        members, size = self.members, spec.size or 0
-        expected, succeeded = members.expected(size), members.succeeded(size)
-        if members.live >= expected:
-            return None
-        if self._is_lone_leader():
-            must_go_first = any(members.workload.must_go_first(each.pod) for each in members.waiting.values())
-            if must_go_first or not self._is_patient(now):
-                return None
-        # A later wave is complete by the pods that succeeded, but is better placed together.
-        elif (self.under_way or members.live + succeeded >= size) and not self._is_patient(now):
-            return None
-        return Reason.GROUP_INCOMPLETE.because(
-            f"{self} has {size - expected + members.live} of its {size} pods"
-        )
+        members = self.members
+        quorum, live = members.quorum(members.stage, spec.size or 0), members.by_role(LIVE)
+        if missing := quorum.missing(live):
+            out_of_patience = not self._is_patient(now)
+            if self.placeholders.leaders_go_ahead(out_of_patience=out_of_patience):
+                expected = members.by_role((MemberState.EXPECTED,))
+                waits = members.workload.domain_per_role and quorum.missing(live + expected) > 0
+            else:
+                # A later wave is complete by the pods that succeeded, but is better placed together.
+                waits = not (out_of_patience and (self.under_way or quorum.is_later_wave(live)))
+            if waits or not wave.entries:
+                return self._incomplete(quorum.size - missing, quorum.size, "pods")
+        if wave.lacking:
+            size = members.role(members.records[wave.entries[0].uid].seat.role).replica_size
+            return self._incomplete(size - wave.lacking, size, "pods of a replica")
+        return None
 
-    def _is_patient(self, now: float) -> bool:
+    def _incomplete(self, present: int, size: int, what: str) -> Refusal:
+        return Reason.GROUP_INCOMPLETE.because(f"{self}: {present} of {size} {what} exist")
+
+    def _is_patient(self, now: float, since: float | None = None) -> bool:
         """While it is, the group is due again when that ends."""
-        ends = self.last_arrival + _PATIENCE_SECONDS
+        ends = (self.last_arrival if since is None else since) + _PATIENCE_SECONDS
         if now < ends:
             self._look_again = ends
         return now < ends
@@ -296,7 +349,3 @@ class Group:
     def _has_uncalled_members(self) -> bool:
         """Pods of a scheduler name that we do not serve, though it has brought others of the group."""
         return self.members.count(MemberState.FOREIGN, ours_only=True) > 0
-
-    def _is_lone_leader(self) -> bool:
-        membership = next(iter(self.members.records.values())).membership
-        return len(self.members.records) == 1 and isinstance(membership, Membership) and membership.is_leader

@@ -26,6 +26,7 @@ from extender.placement.groups.check import RunningQuota, unfit_members
 from extender.placement.groups.gang import Anchor, Gang, Member
 from extender.placement.groups.member_rules import broken_rules
 from extender.placement.groups.planner import Planner
+from extender.placement.groups.sections import SectionPlanner, planner_for
 from extender.placement.placer import Placer
 from extender.placement.rules import admitting
 
@@ -50,10 +51,13 @@ class GroupPlans:
         for entry in wave:
             says = group.records[entry.uid].membership
             assert isinstance(says, Membership) and not isinstance(entry.request, Refusal)
-            candidates, sliced = offers[entry.uid] if offers else entry.candidates, says.slices is not None
+            candidates = offers.get(entry.uid) if offers else entry.candidates
+            sliced = says.slices is not None
             if candidates is None:
                 candidates = self._likely_candidates(entry.pod)
-            member = Member(entry.facts, entry.request, candidates, says.rank, sliced)
+            member = Member(
+                entry.facts, entry.request, candidates, says.rank, sliced, group.position(says, spec)
+            )
             held = ledger.holds.get(entry.uid)
             if held is not None and held.kind is Kind.BINDING:
                 anchors.append(Anchor(held.node, says.rank, sliced, member))
@@ -62,7 +66,8 @@ class GroupPlans:
         for uid, record in group.records.items():
             says = record.membership
             if group.is_anchor(record) and isinstance(says, Membership) and uid in ledger.claims:
-                anchors.append(Anchor(ledger.claims[uid].node, says.rank, says.slices is not None))
+                node, position = ledger.claims[uid].node, group.position(says, spec)
+                anchors.append(Anchor(node, says.rank, says.slices is not None, position=position))
         return Gang(tuple(members), tuple(anchors), spec.topology, spec.slices)
 
     def quota_for(self, members: Sequence[Member]) -> RunningQuota:
@@ -75,8 +80,8 @@ class GroupPlans:
     ) -> View:
         return as_seen_by(self._ledger, [member.pod for member in members], gone, outrank=outrank)
 
-    def planner(self, gang: Gang, view: View, within: Mask | None = None) -> Planner:
-        return Planner(view, gang, self._placer.fit, self.quota_for(gang.members), within)
+    def planner(self, gang: Gang, view: View, within: Mask | None = None) -> Planner | SectionPlanner:
+        return planner_for(view, gang, self._placer.fit, self.quota_for(gang.members), within)
 
     def unfit(self, members: Sequence[Member]) -> dict[str, Refusal]:
         """The final check: the refusals, by UID, of the members' holds."""
@@ -146,6 +151,20 @@ class GroupPlans:
         for claim in outcome:
             self._holds.put(Transition.PLAN, msgspec.structs.replace(claim, firm=bool(gang.anchors)))
         return None
+
+    def pass_on(self, placeholder: PendingPod, entry: PendingPod) -> None:
+        """A pod that has come takes over the hold that was kept for it, if it asks for the same cards."""
+        held, request = self._ledger.holds.get(placeholder.uid), entry.request
+        self.drop_hold(placeholder.uid, reservation_too=True)
+        if held is None or isinstance(request, Refusal) or isinstance(placeholder.request, Refusal):
+            return
+        if held.kind is Kind.GROUP and request.asks == placeholder.request.asks:
+            self._holds.put(
+                Transition.PLAN, msgspec.structs.replace(held, pod=entry.facts, host=request.host)
+            )
+
+    def reserve(self, placeholder: Claim) -> None:
+        self._holds.put(Transition.RESERVE, placeholder)
 
     def drop_hold(self, uid: str, *, reservation_too: bool = False) -> None:
         self._holds.end(Transition.DROP_PLAN, uid)

@@ -4,11 +4,13 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from extender.engine.effects import Emit, Warn
+from extender.engine.effects import Emit, LookFor, Warn
 from extender.engine.eligibility import leans, suits
 from extender.engine.groups.group import Group
-from extender.engine.groups.members import MemberRecord, Members, MemberState
+from extender.engine.groups.members import MemberRecord, Members, MemberState, Part
+from extender.engine.groups.placeholders import Replica, replica_of
 from extender.engine.groups.plans import GroupPlans
+from extender.engine.groups.waves import beyond_minimum
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.retries import Retries
 from extender.engine.role import Role
@@ -23,10 +25,11 @@ from extender.model.settings import Settings
 from extender.placement.candidates import Candidates
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import refuse_all
-from extender.workloads.kinds import group_key, read_membership
+from extender.workloads.catalog import Catalog, ObjectKey, Trouble, opts_out
+from extender.workloads.kinds import WORKLOADS, group_key, read_membership, read_seat
 from extender.workloads.pod_group import UNSIZED_ADVICE
 from extender.workloads.topology import has_topology_annotation, pinned_by_kueue
-from extender.workloads.workload import Controller, GroupSize
+from extender.workloads.workload import Controller
 
 _ELSEWHERE = Reason.NODE_NOT_PLANNED.because("the plan of the pod's group has another node for it")
 _SURPLUS = Reason.GROUP_INCOMPLETE.because("the pod waits until the members planned before it are bound")
@@ -40,18 +43,18 @@ class Groups:
     _ledger: Ledger
     _pending: PendingPods
     _plans: GroupPlans
+    _catalog: Catalog
     # Rises whenever a running group may have become a possible victim.
     version: int = 0
     retries: Retries = field(default_factory=Retries)
-    _sizes: dict[GroupKey, GroupSize] = field(default_factory=dict)
-    _controlled: dict[tuple[type[Controller], str, str], tuple[GroupKey, ...]] = field(default_factory=dict)
-    # By a controller's type, namespace and name: the refusal of its pods, while it cannot be read.
-    _unreadable: dict[object, Refusal] = field(default_factory=dict)
+    _by_object: dict[ObjectKey, dict[GroupKey, Group]] = field(default_factory=dict)
     _by_key: dict[GroupKey, Group] = field(default_factory=dict)
     _by_uid: dict[str, Group] = field(default_factory=dict)
     # The groups with waiting members; and those of them that have started, with their last `domain_version`.
     _unfinished: dict[GroupKey, Group] = field(default_factory=dict)
     _started: dict[Group, int | None] = field(default_factory=dict)
+    # What `beyond_minimum` has said, until the group changes.
+    _optional: dict[Group, dict[str, list[str]]] = field(default_factory=dict)
 
     def uids(self) -> Iterable[str]:
         return self._by_uid
@@ -74,33 +77,47 @@ class Groups:
     def see_foreign(self, pod: kube.Pod, now: float) -> None:
         self._see(pod, group_key(pod), MemberState.FOREIGN, now)
 
-    def forget(self, uid: str) -> None:
-        if (group := self._by_uid.pop(uid, None)) is not None:
-            self._plans.drop_hold(uid)
-            group.members.put(uid, None)
-            self._changed(group, keeps_plan=False)
+    def forget(self, uid: str, now: float) -> None:
+        if (group := self._by_uid.get(uid)) is not None:
+            record = group.members.records[uid]
+            self._remove(group, uid)
+            if group.placeholders.forget(uid, record):
+                self._expect(group, replica_of(record.seat), now)
+            self._changed(group, now, keeps_plan=False)
 
     def see_controller(
-        self, kind: type[Controller], namespace: str, name: str, seen: Controller | InputError | None
+        self, kind: str, namespace: str, name: str, seen: Controller | InputError | None, now: float
     ) -> None:
-        self.retries.see((kind, namespace, name), seen)
-        old = {key: self._sizes.pop(key) for key in self._controlled.pop((kind, namespace, name), ())}
+        key = (kind, namespace, name)
+        self.retries.see(key, seen)
         try:
-            new = seen.groups() if isinstance(seen, Controller) else {}
+            if not self._catalog.see(key, seen):
+                return
         except Exception as error:
-            new, seen = {}, InputError(failure(f"{kind.resource.kind} {namespace}/{name}", error))
-        self._unreadable.pop((kind, namespace, name), None)
-        if isinstance(seen, InputError):
-            cause = f"{kind.resource.kind} {namespace}/{name} cannot be read: {seen}"
-            self._unreadable[kind, namespace, name] = Reason.GROUP_INVALID.because(cause)
-            for key, group in self._unfinished.items():
-                group.dirty |= (key.namespace, key.name) == (namespace, name)
-        if new:
-            self._controlled[kind, namespace, name] = tuple(new)
-            self._sizes.update(new)
-        for key, _ in old.items() ^ new.items():
-            if key in self._unfinished:
-                self._unfinished[key].dirty = True
+            self._catalog.see(key, InputError(failure(f"{kind} {namespace}/{name}", error)))
+        self.version += 1
+        for group in list(self._by_object.get(key, {}).values()):
+            group.members.learn(self._catalog.find(key, group.members.key.owner_uid))
+            for replica in group.placeholders.leaders:
+                self._expect(group, replica, now)
+            self._changed(group, now, keeps_plan=False, anew=True)
+
+    def see_trouble(self, kind: str, trouble: Trouble | None) -> None:
+        """Why the kind's objects cannot be listed, or None once they can."""
+        self._catalog.troubles.pop(kind, None)
+        if trouble is not None:
+            self._catalog.troubles[kind] = trouble
+        for group in self._unfinished.values():
+            group.dirty |= group.members.key.kind == kind
+
+    def has_gpu_member(self, key: ObjectKey) -> bool:
+        """Whether a pod of that workload has come to us for cards."""
+        for group in self._by_object.get(key, {}).values():
+            for uid in group.members.records:
+                entry, claim = self._pending.get(uid), self._ledger.claims.get(uid)
+                if (claim and claim.grants) or (entry and getattr(entry.request, "asks", None)):
+                    return True
+        return False
 
     def node_changed(self, name: str) -> None:
         """Its labels, taints or cards may no longer suit the members planned there."""
@@ -144,25 +161,47 @@ class Groups:
         refusal = group.refusal or (_SURPLUS if group.planned else None)
         return (str(refusal), refusal.reason) if refusal else (f"{group} is about to be planned", None)
 
-    def expected(self, key: GroupKey, declared: int | None) -> int | None:
-        """How many live pods make the group whole, given the size that one of them declares."""
-        size = self._sizes[key].size if key in self._sizes else declared
-        return self._by_key[key].members.expected(size) if size and key in self._by_key else size
+    def part_of(self, pod: kube.Pod, key: GroupKey, says: Membership) -> Part | None:
+        """None for a pod that is placed singly."""
+        members = self._by_key[key].members if key in self._by_key else self._new_members(key, pod)
+        if members.is_no_group or opts_out(pod.metadata) or key.kind in self._settings.ignored_workloads:
+            return None
+        return members.part(read_seat(pod, key.kind), says)
 
     def stranded(self) -> list[tuple[Group, float]]:
         """The groups that have started and cannot finish, each with the time since when."""
-        found = ((group, group.stranded_since) for group in self._started if group.under_way)
+        waiting = (group for group in self._started if group.members.waiting)
+        found = ((group, group.stranded_since) for group in waiting if group.under_way)
         return [(group, since) for group, since in found if since is not None]
 
     def has_company(self, claim: Claim) -> bool:
-        group = self._by_uid.get(claim.pod.uid)
-        return group is not None and group.members.live > 1
+        """Whether other pods must go if this one is evicted."""
+        group = self._by_uid.get(uid := claim.pod.uid)
+        if group is None or group.members.live < 2 or _is_left_alone(group.members, uid):
+            return False
+        unit = self._beyond_minimum(group).get(uid)
+        return unit is None or len(unit) > 1
 
     def placed_members(self, uid: str) -> list[Claim]:
-        """The members of that pod's group, if it has one, that are bound or about to be."""
+        """Of that pod's group, or its replica if that is beyond the minimum: those bound or about to be."""
         group, claims = self._by_uid.get(uid), self._ledger.claims
-        placed = (claims[each] for each in (group.members.records if group else ()) if each in claims)
+        if group is None:
+            return []
+        uids = self._beyond_minimum(group).get(uid) or group.members.records
+        placed = (claims[each] for each in uids if each in claims and each not in group.members.expected)
         return [claim for claim in placed if claim.kind is not Kind.RESERVED]
+
+    def same_victim(self, uid: str) -> Iterable[str]:
+        """The members for which `placed_members` gives the same answer as for this one."""
+        optional = self._beyond_minimum(group := self._by_uid[uid])
+        return optional.get(uid) or group.members.records.keys() - optional.keys()
+
+    def reserve_expected(self, claims: list[Claim]) -> list[Claim]:
+        """Reserves those that are for placeholders, which have no pod to record it on. Returns the others."""
+        for claim in claims:
+            if self._pending.get(claim.pod.uid) is None:
+                self._plans.reserve(claim)
+        return [claim for claim in claims if self._pending.get(claim.pod.uid) is not None]
 
     def filter(self, entry: PendingPod, candidates: Candidates, now: float) -> Verdict | None:
         """None for a pod that is placed singly."""
@@ -218,7 +257,7 @@ class Groups:
         for group in sorted(
             (each for each in self._unfinished.values() if each.is_due(now)), key=_precedence
         ):
-            if group.members.waiting and self._role.stale is None:
+            if group.is_unfinished and self._role.stale is None:
                 group.settle(now)
             now = yield None
 
@@ -230,59 +269,116 @@ class Groups:
         now: float,
         entry: PendingPod | None = None,
     ) -> None:
+        if key is not None and key.kind in self._settings.ignored_workloads:
+            key = None
         group = self._by_uid.get(pod.uid)
         if group is not None and group.members.key != key:
-            self.forget(pod.uid)
+            self.forget(pod.uid, now)
         if key is None:
             return
-        if key not in self._by_key:
-            members = Members(key, self._settings, self._sizes, self._unreadable)
-            self._by_key[key] = Group(
-                members, self._role, self._emit, self._ledger, self._pending, self._plans
-            )
-        group = self._by_uid[pod.uid] = self._by_key[key]
-        was_waiting = pod.uid in group.members.waiting
-        if group.members.put(pod.uid, self._record(pod, key, state, entry), entry):
-            if state is MemberState.WAITING and not was_waiting:
-                group.note_arrival(now)
-            if pod.uid not in group.members.waiting:
-                self._plans.drop_hold(pod.uid)
-            if state is MemberState.BOUND and was_waiting:
-                group.note_progress(now)
-            self._changed(group, keeps_plan=state is MemberState.BOUND and was_waiting)
+        group = self._by_uid[pod.uid] = self._by_key.get(key) or self._open(key, pod, now)
+        members, record = group.members, self._record(pod, key, state, entry)
+        was_waiting, was_loose = pod.uid in members.waiting, pod.uid in members.loose
+        if not members.put(pod.uid, record, entry):
+            return
+        if state is MemberState.WAITING and not was_waiting:
+            group.note_arrival(now)
+        if pod.uid not in members.waiting:
+            self._plans.drop_hold(pod.uid)
+        if state is MemberState.BOUND and was_waiting:
+            group.note_progress(now)
+        if (placeholder := group.placeholders.by_seat.get(record.seat)) is not None:
+            if entry is not None and pod.uid in members.waiting:
+                self._plans.pass_on(members.expected[placeholder], entry)
+            self._remove(group, placeholder)
+        if group.placeholders.see(pod, record):
+            self._expect(group, replica_of(record.seat), now)
+        self._changed(group, now, keeps_plan=state is MemberState.BOUND and (was_waiting or was_loose))
+
+    def _new_members(self, key: GroupKey, pod: kube.Pod) -> Members:
+        object_key = (key.kind, key.namespace, WORKLOADS[key.kind].object_name(pod) or "")
+        return Members(key, object_key, self._settings, self._catalog.find(object_key, key.owner_uid))
+
+    def _open(self, key: GroupKey, pod: kube.Pod, now: float) -> Group:
+        members = self._new_members(key, pod)
+        group = Group(
+            members, self._role, self._emit, self._ledger, self._pending, self._plans, self._catalog, now
+        )
+        self._by_key[key] = self._by_object.setdefault(members.object_key, {})[key] = group
+        if key.kind in self._catalog.troubles:
+            self._emit(LookFor(key.kind))
+        return group
+
+    def _remove(self, group: Group, uid: str) -> None:
+        is_placeholder = uid in group.members.expected
+        if is_placeholder:
+            del group.placeholders.by_seat[group.members.records[uid].seat]
+        del self._by_uid[uid]
+        self._plans.drop_hold(uid, reservation_too=is_placeholder)
+        group.members.put(uid, None)
+
+    def _expect(self, group: Group, replica: Replica, now: float) -> None:
+        """Gives a placeholder to each empty seat behind the replica's leader, and to no other."""
+        members, by_seat, wanted = group.members, group.placeholders.by_seat, {}
+        taken = {record.seat for uid, record in members.records.items() if uid not in members.expected}
+        for entry in group.placeholders.wanted(replica, now):
+            record = self._record(entry.pod, members.key, MemberState.EXPECTED, entry)
+            if record.state is MemberState.EXPECTED and record.seat not in taken:
+                wanted[entry.uid] = record, entry
+        for seat, uid in list(by_seat.items()):
+            is_same = uid in wanted and wanted[uid][1].request == members.expected[uid].request
+            if replica_of(seat) == replica and not is_same:
+                self._remove(group, uid)
+        for uid, (record, entry) in wanted.items():
+            self._by_uid[uid], by_seat[record.seat] = group, uid
+            group.dirty |= members.put(uid, record, entry)
 
     def _record(
         self, pod: kube.Pod, key: GroupKey, state: MemberState, entry: PendingPod | None
     ) -> MemberRecord:
         levels, scheduler = self._settings.topology_levels, sys.intern(pod.spec.scheduler_name)
+        seat, is_unplaced = read_seat(pod, key.kind), state in (MemberState.WAITING, MemberState.EXPECTED)
+        if state is not MemberState.SUCCEEDED and opts_out(pod.metadata):
+            return MemberRecord(MemberState.OPTED_OUT, Membership(), scheduler, seat)
         if state is not MemberState.SUCCEEDED and pinned_by_kueue(pod, levels):
-            return MemberRecord(MemberState.PINNED, Membership(), scheduler)
+            return MemberRecord(MemberState.PINNED, Membership(), scheduler, seat)
         try:
             membership = read_membership(pod, key.kind, levels)
-            if state is MemberState.WAITING and entry is not None and isinstance(entry.request, Refusal):
+            if is_unplaced and entry is not None and isinstance(entry.request, Refusal):
                 raise InputError(entry.request)
         except InputError as error:
             refusal = Reason.GROUP_INVALID.because(f"pod {pod.metadata.name}: {error}")
-            return MemberRecord(state, refusal if state is MemberState.WAITING else Membership(), scheduler)
-        return MemberRecord(state, membership, scheduler)
+            return MemberRecord(state, refusal if is_unplaced else Membership(), scheduler, seat)
+        return MemberRecord(state, membership, scheduler, seat)
 
-    def _changed(self, group: Group, *, keeps_plan: bool) -> None:
+    def _changed(self, group: Group, now: float, *, keeps_plan: bool, anew: bool = False) -> None:
         members = group.members
+        self._optional.pop(group, None)
+        for entry in members.sort_out(anew=anew):
+            self._plans.drop_hold(entry.uid)
+            self._pending.wake_soon(entry, now)
         # A large group's members bind one by one, and must not each cost a look at the whole plan.
         holds = self._ledger.holds
         group.dirty |= not (keeps_plan and group.planned and not holds.keys().isdisjoint(members.waiting))
-        if members.waiting:
+        if group.is_unfinished:
             self._unfinished[members.key] = group
         else:
-            self.version += 1
             self._unfinished.pop(members.key, None)
             group.rest()
-        if members.waiting and group.started:
+        self.version += not members.waiting
+        if group.is_unfinished and group.started:
             self._started.setdefault(group, None)
         else:
             self._started.pop(group, None)
         if not members.records:
-            del self._by_key[members.key]
+            del self._by_key[members.key], self._by_object[members.object_key][members.key]
+            if not self._by_object[members.object_key]:
+                del self._by_object[members.object_key]
+
+    def _beyond_minimum(self, group: Group) -> dict[str, list[str]]:
+        if group not in self._optional:
+            self._optional[group] = beyond_minimum(group.members)
+        return self._optional[group]
 
     def _has_domain_changed(self, group: Group, mark: int | None, now: float) -> bool:
         """A group that lacks room does not rest while its own domain changes."""
@@ -316,10 +412,21 @@ class Groups:
             group.dirty = True
 
     def _warn_if_unsized(self, entry: PendingPod) -> None:
-        pod, levels = entry.pod, self._settings.topology_levels
-        wants_company = entry.facts.group is not None or has_topology_annotation(pod.metadata.annotations)
-        if wants_company and self._pending.get(entry.uid) is entry and not pinned_by_kueue(pod, levels):
-            self._emit(Warn(entry.facts, "GroupUnsized", UNSIZED_ADVICE))
+        pod, group = entry.pod, self._by_uid.get(entry.uid)
+        if self._pending.get(entry.uid) is not entry:
+            return
+        if group is None:
+            is_unsized = entry.facts.group is None and has_topology_annotation(pod.metadata.annotations)
+            is_unsized &= not (opts_out(pod.metadata) or pinned_by_kueue(pod, self._settings.topology_levels))
+        else:
+            is_unsized = entry.uid in group.members.waiting and not _is_left_alone(group.members, entry.uid)
+        if is_unsized:
+            cause = group.why_unread() if group and not group.members.workload.sized_by_pods else None
+            self._emit(Warn(entry.facts, "GroupUnsized", "; ".join(filter(None, (cause, UNSIZED_ADVICE)))))
+
+
+def _is_left_alone(members: Members, uid: str) -> bool:
+    return members.is_no_group or members.records[uid].state is MemberState.OPTED_OUT
 
 
 def _precedence(group: Group) -> tuple[bool, int, float]:

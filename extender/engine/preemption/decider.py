@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from extender.engine.effects import Count, Emit, Inform, Warn
 from extender.engine.eligibility import suits
@@ -112,7 +112,7 @@ class Decider:
         ):
             self._searches.request_again(entry, now)
         else:
-            self._evictions.start(choice, now)
+            self._evictions.start(replace(choice, claims=self._groups.reserve_expected(choice.claims)), now)
 
     def _fits_now(self, entry: PendingPod, now: float) -> bool:
         """Room may have appeared where the search does not look: on nodes that have no victims."""
@@ -127,7 +127,8 @@ class Decider:
     def _withdraw_unsuited(self, choice: Choice) -> bool:
         """Whether a chosen node was tainted or relabelled after kube-scheduler named it."""
         ledger, pending = self._ledger, self._pending.by_uid
-        unsuited = [c for c in choice.claims if not suits(ledger.node(c.node), pending[c.pod.uid].pod)]
+        claims = [claim for claim in choice.claims if claim.pod.uid in pending]
+        unsuited = [c for c in claims if not suits(ledger.node(c.node), pending[c.pod.uid].pod)]
         for claim in unsuited:
             self._searches.withdraw(pending[claim.pod.uid], ledger.rows[claim.node])
         return bool(unsuited)

@@ -69,9 +69,9 @@ class Protections:
             if not self._groups.has_company(claim):
                 if self._may_go(claim, reach.pods_below, reach.spared):
                     victims.append(Victim((claim,), self.harm_of([claim]), self.budgets_of([claim])))
-            elif claim.pod.group not in seen and self._may_go(claim, reach.groups_below, reach.spared):
-                seen.add(claim.pod.group)
+            elif claim.pod.uid not in seen and self._may_go(claim, reach.groups_below, reach.spared):
                 members = self._groups.placed_members(claim.pod.uid)
+                seen.update(self._groups.same_victim(claim.pod.uid))
                 if all(self._may_go(each, reach.groups_below, reach.spared) for each in members):
                     victims.append(Victim(tuple(members), self.harm_of(members), self.budgets_of(members)))
         return victims

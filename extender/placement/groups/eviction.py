@@ -11,7 +11,7 @@ from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.filling import Fit
 from extender.placement.groups.gang import Gang
 from extender.placement.groups.member_rules import MemberRules, broken_rules
-from extender.placement.groups.planner import Planner
+from extender.placement.groups.sections import planner_for
 from extender.placement.victims import (
     Budgets,
     Victim,
@@ -65,7 +65,7 @@ class GroupEviction:
 
     def _plan(self, victims: Sequence[Victim]) -> list[Claim] | None:
         view = Draft(self._view, claims_of(victims))
-        return Planner(view, self._gang, self._by_policy, self._quota, self._within).plan()
+        return planner_for(view, self._gang, self._by_policy, self._quota, self._within).plan()
 
     def _fewest(self, pool: list[Victim]) -> tuple[list[Victim], list[Claim]] | None:
         """First with room to choose among all of the pool, where the group is small enough to replan."""

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from extender.model.group import Mode, Slices, Topology
+from extender.model.group import Mode, Position, Slices, Topology
 from extender.model.pod import PodFacts
 from extender.model.request import Request
 from extender.placement.candidates import NodeSet
@@ -17,6 +17,7 @@ class Member(msgspec.Struct, frozen=True, gc=False):
     rank: int | None = None
     # Whether the pod asks for slices. One that does not, such as a leader, is in none.
     sliced: bool = False
+    position: Position = Position()
 
 
 class Anchor(msgspec.Struct, frozen=True, gc=False):
@@ -27,6 +28,7 @@ class Anchor(msgspec.Struct, frozen=True, gc=False):
     sliced: bool = False
     # Set until the pod is bound.
     member: Member | None = None
+    position: Position = Position()
 
 
 class Gang(msgspec.Struct, frozen=True):

@@ -120,7 +120,10 @@ def _member(pod: kube.Pod, engine: Engine) -> Member | None:
         says = read_membership(replace(pod, metadata=replace(pod.metadata, annotations=others)), key.kind, ())
     except InputError:
         return None
-    return Member(key.kind, key.name, key.owner_uid, engine.groups.expected(key, says.size), says.rank)
+    if (part := engine.groups.part_of(pod, key, says)) is None:
+        return None
+    owner = " ".join(filter(None, (key.owner_uid, key.attempt, part.name)))
+    return Member(key.kind, key.name, owner, part.size, part.rank)
 
 
 def _picked(source: kube.Named, keys: Iterable[str]) -> dict[str, str]:

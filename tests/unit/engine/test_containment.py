@@ -78,7 +78,7 @@ FAULTS = {
         "n3",
     ),
     "reading a quota": ((nodes, "read_quota", "'team'"), [quota(memory=9000)], ODD, "n2"),
-    "reading a Job": ((JobObject, "groups", "'train'"), [JOB, *JOB_PODS], JOB_PODS[0], "n2"),
+    "reading a Job": ((JobObject, "layout", "'train'"), [JOB, *JOB_PODS], JOB_PODS[0], "n2"),
 }
 
 
@@ -98,7 +98,7 @@ async def test_the_pods_of_a_job_that_cannot_be_decoded_wait_until_it_can():
     async with served(
         node("n1", 8000, rack="r"), JOB | {"spec": {"parallelism": "two"}}, *JOB_PODS, settings=LEVELS
     ) as site:
-        assert refusal(site, JOB_PODS[0], "n1").startswith("GroupInvalid: Job default/train cannot be read")
+        assert refusal(site, JOB_PODS[0], "n1").startswith("GroupInvalid: Job train cannot be read")
         site.cluster.put(JOB)
         await eventually(lambda: refusal(site, JOB_PODS[0], "n1") == "None")
 

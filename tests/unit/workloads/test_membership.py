@@ -24,6 +24,7 @@ LEVELS = (BLOCK, RACK)
 KUEUE, LWS = "kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/"
 SLICE_LEVEL, SLICE_SIZE = KUEUE + "podset-slice-required-topology", KUEUE + "podset-slice-size"
 SLICES = SLICE_LEVEL + "-constraints"
+REPLICA = {LWS + "name": "a", LWS + "group-index": "2"}
 JOB_RANK = "batch.kubernetes.io/job-completion-index"
 
 
@@ -47,7 +48,13 @@ def member(labels=None, annotations=None, *, owner=None, **spec):
         (member({}, {REQUIRED_TOPOLOGY: RACK}, owner="Job"), GroupKey("Job", "team", "train", "u1")),
         (member(owner="Job"), None),
         (member({}, {REQUIRED_TOPOLOGY: RACK}, owner="ReplicaSet"), None),
-        (member({"jobset.sigs.k8s.io/jobset-name": "s"}, {REQUIRED_TOPOLOGY: RACK}, owner="Job"), None),
+        (member({GROUP_NAME: "a"}, {KUEUE + "pod-group-fast-admission": "true"}), None),
+        (member({**REPLICA, GROUP_NAME: "b"}), GroupKey("group", "team", "b")),
+        (
+            member({**REPLICA, GROUP_NAME: "b", KUEUE + "managed": "true"}),
+            GroupKey("LeaderWorkerSet", "team", "a-2"),
+        ),
+        (member({"ray.io/cluster": "train"}, owner="Job"), None),
     ],
 )
 def test_group_key(shown, key):
@@ -108,6 +115,8 @@ def test_bad_membership(annotations, cause):
         (member({KUEUE + "queue-name": "q"}, nodeSelector={RACK: "r1"}), True),
         (member({}, {KUEUE + "workload": "w"}, nodeSelector={HOSTNAME: "n1"}), True),
         (member({KUEUE + "queue-name": "q"}, nodeSelector={BLOCK: "b1"}), False),
+        (member({KUEUE + "podset": "main"}, {REQUIRED_TOPOLOGY: "zone"}, nodeSelector={"zone": "a"}), True),
+        (member({KUEUE + "podset": "main"}, {REQUIRED_TOPOLOGY: RACK}, nodeSelector={"zone": "a"}), False),
         (member(nodeSelector={RACK: "r1"}), False),
     ],
 )

@@ -1,0 +1,97 @@
+"""The workloads' objects as the cluster has shown them, and why some kinds cannot be read."""
+
+import enum
+from collections.abc import Iterable
+
+import msgspec
+
+from extender.devices.reading import resolve_request
+from extender.model import names
+from extender.model.errors import InputError
+from extender.model.kube import Metadata, Pod
+from extender.model.settings import Settings
+from extender.workloads.kinds import WORKLOADS
+from extender.workloads.topology import has_topology_annotation
+from extender.workloads.workload import Controller, Layout, Template
+
+# The kind, the namespace and the name.
+ObjectKey = tuple[str, str, str]
+
+
+class Outage(enum.Enum):
+    # The API server has no such resource, in any version that we read.
+    NOT_SERVED = enum.auto()
+    FORBIDDEN = enum.auto()
+    # Such as a time-out, or a conversion webhook that is down.
+    FAILING = enum.auto()
+
+
+class Trouble(msgspec.Struct, frozen=True):
+    outage: Outage
+    cause: str
+
+
+class Known(msgspec.Struct, frozen=True):
+    """One workload's object."""
+
+    # Empty if it cannot be told.
+    uid: str = ""
+    # None if its pods are placed singly, or if there is an `error`.
+    layout: Layout | None = None
+    error: str | None = None
+    # The owner by which users know it, such as "TrainJob llama".
+    parent: str | None = None
+    # Whether it is known to have GPU pods that come to us.
+    brings_gpus: bool = False
+
+
+def opts_out(metadata: Metadata) -> bool:
+    return metadata.annotations.get(names.PLACE_TOGETHER, "").strip().lower() == "false"
+
+
+class Catalog:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.objects: dict[ObjectKey, Known] = {}
+        # By kind.
+        self.troubles: dict[str, Trouble] = {}
+
+    def see(self, key: ObjectKey, seen: Controller | InputError | None) -> bool:
+        """None for an object that is gone. Returns whether anything changed."""
+        old = self.objects.pop(key, None)
+        if seen is not None:
+            try:
+                if isinstance(seen, InputError):
+                    raise seen
+                self.objects[key] = self._read(key[0], seen)
+            except InputError as error:
+                self.objects[key] = Known(error=str(error))
+        return old != self.objects.get(key)
+
+    def find(self, key: ObjectKey, uid: str) -> Known | None:
+        """`uid` is the one that its pods name, if they name one."""
+        known = self.objects.get(key)
+        return None if known is None or (uid and known.uid and uid != known.uid) else known
+
+    def _read(self, kind: str, seen: Controller) -> Known:
+        meta, layout = seen.metadata, seen.layout()
+        parents = (f"{o.kind} {o.name}" for o in meta.owner_references if o.kind in WORKLOADS[kind].parents)
+        parent = next(parents, None)
+        if layout is None or any(map(opts_out, (meta, *(each.metadata for each in layout.templates)))):
+            return Known(meta.uid, parent=parent)
+        with_gpus = self._with_gpus(filter(None, (*layout.templates, layout.total)))
+        wants_topology = any(has_topology_annotation(each.metadata.annotations) for each in layout.templates)
+        if layout.templates and not (with_gpus or wants_topology or WORKLOADS[kind].sized_by_pods):
+            return Known(meta.uid, parent=parent)
+        ours = ("", "default-scheduler", *self._settings.scheduler_names)
+        return Known(meta.uid, layout, None, parent, any(t.spec.scheduler_name in ours for t in with_gpus))
+
+    def _with_gpus(self, templates: Iterable[Template]) -> list[Template]:
+        def asks(template: Template) -> bool:
+            try:
+                return bool(resolve_request(Pod(template.metadata, template.spec), self._settings).asks)
+            except InputError:
+                # Its pods will be refused with the cause, and the rest must not start without them.
+                return True
+
+        return list(filter(asks, templates))

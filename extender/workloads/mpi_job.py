@@ -1,0 +1,68 @@
+"""MPIJobs: v2beta1 from the MPI operator, and v1 from Kubeflow's training operator."""
+
+import msgspec
+from msgspec.structs import replace
+
+from extender.model.group import GroupKey, Seat
+from extender.model.kube import Object, Pod, Resource
+from extender.model.quantity import counting_number
+from extender.workloads.kubeflow import PREFIX, ReplicaSpec, RunPolicy, replicas_layout
+from extender.workloads.workload import Controller, Layout, Workload, owned_key
+
+_NAME, _ROLE = PREFIX + "job-name", PREFIX + "job-role"
+
+
+class _Spec(Object, frozen=True):
+    mpi_replica_specs: dict[str, ReplicaSpec] = msgspec.field(default_factory=dict)
+    run_policy: RunPolicy = RunPolicy()
+    launcher_creation_policy: str = "AtStartup"
+    run_launcher_as_worker: bool = False
+
+
+class MpiJobObject(Controller, frozen=True):
+    workload = "MPIJob"
+
+    spec: _Spec
+
+    def layout(self) -> Layout:
+        spec = self.spec
+        layout = replicas_layout(spec.mpi_replica_specs, spec.run_policy)
+        if not layout.roles.keys() >= {"launcher", "worker"}:
+            return layout
+        launcher = layout.roles["launcher"]
+        worker = replace(layout.roles["worker"], first_index=int(spec.run_launcher_as_worker))
+        if spec.launcher_creation_policy != "WaitForWorkersReady":
+            return replace(layout, roles={"launcher": launcher, "worker": worker})
+        # The operator's minimum counts the launcher, which does not exist until the workers run.
+        return replace(
+            layout,
+            roles={"worker": worker, "launcher": replace(launcher, stage="launcher")},
+            minimum=(layout.minimum or 0) - launcher.minimum,
+        )
+
+
+class MpiJob(Workload):
+    kind = MpiJobObject.workload
+    controller = MpiJobObject
+    resources = (
+        Resource("apis/kubeflow.org/v2beta1", "mpijobs", kind),
+        Resource("apis/kubeflow.org/v1", "mpijobs", kind),
+    )
+    domain_per_role = True
+
+    def key(self, pod: Pod) -> GroupKey | None:
+        """By name alone: in v2beta1 the launcher belongs to a Job, and does not carry the MPIJob's UID."""
+        labels = pod.metadata.labels
+        if (key := owned_key(pod, self.kind)) is not None:
+            return replace(key, owner_uid="")
+        if labels.get(_ROLE) == "launcher" and _NAME in labels and owned_key(pod, "Job"):
+            return GroupKey(self.kind, pod.metadata.namespace, labels[_NAME])
+        return None
+
+    def seat(self, pod: Pod) -> Seat:
+        labels = pod.metadata.labels
+        if "launcher" in (labels.get(_ROLE), labels.get(PREFIX + "replica-type")):
+            return Seat("launcher", index=0)
+        # In v1 a worker's index is only in its name.
+        index = labels.get(PREFIX + "replica-index", pod.metadata.name.rpartition("-")[2])
+        return Seat("worker", index=counting_number(index))

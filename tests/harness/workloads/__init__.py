@@ -1,0 +1,1 @@
+"""The controllers that make pods of workloads: stand-ins, and a way to run the real ones."""

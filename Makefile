@@ -33,7 +33,7 @@ browser: $(VENV)/.dev
 .PHONY: sandbox soak trace-run
 
 sandbox: $(VENV)/.dev
-	$(BIN)/python -m tests.harness.sandbox
+	$(BIN)/python -m tests.harness.sandbox .cache/sandbox.env
 
 SEED ?= 1
 FAULTS ?= 210

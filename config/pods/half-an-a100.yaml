@@ -6,7 +6,6 @@ metadata:
   annotations:
     nvidia.com/use-gputype: A100
 spec:
-  schedulerName: cardledger
   containers:
     - name: main
       image: ubuntu:24.04

@@ -18,7 +18,6 @@ spec:
       annotations:
         kueue.x-k8s.io/podset-required-topology: example.com/rack
     spec:
-      schedulerName: cardledger
       restartPolicy: Never
       containers:
         - name: main

@@ -4,7 +4,6 @@ kind: Pod
 metadata:
   name: notebook-a
 spec:
-  schedulerName: cardledger
   containers:
     - name: main
       image: ubuntu:24.04
@@ -20,7 +19,6 @@ kind: Pod
 metadata:
   name: notebook-b
 spec:
-  schedulerName: cardledger
   containers:
     - name: main
       image: ubuntu:24.04

@@ -4,7 +4,6 @@ kind: Pod
 metadata:
   name: too-large
 spec:
-  schedulerName: cardledger
   containers:
     - name: main
       image: ubuntu:24.04

@@ -13,7 +13,9 @@ from extender.model.kube import decode
 T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8888"
-Url = Annotated[str, typer.Option(help="The service: its main or its read-only listener.")]
+Url = Annotated[
+    str, typer.Option(envvar="CARDLEDGER_URL", help="The service: its main or its read-only listener.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _PATIENCE_SECONDS = 30
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

@@ -16,11 +16,13 @@ _STATE_STYLES = {"bound": "bold green", "held": "bold cyan", "waiting": "bold ye
 
 
 def explain(
-    pod: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
+    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD")],
+    namespace: Annotated[str, typer.Option("--namespace", "-n", help="For a pod given alone.")] = "default",
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
     """Say why a pod waits and what would make it fit, or show the cards that it has."""
+    pod = pod if "/" in pod else f"{namespace}/{pod}"
     parts = pod.split("/")
     if len(parts) != 2 or not all(part.strip(".") for part in parts) or not pod.isprintable():
         raise InputError(f"the pod is given as {quoted(pod)}; write NAMESPACE/POD, such as default/trainer-0")

@@ -1,6 +1,7 @@
 """The `cardledger` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -17,7 +18,27 @@ app = typer.Typer(
     help="A kube-scheduler extender that shares GPUs card by card.",
     add_completion=False,
     pretty_exceptions_enable=False,
+    # Typer's styled help gives each switch a `<bool>`, as if it took a value.
+    rich_markup_mode=None,
 )
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        # Imported here so that the commands start without it.
+        from importlib.metadata import version
+
+        print(f"cardledger {version('cardledger')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 app.command()(serve)

@@ -97,6 +97,10 @@ def parse_settings(content: bytes | str) -> Settings:
         raise InputError(f"it has {len(documents)} YAML documents; keep the settings in one")
     if not isinstance(documents[0], Mapping):
         raise InputError(f"it holds {quoted(documents[0])}; write one setting per line, as key: value")
+    if isinstance(documents[0].get("settings"), Mapping):
+        raise InputError(
+            "it holds the chart's values; give a file with just what is under their `settings` key"
+        )
     try:
         return msgspec.convert(_checked(documents[0], msgspec.inspect.type_info(Settings), ""), Settings)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -109,8 +113,9 @@ def _checked(value: object, kind: msgspec.inspect.Type, path: str) -> object:
         fields = {field.encode_name: field.type for field in kind.fields}
         for key in value:
             if key not in fields:
-                nearest = difflib.get_close_matches(str(key), fields, n=1, cutoff=0)[0]
-                raise InputError(f"unknown key {quoted(f'{path}{key}')}; did you mean {path}{nearest}?")
+                near = difflib.get_close_matches(str(key), fields, n=1)
+                advice = f"did you mean {path}{near[0]}?" if near else f"choose from {', '.join(fields)}"
+                raise InputError(f"unknown key {quoted(f'{path}{key}')}; {advice}")
         return {
             key: _checked(item, fields[key], f"{path}{key}.")
             for key, item in value.items()

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+import tomllib
 
 import pytest
+import yaml
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from typer.testing import CliRunner
@@ -12,6 +14,7 @@ from typer.testing import CliRunner
 from extender.cli.main import app
 from extender.model.errors import InputError
 from tests.explain.served import ODD_TEXT
+from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import card, gpu_pod, node
 from tests.harness.processes import LOOPBACK, free_port
 from tests.harness.service import CARDLEDGER
@@ -101,6 +104,25 @@ async def test_explain_in_words(site):
     assert "12000 MiB and 30 cores of card 0" in await run("explain", "default/train", "--url", site.url)
 
 
+async def test_the_namespace_and_the_url_may_be_left_out(site, monkeypatch):
+    monkeypatch.setenv("CARDLEDGER_URL", site.url)
+    assert (await run("explain", "wide")).startswith("default/wide: waiting")
+    with pytest.raises(InputError, match="no pod 'team/wide'"):
+        await run("explain", "wide", "-n", "team")
+
+
+async def test_switches_take_no_value_in_the_help():
+    for command in app.registered_commands:
+        assert "bool" not in await run(command.callback.__name__.replace("_", "-"), "--help")
+
+
+async def test_the_command_the_package_and_the_chart_have_one_version():
+    version = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
+    chart = yaml.safe_load((REPOSITORY / "charts/cardledger/Chart.yaml").read_text())
+    assert await run("--version") == f"cardledger {version}\n"
+    assert chart["version"] == chart["appVersion"] == version
+
+
 async def test_names_cannot_drive_the_terminal(serve):
     odd = [
         node("n1", card(8000, model=f"NVIDIA é{ODD_TEXT}")),
@@ -116,8 +138,8 @@ async def test_names_cannot_drive_the_terminal(serve):
     assert "##########" in output
 
 
-@pytest.mark.parametrize("pod", ["wide", "a/b/c", "/wide", "../nodes", "a/b\nc", "a/\udcff"], ids=ascii)
-async def test_a_pod_needs_its_namespace(site, pod):
+@pytest.mark.parametrize("pod", ["", "a/b/c", "/wide", "../nodes", "a/b\nc", "a/\udcff"], ids=ascii)
+async def test_a_bad_name_for_a_pod(site, pod):
     with pytest.raises(InputError, match="write NAMESPACE/POD"):
         await run("explain", pod, "--url", site.url)
 

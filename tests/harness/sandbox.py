@@ -1,7 +1,9 @@
-"""A real control plane with fake GPU nodes, to try the service on a machine that has no GPU."""
+"""The chart, installed into a real control plane with fake GPU nodes, to try on a machine that has no GPU."""
 
+import argparse
 import asyncio
 import os
+import shlex
 import signal
 import tempfile
 from contextlib import AsyncExitStack
@@ -11,8 +13,10 @@ from tests.harness import records
 from tests.harness.binaries import REPOSITORY, binary
 from tests.harness.control_plane import CONTROLLERS, ControlPlane
 from tests.harness.kubelet import Kubelet
-from tests.harness.objects import BLOCK, RACK, Json, card, node
-from tests.harness.service import CARDLEDGER, Service, kube_scheduler
+from tests.harness.objects import BLOCK, RACK, SCHEDULER_NAME, Json, card, node
+from tests.harness.processes import LOOPBACK, Process
+from tests.harness.service import CARDLEDGER
+from tests.install.release import Release, until_routed
 
 RACKS = {
     ("east", "a"): [card(23028, model="NVIDIA L4")] * 2,
@@ -20,16 +24,23 @@ RACKS = {
     ("west", "c"): [card(81920, model="NVIDIA A100-SXM4-80GB")] * 8,
 }
 NODES_PER_RACK = 2
+SETTINGS = {"nodePolicy": "pack", "topologyLevels": [BLOCK, RACK]}
+# Not those that watch over nodes: the fake ones send no heartbeats.
+SANDBOX_CONTROLLERS = (
+    *CONTROLLERS,
+    *("deployment", "statefulset", "daemonset", "cronjob", "ttl-after-finished"),
+    *("garbagecollector", "namespace", "serviceaccount", "resourcequota"),
+)
 
 WELCOME = """\
 The sandbox is ready: {nodes} fake GPU nodes behind a real kube-scheduler. No container will run.
 In another terminal:
 
-  export KUBECONFIG={kubeconfig}
-  {kubectl} apply -f {examples}
-  {kubectl} get pods -o wide
-  {cardledger} top --url {url}
-  {cardledger} explain default/too-large --url {url}
+  source {environment}
+  kubectl apply -f {examples}
+  kubectl get pods -o wide
+  cardledger top
+  cardledger explain too-large
 
 Dashboard: {url}/
 Logs: {folder}
@@ -55,7 +66,24 @@ def announce_starts(kubelet: Kubelet) -> None:
     kubelet.pods.listeners.append(announce)
 
 
-async def run_until_interrupted(plane: ControlPlane) -> None:
+def default_scheduler(plane: ControlPlane) -> Process:
+    flags = [f"--kubeconfig={plane.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
+    return Process([binary("kube-scheduler"), *flags], plane.folder / "default-scheduler.log")
+
+
+def shell_settings(plane: ControlPlane, url: str) -> str:
+    """Points kubectl, helm and cardledger at the sandbox."""
+    tools = plane.folder / "bin"
+    tools.mkdir()
+    for program in (binary("kubectl"), binary("helm"), Path(CARDLEDGER[0])):
+        (tools / program.name).symlink_to(program)
+    return (
+        f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))} CARDLEDGER_URL={url}\n"
+        f'export PATH={shlex.quote(str(tools))}:"$PATH"\n'
+    )
+
+
+async def run_until_interrupted(plane: ControlPlane, environment: Path) -> None:
     interrupted = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
@@ -63,29 +91,30 @@ async def run_until_interrupted(plane: ControlPlane) -> None:
         api = await stack.enter_async_context(plane.api())
         announce_starts(await stack.enter_async_context(Kubelet(api)))
         nodes = await api.create_all(fake_nodes())
-        plane.start_controllers([*CONTROLLERS, "deployment", "garbagecollector"])
-        service = Service(plane.folder, plane.kubeconfig, {"topologyLevels": [BLOCK, RACK]})
-        stack.callback(service.kill)
-        await service.start()
-        stack.callback(kube_scheduler(service, plane.kubeconfig).start().kill)
-        paths = {
-            "kubectl": binary("kubectl"),
-            "cardledger": Path(CARDLEDGER[0]),
-            "examples": REPOSITORY / "config/pods",
-        }
-        short = {name: os.path.relpath(path) for name, path in paths.items()}
-        places = {"kubeconfig": plane.kubeconfig, "url": service.url, "folder": plane.folder}
-        print(WELCOME.format(nodes=len(nodes), **short, **places), flush=True)
+        plane.start_controllers(SANDBOX_CONTROLLERS)
+        stack.callback(default_scheduler(plane).start().kill)
+        release = await Release(plane, api, plane.folder).install({"settings": SETTINGS})
+        stack.push_async_callback(release.stop)
+        url = f"http://{LOOPBACK}:{(await release.run()).port('status')}"
+        await until_routed(api, SCHEDULER_NAME)
+        environment.write_text(shell_settings(plane, url))
+        stack.callback(environment.unlink, missing_ok=True)
+        examples = os.path.relpath(REPOSITORY / "config/pods")
+        places = {"environment": environment, "examples": examples, "url": url, "folder": plane.folder}
+        print(WELCOME.format(nodes=len(nodes), **places), flush=True)
         await interrupted.wait()
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("environment", type=Path, help="where to write the file that other shells source")
+    environment = parser.parse_args().environment
     print("Starting etcd and kube-apiserver; the first run downloads them.", flush=True)
     with (
         tempfile.TemporaryDirectory(prefix="cardledger-sandbox-") as folder,
         ControlPlane(Path(folder)) as plane,
     ):
-        asyncio.run(run_until_interrupted(plane))
+        asyncio.run(run_until_interrupted(plane, environment))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import base64
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import aiohttp
@@ -29,7 +30,15 @@ class LocalPod:
     ports for its network, and a kubeconfig for its ServiceAccount's token.
     """
 
-    def __init__(self, spec: Json, folder: Path, kubeconfigs: dict[str, Path], ports: dict[int, int]) -> None:
+    def __init__(
+        self,
+        spec: Json,
+        folder: Path,
+        kubeconfigs: dict[str, Path],
+        ports: dict[int, int],
+        command: Sequence[str] = CARDLEDGER,
+    ) -> None:
+        self._command = command
         self.spec = spec
         self.processes: dict[str, Process] = {}
         self._containers = {each["name"]: each for each in spec["containers"]}
@@ -57,7 +66,7 @@ class LocalPod:
         program, *arguments = (self._local_argument(container, word) for word in container["command"])
         if program == "cardledger":
             renamed = (sys.executable, "-c", UNDER_HOSTNAME.format(hostname))
-            start = CARDLEDGER if hostname is None else renamed
+            start = self._command if hostname is None else renamed
             command = [*start, *arguments, f"--kubeconfig={self._kubeconfigs[name]}"]
         else:
             command = [binary(program), *arguments]

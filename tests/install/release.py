@@ -1,6 +1,7 @@
 """The chart, installed with helm into the real API server."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
 from tests.harness import objects, records
@@ -9,6 +10,7 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.objects import Json, name_of
 from tests.harness.polling import eventually
 from tests.harness.processes import LOOPBACK, free_port
+from tests.harness.service import CARDLEDGER
 from tests.install.chart import CHART, Manifests, helm
 from tests.install.local_pod import LocalPod
 
@@ -24,15 +26,26 @@ class Release:
         self.namespace = f"install-{self.webhook_port}"
         self.manifests = Manifests("")
         self.pods: list[LocalPod] = []
+        # Stands for the image of the replicas that start next.
+        self.command: Sequence[str] = CARDLEDGER
         self._plane = plane
         self._api = api
         self._folder = folder
 
-    async def install(self, values: Json | None = None) -> "Release":
+    async def install(self, values: Json | None = None, *flags: str, chart: Path = CHART) -> "Release":
         """Installs or upgrades."""
         values = dict(values or {})
         values["webhook"] = {**values.get("webhook", {}), "port": self.webhook_port}
-        await self._helm("upgrade", "--install", "--create-namespace", self.name, CHART, values=values)
+        await self._helm(
+            "upgrade", "--install", "--create-namespace", self.name, chart, *flags, values=values
+        )
+        return await self._read_back()
+
+    async def roll_back(self) -> "Release":
+        await self._helm("rollback", self.name)
+        return await self._read_back()
+
+    async def _read_back(self) -> "Release":
         self.manifests = Manifests(await self._helm("get", "manifest", self.name))
         for service in self.manifests.all("Service"):
             # No kube-proxy runs here. The API server still checks the certificate against the Service's name.
@@ -57,7 +70,7 @@ class Release:
             for container, server in {"extender": extender_server, "kube-scheduler": None}.items()
         }
         ports = {self.webhook_port: self.webhook_port} if behind_service else {}
-        pod = LocalPod(self.manifests.pod, self._folder / name, kubeconfigs, ports)
+        pod = LocalPod(self.manifests.pod, self._folder / name, kubeconfigs, ports, self.command)
         await pod.mount_volumes(self._api, self.namespace)
         self.pods.append(pod)
         return pod
@@ -73,10 +86,13 @@ class Release:
     async def roll_out(self, values: Json) -> LocalPod:
         """An upgrade, with the new replica in place of the old ones."""
         # Stopped first, since the upgrade may take away rights that only they use.
-        for pod in self.pods:
-            await asyncio.gather(*(asyncio.to_thread(each.terminate) for each in pod.processes.values()))
+        await self.stop()
         await self.install(values)
         return await self.run()
+
+    async def stop(self) -> None:
+        for pod in self.pods:
+            await asyncio.gather(*(asyncio.to_thread(each.terminate) for each in pod.processes.values()))
 
     async def lease_holder(self) -> str | None:
         lease = await self._api.find("Lease", "cardledger", self.namespace)

@@ -61,6 +61,8 @@ def test_values_take_the_type_of_their_key(text, expected):
     [
         ("default_memory: 1", "unknown key 'default_memory'; did you mean defaultMemory?"),
         ("timeouts: {stucklock: 1}", "unknown key 'timeouts.stucklock'; did you mean timeouts.stuckLock?"),
+        ("replicas: 2", "unknown key 'replicas'; choose from schedulerName, "),
+        ("settings: {nodePolicy: pack}", "it holds the chart's values; give a file with just what is under"),
         ("nodePolicy: tight", "nodePolicy is 'tight'; choose from binpack, pack, spread"),
         ("preemption: off", "preemption is 'off'; choose from evict, never, report"),
         (

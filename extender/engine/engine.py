@@ -47,7 +47,7 @@ class Engine:
         self._holds = holds = Holds(ledger)
         self.pending = pending = PendingPods(settings, gpu_mode)
         self.hand_overs = hand_overs = HandOvers(settings, emit, ledger, pending)
-        plans = GroupPlans(settings, ledger, placer, holds)
+        self.plans = plans = GroupPlans(settings, ledger, placer, holds)
         self.catalog = Catalog(settings)
         self.groups = groups = Groups(settings, role, emit, ledger, pending, plans, self.catalog)
         self.protections = protections = Protections(settings, ledger, groups)

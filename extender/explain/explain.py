@@ -5,22 +5,29 @@ from msgspec.structs import replace
 from extender.devices import hami
 from extender.devices.lock import LOCK
 from extender.engine.engine import Engine
+from extender.engine.groups.group import Group
 from extender.engine.hand_over.queue import LockQueue
 from extender.engine.pending import PendingPod
 from extender.engine.work import Work
+from extender.explain.causes import gate_verdict, group_verdict, ordered_refusals, verdict
+from extender.explain.exemptions import exemptions_for
+from extender.explain.group_remedies import GroupRemedies
 from extender.explain.groups import group_name
 from extender.explain.nearness import describe_miss
 from extender.explain.nodes import card_reports, node_report
-from extender.explain.remedies import group_remedies, remedies_for
-from extender.explain.reports import Explanation, Place, RefusalCount
-from extender.explain.trial import Trial, try_everywhere
-from extender.explain.wording import counted, describe_request, listed, meaning
+from extender.explain.remedies import remedies_for
+from extender.explain.reports import Explanation, Place
+from extender.explain.trial import Trial, last_said, try_everywhere
+from extender.explain.wording import counted, describe_request, listed
 from extender.ledger.claim import Claim, Kind, is_unlimited
 from extender.model.kube import format_time
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 
-_EXAMPLES = 3
+_GROUP_ADVICE: dict[Reason | None, str] = {
+    Reason.GROUP_INCOMPLETE: "Create any member that is missing, and see that kube-scheduler takes each up.",
+    Reason.GROUP_INVALID: "Correct the members' labels and annotations, and create them again.",
+}
 _STANDINGS = {
     Kind.BOUND: "It is bound to {}.",
     Kind.SINGLE: "Room is held for it on {}, until kube-scheduler binds it.",
@@ -31,8 +38,10 @@ _STANDINGS = {
 }
 
 
-def explain(engine: Engine, namespace: str, name: str, now: float) -> Work[Explanation | None]:
-    """None for a pod that is neither in the ledger nor waiting for this scheduler."""
+def explain(
+    engine: Engine, namespace: str, name: str, now: float, *, brief: bool = False
+) -> Work[Explanation | None]:
+    """None for a pod that is neither in the ledger nor waiting for us. `brief` seeks no remedies."""
     entry = yield from _find_pending(engine, namespace, name)
     if entry is None:
         claim = yield from _find_claim(engine, namespace, name)
@@ -40,7 +49,7 @@ def explain(engine: Engine, namespace: str, name: str, now: float) -> Work[Expla
             return None
         pod, explanation = claim.pod, _explain_claim(engine, claim, now)
     else:
-        pod, explanation = entry.facts, (yield from _explain_pending(engine, entry, now))
+        pod, explanation = entry.facts, (yield from _explain_pending(engine, entry, now, brief=brief))
     return replace(explanation, stale=engine.role.stale, group=group_name(pod))
 
 
@@ -61,14 +70,14 @@ def _find_claim(engine: Engine, namespace: str, name: str) -> Work[Claim | None]
     return None
 
 
-def _explain_pending(engine: Engine, entry: PendingPod, now: float) -> Work[Explanation]:
+def _explain_pending(engine: Engine, entry: PendingPod, now: float, *, brief: bool) -> Work[Explanation]:
     pod, request = entry.facts, entry.request
     if isinstance(request, Refusal):
         remedy = "Correct the pod, and create it again."
         return Explanation(pod.namespace, pod.name, "waiting", str(request), remedies=[remedy])
     claims = engine.ledger.claims
     if entry.uid not in claims:
-        explanation = yield from _explain_wait(engine, entry, request, now)
+        explanation = yield from _explain_wait(engine, entry, request, now, brief=brief)
     # The pod may have got its place while the nodes were tried.
     if (claim := claims.get(entry.uid)) is not None:
         explanation = _explain_claim(engine, claim, now)
@@ -129,39 +138,63 @@ def _explain_claim(engine: Engine, claim: Claim, now: float) -> Explanation:
     )
 
 
-def _explain_wait(engine: Engine, entry: PendingPod, request: Request, now: float) -> Work[Explanation]:
+def _explain_wait(
+    engine: Engine, entry: PendingPod, request: Request, now: float, *, brief: bool
+) -> Work[Explanation]:
     trial = yield from try_everywhere(engine, entry, request)
-    refusals = [
-        RefusalCount(reason, meaning(reason), len(nodes), nodes[:_EXAMPLES])
-        for reason, nodes in sorted(trial.refusing.items(), key=lambda item: (-len(item[1]), item[0]))
-    ]
+    refusals = ordered_refusals(trial)
     nearest = None if trial.fitting or trial.over_quota else _nearest(trial)
-    alone = _verdict(trial, nearest, refusals)
-    remedies = [] if trial.fitting else (yield from remedies_for(engine, entry, trial))
-    group, group_reason = engine.groups.describe(entry, now) or (None, None)
-    summary, notes, gates = alone, [], entry.pod.spec.scheduling_gates
-    if gates:
-        summary = f"kube-scheduler leaves it alone while it has the gate {listed(g.name for g in gates)}."
-        notes = [*filter(None, [group]), f"Without the gate: {alone}"]
-    elif group is not None:
-        summary, notes = group, [f"Apart from its group: {alone}"]
-    elif trial.fitting:
-        summary += " It waits for kube-scheduler."
-    for condition in entry.pod.status.conditions:
-        if condition.type == "PodScheduled" and condition.message:
-            notes.append(f"kube-scheduler last said: {condition.message}")
-    return Explanation(
+    told = Explanation(
         entry.facts.namespace,
         entry.facts.name,
         "waiting",
-        summary,
+        verdict(trial, nearest, refusals),
         nodes=trial.tried,
         fitting=len(trial.fitting),
         refusals=refusals,
         nearest=nearest,
-        remedies=remedies if group is None else group_remedies(group_reason, remedies),
-        notes=notes,
     )
+    if not (trial.fitting or brief):
+        told.remedies.extend((yield from remedies_for(engine, entry, trial)))
+    if (group := engine.groups.group_of(entry, now)) is not None:
+        told = yield from _as_member(engine, entry, group, told, now, brief=brief)
+    elif trial.fitting and not entry.pod.spec.scheduling_gates:
+        told = replace(told, summary=f"{told.summary} It waits for kube-scheduler.")
+    elif not (trial.fitting or brief):
+        told.notes.extend(
+            filter(None, [(yield from exemptions_for(engine, entry.facts, request, trial.open))])
+        )
+    if entry.pod.spec.scheduling_gates:
+        told = replace(
+            told, summary=gate_verdict(entry), notes=[f"Without the gate: {told.summary}", *told.notes]
+        )
+    if said := last_said(entry):
+        told.notes.append(f"kube-scheduler last said: {said}")
+    return told
+
+
+def _as_member(
+    engine: Engine, entry: PendingPod, group: Group, alone: Explanation, now: float, *, brief: bool
+) -> Work[Explanation]:
+    """The group's standing comes first. What stops this pod even alone is one more cause."""
+    (standing, reason), refusal = engine.groups.describe(entry, now) or ("", None), group.refusal
+    if refusal is not None and reason is refusal.reason:
+        standing = group_verdict(str(group), refusal)
+    advice = _GROUP_ADVICE.get(reason)
+    remedies, notes = [advice] if advice else [], list[str]()
+    if reason in (Reason.GROUP_NOT_FIT, Reason.QUOTA):
+        whole = GroupRemedies(engine, group, now)
+        standing = " ".join([standing, *whole.other_causes(reason)])
+        if not brief:
+            remedies += yield from whole.find()
+            notes += filter(None, [(yield from whole.exemptions())])
+    else:
+        remedies += [f"Apart from its group: {remedy}" for remedy in alone.remedies]
+    if alone.fitting or reason is Reason.QUOTA:
+        notes.insert(0, f"Apart from its group: {alone.summary}")
+    else:
+        standing += f" Even alone it would wait. {alone.summary}"
+    return replace(alone, summary=standing, remedies=remedies, notes=notes)
 
 
 def _nearest(trial: Trial) -> Place | None:
@@ -171,19 +204,3 @@ def _nearest(trial: Trial) -> Place | None:
     text = describe_miss(near.node, trial.request, near.miss, near.refusal, trial.most_free)
     cards = card_reports(near.node)
     return Place(near.node.name, text, [cards[position] for position in sorted(near.miss.positions)])
-
-
-def _verdict(trial: Trial, nearest: Place | None, refusals: list[RefusalCount]) -> str:
-    if trial.fitting:
-        return (
-            f"It fits on {len(trial.fitting)} of {counted(trial.tried, 'node')}, such as {trial.fitting[0]}."
-        )
-    if trial.quota_refusal is not None:
-        return f"It is over quota: {trial.quota_refusal.detail}."
-    if nearest is not None:
-        return f"No node has room: it {nearest.text}."
-    if not refusals:
-        return "The cluster has no nodes."
-    # That the CPU nodes have no cards is seldom the news.
-    chief = min(refusals, key=lambda each: each.reason == Reason.NODE_UNREGISTERED)
-    return f"No node can take it: on {counted(chief.nodes, 'node')}, {chief.meaning}."

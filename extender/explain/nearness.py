@@ -75,7 +75,7 @@ def describe_miss(node: NodeState, request: Request, miss: Miss, refusal: Refusa
     parts += [
         f"needs {host_amount(name, value)}; {node.name} has {host_amount(name, node.free(name))} free"
         for name, value in request.host
-        if value > node.free(name) and not parts
+        if value > node.free(name) and not (parts and "/" in name)
     ]
     if not node.free("pods"):
         parts.append(

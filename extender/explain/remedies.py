@@ -1,5 +1,7 @@
 """What would make a waiting pod fit. A remedy that names a node has passed the fit rule there."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from extender.devices import hami
@@ -10,13 +12,14 @@ from extender.explain import wording
 from extender.explain.trial import Near, Trial
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.usage import totals
-from extender.ledger.views import vacated
+from extender.ledger.views import as_seen_by, vacated
 from extender.model import kube
 from extender.model.pod import PodFacts
 from extender.model.refusal import Reason
 from extender.model.request import Ask, FixedMemory, Request
 from extender.placement.card_rule import card_refusal
 from extender.placement.fit import fits, total_asked
+from extender.placement.rules import rules_for
 
 _BARS = {
     wording.SELECTOR_MISMATCH: "Widen the pod's nodeSelector or node affinity: {} has room.",
@@ -27,28 +30,21 @@ _BARS = {
     Reason.POD_AFFINITY: "Relax the pod's affinity, or start the pod that it requires: {} has room.",
     Reason.POD_SPREAD: "Raise the constraint's maxSkew: {} has room.",
 }
-# By the reason of a group's refusal. Trying these would mean planning the group, which cannot be paced.
-_GROUP_ADVICE: dict[Reason | None, str] = {
-    Reason.GROUP_NOT_FIT: "Make room for the group's other pods, or let it spread over a wider domain.",
-    Reason.GROUP_INCOMPLETE: "Create any member that is missing, and see that kube-scheduler takes each up.",
-    Reason.GROUP_INVALID: "Correct the members' labels and annotations, and create them again.",
-    Reason.QUOTA: "Raise the quota so that it covers the whole group.",
-}
-
-
-def group_remedies(reason: Reason | None, own: list[str]) -> list[str]:
-    """`own` are the remedies of the member alone, which may not be enough for its group."""
-    advice = _GROUP_ADVICE.get(reason)
-    return [*filter(None, [advice]), *(f"Apart from its group: {remedy}" for remedy in own)]
+_BY_POD_RULE = "Only this keeps it from {}, which has room: {}."
+_ADD_NODE = "Add a node that can hold it: none that is open to it could, even if empty."
 
 
 def remedies_for(engine: Engine, entry: PendingPod, trial: Trial) -> Work[list[str]]:
-    pod = entry.facts
+    pod, request = entry.facts, trial.request
+    if trial.roomy is not None:
+        return [f"Mend its volume or device claims, which `kubectl describe` shows: {trial.roomy} has room."]
     remedies = list(trial.what_ifs.found.values())
-    remedies += [_BARS[bar].format(node) for bar, node in trial.barred.items()]
+    remedies += [
+        _BARS.get(bar, _BY_POD_RULE).format(at, wording.meaning(bar)) for bar, at in trial.barred.items()
+    ]
     if trial.over_quota is not None:
-        *booked, node = trial.over_quota
-        if raised := _raised_quotas(engine, pod, *booked):
+        memory, cores, node = trial.over_quota
+        if raised := raised_quotas(engine, pod, memory, cores):
             remedies.insert(
                 0, f"Raise {raised}, or end pods that count against it: it would then fit on {node}."
             )
@@ -57,16 +53,26 @@ def remedies_for(engine: Engine, entry: PendingPod, trial: Trial) -> Work[list[s
     if trial.nearest is not None and (smaller := _ask_for_less(entry.pod, trial.nearest, limited)):
         remedies.append(smaller)
     if trial.nearest_emptied is not None:
-        remedies.append((yield from _wait_for_room(engine, pod, trial.nearest_emptied, trial.request)))
+        remedies += filter(None, [(yield from _wait_for_room(engine, pod, trial.nearest_emptied, request))])
     elif not remedies or trial.nearest is not None:
-        remedies.append("Add a node that can hold it: none that is open to it could, even if empty.")
+        remedies.append(_ADD_NODE)
+        booked = total_asked(request, engine.ledger.columns.smallest_card())
+        if trial.quota_refusal and (raised := raised_quotas(engine, pod, *booked)):
+            remedies.append(f"Also raise {raised}, or end pods that count against it.")
     return remedies
 
 
-def _raised_quotas(engine: Engine, pod: PodFacts, memory: int, cores: int) -> str:
+def once_ended(leaving: Sequence[Claim]) -> str:
+    pods = wording.listed(f"{c.pod}{'' if c.kind is Kind.BOUND else ' (a hold)'}" for c in leaving)
+    return f"once {pods} {'ends' if len(leaving) == 1 else 'end'}"
+
+
+def raised_quotas(
+    engine: Engine, pod: PodFacts, memory: int, cores: int, leaving: Sequence[Claim] = ()
+) -> str:
     """Every limit that booking so much would pass, with the value that it would need."""
     usage, own = engine.ledger.usage, engine.ledger.claims.get(pod.uid)
-    refunds = engine.placer.refunds([own] if own else [])
+    refunds = engine.placer.refunds([*leaving, own] if own else leaving)
     return wording.listed(
         f"{key} of quota {quota.name} from {limit} to {used + asked}"
         for quota in usage.quotas.get(pod.namespace, {}).values()
@@ -108,8 +114,8 @@ def _smaller_asks(near: Near, ask: Ask, request: Request) -> list[Ask]:
     return smaller
 
 
-def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) -> Work[str]:
-    """Names pods whose end makes room, none of which could stay."""
+def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) -> Work[str | None]:
+    """Names pods whose end makes room, none of which could stay. None if the pod's affinity needs them."""
     node = near.node
     wanted = {node.cards[at].uuid for at in near.miss.positions}
 
@@ -122,9 +128,11 @@ def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) 
         emptied.add(claim)
         if not fits(emptied, request):
             leaving.append(emptied.remove(claim.pod.uid))
-    pods = wording.listed(f"{c.pod}{'' if c.kind is Kind.BOUND else ' (a hold)'}" for c in leaving)
-    text = f"It would fit on {node.name} once {pods} {'ends' if len(leaving) == 1 else 'end'}"
+    rules, row = rules_for(as_seen_by(engine.ledger, [pod], leaving), pod), engine.ledger.rows.get(node.name)
+    if row is None or (rules is not None and rules.refusal(row) is not None):
+        return None
+    text = f"It would fit on {node.name} {once_ended(leaving)}"
     if not fits(emptied, engine.placer.under_quota(pod, request, engine.placer.refunds(leaving))):
         booked = total_asked(request, max(card.memory for card in node.cards))
-        return f"{text}, if you also raise {_raised_quotas(engine, pod, *booked)}."
+        return f"{text}, if you also raise {raised_quotas(engine, pod, *booked, leaving)}."
     return f"{text}."

@@ -1,10 +1,12 @@
 """Tries a waiting pod on every node by the fit rule, and keeps what an explanation needs."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from extender.engine.eligibility import has_hidden_needs
 from extender.engine.engine import Engine
 from extender.engine.pending import PendingPod
 from extender.engine.work import Work
@@ -17,11 +19,13 @@ from extender.model.allocation import Grants, peak_use
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.model.selectors import untolerated, wants_node
-from extender.placement.fit import fit, fits
+from extender.placement.fit import fit, fits, total_asked
 from extender.placement.rules import rules_for
 
-# kube-scheduler refuses a node for these too, so they are why it was not offered.
-_SHARED_REASONS = (Reason.NODE_UNREGISTERED, Reason.NODE_NO_POD_SLOT, Reason.NODE_RESOURCE)
+# kube-scheduler's message, without its count of nodes and its word on preemption.
+_VERDICT = re.compile(
+    r"(?:0/\d+ nodes are available: )?(.+?)\.?(?: (?:no new claims|preemption:).*)?", re.DOTALL
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +54,23 @@ class Trial:
     # The nearest of the nodes that could hold the pod if they were empty.
     nearest_emptied: Near | None = None
     most_free: int = 0
+    # The nodes that kube-scheduler would offer if they had room.
+    open: list[str] = field(default_factory=list)
+    # kube-scheduler's reasons, and for each whether it closes a node that has what the pod is after.
+    bars: dict[str, bool] = field(default_factory=dict)
+    # By reason, one node's case in a sentence.
+    examples: dict[str, str] = field(default_factory=dict)
+    # What kube-scheduler says of the pod's claims, and a node that would have room once they are mended.
+    volume_trouble: str | None = None
+    roomy: str | None = None
 
 
 def try_everywhere(engine: Engine, entry: PendingPod, request: Request) -> Work[Trial]:
     limited = engine.placer.under_quota(entry.facts, request)
     trial = Trial(request, WhatIfs(limited))
+    if limited.allowance is not None:
+        smallest = engine.ledger.columns.smallest_card()
+        trial.quota_refusal = limited.allowance.refusal(*total_asked(request, smallest))
     offered = entry.candidates.mask(engine.ledger).tolist() if entry.candidates is not None else None
     broken = _broken_rules(engine, entry)
     for row, node in enumerate(engine.ledger.nodes.copy()):
@@ -64,17 +80,43 @@ def try_everywhere(engine: Engine, entry: PendingPod, request: Request) -> Work[
         trial.tried += 1
         if entry.uid in node.claims or engine.ledger.yielding:
             node = as_seen_by(engine.ledger, [entry.facts], node=node.name).node(node.name)
-        bar = _bar(entry, node, None if offered is None else offered[row])
-        if broken and (rule := broken[row]) and bar in (None, wording.NOT_OFFERED):
-            bar = rule.reason.value
+        bars = _bars(entry, node, broken[row] if broken else None, None if offered is None else offered[row])
         outcome = fit(node, limited)
-        if bar is not None:
-            _note_barred(trial, node, bar, outcome)
-        elif isinstance(outcome, Refusal):
+        # kube-scheduler offers no node that lacks what it counts, and the fit rule says what that is.
+        if bars == [wording.NOT_OFFERED] and isinstance(outcome, Refusal) and _is_short(node, request):
+            bars = []
+        if bars:
+            _note_barred(trial, entry, node, bars, outcome)
+            continue
+        trial.open.append(node.name)
+        if isinstance(outcome, Refusal):
             _note_refusal(trial, node, outcome)
         else:
             trial.fitting.append(node.name)
+    _note_volumes(trial, entry)
     return trial
+
+
+def last_said(entry: PendingPod) -> str | None:
+    """kube-scheduler's message on the pod."""
+    conditions = entry.pod.status.conditions
+    return next((each.message for each in conditions if each.type == "PodScheduled" and each.message), None)
+
+
+def volume_trouble(entry: PendingPod, *, per_node: bool = False) -> str | None:
+    """kube-scheduler's words, if it refuses the pod for a claim. `per_node` adds those about some nodes."""
+    said = _VERDICT.fullmatch(last_said(entry) or "")
+    if said is None or not has_hidden_needs(entry.pod):
+        return None
+    return f"{said[1]}." if "claim" in said[1].lower() or (per_node and not entry.called) else None
+
+
+def _note_volumes(trial: Trial, entry: PendingPod) -> None:
+    trial.volume_trouble = volume_trouble(entry, per_node=bool(trial.fitting))
+    if trial.volume_trouble and trial.fitting:
+        trial.refusing[wording.NOT_OFFERED] += trial.fitting
+        trial.bars[wording.NOT_OFFERED] = True
+        trial.roomy, trial.fitting, trial.nearest, trial.nearest_emptied = trial.fitting[0], [], None, None
 
 
 def _broken_rules(engine: Engine, entry: PendingPod) -> list[Refusal | None]:
@@ -85,30 +127,40 @@ def _broken_rules(engine: Engine, entry: PendingPod) -> list[Refusal | None]:
     )
 
 
-def _bar(entry: PendingPod, node: NodeState, offered: bool | None) -> str | None:
+def _bars(entry: PendingPod, node: NodeState, broken: Refusal | None, offered: bool | None) -> list[str]:
     """Why kube-scheduler keeps the pod from the node. `offered` is None if it has made no offer."""
-    if offered or node.facts is None:
-        return None
-    spec = entry.pod.spec
-    if not wants_node(spec, node.name, node.facts.labels):
-        return wording.SELECTOR_MISMATCH
-    if untolerated(node.facts.taints, spec.tolerations, soft=False):
-        return wording.TAINTED
-    return None if offered is None else wording.NOT_OFFERED
+    spec, facts, bars = entry.pod.spec, node.facts, []
+    if facts is not None and not offered:
+        bars += [wording.SELECTOR_MISMATCH] * (not wants_node(spec, node.name, facts.labels))
+        bars += [wording.TAINTED] * untolerated(facts.taints, spec.tolerations, soft=False)
+    if broken is not None:
+        bars.append(broken.reason.value)
+    return bars or [wording.NOT_OFFERED] * (offered is False)
 
 
-def _note_barred(trial: Trial, node: NodeState, bar: str, outcome: Grants | Refusal) -> None:
-    if not isinstance(outcome, Refusal):
-        trial.barred.setdefault(bar, node.name)
-    elif bar == wording.NOT_OFFERED and outcome.reason in _SHARED_REASONS:
-        _note_refusal(trial, node, outcome)
-        return
+def _is_short(node: NodeState, request: Request) -> bool:
+    return not node.free("pods") or any(value > node.free(name) for name, value in request.host)
+
+
+def _note_barred(
+    trial: Trial, entry: PendingPod, node: NodeState, bars: list[str], outcome: Grants | Refusal
+) -> None:
+    bar = bars[0]
     trial.refusing[bar].append(node.name)
+    if len(bars) == 1 and not isinstance(outcome, Refusal):
+        trial.barred.setdefault(bar, node.name)
+    if not trial.bars.get(bar):
+        trial.bars[bar] = bool(node.cards) or not trial.request.asks
+        if node.facts is not None and (example := wording.describe_bar(bar, entry.pod, node.facts)):
+            trial.examples[bar] = example
 
 
 def _note_refusal(trial: Trial, node: NodeState, refusal: Refusal) -> None:
     for reason in refusal.reasons:
         trial.refusing[reason.value].append(node.name)
+        if reason not in trial.examples:
+            detail = f": {refusal.detail}" if refusal.template else ""
+            trial.examples[reason.value] = f"One is {node.name}{detail}"
     if refusal.reason is Reason.QUOTA:
         trial.quota_refusal = trial.quota_refusal or refusal
         outcome = fit(node, trial.request)

@@ -4,8 +4,11 @@ from collections.abc import Iterable
 
 from extender.devices import hami
 from extender.model import kube
+from extender.model.names import UNSCHEDULABLE
+from extender.model.node import NodeFacts
 from extender.model.refusal import Reason
 from extender.model.request import Ask, CardFilter, FixedMemory, Request, Role, declared
+from extender.model.selectors import untolerated
 
 # kube-scheduler's own filters, which act before the fit rule is asked.
 SELECTOR_MISMATCH = "NodeSelectorMismatch"
@@ -39,6 +42,8 @@ _MEANINGS: dict[str, str] = {
     Reason.POD_ANTI_AFFINITY: "an anti-affinity keeps the pod from a bound or held one",
     Reason.POD_AFFINITY: "no pod that its affinity requires is near",
     Reason.POD_SPREAD: "its topology spread constraint would be broken",
+    Reason.NODE_NO_TOPOLOGY: "a topology label is missing",
+    Reason.GROUP_CONFLICT: "its own pods keep each other away",
     Reason.QUOTA: "the namespace's quota would be exceeded",
     SELECTOR_MISMATCH: "the node does not match the pod's nodeSelector or node affinity",
     TAINTED: "the node is cordoned, or has a taint that the pod does not tolerate",
@@ -73,6 +78,20 @@ def host_amount(resource: str, value: int) -> str:
     return f"{value} {resource}"
 
 
+def describe_bar(bar: str, pod: kube.Pod, node: NodeFacts) -> str | None:
+    """Names the label or taint by which kube-scheduler keeps the pod from the node."""
+    if bar == SELECTOR_MISMATCH:
+        lacking = [f"{key}={value}" for key, value in pod.spec.node_selector.items() - node.labels.items()]
+        return f"{node.name} lacks the label {listed(sorted(lacking))}" if lacking else None
+    taints = [each for each in node.taints if untolerated([each], pod.spec.tolerations, soft=False)]
+    if bar != TAINTED:
+        return None
+    if any(each.key == UNSCHEDULABLE for each in taints):
+        return f"{node.name} is cordoned"
+    written = (f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in taints)
+    return f"{node.name} has the taint {listed(written)}"
+
+
 def container_of(pod: kube.Pod, ask: Ask) -> kube.Container:
     return (*pod.spec.init_containers, *pod.spec.containers)[ask.position]
 
@@ -88,6 +107,20 @@ def describe_request(pod: kube.Pod, request: Request) -> list[str]:
     if request.card_policy.exclusive:
         lines.append("cards that no other pod uses")
     return lines
+
+
+def describe_size(request: Request) -> str:
+    """The cards alone, in short."""
+
+    def memory(ask: Ask) -> str:
+        share = ask.memory
+        return (
+            f"{share.mebibytes} MiB" if isinstance(share, FixedMemory) else f"{share.percent}% of the memory"
+        )
+
+    return (
+        " plus ".join(f"{counted(ask.count, 'card')} with {memory(ask)}" for ask in request.asks) or "no GPU"
+    )
 
 
 def _describe_ask(ask: Ask, container: kube.Container) -> str:

@@ -32,6 +32,10 @@ class _DomainQuery(_Query, frozen=True):
     domain: str | None = None
 
 
+class _ExplainQuery(_Query, frozen=True):
+    brief: bool = False
+
+
 class _PageQuery(_Query, frozen=True):
     search: str = ""
     offset: _Count = 0
@@ -125,9 +129,9 @@ class _Api:
         return json_reply(self._runtime.shadow.report())
 
     async def explanation(self, request: web.Request) -> web.StreamResponse:
-        _read_query(request, _Query)
+        brief, now = _read_query(request, _ExplainQuery).brief, self._driver.now()
         namespace, name = request.match_info["namespace"], request.match_info["name"]
-        explanation = await self._driver.run(explain(self._engine, namespace, name, self._driver.now()))
+        explanation = await self._driver.run(explain(self._engine, namespace, name, now, brief=brief))
         if explanation is None:
             cause = "it does not exist, has finished, or waits for another scheduler"
             return _not_found(f"no pod {quoted(f'{namespace}/{name}')} is known: {cause}")

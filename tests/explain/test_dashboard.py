@@ -176,7 +176,7 @@ async def test_a_group_has_a_link(page):
         await named(page, "group default/pair").first.click()
         await page.reload()
         await expect(page.locator("#group")).to_contain_text("0 of 3 pods bound")
-        await expect(page.locator("#group .summary")).to_contain_text("has 2 of its 3 pods")
+        await expect(page.locator("#group .summary")).to_contain_text("is not ready")
         await page.locator("#group").get_by_role("link", name="default/m1").click()
         await expect(page.locator("#pod")).to_contain_text("A member of group default/pair")
 

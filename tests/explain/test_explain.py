@@ -3,7 +3,7 @@
 import pytest
 
 from tests.explain.served import QUICKLY_STUCK, RACKS, awaiting_plugin
-from tests.harness.objects import CARD_POLICY, RACK, card, container, gpu_pod, in_group, node, pod
+from tests.harness.objects import BLOCK, CARD_POLICY, RACK, card, container, gpu_pod, in_group, node, pod
 from tests.harness.polling import eventually
 from tests.unit.ledgers import quota, running
 
@@ -219,14 +219,20 @@ async def test_a_group_is_explained_as_a_whole(serve):
     for member in members:
         assert await site.filter(member, "n0", "n1") == []
     told = await site.explain("m0")
-    assert told["summary"].startswith(f"GroupNotFit: 1 of 2 pods fit in {RACK} a/r0")
+    assert told["summary"].startswith(f"Its group, pair, does not fit: 1 of 2 pods fit in {RACK} a/r0")
+    assert "Card" not in told["summary"]
+    assert told["summary"].endswith("It needs room for 2 pods of 1 card with 8000 MiB.")
     assert "Apart from its group: It fits on 2 of 2 nodes, such as n0." in told["notes"]
-    assert told["remedies"] == ["Make room for the group's other pods, or let it spread over a wider domain."]
+    assert told["remedies"] == [
+        f"The group would fit if it required one {BLOCK}.",
+        "The group would fit if it had 1 pod.",
+        "Add nodes: `cardledger plan` says how many, or why none would help.",
+    ]
 
 
 async def test_an_incomplete_group(serve):
     site = await serve(node("n1", 8000), *in_group([gpu_pod("m0", 1000)], "trio", size=3))
-    assert (await site.explain("m0"))["summary"].startswith("GroupIncomplete")
+    assert (await site.explain("m0"))["summary"].startswith("Its group, trio, is not ready")
 
 
 async def test_books_nothing(serve):

@@ -20,7 +20,7 @@ export async function showWaiting({ place, show }) {
 export async function explainWaiting({ place, show }, onlyNew) {
   for (const pod of listing.pods) {
     if (onlyNew && summaries.get(podKey(pod))) continue;
-    const told = await read(["explain", pod.namespace, pod.pod]);
+    const told = await read(["explain", pod.namespace, pod.pod], { brief: true });
     summaries.set(podKey(pod), told?.summary ?? "It no longer waits.");
     if (!show("waiting", waiting(place))) return;
   }

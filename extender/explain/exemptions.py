@@ -1,0 +1,45 @@
+"""Tells a pod that could preempt which setting protects the pods in its way."""
+
+from collections.abc import Iterable
+
+from extender.engine.engine import Engine
+from extender.engine.work import Work
+from extender.explain.wording import listed
+from extender.ledger.claim import Claim, Kind
+from extender.ledger.views import vacated
+from extender.model.pod import PodFacts
+from extender.model.request import Request
+from extender.placement.fit import fits
+
+
+def exemptions_for(engine: Engine, pod: PodFacts, request: Request, nodes: Iterable[str]) -> Work[str | None]:
+    """None unless evictions would make room on one of the nodes, and on none without an exempt pod."""
+    if pod.priority <= engine.ledger.columns.lowest_priority.min():
+        return None
+    note = None
+    for name in nodes:
+        yield None
+        node = engine.ledger.node(name)
+        lower = [c for c in node.claims.values() if c.kind is Kind.BOUND and c.pod.priority < pod.priority]
+        if lower and fits(vacated(node, lower), request):
+            if fits(vacated(node, [c for c in lower if not engine.protections.is_exempt(c.pod)]), request):
+                return None
+            note = note or exemption_note(engine, [claim for claim in lower if claim.uses] or lower)
+    return note
+
+
+def exemption_note(engine: Engine, victims: Iterable[Claim]) -> str | None:
+    settings = engine.settings.preemption_exempt
+    exempt = [claim.pod for claim in victims if engine.protections.is_exempt(claim.pod)]
+
+    def key(pod: PodFacts) -> str:
+        if settings.kueue and pod.kueue:
+            return "preemptionExempt.kueue"
+        return f"preemptionExempt.{'namespaces' if pod.namespace in settings.namespaces else 'podSelectors'}"
+
+    if not exempt or engine.settings.preemption == "never":
+        return None
+    keys = listed(sorted(set(map(key, exempt))))
+    return (
+        f"Evicting pods of lower priority would make room, but the setting {keys} protects {listed(exempt)}."
+    )

@@ -1,0 +1,170 @@
+"""What would let a whole group run. Each remedy has passed the planner."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from extender.engine.engine import Engine
+from extender.engine.groups.group import Group
+from extender.engine.work import Work
+from extender.explain.causes import in_words
+from extender.explain.exemptions import exemption_note
+from extender.explain.gangs import gang_of
+from extender.explain.remedies import once_ended, raised_quotas
+from extender.explain.wording import counted, describe_size, listed
+from extender.ledger.claim import Claim, Kind
+from extender.ledger.columns import Mask
+from extender.ledger.usage import NamespaceUsage, totals
+from extender.model.group import Mode, Topology
+from extender.model.refusal import Reason
+from extender.placement.groups.check import RunningQuota
+from extender.placement.groups.eviction import GroupEviction
+from extender.placement.groups.gang import Gang
+from extender.placement.groups.sections import planner_for
+from extender.placement.victims import Harm, Victim, claims_of
+
+# Pods that could end are sought in this many domains, on this many nodes and one more for each member.
+_MOST_DOMAINS = 3
+_MOST_NODES = 16
+_ADD_NODES = "Add nodes: `cardledger plan` says how many, or why none would help."
+
+
+@dataclass
+class GroupRemedies:
+    """Room is judged with no quota, so that neither cause hides the other. A remedy names both."""
+
+    _engine: Engine
+    _group: Group
+    _now: float
+
+    def other_causes(self, known: Reason) -> list[str]:
+        """What it asks for. And since a quota is judged first and would hide it, any lack of room."""
+        if (gang := self._gang()) is None:
+            return []
+        engine = self._engine
+        alike = Counter(member.request for member in gang.members)
+        needs = (f"{counted(count, 'pod')} of {describe_size(each)}" for each, count in alike.items())
+        causes = [f"It needs room for {listed(needs)}."]
+        if known is Reason.QUOTA:
+            planner = planner_for(engine.plans.view_for(gang.members), gang, engine.placer.fit, _no_quota())
+            if planner.plan() is None:
+                causes.append(
+                    f"It also lacks room: {in_words(planner.refusal(engine.settings.topology_levels))}."
+                )
+        return causes
+
+    def find(self) -> Work[list[str]]:
+        if (gang := self._gang()) is None:
+            return []
+        if (plan := self._plan(gang)) is not None:
+            raised = self._raised(plan)
+            return [f"Raise {raised}: the whole group would then fit."] if raised else []
+        remedies = [(yield from self._wider()), (yield from self._smaller())]
+        if (ending := (yield from self._ending(lambda _: True))) is not None:
+            leaving, plan = ending
+            remedies.append(self._sentence(once_ended(leaving), plan, leaving))
+        return [*filter(None, remedies), _ADD_NODES]
+
+    def exemptions(self) -> Work[str | None]:
+        """Says so if only `preemptionExempt` keeps the group from evicting."""
+        engine, gang = self._engine, self._gang()
+        priority = min((member.pod.priority for member in gang.members), default=0) if gang else 0
+        if gang is None or priority <= engine.ledger.columns.lowest_priority.min():
+            return None
+        found = yield from self._ending(lambda claim: claim.pod.priority < priority)
+        if found is None or (note := exemption_note(engine, found[0])) is None:
+            return None
+        is_exempt = engine.protections.is_exempt
+        others = yield from self._ending(
+            lambda each: each.pod.priority < priority and not is_exempt(each.pod)
+        )
+        return note if others is None else None
+
+    def _wider(self) -> Work[str | None]:
+        levels = self._engine.settings.topology_levels
+        for step in range(1, len(levels) + 1):
+            yield None
+            gang = self._gang()
+            if gang is None or gang.topology.mode is not Mode.REQUIRED or gang.topology.level is None:
+                break
+            level = gang.topology.level - step
+            if level >= 0 and (plan := self._plan(replace(gang, topology=Topology(Mode.REQUIRED, level)))):
+                return self._sentence(f"if it required one {levels[level]}", plan)
+            if level < 0:
+                plan = self._plan(replace(gang, topology=replace(gang.topology, mode=Mode.PREFERRED)))
+                change = f"if it preferred one {levels[gang.topology.level]}, and did not require it"
+                return self._sentence(change, plan) if plan else None
+        return None
+
+    def _smaller(self) -> Work[str | None]:
+        """Only for alike pods that have not begun, as any other group's size is not one number to change."""
+        fitting, too_many, best = 0, None, None
+        while (gang := self._gang()) and not (gang.anchors or gang.slices):
+            size = (fitting + (too_many or len(gang.members))) // 2
+            if size == fitting or len({(each.request, each.position) for each in gang.members}) > 1:
+                break
+            if plan := self._plan(replace(gang, members=gang.members[:size])):
+                fitting, best = size, self._sentence(f"if it had {counted(size, 'pod')}", plan)
+            else:
+                too_many = size
+            yield None
+        return best
+
+    def _ending(self, may_end: Callable[[Claim], bool]) -> Work[tuple[list[Claim], list[Claim]] | None]:
+        """Pods whose end makes room, of which none could stay; and the plan that would then hold."""
+        engine = self._engine
+        for place in range(_MOST_DOMAINS):
+            yield None
+            if (gang := self._gang()) is None or (within := self._roomiest(gang, place)) is None:
+                break
+            view = engine.plans.view_for(gang.members)
+            rows = np.flatnonzero(within)
+            rows = rows[np.argsort(-view.columns.free_memory.sum(axis=0)[rows], kind="stable")]
+            victims = [
+                Victim((claim,), Harm.NONE, ())
+                for row in rows[: _MOST_NODES + len(gang.members)].tolist()
+                for claim in view.nodes[row].claims.values()
+                if claim.kind is Kind.BOUND and claim.pod.uid not in self._group.members.records
+                if may_end(claim)
+            ]
+            found = GroupEviction(view, gang, engine.placer.fit, _no_quota(), within).cheapest(victims, {})
+            if found is not None and found[0]:
+                return claims_of(found[0]), found[1]
+        return None
+
+    def _roomiest(self, gang: Gang, place: int) -> Mask | None:
+        """The nodes of the domain with the most free card memory, or of the next ones."""
+        ledger, topology = self._engine.ledger, gang.topology
+        reach = np.logical_or.reduce([each.mask(ledger) for each in {m.candidates for m in gang.members}])
+        if topology.mode is not Mode.REQUIRED or topology.level is None:
+            return None if place else np.asarray(reach)
+        numbers, reach = ledger.domains.numbers[topology.level], reach & ledger.domains.labelled
+        homes = [numbers[ledger.rows[anchor.node]] for anchor in gang.anchors]
+        cards = sum(max((ask.count for ask in each.request.asks), default=0) for each in gang.members)
+        free = np.bincount(numbers, ledger.columns.free_memory.sum(axis=0) * reach)
+        is_large = np.bincount(numbers, ledger.columns.card_count * reach) >= cards
+        order = homes[:1] or np.lexsort((-free, ~is_large)).tolist()
+        return np.asarray(reach & (numbers == order[place])) if place < len(order) else None
+
+    def _gang(self) -> Gang | None:
+        return gang_of(self._engine, self._group, self._now)
+
+    def _plan(self, gang: Gang) -> list[Claim] | None:
+        view = self._engine.plans.view_for(gang.members)
+        return planner_for(view, gang, self._engine.placer.fit, _no_quota()).plan()
+
+    def _sentence(self, condition: str, plan: list[Claim], leaving: list[Claim] | None = None) -> str:
+        raised = self._raised(plan, leaving)
+        return f"The group would fit {condition}{f', if you also raise {raised}' if raised else ''}."
+
+    def _raised(self, plan: list[Claim], leaving: list[Claim] | None = None) -> str:
+        booked = [totals(claim, self._engine.ledger.node(claim.node)) for claim in plan]
+        memory, cores = map(sum, zip(*booked, strict=True))
+        return raised_quotas(self._engine, plan[0].pod, memory, cores, leaving or ())
+
+
+def _no_quota() -> RunningQuota:
+    return RunningQuota(NamespaceUsage())

@@ -72,7 +72,10 @@ controller-test: $(VENV)/.dev
 	$(BIN)/python -c 'from tests.harness.binaries import binary; binary("etcd")'
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/workloads $(ARGS)'
 
-.PHONY: packing
+.PHONY: packing mig-placement
+
+mig-placement: $(VENV)/.dev
+	$(BIN)/python -m loadtest.mig_placement
 
 packing: $(VENV)/.runtime
 	$(BIN)/python -m loadtest.packing $(if $(TRACES),--traces $(TRACES))

@@ -46,6 +46,7 @@ def ab(
     # Imported here so that the other commands start without NumPy.
     from extender.simulation.comparison import compare
     from extender.simulation.page import render
+    from extender.simulation.trace import settings_for_traces
 
     sources = [each for each in (cluster, pods, recording) if each is not None]
     if len(sources) != 1 or (nodes is None) != (pods is None):
@@ -56,6 +57,7 @@ def ab(
     arms = (str(a), read_settings(a)), (str(b), read_settings(b))
     if nodes is not None:
         source = _read_trace(nodes, sources[0], timed=timed)
+        arms = (str(a), settings_for_traces(arms[0][1])), (str(b), settings_for_traces(arms[1][1]))
     elif recording is not None:
         source = _read_recording(recording)
     else:
@@ -83,7 +85,7 @@ def _read_dump(path: Path, arms: list[Settings], *, from_empty: bool, fill: bool
     from extender.simulation import comparison, filling, steps
 
     objects = [msgspec.convert(each, KINDS[each["kind"]]) for each in read_dump(path)]
-    found = steps.from_dump(objects, from_empty=from_empty)
+    found = steps.from_dump(objects, arms[0], from_empty=from_empty)
     found = filling.filled(found, arms) if fill else found
     if not isinstance(found[-1], steps.Arrival):
         advice = (

@@ -5,11 +5,12 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from extender.cli.terminal import printable
-from extender.cluster.dump import Json, parse_dump
+from extender.cluster.dump import KINDS, Json, Kinds, parse_dump
 from extender.model.errors import InputError
 from extender.model.settings import Settings, parse_settings
 from extender.workloads.kinds import enabled_workloads
@@ -36,8 +37,8 @@ def _parse_settings(content: bytes) -> Settings:
     return settings
 
 
-def read_dump(path: Path) -> list[Json]:
-    objects, warning = read_file(path, parse_dump)
+def read_dump(path: Path, kinds: Kinds = KINDS) -> list[Json]:
+    objects, warning = read_file(path, partial(parse_dump, kinds={**KINDS, **kinds}))
     if warning:
         print(printable(f"cardledger: warning: {path}: {warning}"), file=sys.stderr)
     return objects

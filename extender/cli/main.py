@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from extender.cli.ab import ab
+from extender.cli.check import check
 from extender.cli.explain import explain
 from extender.cli.profile import scheduler_config
 from extender.cli.replay import replay
@@ -42,6 +43,7 @@ def _options(
 
 
 app.command()(serve)
+app.command()(check)
 app.command()(scheduler_config)
 app.command()(top)
 app.command()(explain)

@@ -9,7 +9,6 @@ import typer
 import yaml
 
 from extender.cli.files import read_file, read_settings
-from extender.devices.sources import CARD_RESOURCES
 from extender.model.errors import InputError, quoted
 from extender.model.settings import Settings
 
@@ -43,7 +42,7 @@ def scheduler_config(
             "resourceNamespace": lease_namespace,
         },
         "percentageOfNodesToScore": 100,
-        "profiles": [_profile(name) for name in settings.scheduler_names],
+        "profiles": [_profile(name, settings) for name in settings.scheduler_names],
         "extenders": [_extender(_checked_url(url), settings)],
     }
     print(yaml.safe_dump(document, sort_keys=False), end="")
@@ -59,13 +58,16 @@ def _checked_url(url: str) -> str:
     raise InputError(f"--url is {quoted(url)}; write it like http://127.0.0.1:8888")
 
 
-def _profile(scheduler_name: str) -> dict[str, object]:
+def _profile(scheduler_name: str, settings: Settings) -> dict[str, object]:
     """Only a pod's own preferences, and a node's soft taints, may outvote the node policy."""
     return {
         "schedulerName": scheduler_name,
         "plugins": {"score": {"disabled": [{"name": name} for name in _UNASKED_SCORES]}},
         "pluginConfig": [
-            {"name": "NodeResourcesFit", "args": {"ignoredResources": list(CARD_RESOURCES)}},
+            {
+                "name": "NodeResourcesFit",
+                "args": {"ignoredResources": list(settings.resource_names.of_shares)},
+            },
             {"name": "PodTopologySpread", "args": {"defaultingType": "List", "defaultConstraints": []}},
             # Otherwise a running pod's affinities draw or repel every new pod that they select.
             {

@@ -63,9 +63,10 @@ def serve(
         raise InputError("--record needs --shadow")
     if demo:
         cluster, config = _DEMO / "cluster.yaml", config or _DEMO / "settings.yaml"
+    settings = read_settings(config)
     options = ServeOptions(
-        settings=read_settings(config),
-        gpu_mode=read_gpu_mode(os.environ),
+        settings=settings,
+        gpu_mode=read_gpu_mode(os.environ, settings.resource_names.count),
         kubeconfig=kubeconfig,
         listen=Address.parse("--listen", listen),
         status_listen=None if status_listen is None else Address.parse("--status-listen", status_listen),

@@ -38,7 +38,7 @@ def _lines(listing: NodeList, search: str) -> Iterator[Line]:
         return
     table = UsageTable("NODE / CARD / POD")
     for node in listing.nodes:
-        warnings = ["cordoned"] * node.cordoned + ([node.refusal] if node.refusal else [])
+        warnings = ["cordoned"] * node.cordoned + ([node.refusal] if node.refusal else []) + node.warnings
         if node.lock and not node.lock.stuck:
             warnings.append(f"locked for {node.lock.holder or 'an unnamed pod'}, {node.lock.age_seconds} s")
         table.add_sum(node.name, node.cards, node.domain or "", "; ".join(warnings))

@@ -16,6 +16,7 @@ _NEARLY_FULL = 0.9
 _BUSY = 0.6
 # A longer name shifts its own row and no other.
 _WIDEST_NAME = 48
+_STOCK_NAMES: dict[str | None, str] = {"instance": "instances", "replica": "replicas"}
 
 
 class _Row(NamedTuple):
@@ -45,12 +46,16 @@ class UsageTable:
         warning = card.closed or (f"{card.stranded_memory} MiB stranded" if card.stranded_memory else "")
         if card.overbooked:
             warning = "; ".join(filter(None, ("booked past its size", warning)))
-        self._rows.append(_Row(f"  card {card.index}", "", *_sums([card]), card.model, warning))
+        name = f"card {card.index}" if card.resource is None else _STOCK_NAMES.get(card.unit, "card")
+        room = " or ".join(f"{count} x {profile}" for profile, count in card.room.items() if count)
+        remarks = (card.model, card.resource or card.uuid, room and f"MIG room: {room}")
+        self._rows.append(_Row(f"  {name}", "", *_sums([card]), "  ".join(filter(None, remarks)), warning))
         for booking in card.bookings:
             name = printable(f"    {booking.namespace}/{booking.pod}")
             held = "" if booking.hold is None else f"held ({booking.hold})"
+            instances = ", ".join(f"{each.profile} at slice {each.start}" for each in booking.instances)
             self._rows.append(
-                _Row(name, "cyan", (booking.memory, booking.cores, booking.slots), None, "", held)
+                _Row(name, "cyan", (booking.memory, booking.cores, booking.slots), None, instances, held)
             )
 
     def lines(self) -> Iterator[Line]:

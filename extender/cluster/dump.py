@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import orjson
@@ -14,7 +14,9 @@ from extender.workloads.kinds import CONTROLLERS, stored_kind
 
 Json = dict[str, Any]
 
-KINDS: dict[str, type[kube.Named]] = {
+Kinds = Mapping[str, type[kube.Named]]
+
+KINDS: Kinds = {
     "Node": kube.Node,
     "Pod": kube.Pod,
     "Namespace": kube.Namespace,
@@ -32,19 +34,19 @@ class Dump(NamedTuple):
     warning: str | None
 
 
-def parse_dump(content: bytes) -> Dump:
+def parse_dump(content: bytes, kinds: Kinds = KINDS) -> Dump:
     """Takes lists and streams of documents."""
     try:
         found = [each for document in _documents(content) for each in _objects(document, None)]
-        objects = [_without_nulls(each) for each in found if each["kind"] in KINDS]
+        objects = [_without_nulls(each) for each in found if each["kind"] in kinds]
     except RecursionError:
         raise InputError("it is nested too deeply") from None
-    warning = _skipped(Counter(each["kind"] for each in found if each["kind"] not in KINDS))
+    warning = _skipped(Counter(each["kind"] for each in found if each["kind"] not in kinds), kinds)
     for each in objects:
         try:
             if not kube.decode(orjson.dumps(each), kube.Named).metadata.name:
                 raise InputError("it has no metadata.name")
-            kube.decode(orjson.dumps(each), KINDS[each["kind"]])
+            kube.decode(orjson.dumps(each), kinds[each["kind"]])
         except (InputError, orjson.JSONEncodeError) as error:
             name = each["metadata"].get("name", "") if isinstance(each.get("metadata"), dict) else ""
             raise InputError(f"{each['kind']} {quoted(name)}: {error}") from None
@@ -54,7 +56,7 @@ def parse_dump(content: bytes) -> Dump:
     return Dump(objects, warning)
 
 
-def _skipped(kinds: Counter[str]) -> str | None:
+def _skipped(kinds: Counter[str], read: Kinds) -> str | None:
     if not kinds:
         return None
     named = kinds.most_common(_KINDS_NAMED)
@@ -62,7 +64,7 @@ def _skipped(kinds: Counter[str]) -> str | None:
     if rest := kinds.total() - sum(count for _, count in named):
         counts.append(f"{rest} of other kinds")
     return (
-        f"skipped {', '.join(counts)}; only {_plain(KINDS)} and the workloads' versions in the docs are read"
+        f"skipped {', '.join(counts)}; only {_plain(read)} and the workloads' versions in the docs are read"
     )
 
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from extender.devices.host import host_request
-from extender.devices.sources import SOURCES
+from extender.devices.sources import ASKED, SOURCES
 from extender.model import names
 from extender.model.errors import InputError
 from extender.model.kube import Node, Pod, ResourceQuota, Taint, UnreadablePod
@@ -12,7 +12,6 @@ from extender.model.quantity import amount
 from extender.model.quota import Quota, read_limits
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
-from extender.model.selectors import has_labels
 from extender.model.settings import Settings
 
 _LARGEST_AMOUNT = 2**63 - 1
@@ -29,18 +28,20 @@ def read_node(node: Node, settings: Settings) -> NodeFacts:
     except InputError as error:
         problem = str(error)
     labels = {names.HOSTNAME: meta.name} | meta.labels
-    selected = has_labels(labels, settings.node_selector)
+    selected, resource = source.is_selected(labels, settings), source.count_resource(settings)
     placed = all(level in labels for level in settings.topology_levels)
     return NodeFacts(
         name=meta.name,
         allocatable=allocatable,
         cards=cards,
-        cards_refusal=_cards_refusal(cards, allocatable, source.count_resource, problem, selected),
+        cards_refusal=_cards_refusal(cards, allocatable, resource, problem, selected),
         links=source.read_links(meta.annotations, cards),
         labels=labels,
         taints=(*node.spec.taints, _CORDON_TAINT) if node.spec.unschedulable else node.spec.taints,
         path=tuple(labels[level] for level in settings.topology_levels) if placed else None,
         source=source.name,
+        count_resource=resource,
+        warnings=source.node_warnings(node, cards),
     )
 
 
@@ -64,7 +65,7 @@ def _cards_refusal(
         return Reason.NODE_UNREADABLE.because(problem)
     if not cards:
         return Refusal(Reason.NODE_UNREGISTERED)
-    if not allocatable.get(resource):
+    if not any(allocatable.get(card.pool or resource) for card in cards):
         return Reason.NODE_NO_PLUGIN.because(f"allocatable {resource} is 0")
     return None
 
@@ -73,15 +74,15 @@ def resolve_request(pod: Pod, settings: Settings) -> Request:
     """Raises `InputError`, naming the field and value, where the pod cannot be read."""
     if isinstance(pod, UnreadablePod):
         raise InputError(pod.cause)
-    for source in SOURCES.values():
+    for source in ASKED:
         if (request := source.read_request(pod, settings)).asks:
             break
-    host = host_request(pod)
+    host = host_request(pod, settings)
     if beyond := [name for name, value in host if value > _LARGEST_AMOUNT]:
         raise InputError(f"its containers' requests for {beyond[0]} add up to more than any node can have")
     return msgspec.structs.replace(request, host=host)
 
 
-def read_quota(quota: ResourceQuota) -> Quota | None:
+def read_quota(quota: ResourceQuota, settings: Settings) -> Quota | None:
     """None for a quota that limits neither card memory nor cores."""
-    return next(filter(None, (read_limits(quota, each.quota_keys) for each in SOURCES.values())), None)
+    return read_limits(quota, settings)

@@ -95,7 +95,7 @@ class Binds:
             self._emit(Count("binds", ("failed",)))
             self._emit(Warn(entry.facts, "BindingFailed", f"not bound to {node}: {error}"))
         elif (claim := self._ledger.claims.get(entry.uid)) is not None:
-            cards = ", ".join(f"{use.uuid} ({use.memory} MiB, {use.cores} cores)" for use in claim.uses)
+            cards = ", ".join(f"{use.name} ({use.memory} MiB, {use.cores} cores)" for use in claim.uses)
             log.info("bound a pod", extra={**where, "cards": cards})
             self._emit(Count("binds", ("bound",)))
             self._emit(Inform(entry.facts, "BindingSucceed", f"bound to {node}{cards and ': '}{cards}"))

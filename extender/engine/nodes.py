@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 
 from extender.devices.reading import read_node, read_quota
-from extender.devices.sources import DEFAULT_SOURCE, NODE_ANNOTATIONS
+from extender.devices.sources import NODE_ANNOTATIONS
 from extender.engine.eligibility import suits
 from extender.engine.groups.registry import Groups
 from extender.engine.hand_over.queues import HandOvers
@@ -16,7 +16,7 @@ from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.node import NodeFacts, closed_node
-from extender.model.quota import Quota
+from extender.model.quota import Quota, quota_keys
 from extender.model.refusal import Reason
 from extender.model.request import Request
 from extender.model.settings import CpuOnlyCluster, GpuMode, Settings
@@ -76,6 +76,8 @@ class Nodes:
         refusal = facts.cards_refusal
         if refusal and refusal.reason is Reason.NODE_UNREADABLE and refusal != (old and old.cards_refusal):
             log.warning("a node's cards cannot be read", extra={"node": facts.name, "cause": str(refusal)})
+        for warning in set(facts.warnings) - set(old.warnings if old else ()):
+            log.warning("a node's annotation has no effect", extra={"node": facts.name, "cause": warning})
         if facts.cards and not (old and old.cards) and isinstance(self._gpu_mode, CpuOnlyCluster):
             log.warning(
                 "a node registers cards, but GPU_LIMITS is empty, which declares the cluster CPU-only",
@@ -104,11 +106,13 @@ class Nodes:
 
     def see_quota(self, namespace: str, name: str, seen: kube.ResourceQuota | InputError | None) -> None:
         try:
-            quota = read_quota(seen) if isinstance(seen, kube.ResourceQuota) else None
+            quota = read_quota(seen, self._settings) if isinstance(seen, kube.ResourceQuota) else None
         except Exception as error:
             seen = InputError(failure(f"quota {namespace}/{name}", error))
         if isinstance(seen, InputError):
-            quota = Quota(namespace, name, 0, None, DEFAULT_SOURCE.quota_keys, problem=str(seen))
+            names = self._settings.resource_names
+            keys = (quota_keys(names.memory)[0], quota_keys(names.cores)[0])
+            quota = Quota(namespace, name, 0, None, keys, problem=str(seen))
         self._ledger.openings += self._ledger.usage.set_quota(namespace, name, quota)
 
 

@@ -86,7 +86,7 @@ class PendingPod:
 
 class PendingPods:
     def __init__(self, settings: Settings, gpu_mode: GpuMode) -> None:
-        self._settings = settings
+        self.settings = settings
         self._gpu_mode = gpu_mode
         self.by_uid: dict[str, PendingPod] = {}
         self.sleeping: dict[str, PendingPod] = {}
@@ -133,9 +133,9 @@ class PendingPods:
             self.wake_at(entry, now)
 
     def _resolve(self, pod: kube.Pod) -> Request | Refusal:
-        levels = self._settings.topology_levels
+        levels = self.settings.topology_levels
         try:
-            request = resolve_request(pod, self._settings)
+            request = resolve_request(pod, self.settings)
         except InputError as error:
             return Reason.INVALID_REQUEST.because(str(error))
         if request.asks and isinstance(self._gpu_mode, CpuOnlyCluster):

@@ -9,6 +9,7 @@ from extender.engine.work import Work
 from extender.ledger.claim import Kind
 from extender.ledger.node_state import NodeState
 from extender.model.refusal import Reason
+from extender.model.request import WHOLE_CARD_CORES
 
 # A namespace and a card model.
 Account = tuple[str, str]
@@ -59,6 +60,8 @@ def _shares(node: NodeState) -> Counter[Account]:
             if (position := node.positions.get(use.uuid)) is not None:
                 card = node.cards[position]
                 parts = ((node.memory_of(use), card.memory), (use.cores, card.cores))
+                if not card.is_physical:
+                    parts = ((0, 0), (use.cores, WHOLE_CARD_CORES))
                 share = max((_CARD * used // size for used, size in parts if size), default=0)
                 shares[claim.pod.namespace, card.model] += share
     return shares

@@ -18,6 +18,7 @@ from extender.explain.nodes import card_reports, node_report
 from extender.explain.remedies import remedies_for
 from extender.explain.reports import Explanation, Place
 from extender.explain.trial import Trial, last_said, try_everywhere
+from extender.explain.units import describe_units
 from extender.explain.wording import counted, describe_request, listed
 from extender.ledger.claim import Claim, Kind, is_unlimited
 from extender.model.kube import format_time
@@ -87,7 +88,7 @@ def _explain_pending(engine: Engine, entry: PendingPod, now: float, *, brief: bo
         explanation.notes.append(f"Preemption: {note}")
     if (queue := engine.hand_overs.queue_of(entry.uid)) is not None:
         explanation = _with_place(explanation, queue, queue.ahead_of(pod), now)
-    return replace(explanation, asks=describe_request(entry.pod, request))
+    return replace(explanation, asks=describe_request(entry.pod, request, engine.settings.resource_names))
 
 
 def _with_place(explanation: Explanation, queue: LockQueue, ahead: int, now: float) -> Explanation:
@@ -101,15 +102,17 @@ def _with_place(explanation: Explanation, queue: LockQueue, ahead: int, now: flo
 
 
 def _explain_claim(engine: Engine, claim: Claim, now: float) -> Explanation:
-    node = node_report(engine, engine.ledger.node(claim.node), now)
+    node = node_report(engine, state := engine.ledger.node(claim.node), now)
     pod, uuids = claim.pod, {use.uuid for use in claim.uses}
-    cards = [card for card in node.cards if card.uuid in uuids]
+    cards = [card for card in node.cards if any(booking.uid == pod.uid for booking in card.bookings)]
     shares = [
         f"{booking.memory} MiB and {counted(booking.cores, 'core')} of card {card.index}"
         for card in cards
         for booking in card.bookings
         if booking.uid == pod.uid
     ]
+    if state.in_units:
+        shares = [describe_units(state, use) for use in claim.uses if use.uuid in state.positions]
     notes = []
     if node.lock is not None and node.lock.holder == str(pod):
         notes.append(
@@ -118,7 +121,7 @@ def _explain_claim(engine: Engine, claim: Claim, now: float) -> Explanation:
     elif node.lock is not None and claim.kind is Kind.BINDING:
         holder = node.lock.holder or "a writer that names no pod"
         notes.append(f"{LOCK} has been held by {holder} for {node.lock.age_seconds} s.")
-    if gone := uuids - {card.uuid for card in cards}:
+    if gone := uuids - state.positions.keys():
         notes.append(f"The node no longer registers {listed(sorted(gone))}, which the pod has.")
     if claim.unreadable is not None:
         notes.append(f"Its cards are unknown, so the node takes no GPU pods: {claim.unreadable}")
@@ -203,4 +206,4 @@ def _nearest(trial: Trial) -> Place | None:
         return None
     text = describe_miss(near.node, trial.request, near.miss, near.refusal, trial.most_free)
     cards = card_reports(near.node)
-    return Place(near.node.name, text, [cards[position] for position in sorted(near.miss.positions)])
+    return Place(near.node.name, text, [cards[position] for position in sorted(set(near.miss.positions))])

@@ -1,13 +1,17 @@
 """Nodes, cards and holds as the read-only API reports them."""
 
+from itertools import combinations
+
 from extender.engine.engine import Engine
-from extender.explain.reports import Booking, CardReport, Hold, LockReport, NodeReport
+from extender.explain.reports import Booking, CardReport, Hold, InstanceReport, LockReport, NodeReport
+from extender.explain.units import uses_by_card
 from extender.ledger.claim import Claim, Kind
-from extender.ledger.node_state import NodeState
+from extender.ledger.node_state import Load, NodeState
 from extender.ledger.views import vacated
 from extender.model import names
 from extender.model.allocation import CardUse
 from extender.model.kube import format_time
+from extender.model.node import Card
 from extender.model.refusal import Reason
 from extender.model.request import Ask, FixedMemory, Request
 from extender.model.settings import Settings
@@ -56,12 +60,18 @@ def is_cordoned(node: NodeState) -> bool:
 
 def overbooked(node: NodeState) -> list[bool]:
     """For each card, whether its bound pods exceed it. A reservation overlaps its victims by design."""
-    exceeded = [
-        load.memory > card.memory or load.cores > card.cores or load.slots > card.slots
-        for card, load in zip(node.cards, node.loads, strict=True)
-    ]
+    exceeded = [_is_exceeded(node, card, load) for card, load in zip(node.cards, node.loads, strict=True)]
     holds = any(exceeded) and [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND]
     return overbooked(vacated(node, holds)) if holds else exceeded
+
+
+def _is_exceeded(node: NodeState, card: Card, load: Load) -> bool:
+    if not card.profiles:
+        return load.memory > card.memory or load.cores > card.cores or load.slots > card.slots
+    # Profiles' cores are rounded up, so their sum says nothing.
+    uses = (use for claim in node.claims.values() for use in claim.uses if use.uuid == card.uuid)
+    slices = [instance.slices for use in uses for instance in use.instances]
+    return any(one & other for one, other in combinations(slices, 2))
 
 
 def stranded_memory(node: NodeState) -> list[int]:
@@ -69,7 +79,8 @@ def stranded_memory(node: NodeState) -> list[int]:
     no_pod_slot = not node.free("pods")
     return [
         max(0, card.memory - load.memory)
-        if card.closed is None and (no_pod_slot or card_refusal(card, load, _SMALLEST_ASK, _ANY_CARD))
+        if card.closed is None
+        and (no_pod_slot or (not card.pool and card_refusal(card, load, _SMALLEST_ASK, _ANY_CARD)))
         else 0
         for card, load in zip(node.cards, node.loads, strict=True)
     ]
@@ -77,10 +88,9 @@ def stranded_memory(node: NodeState) -> list[int]:
 
 def card_reports(node: NodeState) -> list[CardReport]:
     bookings: dict[str, list[Booking]] = {card.uuid: [] for card in node.cards}
-    for claim in node.claims.values():
-        for use in claim.uses:
-            if use.uuid in bookings:
-                bookings[use.uuid].append(_booking(node, claim, use))
+    for uuid, claim, use in uses_by_card(node):
+        if uuid in bookings:
+            bookings[uuid].append(_booking(node, claim, use))
     return [
         CardReport(
             uuid=card.uuid,
@@ -95,6 +105,10 @@ def card_reports(node: NodeState) -> list[CardReport]:
             stranded_memory=stranded,
             closed=card.closed,
             bookings=bookings[card.uuid],
+            unit=card.unit,
+            resource=card.pool or None,
+            slices=max((at.start + at.size for each in card.profiles for at in each.placements), default=0),
+            room={each.name: each.room(load.slices) for each in card.profiles},
             overbooked=exceeded,
         )
         for card, load, stranded, exceeded in zip(
@@ -115,6 +129,7 @@ def _booking(node: NodeState, claim: Claim, use: CardUse) -> Booking:
         priority=claim.pod.priority,
         state="bound" if bound else "held",
         hold=None if bound else claim.kind.value,
+        instances=[InstanceReport(each.profile, each.start, each.size) for each in use.instances],
     )
 
 
@@ -136,6 +151,7 @@ def node_report(engine: Engine, node: NodeState, now: float) -> NodeReport:
         pod_slots=node.facts.allocatable.get("pods", 0) if node.facts else 0,
         cards=card_reports(node),
         cordoned=is_cordoned(node),
+        warnings=list(node.facts.warnings) if node.facts else [],
     )
 
 

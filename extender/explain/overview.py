@@ -92,15 +92,16 @@ class _Tally:
 
 def _figures(node: NodeState) -> tuple[int, ...]:
     """The node's part of a `Usage`, in the order of its fields."""
-    idle = memory = used_memory = cores = used_cores = 0
+    cards = idle = memory = used_memory = cores = used_cores = 0
     is_open = not is_cordoned(node) and node.cards_refusal() is None
     for card, load in zip(node.cards, node.loads, strict=True):
-        idle += is_open and not load.slots and card.closed is None
+        cards += card.is_physical
+        idle += is_open and card.is_physical and not load.slots and card.closed is None
         memory, cores = memory + card.memory, cores + card.cores
         # A preemptor's room overlaps its victims, and must not count as more than the card has.
         used_memory += min(load.memory, card.memory)
         used_cores += min(load.cores, card.cores)
-    return (1, len(node.cards), idle, memory, used_memory, sum(stranded_memory(node)), cores, used_cores)
+    return (1, cards, idle, memory, used_memory, sum(stranded_memory(node)), cores, used_cores)
 
 
 def _is_within(node: NodeState, domain: str | None, depth: int) -> bool:

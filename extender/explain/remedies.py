@@ -1,24 +1,26 @@
 """What would make a waiting pod fit. A remedy that names a node has passed the fit rule there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
-from extender.devices import hami
 from extender.engine.engine import Engine
 from extender.engine.pending import PendingPod
 from extender.engine.work import Work
 from extender.explain import wording
 from extender.explain.trial import Near, Trial
-from extender.ledger.claim import Claim, Kind
+from extender.explain.units import smaller_units
+from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.usage import totals
 from extender.ledger.views import as_seen_by, vacated
 from extender.model import kube
 from extender.model.pod import PodFacts
-from extender.model.refusal import Reason
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, FixedMemory, Request
+from extender.model.settings import Settings
 from extender.placement.card_rule import card_refusal
-from extender.placement.fit import fits, total_asked
+from extender.placement.fit import fit, fits, total_asked
 from extender.placement.rules import rules_for
 
 _BARS = {
@@ -50,7 +52,9 @@ def remedies_for(engine: Engine, entry: PendingPod, trial: Trial) -> Work[list[s
             )
         return remedies
     limited = engine.placer.under_quota(pod, trial.request)
-    if trial.nearest is not None and (smaller := _ask_for_less(entry.pod, trial.nearest, limited)):
+    if trial.nearest is not None and (
+        smaller := _ask_for_less(entry.pod, trial.nearest, limited, engine.settings)
+    ):
         remedies.append(smaller)
     if trial.nearest_emptied is not None:
         remedies += filter(None, [(yield from _wait_for_room(engine, pod, trial.nearest_emptied, request))])
@@ -73,27 +77,43 @@ def raised_quotas(
     """Every limit that booking so much would pass, with the value that it would need."""
     usage, own = engine.ledger.usage, engine.ledger.claims.get(pod.uid)
     refunds = engine.placer.refunds([*leaving, own] if own else leaving)
+    writers: tuple[Callable[[int], str], ...] = (
+        partial(wording.written_memory, settings=engine.settings),
+        str,
+    )
     return wording.listed(
-        f"{key} of quota {quota.name} from {limit} to {used + asked}"
+        f"{key} of quota {quota.name} from {written(limit)} to {written(used + asked)}"
         for quota in usage.quotas.get(pod.namespace, {}).values()
         if quota.covers(pod.scope)
-        for key, limit, used, asked in zip(
-            quota.keys, (quota.memory, quota.cores), usage.used(quota, refunds), (memory, cores), strict=True
+        for key, written, limit, used, asked in zip(
+            quota.keys,
+            writers,
+            (quota.memory, quota.cores),
+            usage.used(quota, refunds),
+            (memory, cores),
+            strict=True,
         )
         if limit is not None and asked and used + asked > limit
     )
 
 
-def _ask_for_less(pod: kube.Pod, near: Near, request: Request) -> str | None:
-    ask = near.miss.ask
+def _ask_for_less(pod: kube.Pod, near: Near, request: Request, settings: Settings) -> str | None:
+    ask, names = near.miss.ask, settings.resource_names
     if ask is None:
         return None
     for smaller in _smaller_asks(near, ask, request):
         asks = tuple(smaller if each == ask else each for each in request.asks)
-        if smaller != ask and fits(near.node, replace(request, asks=asks)):
-            changes = [f"{hami.GPU}: {smaller.count}"] * (smaller.count != ask.count)
-            changes += [f"{hami.GPU_MEMORY}: {smaller.memory.on(0)}"] * (smaller.memory != ask.memory)
-            changes += [f"{hami.GPU_CORES}: {smaller.cores}"] * (smaller.cores != ask.cores)
+        counter = ask.resource or near.node.count_resource
+        fewer = {counter: ask.count - smaller.count}
+        host = tuple((name, value - fewer.get(name, 0)) for name, value in request.host)
+        if smaller != ask and fits(
+            near.node, replace(request, asks=asks, host=host if near.node.is_stock else request.host)
+        ):
+            changes = [f"{counter}: {smaller.count}"] * (smaller.count != ask.count)
+            changes += [f"{names.memory}: {wording.written_memory(smaller.memory.on(0), settings)}"] * (
+                smaller.memory != ask.memory
+            )
+            changes += [f"{names.cores}: {smaller.cores}"] * (smaller.cores != ask.cores)
             whose = f" in container {wording.container_of(pod, ask).name}" if len(asks) > 1 else ""
             return f"It would fit on {near.node.name} if it asked for {wording.listed(changes)}{whose}."
     return None
@@ -101,6 +121,8 @@ def _ask_for_less(pod: kube.Pod, near: Near, request: Request) -> str | None:
 
 def _smaller_asks(near: Near, ask: Ask, request: Request) -> list[Ask]:
     """Less of each of the nearest cards, or else fewer cards."""
+    if near.node.in_units:
+        return smaller_units(near.node, ask, request)
     cards = [(near.node.cards[at], near.node.loads[at]) for at in near.miss.positions]
     memory = min(card.memory - load.memory for card, load in cards)
     cores = min(card.cores - load.cores for card, load in cards)
@@ -134,5 +156,7 @@ def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) 
     text = f"It would fit on {node.name} {once_ended(leaving)}"
     if not fits(emptied, engine.placer.under_quota(pod, request, engine.placer.refunds(leaving))):
         booked = total_asked(request, max(card.memory for card in node.cards))
+        if node.in_units and not isinstance(grants := fit(emptied, request), Refusal):
+            booked = totals(granted_claim(pod, node.name, Kind.SINGLE, request, grants), node)
         return f"{text}, if you also raise {raised_quotas(engine, pod, *booked, leaving)}."
     return f"{text}."

@@ -9,6 +9,14 @@ class Report(msgspec.Struct, rename="camel", frozen=True, gc=False):
     """The base of everything in this module."""
 
 
+class InstanceReport(Report, frozen=True):
+    """A MIG instance, on the memory slices from `start` up to `start + size`."""
+
+    profile: str
+    start: int
+    size: int
+
+
 class Booking(Report, frozen=True):
     """What one pod has of one card."""
 
@@ -22,6 +30,7 @@ class Booking(Report, frozen=True):
     state: Literal["bound", "held"]
     # The kind of hold; None once the pod is bound.
     hold: str | None
+    instances: list[InstanceReport] = []
 
 
 class CardReport(Report, frozen=True):
@@ -40,6 +49,13 @@ class CardReport(Report, frozen=True):
     bookings: list[Booking]
     # Its bound pods exceed its memory, cores or slots.
     overbooked: bool = False
+    # What a container gets, if not a share: `card`, `instance` or `replica`.
+    unit: str | None = None
+    # On a stock node: the resource that counts its slots. Its `uuid` and `index` are then our own.
+    resource: str | None = None
+    # In MIG mode: its memory slices, and how many more instances of each profile it could take.
+    slices: int = 0
+    room: dict[str, int] = {}
 
 
 class LockReport(Report, frozen=True):
@@ -59,6 +75,8 @@ class NodeReport(Report, frozen=True):
     pod_slots: int
     cards: list[CardReport]
     cordoned: bool = False
+    # What is amiss, though it closes nothing.
+    warnings: list[str] = []
 
 
 class NodeList(Report, frozen=True):

@@ -26,6 +26,10 @@ class WhatIfs:
         for change, relaxed in self._untried.items():
             if change not in self.found and fits(node, relaxed):
                 self.found[change] = f"{change}: it would then fit on {node.name}."
+        if node.is_stock and "whole" not in self.found and fits(node, _unsized(self._request)):
+            self.found["whole"] = (
+                f"Ask for a count alone, with no memory or cores: it would then fit on {node.name}."
+            )
         if node.flow.stuck is not None and "lock" not in self.found:
             self._try_unlocked(node, node.flow.stuck)
         if node.facts is not None and node.facts.cards_refusal and "plugin" not in self.found:
@@ -47,7 +51,7 @@ class WhatIfs:
     def _try_with_plugin(self, node: NodeState) -> None:
         facts = node.facts
         if facts and facts.cards_refusal and facts.cards_refusal.reason is Reason.NODE_NO_PLUGIN:
-            slots = {node.source.count_resource: sum(card.slots for card in facts.cards)}
+            slots = {node.count_resource: sum(card.slots for card in facts.cards)}
             served = node.copy()
             served.facts = replace(facts, cards_refusal=None, allocatable=facts.allocatable | slots)
             if fits(served, self._request):
@@ -73,6 +77,10 @@ class WhatIfs:
                 if card.uuid in used and card.closed is not None
             ]
             self.found["cards"] = f"It would fit on {node.name} if {listed(changes)}."
+
+
+def _unsized(request: Request) -> Request:
+    return replace(request, asks=tuple(replace(ask, count_only=True) for ask in request.asks))
 
 
 def _relaxations(request: Request) -> dict[str, Request]:

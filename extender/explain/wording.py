@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from extender.devices import hami
 from extender.model import kube
 from extender.model.names import UNSCHEDULABLE
 from extender.model.node import NodeFacts
-from extender.model.refusal import Reason
+from extender.model.refusal import CARD_CAUSES, Reason
 from extender.model.request import Ask, CardFilter, FixedMemory, Request, Role, declared
 from extender.model.selectors import untolerated
+from extender.model.settings import ResourceNames, Settings
 
 # kube-scheduler's own filters, which act before the fit rule is asked.
 SELECTOR_MISMATCH = "NodeSelectorMismatch"
@@ -18,7 +18,9 @@ NOT_OFFERED = "NodeNotOffered"
 _MEANINGS: dict[str, str] = {
     Reason.CARD_UNHEALTHY: "a card is unhealthy",
     Reason.CARD_CORDONED: "a card is cordoned",
-    Reason.CARD_MIG: "a card is in MIG mode",
+    **{reason.value: cause for reason, cause in CARD_CAUSES.items()},
+    Reason.CARD_MIG_PLACEMENT: "a MIG card has no free place for the profile that the pod needs",
+    Reason.CARD_TAKEN: "a stock node's devices are all taken",
     Reason.CARD_TYPE: "the pod does not accept a card's model or mode",
     Reason.CARD_UUID: "the pod does not accept a card's UUID",
     Reason.CARD_SLOTS: "a card has no slot left",
@@ -92,13 +94,19 @@ def describe_bar(bar: str, pod: kube.Pod, node: NodeFacts) -> str | None:
     return f"{node.name} has the taint {listed(written)}"
 
 
+def written_memory(mebibytes: int, settings: Settings) -> str:
+    """As a manifest would have it. Under a `memoryFactor`, only a size is exact."""
+    return f"{mebibytes}{'' if settings.memory_factor == 1 else 'Mi'}"
+
+
 def container_of(pod: kube.Pod, ask: Ask) -> kube.Container:
     return (*pod.spec.init_containers, *pod.spec.containers)[ask.position]
 
 
-def describe_request(pod: kube.Pod, request: Request) -> list[str]:
-    lines = [_describe_ask(ask, container_of(pod, ask)) for ask in request.asks] or ["no GPU"]
-    if host := [host_amount(name, value) for name, value in request.host if name != hami.GPU]:
+def describe_request(pod: kube.Pod, request: Request, names: ResourceNames) -> list[str]:
+    counters = {ask.resource or names.count for ask in request.asks}
+    lines = [_describe_ask(ask, container_of(pod, ask), names) for ask in request.asks] or ["no GPU"]
+    if host := [host_amount(name, value) for name, value in request.host if name not in counters]:
         lines.append(f"of the node: {', '.join(host)}")
     if request.card_filter is not None:
         lines += _describe_filter(request.card_filter)
@@ -119,22 +127,31 @@ def describe_size(request: Request) -> str:
         )
 
     return (
-        " plus ".join(f"{counted(ask.count, 'card')} with {memory(ask)}" for ask in request.asks) or "no GPU"
+        " plus ".join(
+            f"{ask.count} of {ask.resource}"
+            if ask.resource
+            else f"{counted(ask.count, 'card')} with {memory(ask)}"
+            for ask in request.asks
+        )
+        or "no GPU"
     )
 
 
-def _describe_ask(ask: Ask, container: kube.Container) -> str:
+def _describe_ask(ask: Ask, container: kube.Container, names: ResourceNames) -> str:
+    if ask.resource is not None:
+        return f"{_ROLES[ask.role]} {container.name}: {ask.count} of {ask.resource}"
     if isinstance(ask.memory, FixedMemory):
         memory = f"{ask.memory.mebibytes} MiB"
     else:
         memory = "all of the memory" if ask.memory.percent == 100 else f"{ask.memory.percent}% of the memory"
-    if all(declared(container, name) is None for name in (hami.GPU_MEMORY, hami.GPU_MEMORY_PERCENTAGE)):
+    if all(declared(container, name) is None for name in (names.memory, names.memory_percentage)):
         memory += " (the default)"
     cores = counted(ask.cores, "core") if ask.cores else "no core limit"
-    if ask.cores and declared(container, hami.GPU_CORES) is None:
+    if ask.cores and declared(container, names.cores) is None:
         cores += " (the default)"
     cards = "1 card with" if ask.count == 1 else f"{ask.count} cards, each with"
-    return f"{_ROLES[ask.role]} {container.name}: {cards} {memory} and {cores}"
+    on_stock = f", or {ask.count} of what a stock node counts" if ask.count_only else ""
+    return f"{_ROLES[ask.role]} {container.name}: {cards} {memory} and {cores}{on_stock}"
 
 
 def _describe_filter(card_filter: CardFilter) -> list[str]:

@@ -10,6 +10,7 @@ from extender.devices.sources import DEFAULT_SOURCE, Source
 from extender.model.allocation import CardUse, Grants, is_initialised, largest_use, peak_use
 from extender.model.errors import InputError
 from extender.model.kube import Pod, UnreadablePod
+from extender.model.mig import CreatedInstance
 from extender.model.pod import PodFacts
 from extender.model.request import Amounts, Request
 from extender.model.settings import Settings
@@ -45,6 +46,9 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     turn: int | None = None
     # The pod's annotation has changed since it was bound, so the claim can only grow.
     edited: bool = False
+    # It is on a stock node, so its cards follow from `host`.
+    counted: bool = False
+    created: tuple[CreatedInstance, ...] = ()
     # No priority may take the hold: its Binding is being written, or its group has started.
     firm: bool = False
 
@@ -66,8 +70,8 @@ def recorded_claim(pod: Pod, node: str, settings: Settings, source: Source = DEF
     grants: Grants = ()
     unreadable = pod.cause if isinstance(pod, UnreadablePod) else None
     try:
-        host = host_request(pod)
-        grants = source.recorded_grants(pod)
+        host = host_request(pod, settings)
+        grants = source.recorded_grants(pod, settings)
     except InputError as error:
         unreadable = str(error)
     uses = (
@@ -76,18 +80,32 @@ def recorded_claim(pod: Pod, node: str, settings: Settings, source: Source = DEF
     exclusive = (
         bool(grants) and source.read_card_policy(pod.metadata.annotations, settings.card_policy).exclusive
     )
-    return Claim(read_pod(pod), sys.intern(node), Kind.BOUND, host, grants, uses, exclusive, unreadable)
+    claim = Claim(read_pod(pod), sys.intern(node), Kind.BOUND, host, grants, uses, exclusive, unreadable)
+    return (
+        msgspec.structs.replace(claim, created=source.created_instances(pod))
+        if uses and uses[0].instances
+        else claim
+    )
 
 
 def after_update(held: Claim, recorded: Claim) -> Claim:
     """A bound pod's claim after a change to the pod. Editing an annotation never frees anything."""
     changed = recorded.grants != held.grants or (recorded.unreadable is None) != (held.unreadable is None)
     exclusive = held.exclusive or recorded.exclusive
+    if held.counted:
+        return msgspec.structs.replace(recorded, counted=True)
     if not (changed or held.edited):
         return msgspec.structs.replace(recorded, exclusive=exclusive, turn=held.turn)
     uses = largest_use((*held.uses, *recorded.uses))
     return msgspec.structs.replace(
-        held, pod=recorded.pod, host=recorded.host, uses=uses, exclusive=exclusive, edited=True
+        held,
+        pod=recorded.pod,
+        host=recorded.host,
+        uses=uses,
+        exclusive=exclusive,
+        edited=True,
+        # The plugin may be failing every Allocate on it.
+        unreadable=held.unreadable or (recorded.unreadable if any(use.instances for use in uses) else None),
     )
 
 

@@ -4,15 +4,18 @@ Node arrays have one entry per row of the ledger. Card arrays are `[position on 
 """
 
 import copy
+from collections.abc import Hashable
 from typing import TypeVar
 
+import msgspec
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from extender.ledger.claim import Kind
-from extender.ledger.node_state import NodeState
+from extender.ledger.node_state import Load, NodeState
 from extender.model.kube import Taint
-from extender.model.node import NodeFacts
+from extender.model.node import Card, NodeFacts
 from extender.model.refusal import Reason
 
 Mask = NDArray[np.bool_]
@@ -24,15 +27,16 @@ _Element = TypeVar("_Element", bound=np.generic)
 
 # `closure` is 0 for a card that takes pods, and otherwise tells the causes apart.
 CLOSURES = {None: 0, Reason.CARD_UNHEALTHY: 1, Reason.CARD_CORDONED: 2, Reason.CARD_MIG: 3}
+_REMEMBERED_ASKS = 256
 _NO_PRIORITY = np.iinfo(np.int64).max
 
 
 class Columns:
     def __init__(self) -> None:
         self._registered: NDArray[np.int32] = np.zeros((5, 0, 0), np.int32)
-        self._booked: NDArray[np.int32] = np.zeros((7, 0, 0), np.int32)
+        self._booked: NDArray[np.int32] = np.zeros((8, 0, 0), np.int32)
         self._host: Integers = np.zeros((1, 0), np.int64)
-        self._totals: Integers = np.zeros((9, 0), np.int64)
+        self._totals: Integers = np.zeros((10, 0), np.int64)
         self._ratios: Scores = np.zeros((2, 0), np.float64)
         self._resources = {"pods": 0}
         self._facts: dict[int, NodeFacts | None] = {}
@@ -41,6 +45,10 @@ class Columns:
         # Numbers for each (model, mode) and each set of taints, in the order first seen.
         self.models: dict[tuple[str, str], int] = {}
         self.taint_sets: dict[tuple[Taint, ...], int] = {(): 0}
+        # Numbers, from 1, for the states of cards that have a unit, in the order first seen. They are few.
+        self.unit_states: dict[tuple[Card, Load], int] = {}
+        # For each kind of ask, how many units a card in each of those states has for it.
+        self.unit_tables = LRUCache[Hashable, Integers](_REMEMBERED_ASKS)
         # Where each UUID stands in the card arrays. A card that has moved can be on two nodes for a while.
         self.places: dict[str, tuple[tuple[int, int], ...]] = {}
         self._name_views()
@@ -57,6 +65,8 @@ class Columns:
             self.open_memory,
             # The same, for an ask of no cores: that also needs some compute to be left.
             self.open_memory_without_cores,
+            # 0 for a shared card.
+            self.unit_state,
         ) = self._booked
         (
             self.generation,
@@ -70,6 +80,7 @@ class Columns:
             self.lowest_priority,
             self.taint_set,
             self.crowding,
+            self.in_units,
         ) = self._totals
         # HAMi's node score, and the share of the node's CPU that is free.
         self.usage, self.idle_cpu = self._ratios
@@ -139,10 +150,11 @@ class Columns:
             node.facts is not None,
             0 if refusal is None else hash(refusal) | 1,
             len(node.cards),
-            min([card.memory for card in node.cards], default=0),
+            min([card.whole_memory if card.unit else card.memory for card in node.cards], default=0),
             min(priorities, default=_NO_PRIORITY),
             self.taint_sets.setdefault(taints, len(self.taint_sets)),
             node.flow.crowding,
+            node.in_units,
         )
         cpu = node.facts.allocatable.get("cpu", 0) if node.facts else 0
         self._ratios[:, row] = (node_usage(node), node.free("cpu") / cpu if cpu else 0)
@@ -171,7 +183,18 @@ class Columns:
             open_memory = memory if slots and card.closed is None and not load.exclusive_pods else 0
             with_compute = open_memory if cores or not card.cores else 0
             figures.append((memory, cores, slots, load.slots, load.exclusive_pods, open_memory, with_compute))
-        self._booked[:, : len(figures), row].T[:] = figures
+        self._booked[:-1, : len(figures), row].T[:] = figures
+        if node.in_units:
+            self.unit_state[: len(figures), row] = list(map(self._unit_state, node.cards, node.loads))
+
+    def _unit_state(self, card: Card, load: Load) -> int:
+        """Leaves out all that does not decide how many units are free."""
+        slots = load.slots if card.pool else min(1, load.slots)
+        state = (
+            msgspec.structs.replace(card, uuid="", index=0, numa=0),
+            Load(0, 0, slots, min(1, load.exclusive_pods), load.slices),
+        )
+        return self.unit_states.setdefault(state, len(self.unit_states) + 1)
 
 
 def node_usage(node: NodeState) -> float:

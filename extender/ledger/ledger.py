@@ -10,6 +10,7 @@ from extender.ledger.directory import Directory
 from extender.ledger.domains import Domains
 from extender.ledger.neighbours import Neighbours
 from extender.ledger.node_state import Flow, NodeState
+from extender.ledger.units import adopted
 from extender.ledger.usage import NamespaceUsage
 from extender.model.node import NodeFacts, closed_node
 
@@ -127,10 +128,11 @@ class Ledger(View):
         """Books the claim in place of any that its pod had."""
         uid = claim.pod.uid
         old = self.claims.get(uid)
+        if (node := self.node(claim.node)).in_units or claim.counted:
+            claim = adopted(claim, node.facts)
         if old == claim:
             return
         if old is not None and _footprint(old) == _footprint(claim):
-            node = self.node(claim.node)
             node.claims[uid] = claim
             self._refile(old, claim)
             if Kind.BOUND in (old.kind, claim.kind):
@@ -143,7 +145,10 @@ class Ledger(View):
             self._refile(None, claim)
             self.usage.count(claim, self.nodes[row], 1)
             self._changed.add(row)
-        self.claims[uid] = claim
+        self._index(claim)
+
+    def _index(self, claim: Claim) -> None:
+        self.claims[uid := claim.pod.uid] = claim
         for index, belongs in (
             (self.holds, claim.kind is not Kind.BOUND),
             (self.reservations, claim.kind is Kind.RESERVED),
@@ -200,6 +205,8 @@ class Ledger(View):
             new.flow = old.flow
         for claim in old.claims.values():
             self.usage.count(claim, old, -1)
+            if new.in_units or claim.counted:
+                self._index(claim := adopted(claim, facts))
             new.add(claim)
             self.usage.count(claim, new, 1)
         if (old.facts and old.facts.path) != (facts and facts.path):

@@ -7,6 +7,7 @@ import msgspec
 
 from extender.devices.sources import DEFAULT_SOURCE, SOURCES, Source
 from extender.ledger.claim import Claim
+from extender.ledger.units import spread_over, taken_slices
 from extender.model.allocation import CardUse
 from extender.model.node import Card, NodeFacts
 from extender.model.refusal import Reason, Refusal
@@ -22,6 +23,8 @@ class Load(msgspec.Struct, frozen=True, gc=False):
     cores: int = 0
     slots: int = 0
     exclusive_pods: int = 0
+    # In MIG mode: a bit for each memory slice that an instance has.
+    slices: int = 0
 
 
 class Flow(msgspec.Struct, frozen=True, gc=False):
@@ -43,7 +46,10 @@ class NodeState(msgspec.Struct, eq=False):
     # None while pods name a node that does not exist.
     facts: NodeFacts | None = None
     cards: tuple[Card, ...] = ()
+    # By UUID. A pool's name gives its first card.
     positions: dict[str, int] = {}
+    # Whether its cards are given out in fixed units, and not as shares of any size.
+    in_units: bool = False
     loads: list[Load] = []
     claims: dict[str, Claim] = {}
     host_used: dict[str, int] = {}
@@ -56,6 +62,17 @@ class NodeState(msgspec.Struct, eq=False):
         self.cards = self.facts.cards if self.facts else ()
         self.positions = {card.uuid: position for position, card in enumerate(self.cards)}
         self.loads = [_EMPTY] * len(self.cards)
+        self.in_units = any(card.unit for card in self.cards)
+        for position, card in enumerate(self.cards if self.is_stock else ()):
+            self.positions.setdefault(card.pool, position)
+
+    @property
+    def is_stock(self) -> bool:
+        return self.in_units and bool(self.cards[0].pool)
+
+    @property
+    def count_resource(self) -> str:
+        return self.facts.count_resource if self.facts else ""
 
     @property
     def source(self) -> Source:
@@ -88,15 +105,28 @@ class NodeState(msgspec.Struct, eq=False):
             used[name] = used.get(name, 0) + sign * value
         for use in claim.uses:
             # A use of a card that is not registered now is counted when the card returns.
-            if (position := self.positions.get(use.uuid)) is not None:
+            if (position := self.positions.get(use.uuid)) is None:
+                continue
+            if self.in_units and self.is_stock:
+                self._count_pool(self.cards[position].pool)
+            else:
                 load = self.loads[position]
                 self.loads[position] = Load(
                     load.memory + sign * (use.memory or self.cards[position].memory),
                     load.cores + sign * use.cores,
                     load.slots + sign * use.slots,
                     load.exclusive_pods + sign * claim.exclusive,
+                    taken_slices(use.uuid, self.claims.values()) if self.in_units else 0,
                 )
         self.generation = next(_generations)
+
+    def _count_pool(self, name: str) -> None:
+        pool = {position: card for position, card in enumerate(self.cards) if card.pool == name}
+        shares = spread_over(list(pool.values()), self.host_used.get(name, 0))
+        for (position, card), units in zip(pool.items(), shares, strict=True):
+            self.loads[position] = Load(
+                card.memory * units // card.slots, card.cores * units // card.slots, units
+            )
 
     def memory_of(self, use: CardUse) -> int:
         """The MiB that a use counts for; one with no limit counts for its whole card."""

@@ -5,15 +5,23 @@ from collections.abc import Iterable
 import msgspec
 
 from extender.model.kube import Pod
+from extender.model.mig import Instance
 from extender.model.request import Role, containers_of
 
 
 class CardUse(msgspec.Struct, frozen=True, gc=False):
+    # On a stock node, where no card is known, the resource that counts them.
     uuid: str
     # None where an older HAMi recorded 0 MiB: the container has no limit, so it counts as the whole card.
     memory: int | None
     cores: int
     slots: int = 1
+    # On a card in MIG mode. Each use in a grant has one.
+    instances: tuple[Instance, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.uuid}[{','.join(map(str, self.instances))}]" if self.instances else self.uuid
 
 
 class Grant(msgspec.Struct, frozen=True, gc=False):
@@ -33,6 +41,10 @@ def peak_use(grants: Grants, *, initialised: bool = False) -> tuple[CardUse, ...
     # A MIG record may name one card twice, so only a lone card needs no adding up.
     if len(grants) == 1 and len(grants[0].cards) == 1 and not initialised:
         return grants[0].cards
+    if any(use.instances for grant in grants for use in grant.cards):
+        # An instance lasts as long as its pod, and an init container may have another container's.
+        distinct = dict.fromkeys(use for grant in grants for use in grant.cards)
+        return tuple(_plus({}, tuple(distinct)).values())
     running: dict[str, CardUse] = {}
     moments = []
     for grant in grants:
@@ -50,8 +62,9 @@ def largest_use(uses: Iterable[CardUse]) -> tuple[CardUse, ...]:
         seen = largest.setdefault(use.uuid, use)
         if seen is not use:
             memory = None if seen.memory is None or use.memory is None else max(seen.memory, use.memory)
+            instances = tuple(sorted({*seen.instances, *use.instances}))
             largest[use.uuid] = CardUse(
-                use.uuid, memory, max(seen.cores, use.cores), max(seen.slots, use.slots)
+                use.uuid, memory, max(seen.cores, use.cores), max(seen.slots, use.slots), instances
             )
     return tuple(largest.values())
 
@@ -61,7 +74,8 @@ def _plus(running: dict[str, CardUse], more: tuple[CardUse, ...]) -> dict[str, C
     for use in more:
         if (seen := total.get(use.uuid)) is not None:
             memory = None if seen.memory is None or use.memory is None else seen.memory + use.memory
-            use = CardUse(use.uuid, memory, seen.cores + use.cores, seen.slots + use.slots)
+            instances = tuple(sorted(seen.instances + use.instances))
+            use = CardUse(use.uuid, memory, seen.cores + use.cores, seen.slots + use.slots, instances)
         total[use.uuid] = use
     return total
 

@@ -1,12 +1,26 @@
 """What a node offers, read once from its object."""
 
+import enum
+
 import msgspec
 
+from extender.model.allocation import CardUse
 from extender.model.kube import Taint
+from extender.model.mig import Profile
 from extender.model.refusal import Reason, Refusal
+from extender.model.request import WHOLE_CARD_CORES
 
 # A score for each pair of cards, by their positions on the node. Higher is better connected.
 Links = tuple[tuple[int, ...], ...]
+
+
+class Unit(enum.StrEnum):
+    """What a container gets of a card that is not shared by memory and cores."""
+
+    CARD = "card"
+    INSTANCE = "instance"
+    # A turn on a card, by time-slicing or MPS.
+    REPLICA = "replica"
 
 
 class Card(msgspec.Struct, frozen=True, gc=False):
@@ -20,11 +34,35 @@ class Card(msgspec.Struct, frozen=True, gc=False):
     mode: str = ""
     # Why the card takes no new pods at all.
     closed: Reason | None = None
+    # None for a shared card. A node's cards all have a unit, or none that is open does.
+    unit: Unit | None = None
+    # In MIG mode: the instances that can be made, smallest first.
+    profiles: tuple[Profile, ...] = ()
+    # On a stock node: the resource that counts the card's slots.
+    pool: str = ""
 
     @property
     def kind(self) -> tuple[object, ...]:
         """Equal for cards that only their identity tells apart."""
-        return (self.model, self.memory, self.cores, self.slots, self.numa, self.mode, self.closed)
+        shape = (self.model, self.memory, self.cores, self.slots, self.numa, self.mode, self.closed)
+        return shape if self.unit is None else (*shape, self.unit, self.profiles, self.pool)
+
+    @property
+    def whole_memory(self) -> int:
+        """The MiB that a container gets by asking for all of the memory."""
+        if self.pool:
+            return self.memory // self.slots
+        spans_card = self.profiles and self.profiles[-1].cores >= WHOLE_CARD_CORES
+        return min(self.memory, self.profiles[-1].memory) if spans_card else self.memory
+
+    @property
+    def is_physical(self) -> bool:
+        """False for the entry that stands for all of a stock node's fixed MIG instances of one profile."""
+        return not (self.pool and "-MIG-" in self.model)
+
+    def use_of(self, units: int) -> CardUse:
+        """Of the card's pool. A replica counts as an equal part of its card."""
+        return CardUse(self.pool, units * self.whole_memory, units * (self.cores // self.slots), units)
 
 
 class NodeFacts(msgspec.Struct, frozen=True, gc=False):
@@ -41,6 +79,10 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     path: tuple[str, ...] | None = ()
     # The name of the source that serves its cards.
     source: str = ""
+    # The resource by which the kubelet counts them.
+    count_resource: str = ""
+    # What is amiss, though it closes nothing.
+    warnings: tuple[str, ...] = ()
 
 
 def closed_node(name: str, cause: object) -> NodeFacts:

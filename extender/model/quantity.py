@@ -56,17 +56,27 @@ def whole_number(field: str, quantity: Quantity) -> int:
 
 
 @lru_cache(maxsize=4096)
-def mebibytes(field: str, quantity: Quantity) -> int:
-    """Card memory. A bare number, `k` or `Ki` counts MiB; a larger suffix gives a size in bytes."""
+def mebibytes(field: str, quantity: Quantity, factor: int = 1) -> int:
+    """Card memory. A bare number, `k` or `Ki` counts `factor` MiB; a larger suffix gives a size in bytes."""
     value, suffix = _split(field, quantity)
     if suffix not in _SIZE_SUFFIXES:
-        return _whole(field, quantity, value)
+        return _whole(field, quantity, value) * factor
     if 0 < value < _SMALLEST_SIZE_MIB * _MIB:
         raise InputError(
             f"{field} is {quoted(quantity)}, which is ambiguous: a size under {_SMALLEST_SIZE_MIB} MiB, "
             "or a count of MiB that the API server rewrote. Write a size such as 16Gi"
         )
     return math.ceil(value / _MIB)
+
+
+def is_size(field: str, quantity: Quantity) -> bool:
+    return _split(field, quantity)[1] in _SIZE_SUFFIXES
+
+
+def millions(field: str, quantity: Quantity) -> Fraction | None:
+    """The 2 of `2M`; None for any other suffix."""
+    value, suffix = _split(field, quantity)
+    return value / 10**6 if suffix == "M" else None
 
 
 def counting_number(text: str) -> int | None:

@@ -1,13 +1,18 @@
 """ResourceQuotas on card memory and cores."""
 
+import math
 from functools import lru_cache
 
 import msgspec
 
 from extender.model.errors import InputError
-from extender.model.kube import AffinityTerm, Pod, ResourceQuota, ScopeRequirement
-from extender.model.quantity import mebibytes, whole_number
+from extender.model.kube import AffinityTerm, Pod, Quantity, ResourceQuota, ScopeRequirement
+from extender.model.quantity import mebibytes, millions, whole_number
 from extender.model.refusal import Reason, Refusal
+from extender.model.settings import Settings
+
+# The API server stores 2000000 as `2M`. From here on, it is likelier to be a size in bytes.
+MILLIONS_AS_SIZE = 100
 
 
 class QuotaScope(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -67,18 +72,39 @@ class Allowance(msgspec.Struct, frozen=True):
         return None
 
 
-def read_limits(quota: ResourceQuota, keys: tuple[str, str]) -> Quota | None:
-    """`keys` name card memory and cores. None for a quota that has neither."""
+def quota_keys(resource: str) -> tuple[str, str]:
+    """A pod's request of such a resource equals its limit, so both keys cap the same thing."""
+    return f"limits.{resource}", f"requests.{resource}"
+
+
+def _memory_limit(key: str, quantity: Quantity, factor: int) -> int:
+    if 0 < (millions(key, quantity) or 0) < MILLIONS_AS_SIZE:
+        return whole_number(key, quantity) * factor
+    return mebibytes(key, quantity, factor)
+
+
+def read_limits(quota: ResourceQuota, settings: Settings) -> Quota | None:
+    """None for a quota that limits neither card memory nor cores."""
+    names, hard = settings.resource_names, quota.spec.hard
     limits: dict[str, int] = {}
     problem = None
-    for key, read in zip(keys, (mebibytes, whole_number), strict=True):
-        if key in quota.spec.hard:
-            try:
-                limits[key] = read(key, quota.spec.hard[key])
-            except InputError as error:
-                limits[key], problem = 0, str(error)
+    for key in hard.keys() & {*quota_keys(names.memory), *quota_keys(names.cores)}:
+        try:
+            is_memory = key in quota_keys(names.memory)
+            limits[key] = (
+                _memory_limit(key, hard[key], settings.memory_factor)
+                if is_memory
+                else whole_number(key, hard[key])
+            )
+        except InputError as error:
+            limits[key], problem = 0, min(problem or str(error), str(error))
     if not limits:
         return None
+    memory_key, cores_key = (
+        min(quota_keys(resource), key=lambda key: limits.get(key, math.inf))
+        for resource in (names.memory, names.cores)
+    )
+    keys = (memory_key, cores_key)
     scopes = tuple(ScopeRequirement(name) for name in quota.spec.scopes)
     if quota.spec.scope_selector is not None:
         scopes += quota.spec.scope_selector.match_expressions

@@ -18,6 +18,11 @@ class Reason(enum.StrEnum):
     CARD_MEMORY = "CardInsufficientMemory"
     CARD_CORES = "CardInsufficientCore"
     CARD_COMPUTE = "CardComputeUnitsExhausted"
+    CARD_MIG_PLACEMENT = "CardMigTopologyInfeasible"
+    CARD_NOT_CHOOSABLE = "CardNotChoosable"
+    CARD_NOT_SHARED = "CardNotShared"
+    CARD_NOT_WHOLE = "CardNotWhole"
+    CARD_TAKEN = "CardTaken"
     CARD_NUMA = "NumaNotFit"
     TOO_FEW_PASSED = "AllocatedCardsInsufficientRequest"
     # About a node
@@ -57,6 +62,15 @@ class Reason(enum.StrEnum):
         return Refusal(self, template, facts)
 
 
+# Added to a tally, for the reasons whose name does not tell what to do.
+CARD_CAUSES = {
+    Reason.CARD_MIG: "the node registers MIG in the form of HAMi 2.9 or older; upgrade its plugin to 2.10",
+    Reason.CARD_NOT_CHOOSABLE: "on a stock node the kubelet picks the cards, so no UUID or NUMA node is sure",
+    Reason.CARD_NOT_SHARED: "the pod asks for a share, and NVIDIA's stock plugin limits no memory or cores",
+    Reason.CARD_NOT_WHOLE: "the node offers replicas or fixed MIG instances, and the pod needs whole cards",
+}
+
+
 class Refusal(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """Decisions compare it and read its reasons. `str` words it, for a reply, an event or a log."""
 
@@ -72,7 +86,8 @@ class Refusal(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     def of_cards(cls, counts: Mapping[Reason, int], cards: int) -> "Refusal":
         # HAMi sorts the items as text.
         tally = sorted((item for item in counts.items() if item[1]), key=lambda item: (str(item[1]), item[0]))
-        return cls(Reason.TOO_FEW_PASSED, tally=tuple(tally), cards=cards)
+        causes = "; ".join([CARD_CAUSES[reason] for reason, _ in tally if reason in CARD_CAUSES])
+        return cls(Reason.TOO_FEW_PASSED, causes, tally=tuple(tally), cards=cards)
 
     @property
     def reasons(self) -> tuple[Reason, ...]:
@@ -85,5 +100,6 @@ class Refusal(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     def __str__(self) -> str:
         if self.tally:
             # HAMi's form: `1/4 CardNotHealth, 3/4 CardInsufficientMemory`.
-            return ", ".join([f"{count}/{self.cards} {reason}" for reason, count in self.tally])
+            text = ", ".join([f"{count}/{self.cards} {reason}" for reason, count in self.tally])
+            return f"{text} ({self.template})" if self.template else text
         return f"{self.reason}: {self.detail}" if self.template else self.reason.value

@@ -1,6 +1,7 @@
 """What a pod asks for, once defaults are applied."""
 
 import enum
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -46,6 +47,11 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
     # The container's place in the pod, init containers first.
     position: int = 0
     role: Role = Role.APP
+    # It names no memory or cores, so on a stock node it takes whatever the resource counts.
+    # False while no node is a stock node, so that equal shares stay equal requests.
+    count_only: bool = False
+    # A resource that only stock nodes have, such as a fixed MIG instance's.
+    resource: str | None = None
 
 
 class CardFilter(msgspec.Struct, frozen=True, cache_hash=True):
@@ -58,15 +64,23 @@ class CardFilter(msgspec.Struct, frozen=True, cache_hash=True):
     modes: str | None = None
 
     def accepts_kind(self, model: str, mode: str) -> bool:
-        model = model.upper()
         return (
-            (not self.use_models or any(part in model for part in self.use_models))
-            and not any(part in model for part in self.avoid_models)
+            (not self.use_models or any(_names_model(part, model, mode) for part in self.use_models))
+            and not any(_names_model(part, model, mode) for part in self.avoid_models)
             and (self.modes is None or mode in self.modes)
         )
 
     def accepts_uuid(self, uuid: str) -> bool:
         return (not self.use_uuids or uuid in self.use_uuids) and uuid not in self.avoid_uuids
+
+
+@lru_cache(maxsize=1024)
+def _names_model(part: str, model: str, mode: str) -> bool:
+    """A full name must end where a word does, or `NVIDIA H20` would name an H200."""
+    ending = "(?![A-Z0-9])" if part.startswith("NVIDIA ") and part[-1].isalnum() else ""
+    # A label has dashes for spaces.
+    text = part.replace(" ", "-") if mode == "stock" else part
+    return re.search(re.escape(text) + ending, model.upper()) is not None
 
 
 class Weights(msgspec.Struct, frozen=True):

@@ -11,7 +11,7 @@ from extender.model.kube import decode
 class Reservation(msgspec.Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
     node: str
-    # The UUIDs of each GPU container's cards. The amounts always come from the pod's own request.
+    # Each GPU container's cards, by `CardUse.name`. The amounts always come from the pod's own request.
     cards: tuple[tuple[str, ...], ...]
     # The UIDs of the pods whose end makes the room.
     victims: tuple[str, ...]

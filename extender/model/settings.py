@@ -15,7 +15,9 @@ from extender.model.yaml_files import TextLoader, yaml_documents
 
 NodePolicy = Literal["binpack", "spread", "pack"]
 CARD_POLICIES = ("binpack", "spread", "topology-aware", "mutex", "numa")
+NVIDIA_GPU = "nvidia.com/gpu"
 _MAX_LEVELS = 16
+_EXTENDED_RESOURCE = re.compile("[^/]+/[^/]+")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
@@ -56,13 +58,37 @@ class Webhook(Section, frozen=True):
     core_policy: Literal["default", "force", "disable"] = "default"
 
 
+class ResourceNames(Section, frozen=True):
+    count: Name = NVIDIA_GPU
+    memory: Name = "nvidia.com/gpumem"
+    memory_percentage: Name = "nvidia.com/gpumem-percentage"
+    cores: Name = "nvidia.com/gpucores"
+    priority: Name = "nvidia.com/priority"
+
+    def __post_init__(self) -> None:
+        if len({self.count, *self.of_shares}) <= len(self.of_shares):
+            raise ValueError("resourceNames gives one name to two resources")
+        for name in (self.count, *self.of_shares):
+            if not _EXTENDED_RESOURCE.fullmatch(name):
+                raise ValueError(f"resourceNames has {quoted(name)}; write DOMAIN/NAME, as in {NVIDIA_GPU}")
+
+    @property
+    def of_shares(self) -> tuple[str, ...]:
+        """No node advertises these, so they never count as node resources."""
+        return self.memory, self.memory_percentage, self.cores, self.priority
+
+
 class Settings(Section, frozen=True):
     scheduler_name: Name = "cardledger"
     extra_scheduler_names: tuple[Name, ...] = ()
     hami_scheduler_names: tuple[Name, ...] = ("hami-scheduler",)
     node_selector: dict[Name, str] = {}
+    stock_node_selector: dict[Name, str] | None = None
+    resource_names: ResourceNames = msgspec.field(default_factory=ResourceNames)
+    memory_factor: Annotated[int, msgspec.Meta(ge=1, le=MAX_CARD_AMOUNT)] = 1
     default_memory: Annotated[int, msgspec.Meta(ge=0, le=MAX_CARD_AMOUNT)] = 0
     default_cores: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
+    whole_card_cores: bool = False
     keep_init_shares: bool = False
     node_policy: NodePolicy = "binpack"
     card_policy: str = "spread"

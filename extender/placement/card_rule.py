@@ -5,8 +5,10 @@ A property test holds the two forms equal. They rely on `Columns.open_memory` fo
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from extender.ledger.columns import CLOSURES, CardColumn, Columns, Integers, Mask, Rows
@@ -15,7 +17,11 @@ from extender.ledger.node_state import Load
 from extender.model.node import Card
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import WHOLE_CARD_CORES, Ask, CardFilter, FixedMemory, Request
+from extender.placement.units.rule import free_units, unit_refusal
 
+_NO_STATES: Integers = np.zeros(1, np.int64)
+# It has a list of UUIDs, and accepts every card.
+_NAMES_NO_CARD = CardFilter(avoid_uuids=frozenset(" "))
 _EVERY_ROW = slice(None)
 _CLOSURES = len(CLOSURES)
 _TYPE, _UUID, _SLOTS, _EXCLUSIVE, _MEMORY, _CORES, _COMPUTE, ABSENT = range(_CLOSURES, _CLOSURES + 8)
@@ -28,8 +34,12 @@ def card_refusal(card: Card, load: Load, ask: Ask, request: Request) -> Reason |
     if request.card_filter is not None:
         if not request.card_filter.accepts_kind(card.model, card.mode):
             return Reason.CARD_TYPE
-        if not request.card_filter.accepts_uuid(card.uuid):
+        if not card.pool and not request.card_filter.accepts_uuid(card.uuid):
             return Reason.CARD_UUID
+    if ask.resource is not None and not card.pool:
+        return Reason.CARD_TYPE
+    if card.unit is not None:
+        return unit_refusal(card, load, ask, request)
     if load.slots >= card.slots:
         return Reason.CARD_SLOTS
     if load.exclusive_pods or (load.slots and request.card_policy.exclusive):
@@ -47,7 +57,7 @@ def card_refusal(card: Card, load: Load, ask: Ask, request: Request) -> Reason |
 
 
 def card_outcomes(columns: Columns, request: Request, ask: Ask, named: Mask | None) -> NDArray[np.uint8]:
-    """`card_refusal` for every card, as numbers: 0 where it passes."""
+    """`card_refusal` for every shared card, as numbers: 0 where it passes."""
     shared = columns.used_slots > 0
     rules = [(columns.present == 0, ABSENT)]
     rules += [(columns.closure == closure, closure) for closure in range(1, _CLOSURES)]
@@ -55,6 +65,8 @@ def card_outcomes(columns: Columns, request: Request, ask: Ask, named: Mask | No
         rules.append((~_accepted_kinds(columns, request.card_filter), _TYPE))
     if named is not None:
         rules.append((~named, _UUID))
+    if ask.resource is not None:
+        rules.append((columns.present > 0, _TYPE))
     rules.append((columns.free_slots == 0, _SLOTS))
     rules.append(((columns.exclusive_pods > 0) | (shared & request.card_policy.exclusive), _EXCLUSIVE))
     rules.append((columns.free_memory < _memory_needed(columns, ask), _MEMORY))
@@ -83,10 +95,41 @@ def passing_cards(view: View, request: Request, ask: Ask, at: Rows | slice = _EV
         passing &= columns.used_slots[:, at] == 0
     elif ask.cores == WHOLE_CARD_CORES:
         passing &= (columns.used_slots[:, at] == 0) | (columns.cores[:, at] != WHOLE_CARD_CORES)
+    if ask.resource is not None:
+        passing[:] = False
+    if columns.unit_states:
+        states = columns.unit_state[:, at]
+        passing = np.where(states > 0, _unit_table(columns, request, ask)[states] > 0, passing)
     if request.card_filter is not None:
         passing &= _accepted_kinds(columns, request.card_filter)[:, at]
         passing &= accepted_uuids(columns, request.card_filter)[:, at]
     return np.asarray(passing)
+
+
+def units_per_node(view: View, request: Request, ask: Ask) -> Integers:
+    """For nodes that are `in_units`, where a container may have several units of one card."""
+    columns = view.columns
+    units = _unit_table(columns, request, ask)[columns.unit_state]
+    if request.card_filter is not None:
+        units *= passing_cards(view, request, ask)
+    return np.asarray(units.sum(axis=0))
+
+
+def _unit_table(columns: Columns, request: Request, ask: Ask) -> Integers:
+    """The scalar rule, asked once for each state. UUIDs are left to the caller."""
+    named = request.card_filter is not None and bool(
+        request.card_filter.use_uuids or request.card_filter.avoid_uuids
+    )
+    key = (ask, named, request.numa_bind, request.card_policy.exclusive)
+    table = columns.unit_tables.get(key, _NO_STATES)
+    if len(table) <= len(columns.unit_states):
+        plain = replace(request, card_filter=_NAMES_NO_CARD if named else None)
+        more = [
+            0 if card_refusal(card, load, ask, plain) else free_units(card, load, ask)
+            for card, load in islice(columns.unit_states, len(table) - 1, None)
+        ]
+        table = columns.unit_tables[key] = np.append(table, more)
+    return table
 
 
 def copies_on_card(card: Card, load: Load, memory: int, cores: int) -> int:
@@ -111,6 +154,8 @@ def ask_refusal(cards: Sequence[Card], loads: Sequence[Load], ask: Ask, request:
     """Why too few of the cards can take the container; None if enough can."""
     reasons = [card_refusal(card, load, ask, request) for card, load in zip(cards, loads, strict=True)]
     passed = usable = reasons.count(None)
+    if any(card.unit for card in cards):
+        return _units_refusal(cards, loads, reasons, ask, request)
     if request.numa_bind and passed:
         by_numa = Counter(card.numa for card, reason in zip(cards, reasons, strict=True) if reason is None)
         usable = max(by_numa.values())
@@ -119,6 +164,18 @@ def ask_refusal(cards: Sequence[Card], loads: Sequence[Load], ask: Ask, request:
     counts = Counter(reason for reason in reasons if reason is not None)
     counts.update({Reason.CARD_NUMA: passed - usable, Reason.TOO_FEW_PASSED: usable})
     return Refusal.of_cards(counts, len(cards))
+
+
+def _units_refusal(
+    cards: Sequence[Card], loads: Sequence[Load], reasons: list[Reason | None], ask: Ask, request: Request
+) -> Refusal | None:
+    by_numa = Counter[int]()
+    for card, load, reason in zip(cards, loads, reasons, strict=True):
+        by_numa[card.numa] += 0 if reason else free_units(card, load, ask)
+    if (max(by_numa.values()) if request.numa_bind else by_numa.total()) >= ask.count:
+        return None
+    lack = Reason.CARD_NUMA if by_numa.total() >= ask.count else Reason.TOO_FEW_PASSED
+    return Refusal.of_cards(Counter(reason or lack for reason in reasons), len(cards))
 
 
 def _memory_needed(columns: Columns, ask: Ask) -> CardColumn | int:

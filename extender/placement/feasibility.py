@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from extender.ledger.columns import Columns, Mask, Rows
 from extender.ledger.ledger import View
 from extender.model.request import Request
-from extender.placement.card_rule import ABSENT, accepted_uuids, card_outcomes, passing_cards
+from extender.placement.card_rule import ABSENT, accepted_uuids, card_outcomes, passing_cards, units_per_node
 
 Keys = NDArray[np.uint64]
 
@@ -33,7 +33,10 @@ def feasible(view: View, request: Request) -> Mask:
     if request.asks:
         mask &= columns.gate == 0
     for ask in request.asks:
-        mask &= has_enough(passing_cards(view, request, ask), ask.count)
+        enough = has_enough(passing_cards(view, request, ask), ask.count)
+        if ask.count > 1 and columns.unit_states:
+            enough = np.where(columns.in_units, units_per_node(view, request, ask) >= ask.count, enough)
+        mask &= enough
     return mask
 
 
@@ -68,7 +71,11 @@ def _outcome_keys(columns: Columns, request: Request, named: Mask | None) -> Key
         parts.append(_TALLY_WEIGHTS.take(outcomes).sum(axis=0) * undecided)
         if not request.numa_bind:
             undecided &= has_enough(outcomes == 0, ask.count)
-    if not is_exact(request):
+    has_units = bool(request.asks and columns.unit_states)
+    if has_units:
+        # The tallies are of shared cards. Nodes of other cards are alike only if they are in every way.
+        undecided = (undecided & (not is_exact(request))) | (columns.in_units > 0)
+    if has_units or not is_exact(request):
         parts.append(columns.state * undecided)
         if named is not None:
             # Alike cards are not alike to a pod that names some of them.

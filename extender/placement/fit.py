@@ -1,15 +1,17 @@
 """The fit rule: whether a pod fits a node, and on which cards. Every other answer derives from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 from extender.ledger.claim import Claim
 from extender.ledger.node_state import NodeState
+from extender.ledger.units import counted_grants
 from extender.model.allocation import Grants, peak_use
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request, Role
 from extender.placement.card_rule import ask_refusal, card_refusal
 from extender.placement.card_search import CardSearch, grants_for, loads_beside, picks_for
+from extender.placement.units.instances import InstanceSearch, named_instances
 
 # Picks one of the ways in which the pod fits. There is always a first: the card policy's choice.
 Chooser = Callable[[NodeState, Request, Iterator[Grants]], Grants]
@@ -24,9 +26,12 @@ def fit(node: NodeState, request: Request, choose: Chooser | None = None) -> Gra
         return _host_refusal(node, request) or ()
     if (refusal := _host_refusal(node, request)) is not None:
         return _lone_ask_refusal(node, request) or refusal
-    if len(request.asks) > 1 and (refusal := _lone_ask_refusal(node, request)) is not None:
+    if (len(request.asks) > 1 or node.in_units) and (refusal := _lone_ask_refusal(node, request)) is not None:
         return refusal
-    search = CardSearch(node, request)
+    if node.is_stock:
+        grants = counted_grants(node.cards, request.host)
+        return _quota_refusal(request, grants) or grants
+    search = InstanceSearch(node, request) if node.in_units else CardSearch(node, request)
     options, over_quota = iter(search), None
     for grants in options:
         if (refusal := _quota_refusal(request, grants)) is None:
@@ -46,7 +51,9 @@ def claim_refusal(node: NodeState, request: Request, claim: Claim) -> Refusal | 
     """The same rule for cards that are already chosen. `node` must not count the claim itself."""
     if (refusal := _node_refusal(node, request) or _host_refusal(node, request)) is not None:
         return refusal
-    picks = picks_for(node, request, [[use.uuid for use in grant.cards] for grant in claim.grants])
+    if node.in_units and request.asks:
+        return _units_refusal(node, request, claim.grants) or _quota_refusal(request, claim.grants)
+    picks = picks_for(node, request, card_names(claim.grants))
     if picks is None or grants_for(node, request, picks) != claim.grants:
         return _CARDS_CHANGED
     for done, (ask, chosen) in enumerate(zip(request.asks, picks, strict=True)):
@@ -64,6 +71,36 @@ def claim_refusal(node: NodeState, request: Request, claim: Claim) -> Refusal | 
             if reason is not None:
                 return Refusal.of_cards({reason: 1}, len(node.cards))
     return _quota_refusal(request, claim.grants)
+
+
+def card_names(grants: Grants) -> tuple[tuple[str, ...], ...]:
+    """For each container, text from which `named_grants` finds its cards or instances again."""
+    return tuple([tuple([use.name for use in grant.cards]) for grant in grants])
+
+
+def named_grants(node: NodeState, request: Request, names: Sequence[Sequence[str]]) -> Grants | None:
+    """None if they cannot be the pod's. The amounts are the request's own, and may not be free."""
+    if node.is_stock:
+        return counted_grants(node.cards, request.host)
+    if node.in_units:
+        return named_instances(node, request, names)
+    picks = picks_for(node, request, names)
+    return None if picks is None else grants_for(node, request, picks)
+
+
+def _units_refusal(node: NodeState, request: Request, grants: Grants) -> Refusal | None:
+    if named_grants(node, request, card_names(grants)) != grants:
+        return _CARDS_CHANGED
+    if node.is_stock:
+        return _lone_ask_refusal(node, request)
+    asks = {ask.position: ask for ask in request.asks}
+    for grant in grants:
+        for use in grant.cards:
+            card, load = node.cards[at := node.positions[use.uuid]], node.loads[at]
+            overlap = Reason.CARD_MIG_PLACEMENT if use.instances[0].slices & load.slices else None
+            if (reason := card_refusal(card, load, asks[grant.position], request) or overlap) is not None:
+                return Refusal.of_cards({reason: 1}, len(node.cards))
+    return None
 
 
 def _cores_since(node: NodeState, claim: Claim, uuid: str) -> int:
@@ -91,7 +128,7 @@ def _node_refusal(node: NodeState, request: Request) -> Refusal | None:
         return Refusal(Reason.NODE_NO_POD_SLOT)
     if not request.asks:
         return None
-    if (refusal := node.cards_refusal()) is not None:
+    if (refusal := node.cards_refusal()) is not None or node.in_units:
         return refusal
     for ask in request.asks:
         if ask.count > len(node.cards):

@@ -16,7 +16,7 @@ from extender.model.allocation import Grants
 from extender.model.kube import Toleration
 from extender.model.pod import PodFacts
 from extender.model.refusal import Refusal
-from extender.model.request import Request
+from extender.model.request import WHOLE_CARD_CORES, Request
 from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
 from extender.placement.candidates import Candidates, NodeSet
@@ -74,6 +74,10 @@ class Placer:
         largest = int(self.ledger.columns.memory.max(initial=0))
         most_memory = sum(ask.count * ask.memory.on(largest) for ask in request.asks)
         most_cores = sum(ask.count * ask.cores for ask in request.asks)
+        if self.ledger.columns.unit_states:
+            # A container may be given a larger unit than it asks for.
+            count = sum(ask.count for ask in request.asks)
+            most_memory, most_cores = max(most_memory, count * largest), count * WHOLE_CARD_CORES
         if allowance is None or allowance.refusal(most_memory, most_cores) is None:
             return request
         return msgspec.structs.replace(request, allowance=allowance)

@@ -61,6 +61,8 @@ class Binder:
     _resumed: dict[str, asyncio.Event] = field(default_factory=dict)
     _writers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_WRITERS))
     _draining: bool = False
+    # Our patches that are on their way, each with its pod's UID.
+    _patches: dict[asyncio.Task[None], str] = field(default_factory=dict)
 
     async def bind(self, pod: Holder, uid: str, node: str) -> str | None:
         """Returns the error, or None once the pod is bound to that node. `uid` may be empty."""
@@ -79,6 +81,10 @@ class Binder:
             return f"the API server is slow: pod {pod} is still being bound"
         except (BindError, ApiError) as error:
             return str(error)
+
+    def note_patch(self, uid: str, task: asyncio.Task[None]) -> None:
+        self._patches[task] = uid
+        task.add_done_callback(self._patches.pop)
 
     def resume(self, uid: str) -> None:
         if uid in self._resumed:
@@ -195,6 +201,11 @@ class Binder:
         """False if the pod must ask for its turn again."""
         if queue.unverified:
             await self._verify(queue)
+            return False
+        is_touchy = self._engine.ledger.node(queue.node).source.is_easily_disturbed
+        if is_touchy and (patches := [task for task, uid in self._patches.items() if uid == entry.uid]):
+            # One that landed after the Binding would fail the plugin's own patch, and so the pod.
+            await asyncio.wait(patches)
             return False
         claim, meta = self._check(entry, queue.node, last=True), entry.pod.metadata
         with queue.write() as version:

@@ -9,6 +9,7 @@ from extender.cluster.api import ApiError, Cluster, patch_pod
 from extender.engine.engine import Engine
 from extender.ledger.claim import Claim
 from extender.model import kube, names
+from extender.model.pod import awaits_admission
 from extender.runtime.driver import Driver
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,10 @@ class Labeller:
         """After the engine has."""
         engine, uid = self._engine, pod.uid
         claim = engine.ledger.claims.get(uid) if pod.spec.node_name else None
-        label = engine.ledger.node(pod.spec.node_name).source.node_label
+        source = engine.ledger.node(pod.spec.node_name).source
+        if source.is_easily_disturbed and awaits_admission(pod):
+            return
+        label = source.node_label
         if claim is None or label is None or pod.metadata.labels.get(label) == claim.node:
             self._unlabelled.pop(uid, None)
             self._failed.pop(uid, None)

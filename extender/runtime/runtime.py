@@ -164,9 +164,9 @@ class Runtime:
             case LookFor(kind):
                 self.optional_kinds[kind].wanted.set()
             case Wake(pod):
-                self._spawn(self._wake(pod))
+                self.binder.note_patch(pod.uid, self._spawn(self._wake(pod)))
             case Record(pod):
-                self._spawn(self._evictor.record_quietly(pod))
+                self.binder.note_patch(pod.uid, self._spawn(self._evictor.record_quietly(pod)))
             case Evict():
                 self._spawn(self._evictor.carry_out(effect))
             case Restart():
@@ -174,9 +174,10 @@ class Runtime:
             case Examine():
                 self._spawn(examine(effect, self.cluster, self.driver, self.engine.locks))
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _do(self, chore: Callable[[float], Work[None]]) -> None:
         await self.driver.run(chore(self.driver.now()))

@@ -11,6 +11,7 @@ from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.node import NodeFacts
 from extender.model.request import containers_of
+from extender.model.settings import Settings
 from extender.simulation.driver import Key
 from extender.simulation.offers import is_schedulable
 from extender.simulation.trace import MILLI, TracePod, as_pod
@@ -74,14 +75,19 @@ def from_trace(steps: Sequence[TraceStep]) -> list[Step]:
     return [Arrival([as_pod(step)]) if isinstance(step, TracePod) else step for step in steps]
 
 
-def from_dump(objects: Sequence[kube.Named], *, from_empty: bool) -> list[Step]:
+def from_dump(objects: Sequence[kube.Named], settings: Settings, *, from_empty: bool) -> list[Step]:
     """The waiting pods arrive in the order of kube-scheduler's queue; if `from_empty`, after the GPU pods."""
     standing: list[Step] = [each for each in objects if not isinstance(each, kube.Pod)]
     bound, waiting = [], []
     for pod in (each for each in objects if isinstance(each, kube.Pod)):
         if is_schedulable(pod):
             waiting.append(pod)
-        elif from_empty and pod.spec.node_name and not pod.finished and (asks_for_gpu(pod) or group_key(pod)):
+        elif (
+            from_empty
+            and pod.spec.node_name
+            and not pod.finished
+            and (asks_for_gpu(pod, settings) or group_key(pod))
+        ):
             bound.append(pod)
         elif pod.spec.node_name or pod.finished:
             standing.append(pod)
@@ -97,10 +103,10 @@ def as_new(pod: kube.Pod) -> kube.Pod:
     return kube.Pod(replace(pod.metadata, deletion_timestamp=None), replace(pod.spec, node_name=""))
 
 
-def asks_for_gpu(pod: kube.Pod) -> bool:
-    """Whatever the settings, and even if the request cannot be read."""
+def asks_for_gpu(pod: kube.Pod, settings: Settings) -> bool:
+    """Even if the request cannot be read."""
     try:
-        return any(source_asked_by(container) for _, _, container in containers_of(pod))
+        return any(source_asked_by(container, settings) for _, _, container in containers_of(pod))
     except InputError:
         return True
 

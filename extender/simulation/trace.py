@@ -11,8 +11,10 @@ from extender.model.errors import InputError, quoted
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
 from extender.model.node import Card, NodeFacts
 from extender.model.request import CardFilter
+from extender.model.settings import ResourceNames, Settings
 from extender.simulation.table import Row, read_rows
 
+_NAMES = ResourceNames()
 # A trace's card has one unit of memory per thousandth, so no share is rounded.
 MILLI = 1000
 _NO_LIMIT = MAX_CARD_AMOUNT
@@ -68,7 +70,7 @@ def trace_node(name: str, cpu: int, memory: int, cards: int, model: str) -> Node
     prefix = name.translate(_NO_SEPARATORS)
     return NodeFacts(
         name,
-        allocatable={"cpu": cpu, "memory": memory, "pods": _NO_LIMIT, hami.GPU: cards * _NO_LIMIT},
+        allocatable={"cpu": cpu, "memory": memory, "pods": _NO_LIMIT, _NAMES.count: cards * _NO_LIMIT},
         cards=tuple(Card(f"{prefix}/{at}", at, _exact(model), MILLI, 0, _NO_LIMIT) for at in range(cards)),
     )
 
@@ -84,6 +86,11 @@ def parse_pods(content: bytes, *, timed: bool = False) -> list[TracePod]:
     return pods
 
 
+def settings_for_traces(settings: Settings) -> Settings:
+    """A trace's pods and nodes are made here, under HAMi's own names and units."""
+    return msgspec.structs.replace(settings, resource_names=_NAMES, memory_factor=1, stock_node_selector=None)
+
+
 def as_pod(pod: TracePod) -> kube.Pod:
     """Its UID is its name."""
     spec, annotations = _manifest(pod.shape)
@@ -94,7 +101,7 @@ def as_pod(pod: TracePod) -> kube.Pod:
 def _manifest(shape: Shape) -> tuple[kube.PodSpec, dict[str, str]]:
     limits: dict[str, kube.Quantity] = {"cpu": f"{shape.cpu}m", "memory": shape.memory}
     if shape.cards:
-        limits |= {hami.GPU: shape.cards, hami.GPU_MEMORY: shape.share, hami.GPU_CORES: 0}
+        limits |= {_NAMES.count: shape.cards, _NAMES.memory: shape.share, _NAMES.cores: 0}
     annotations = {hami.USE_MODELS: ",".join(map(_exact, shape.models))} if shape.models else {}
     return kube.PodSpec(containers=(kube.Container("main", kube.Resources(limits)),)), annotations
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import msgspec
 
 from extender.devices.reading import resolve_request
-from extender.devices.sources import CARD_RESOURCES, DEFAULT_SOURCE, SOURCES, Source, source_asked_by
+from extender.devices.sources import DEFAULT_SOURCE, SOURCES, Source, source_asked_by
 from extender.model import kube, names
 from extender.model.errors import InputError, quoted
 from extender.model.quantity import amount
 from extender.model.request import declared
+from extender.model.selectors import has_labels
 from extender.model.settings import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode, Settings
 from extender.workloads.topology import has_topology_annotation
 
@@ -73,18 +74,21 @@ def admit(
         return [] if pod.spec.node_name else _drop_records(pod.metadata)
     containers = dict(_containers_by_path(pod.spec))
     gpu_containers = {
-        path: (each, source) for path, each in containers.items() if (source := source_asked_by(each))
+        path: (each, source)
+        for path, each in containers.items()
+        if (source := source_asked_by(each, settings))
     }
     edits = _gpu_edits(pod, gpu_containers, settings, mode) if gpu_containers else []
-    if not settings.serves(pod.spec.scheduler_name) and (
-        gpu_containers or is_member or _needs_our_scheduler(pod)
-    ):
+    needs_us = is_member or (
+        not pod.spec.node_name and (gpu_containers or _needs_our_scheduler(pod, settings))
+    )
+    if needs_us and not settings.serves(pod.spec.scheduler_name):
         edits.append(Edit("add", "/spec/schedulerName", settings.scheduler_name))
     for path, container in containers.items():
         # A privileged container is a node's agent, such as a driver or an exporter, which needs every card.
         if not container.privileged:
             source = gpu_containers[path][1] if path in gpu_containers else DEFAULT_SOURCE
-            wanted = source.container_variables(container, settings.webhook, has_gpu=path in gpu_containers)
+            wanted = source.container_variables(container, settings, has_gpu=path in gpu_containers)
             edits += _set_variables(f"{path}/env", container.env, wanted)
     return edits + _drop_records(pod.metadata)
 
@@ -110,14 +114,12 @@ def _containers_by_path(spec: _Spec) -> Iterator[tuple[str, _Container]]:
             yield f"/spec/{field}/{index}", container
 
 
-def _needs_our_scheduler(cpu_pod: _Pod) -> bool:
-    if cpu_pod.spec.node_name:
-        return False
+def _needs_our_scheduler(cpu_pod: _Pod, settings: Settings) -> bool:
     # Card memory beside a count of 0 means nothing, but the default scheduler would wait for a node with it.
     return has_topology_annotation(cpu_pod.metadata.annotations) or any(
         amount(resource, declared(container, resource) or 0) > 0
         for _, container in _containers_by_path(cpu_pod.spec)
-        for resource in CARD_RESOURCES
+        for resource in settings.resource_names.of_shares
     )
 
 
@@ -126,23 +128,27 @@ def _gpu_edits(
 ) -> list[Edit]:
     if isinstance(mode, CpuOnlyCluster):
         raise InputError(CPU_ONLY_CAUSE)
-    if pod.spec.node_name:
+    is_counted = _is_for_stock_nodes(pod, [source for _, source in containers.values()], settings)
+    if pod.spec.node_name and not is_counted:
         raise InputError(
             "a GPU pod cannot set nodeName, which skips the scheduler that books its cards. "
             f"Use a nodeSelector with {names.HOSTNAME}: {quoted(pod.spec.node_name)}"
         )
     edits = []
     for path, (container, source) in containers.items():
-        if container.privileged:
+        if container.privileged and not is_counted:
             raise InputError(
                 f"container {quoted(container.name)} is privileged and asks for a GPU: it would see "
                 "every card of the node, so its limits could not be enforced"
             )
-        if declared(container, source.count_resource) is None:
-            edits += _fill_in_count(f"{path}/resources", container.resources, source, mode.default_count)
+        if (
+            source is DEFAULT_SOURCE
+            and declared(container, counter := source.count_resource(settings)) is None
+        ):
+            edits += _fill_in_count(f"{path}/resources", container.resources, counter, mode.default_count)
     # With the counts filled in, what the extender could not read is refused now rather than left Pending.
     resolve_request(pod, settings)
-    taints = {source.count_resource for _, source in containers.values()}
+    taints = {source.count_resource(settings) for _, source in containers.values()}
     missing = sorted(taints - {toleration.key for toleration in pod.spec.tolerations})
     tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in missing]
     edits += _append("/spec/tolerations", len(pod.spec.tolerations), tolerations)
@@ -151,8 +157,26 @@ def _gpu_edits(
     return edits
 
 
-def _fill_in_count(path: str, resources: kube.Resources, source: Source, count: int) -> list[Edit]:
-    resources.limits[source.count_resource] = resources.requests[source.count_resource] = str(count)
+def _is_for_stock_nodes(pod: _Pod, sources: list[Source], settings: Settings) -> bool:
+    """Whether it can go nowhere else. There it needs no booking, and has no limits to escape."""
+    selector = settings.stock_node_selector
+    return selector is not None and (
+        DEFAULT_SOURCE not in sources or has_labels(pod.spec.node_selector, selector)
+    )
+
+
+def warnings_for(raw_pod: bytes | msgspec.Raw, settings: Settings) -> list[str]:
+    """kubectl prints them."""
+    annotations, resources = kube.decode(raw_pod, kube.Named).metadata.annotations, settings.resource_names
+    return [
+        f"the annotation {name} has no effect; put it under the container's resources.limits"
+        for name in (resources.count, *resources.of_shares)
+        if name in annotations
+    ]
+
+
+def _fill_in_count(path: str, resources: kube.Resources, counter: str, count: int) -> list[Edit]:
+    resources.limits[counter] = resources.requests[counter] = str(count)
     return [
         Edit("add", f"{path}/limits", resources.limits),
         Edit("add", f"{path}/requests", resources.requests),

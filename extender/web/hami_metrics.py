@@ -11,13 +11,13 @@ from importlib.metadata import version
 
 import msgspec
 
-from extender.devices import hami
 from extender.ledger.claim import Claim
 from extender.ledger.node_state import Load, NodeState
 from extender.ledger.usage import NamespaceUsage
 from extender.model.allocation import CardUse
 from extender.model.node import Card
 from extender.model.request import Role
+from extender.model.settings import ResourceNames
 from extender.runtime.pacing import paced
 
 MEBIBYTE = 2**20
@@ -59,15 +59,36 @@ class NodeSeries(msgspec.Struct, frozen=True, gc=False):
     loads: tuple[Load, ...]
     # The lines of each container series, compressed, since they are kept until the node changes.
     containers: tuple[bytes, ...]
+    instances: bytes = b""
 
 
 def node_series(node: NodeState) -> NodeSeries:
+    if node.is_stock:
+        # These series name cards by UUID, which nobody knows here.
+        return NodeSeries((), (), (), (_packed(""),) * len(_CONTAINER_SERIES))
     shares = _container_shares(node).items()
     texts = (
         "".join([f"hami_{name}{{{labels}}} {share[figure] * scale}\n" for labels, share in shares])
         for figure, (name, (_, scale)) in enumerate(_CONTAINER_SERIES.items())
     )
-    return NodeSeries(_card_labels(node), node.cards, tuple(node.loads), tuple(map(_packed, texts)))
+    return NodeSeries(
+        _card_labels(node), node.cards, tuple(node.loads), tuple(map(_packed, texts)), _instances(node)
+    )
+
+
+def _instances(node: NodeState) -> bytes:
+    """As in HAMi, only those that the plugin has made."""
+    made = (each for claim in node.claims.values() for each in claim.created) if node.in_units else ()
+    lines = (
+        f'hami_node_gpu_mig_instance_info{{node="{_escaped(node.name)}",device_uuid="{_escaped(each.card)}",'
+        f'device_index="{node.cards[node.positions[each.card]].index}",mig_uuid="{_escaped(each.uuid)}",'
+        f'profile="{_escaped(each.instance.profile)}",gpu_instance_id="{each.gpu_instance_id}",'
+        f'compute_instance_id="{each.compute_instance_id}",placement_start="{each.instance.start}",'
+        f'placement_size="{each.instance.size}",{_ZONE}}} 1\n'
+        for each in dict.fromkeys(made)
+        if each.card in node.positions
+    )
+    return "".join(lines).encode()
 
 
 def _packed(text: str) -> bytes:
@@ -76,7 +97,9 @@ def _packed(text: str) -> bytes:
     return packer.compress(text.encode()) + packer.flush()
 
 
-async def hami_text(nodes: list[NodeSeries], usage: NamespaceUsage) -> AsyncIterator[bytes]:
+async def hami_text(
+    nodes: list[NodeSeries], usage: NamespaceUsage, names: ResourceNames
+) -> AsyncIterator[bytes]:
     yield _head("build_info", "The scheduler's version")
     yield f'hami_build_info{{version="cardledger-{_version()}",{_ZONE}}} 1\n'.encode()
     for name, (text, tail) in _CARD_SERIES.items():
@@ -88,7 +111,12 @@ async def hami_text(nodes: list[NodeSeries], usage: NamespaceUsage) -> AsyncIter
         yield _head(name, text)
         async for node in paced(nodes):
             yield zlib.decompress(node.containers[figure])
-    tightest = [each async for space in paced(list(usage.quotas)) for each in _tightest_limits(usage, space)]
+    yield _head("node_gpu_mig_instance_info", "A MIG instance's identity and placement")
+    async for node in paced([node for node in nodes if node.instances]):
+        yield node.instances
+    tightest = [
+        each async for space in paced(list(usage.quotas)) for each in _tightest_limits(usage, space, names)
+    ]
     yield _head("resource_quota_limit", "The namespace's limit, in MiB or cores")
     async for labels, limit, _ in paced(tightest):
         yield f"hami_resource_quota_limit{{{labels}}} {limit}\n".encode()
@@ -145,10 +173,12 @@ def _split(claim: Claim, use: CardUse, size: int) -> Iterator[tuple[int, int, in
         yield first or 0, memory, cores
 
 
-def _tightest_limits(usage: NamespaceUsage, namespace: str) -> Iterator[tuple[str, int, int]]:
+def _tightest_limits(
+    usage: NamespaceUsage, namespace: str, names: ResourceNames
+) -> Iterator[tuple[str, int, int]]:
     """HAMi's labels have room for one quota per resource, so it is the one with the least left."""
     quotas = usage.quotas.get(namespace, {}).values()
-    for figure, resource in enumerate((hami.GPU_MEMORY, hami.GPU_CORES)):
+    for figure, resource in enumerate((names.memory, names.cores)):
         caps = [
             (limit, usage.used(quota)[figure])
             for quota in quotas

@@ -31,6 +31,10 @@ _FAULTS = (
     Reason.NODE_ADMISSION_STUCK,
     Reason.NODE_PAUSED,
 )
+_UNIT_GAUGES = {
+    "mig_instances": ("MIG instances that are booked, or that could be made", ["profile"]),
+    "stock_devices": ("Whole cards, fixed MIG instances and replicas of stock nodes", ["resource", "unit"]),
+}
 
 
 class _Sample(msgspec.Struct, frozen=True, gc=False):
@@ -41,6 +45,7 @@ class _Sample(msgspec.Struct, frozen=True, gc=False):
     stranded: int
     overbooked: int
     series: NodeSeries
+    units: Counter[tuple[str, ...]] | None
 
 
 @dataclass(slots=True)
@@ -50,6 +55,7 @@ class _Census:
     overbooked: int = 0
     faults: Counter[Reason] = field(default_factory=Counter)
     holds: Counter[Kind] = field(default_factory=Counter)
+    units: Counter[tuple[str, ...]] = field(default_factory=Counter)
     binds_waiting: int = 0
     longest_wait: float = 0
     series: list[NodeSeries] = field(default_factory=list)
@@ -71,7 +77,7 @@ class Scraper:
             yield generate_latest(collector)
         # Dashboards made for HAMi sum over all targets, so a standby or a shadow would double their figures.
         if census is not None and engine.role.active:
-            async for piece in hami_text(census.series, engine.ledger.usage):
+            async for piece in hami_text(census.series, engine.ledger.usage, engine.settings.resource_names):
                 yield piece
 
     async def _take_census(self) -> _Census:
@@ -85,6 +91,7 @@ class Scraper:
                 census.overbooked += sample.overbooked
                 census.faults.update(sample.faults)
                 census.series.append(sample.series)
+                census.units.update(sample.units)
         async for hold in paced(list(engine.ledger.holds.values())):
             census.holds[hold.kind] += 1
         async for queue in paced(list(engine.hand_overs.busy.values())):
@@ -107,7 +114,26 @@ def _take_sample(node: NodeState) -> _Sample | None:
         sum(stranded_memory(bound)),
         sum(overbooked(bound)),
         node_series(bound),
+        _units(bound),
     )
+
+
+def _units(node: NodeState) -> Counter[tuple[str, ...]] | None:
+    """By the metric's name and then its labels."""
+    if not node.in_units:
+        return None
+    units = Counter[tuple[str, ...]]()
+    for card, load in zip(node.cards, node.loads, strict=True):
+        is_open = card.closed is None
+        for profile in card.profiles:
+            units["mig_instances", profile.name, "booked"] += 0
+            units["mig_instances", profile.name, "free"] += is_open * profile.room(load.slices)
+        if card.pool:
+            units["stock_devices", card.pool, str(card.unit), "booked"] += load.slots
+            units["stock_devices", card.pool, str(card.unit), "free"] += card.slots - load.slots
+    uses = (use for claim in node.claims.values() for use in claim.uses)
+    units.update(("mig_instances", each.profile, "booked") for use in uses for each in use.instances)
+    return units
 
 
 class _Gauges(Collector):
@@ -133,6 +159,7 @@ class _Gauges(Collector):
         faults = {fault.value: census.faults[fault] for fault in _FAULTS}
         yield self._many("holds", "Unbound pods for which room is held", "kind", holds)
         yield self._many("faulty_nodes", "GPU nodes that are shut, or have a card that is", "reason", faults)
+        yield from self._of_units(census.units)
         yield self._one("binds_waiting", "Binds in line for a node's lock", census.binds_waiting)
         yield self._one(
             "waiting_pods", "Pods of this scheduler that are not bound", len(engine.pending.by_uid)
@@ -160,6 +187,14 @@ class _Gauges(Collector):
         for account, seconds in self._runtime.card_time.seconds.items():
             family.add_metric([self._engine.settings.scheduler_name, *account], seconds)
         return family
+
+    def _of_units(self, units: Counter[tuple[str, ...]]) -> Iterator[Metric]:
+        for name, (text, labels) in _UNIT_GAUGES.items():
+            family = GaugeMetricFamily(f"cardledger_{name}", text, labels=["scheduler", *labels, "state"])
+            for (metric, *values), count in sorted(units.items()):
+                if metric == name:
+                    family.add_metric([self._engine.settings.scheduler_name, *values], count)
+            yield family
 
     def _one(self, name: str, text: str, value: float) -> Metric:
         family = GaugeMetricFamily(f"cardledger_{name}", text, labels=["scheduler"])

@@ -7,7 +7,7 @@ from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_REVIEW_BYTES
 from extender.runtime.runtime import Runtime
-from extender.web.admission import admit
+from extender.web.admission import admit, warnings_for
 from extender.web.bodies import json_reply, read_body
 from extender.web.members import joins_gpu_workload
 
@@ -43,9 +43,11 @@ async def _verdict(request: _Request, runtime: Runtime) -> dict[str, object]:
     try:
         is_member = is_new_pod and await joins_gpu_workload(runtime, kube.decode(request.object, kube.Pod))
         edits = admit(request.object, settings, mode, is_member=is_member) if is_new_pod else []
+        warnings = warnings_for(request.object, settings) if is_new_pod else []
     except InputError as error:
         return {"allowed": False, "status": {"code": 403, "message": str(error)}}
+    verdict: dict[str, object] = {"allowed": True, **({"warnings": warnings} if warnings else {})}
     if not edits:
-        return {"allowed": True}
+        return verdict
     # msgspec writes bytes as base64, which is the form that the patch must take.
-    return {"allowed": True, "patchType": "JSONPatch", "patch": msgspec.json.encode(edits)}
+    return verdict | {"patchType": "JSONPatch", "patch": msgspec.json.encode(edits)}

@@ -52,10 +52,11 @@ async def test_top_as_a_table(site):
     assert (await run("top", "--url", site.url)).splitlines() == [
         "NODE / CARD / POD  MEMORY             MiB  CORES           %   SLOTS",
         "n1                 ████░░░░░░ 13000/32000  ██░░░░░░░░ 30/200    2/20",
-        "  card 0           ████████░░ 13000/16000  ███░░░░░░░ 30/100    2/10  NVIDIA L4",
+        "  card 0           ████████░░ 13000/16000  ███░░░░░░░ 30/100    2/10  NVIDIA L4  GPU-n1-0",
         "    default/train                   12000                 30       1",
         "    default/next                     1000                  0       1  held (single)",
-        "  card 1           ░░░░░░░░░░     0/16000  ░░░░░░░░░░  0/100    0/10  NVIDIA L4  CardNotHealth",
+        "  card 1           ░░░░░░░░░░     0/16000  ░░░░░░░░░░  0/100    0/10  NVIDIA L4  GPU-n1-1  "
+        "CardNotHealth",
         "all                ████░░░░░░ 13000/32000  ██░░░░░░░░ 30/200    2/20",
         "17500 MiB fragmented: free, but of no use to the average waiting pod.",
     ]

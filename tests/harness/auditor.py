@@ -61,6 +61,8 @@ class Auditor:
         tenants = [each for each in current if each and records.occupies_node(each)]
         count = recount.NodeCount(self._nodes[node_name], tenants)
         settings = self.other_arms.get(pod["spec"]["schedulerName"], self.settings)
+        if count.counted:
+            return count.over_bookings() + recount.wrong_on_stock(pod)
         complaints = count.over_bookings() + recount.wrong_shares(pod, count.cards, settings)
         if len(waiting := [records.key_of(each) for each in tenants if records.awaits_allocate(each)]) > 1:
             complaints.append(f"{waiting} await Allocate on {node_name} together")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from tests.harness import records, recount
 from tests.harness.api import Api
 from tests.harness.auditor import Auditor
+from tests.harness.fleet import is_stock
 from tests.harness.kubelet import Kubelet
 from tests.harness.objects import Json, name_of
 from tests.harness.polling import eventually
@@ -25,8 +26,9 @@ class Cluster:
     async def add_nodes(self, *nodes: Json) -> None:
         """Returns once the service knows their cards."""
         self.auditor.know(*nodes)
+        self.kubelet.know(*nodes)
         await self.api.create_all(nodes)
-        with_cards = {name_of(node) for node in nodes if records.cards_of(node)}
+        with_cards = {name_of(node) for node in nodes if records.cards_of(node) or is_stock(node)}
 
         async def known() -> bool:
             return with_cards <= (await self.service.nodes()).keys()

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tests.harness import records
+from tests.harness import instances, records
 from tests.harness.api import UNREACHABLE, Api, ApiError
+from tests.harness.fleet import MIG_ALLOCATIONS
 from tests.harness.objects import (
     ASSIGNED_NODE,
     BIND_PHASE,
@@ -18,7 +20,7 @@ from tests.harness.objects import (
     annotations_of,
     name_of,
 )
-from tests.harness.records import Share
+from tests.harness.records import Card, Share
 
 T = TypeVar("T")
 # The seconds before each try at removing the lock.
@@ -72,6 +74,10 @@ class DevicePlugin:
         self.version = version
         # So many times, the read that follows the last entry fails. The lock then stays behind.
         self.reads_to_fail = 0
+        # By UUID, the cards in MIG mode.
+        self.mig_cards: dict[str, Card] = {}
+        # The names of pods whose containers run on after their deletion.
+        self.lingering: set[str] = set()
         self._api = api
 
     async def allocate(self, node_name: str, count: int) -> Grant:
@@ -82,6 +88,8 @@ class DevicePlugin:
         entries = annotations_of(pod).get(TO_ALLOCATE, "").split(";")
         try:
             position, grant = self._next_entry(pod, count)
+            if grant.shares[0].uuid in self.mig_cards:
+                await self._make_instances(node_name, pod, position, grant)
             entries[position] = ""
             # Each rewrite adds a separator.
             await self._annotate(pod, {TO_ALLOCATE: ";".join(entries) + ";"})
@@ -132,6 +140,48 @@ class DevicePlugin:
             raise AllocateError(f"{records.key_of(pod)} has no container at position {position}")
         named = containers[position]["name"] if self.version >= (2, 9) else None
         return position, Grant(entries[position], records.uid_of(pod), named)
+
+    async def _make_instances(self, node_name: str, pod: Json, position: int, grant: Grant) -> None:
+        """It makes exactly what the pod's annotation says, and reuses an equal instance, whoever has it."""
+        others = await self._call(lambda: self._api.items("Pod", fieldSelector=f"spec.nodeName={node_name}"))
+        try:
+            listed = instances.entries_of(pod)
+            made = [
+                (other, each) for other in others for each in instances.entries_of(other) if "migUUID" in each
+            ]
+        except ValueError as error:
+            raise AllocateError(f"reconcile MIG allocations: {error}") from error
+        made = [(other, each) for other, each in made if not records.is_finished(other)]
+        if any(records.is_terminating(other) and name_of(other) in self.lingering for other, _ in made):
+            raise AllocateError("reconcile MIG allocations: an instance to destroy is in use")
+        existing = {instances.Instance.of(each) for other, each in made if not records.is_terminating(other)}
+        own = sorted(
+            (each for each in listed if each["containerIndex"] == position),
+            key=lambda each: each["deviceIndex"],
+        )
+        if [each["gpuUUID"] for each in own] != [share.uuid for share in grant.shares]:
+            raise AllocateError(
+                f"{records.key_of(pod)} has {len(own)} MIG reservations that do not match its devices"
+            )
+        for entry in own:
+            instance = instances.Instance.of(entry)
+            in_the_way = any(instance.overlaps(other) for other in existing - {instance})
+            if in_the_way or not instance.is_offered_by(self.mig_cards[instance.uuid]):
+                raise AllocateError(f"cannot create {instance}")
+            existing.add(instance)
+            entry.update(
+                migUUID=f"MIG-{instance.uuid}-{instance.start}",
+                gpuInstanceID=instance.start,
+                computeInstanceID=0,
+            )
+        # It is not tried again, so any write to the pod since it was read fails the pod.
+        metadata = {
+            "resourceVersion": pod["metadata"]["resourceVersion"],
+            "annotations": {MIG_ALLOCATIONS: json.dumps(listed)},
+        }
+        await self._call(
+            lambda: self._api.patch("Pod", name_of(pod), {"metadata": metadata}, pod["metadata"]["namespace"])
+        )
 
     async def _is_served(self, pod: Json) -> bool:
         try:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from tests.harness import records
 from tests.harness.api import Api, ApiError
 from tests.harness.device_plugin import AllocateError, DevicePlugin, Grant, persistently
+from tests.harness.fleet import is_stock
 from tests.harness.mirror import Mirror
 from tests.harness.objects import BIND_PHASE, Json, annotations_of, name_of
 
@@ -28,10 +29,12 @@ class Kubelet:
         self.mix_ups: list[str] = []
         self._api = api
         self._seen: set[str] = set()
+        self._stock_nodes: set[str] = set()
         # The node of each pod whose Allocate calls have begun.
         self._allocating: dict[str, str] = {}
         self._ending: set[str] = set()
         self._kept: set[str] = set()
+        self.plugin.lingering = self._kept
         self._stalls: dict[str, asyncio.Event] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -47,6 +50,13 @@ class Kubelet:
         for outcome in await asyncio.gather(*self._tasks, return_exceptions=True):
             if isinstance(outcome, Exception):
                 raise outcome
+
+    def know(self, *nodes: Json) -> None:
+        """Tells it which plugin each node has, and in which mode."""
+        self._stock_nodes.update(name_of(node) for node in nodes if is_stock(node))
+        self.plugin.mig_cards |= {
+            card.uuid: card for node in nodes for card in records.cards_of(node) if card.profiles
+        }
 
     def env(self, pod: Json, container: str = "main") -> dict[str, str]:
         return self.grants[records.uid_of(pod)][container].env
@@ -95,7 +105,7 @@ class Kubelet:
 
     async def _admit(self, node_name: str, pod: Json) -> None:
         uid, failure = records.uid_of(pod), None
-        if self._needs_cards(pod):
+        if self._needs_cards(pod) and node_name not in self._stock_nodes:
             async with self._turns[node_name]:
                 while stall := self._stalls.get(node_name):
                     await stall.wait()

@@ -23,6 +23,8 @@ class Card(NamedTuple):
     cores: int
     model: str
     usable: bool
+    # In MIG mode, as registered.
+    profiles: tuple[Json, ...] = ()
 
 
 class Share(NamedTuple):
@@ -57,8 +59,11 @@ def cards_of(node: Json) -> list[Card]:
 
 
 def _json_card(fields: Json) -> Card:
-    usable = fields.get("health", False) and fields.get("mode") != "mig"
-    return Card(fields["id"], fields["count"], fields["devmem"], fields["devcore"], fields["type"], usable)
+    profiles = tuple(fields.get("migProfiles", ()))
+    usable = fields.get("health", False) and (fields.get("mode") != "mig" or bool(profiles))
+    return Card(
+        fields["id"], fields["count"], fields["devmem"], fields["devcore"], fields["type"], usable, profiles
+    )
 
 
 def _comma_card(fields: list[str]) -> Card:
@@ -69,7 +74,10 @@ def _comma_card(fields: list[str]) -> Card:
 def device_list(text: str) -> list[list[Share]]:
     """One entry for each container's position, empty ones included."""
     entries = [[card.split(",") for card in entry.split(":") if card] for entry in text.split(";")]
-    return [[Share(card[0], int(card[2]), int(card[3])) for card in entry if card[0]] for entry in entries]
+    return [
+        [Share(card[0].partition("[")[0], int(card[2]), int(card[3])) for card in entry if card[0]]
+        for entry in entries
+    ]
 
 
 def all_containers(pod: Json) -> list[Json]:

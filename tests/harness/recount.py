@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from tests.harness import records
+from tests.harness import instances, records
+from tests.harness.fleet import is_stock
 from tests.harness.objects import (
     CARD_POLICY,
     GPU,
@@ -54,6 +55,9 @@ def share_due(container: Json, card: Card, settings: Json) -> Share:
 
 def pod_use(pod: Json, cards: Mapping[str, Card]) -> dict[str, Use]:
     """The most that the pod's containers use of each card at one time."""
+    if lasting := instances.lasting_shares(pod):
+        uses = [(share.uuid, Use(share.memory, share.cores, 1)) for share in lasting.values()]
+        return {uuid: sum((use for card, use in uses if card == uuid), Use()) for uuid, _ in uses}
     shares = records.shares_of(pod)
     statuses = pod.get("status", {}).get("initContainerStatuses", [])
     ended = {each["name"] for each in statuses if each["state"].get("terminated", {}).get("exitCode") == 0}
@@ -69,12 +73,12 @@ def pod_use(pod: Json, cards: Mapping[str, Card]) -> dict[str, Use]:
     return peak
 
 
-def pod_requests(pod: Json) -> dict[str, Fraction]:
+def pod_requests(pod: Json, resources: Iterable[str] = NODE_RESOURCES) -> dict[str, Fraction]:
     def total(phase: list[Json], resource: str) -> Fraction:
         return sum((records.quantity(records.asked(each, resource)) for each in phase), Fraction())
 
     phases = records.phases_of(pod)
-    peaks = {resource: max(total(phase, resource) for phase in phases) for resource in NODE_RESOURCES}
+    peaks = {resource: max(total(phase, resource) for phase in phases) for resource in resources}
     return {**peaks, "pods": Fraction(1)}
 
 
@@ -88,13 +92,19 @@ class NodeCount:
         self.used: dict[str, Use] = defaultdict(Use)
         self.kept_alone: set[str] = set()
         allocatable = node["status"]["allocatable"]
-        self.free = {key: records.quantity(allocatable.get(key, "0")) for key in NODE_RESOURCES}
+        # A stock node's resources of whole cards, fixed MIG instances and replicas.
+        self.counted = [key for key in allocatable if key.startswith("nvidia.com/") and is_stock(node)]
+        self.offered = {
+            key: records.quantity(allocatable.get(key, "0")) for key in (*NODE_RESOURCES, *self.counted)
+        }
+        self.free = dict(self.offered)
+        self.pods = list(pods)
         self._tenants: Counter[str] = Counter()
-        for pod in pods:
+        for pod in self.pods:
             self._add(pod)
 
     def _add(self, pod: Json) -> None:
-        for resource, amount in pod_requests(pod).items():
+        for resource, amount in pod_requests(pod, self.offered).items():
             self.free[resource] -= amount
         for uuid, use in pod_use(pod, self.cards).items():
             self.used[uuid] += use
@@ -104,9 +114,13 @@ class NodeCount:
 
     def over_bookings(self) -> list[str]:
         # Allocatable GPUs drop under running pods when a card fails, which is nobody's fault.
-        short = [resource for resource, free in self.free.items() if free < 0 and resource != GPU]
-        cards = self.cards.values()
+        short = [
+            resource for resource, free in self.free.items() if free < 0 and (resource != GPU or self.counted)
+        ]
+        # Seven of the smallest instances have more than 100 cores. What must not happen is an overlap.
+        cards = [card for card in self.cards.values() if not card.profiles]
         return [
+            *instances.overlaps(self.pods),
             *(f"{self.name} is over-booked in {resource}" for resource in short),
             *(f"{c} is over-booked: {self.used[c.uuid]}" for c in cards if not self.used[c.uuid].fits(c)),
             *(f"{uuid} is shared with a mutex pod" for uuid in self.kept_alone if self._tenants[uuid] > 1),
@@ -126,6 +140,12 @@ def over_bookings(nodes: Iterable[Json], pods: Iterable[Json]) -> list[str]:
 
 def wrong_shares(pod: Json, cards: Mapping[str, Card], settings: Json) -> list[str]:
     """Each GPU container has as many distinct cards of its node as it asked for, by the request rule."""
+    if any(card.profiles for card in cards.values()):
+        dues = {
+            each["name"]: {uuid: share_due(each, card, settings) for uuid, card in cards.items()}
+            for each in records.gpu_containers(pod)
+        }
+        return instances.wrong_instances(pod, cards, dues)
     recorded, complaints = records.shares_of(pod), []
     for container in records.gpu_containers(pod):
         shares = recorded.get(container["name"], [])
@@ -138,18 +158,40 @@ def wrong_shares(pod: Json, cards: Mapping[str, Card], settings: Json) -> list[s
     return complaints
 
 
+def asks_for_share(container: Json) -> bool:
+    memory, percent, cores = (
+        records.quantity(records.asked(container, key)) for key in (GPU_MEMORY, GPU_PERCENT, GPU_CORES)
+    )
+    return bool(memory) or 0 < percent < 100 or 0 < cores < 100
+
+
+def wrong_on_stock(pod: Json) -> list[str]:
+    """Nothing limits a share there, and nothing reads a record."""
+    complaints = [f"has the record {key}" for key in annotations_of(pod) if key.startswith("hami.io/vgpu-")]
+    complaints += ["asks for a share"] * any(map(asks_for_share, records.gpu_containers(pod)))
+    return [f"{records.key_of(pod)} is on a stock node, but {each}" for each in complaints]
+
+
 def locks_left(nodes: Iterable[Json]) -> list[str]:
     return [f"{name_of(node)} is locked: {records.lock_of(node)}" for node in nodes if records.lock_of(node)]
 
 
 def ledger_differences(ledger: Mapping[str, Json], nodes: Iterable[Json], pods: Iterable[Json]) -> list[str]:
     """Compares the service's /api/v1/nodes, keyed by node name, with the cluster."""
-    shown = {
-        card["uuid"]: Use(card["usedMemory"], card["usedCores"], card["usedSlots"])
-        for node in ledger.values()
-        for card in node["cards"]
-    }
-    counted = {uuid: count.used[uuid] for count in count_nodes(nodes, pods) for uuid in count.cards}
+    shown, counted = dict[str, Use](), dict[str, Use]()
+    for name, node in ledger.items():
+        for card in node["cards"]:
+            if card.get("resource"):
+                key = f"{card['resource']} of {name}"
+                shown[key] = shown.get(key, Use()) + Use(slots=card["usedSlots"])
+            else:
+                shown[card["uuid"]] = Use(card["usedMemory"], card["usedCores"], card["usedSlots"])
+    for count in count_nodes(nodes, pods):
+        counted |= {uuid: count.used[uuid] for uuid in count.cards}
+        for resource in filter(count.offered.get, count.counted):
+            counted[f"{resource} of {count.name}"] = Use(
+                slots=int(count.offered[resource] - count.free[resource])
+            )
     return [
         f"{uuid}: the ledger has {shown.get(uuid)}, the cluster {counted.get(uuid)}"
         for uuid in sorted(shown.keys() | counted.keys())

@@ -1,18 +1,20 @@
 """Finds waiting pods that would fit.
 
-It knows CPU, memory, pod slots, cards, pod rules and groups of identical pods. It gives no verdict on a pod
-with several GPU containers, or a group with rules of its own. The caller leaves out pods held back by quota.
+It knows CPU, memory, pod slots, shared, MIG and stock cards, pod rules and groups of identical pods. It gives
+no verdict on a pod with several GPU containers, or a group with rules of its own. The caller leaves out pods
+held back by quota.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
 
-from tests.harness import records
+from tests.harness import instances, records
+from tests.harness.fleet import MODE
 from tests.harness.objects import CARD_POLICY, GROUP_NAME, GROUP_SIZE, REQUIRED_TOPOLOGY, Json, annotations_of
 from tests.harness.pod_rules import Judge, has_rules
 from tests.harness.records import Card
-from tests.harness.recount import NodeCount, Use, count_nodes, pod_requests, share_due
+from tests.harness.recount import NodeCount, Use, asks_for_share, count_nodes, pod_requests, share_due
 
 USE_MODELS = "nvidia.com/use-gputype"
 
@@ -29,7 +31,9 @@ def needless_waits(nodes: list[Json], pods: list[Json], settings: Json) -> list[
             continue
         if len(records.gpu_containers(waiting[0])) > 1 or (len(members) > 1 and any(map(has_rules, members))):
             continue
-        wishes = [annotations_of(waiting[0]).get(key) for key in (USE_MODELS, CARD_POLICY, REQUIRED_TOPOLOGY)]
+        wishes = [
+            annotations_of(waiting[0]).get(key) for key in (USE_MODELS, MODE, CARD_POLICY, REQUIRED_TOPOLOGY)
+        ]
         shape = repr((waiting[0]["spec"], wishes, others and waiting[0]["metadata"].get("labels")))
         if shape not in rooms:
             judge = Judge(waiting[0], nodes, others)
@@ -71,7 +75,12 @@ def _room_by_domain(pod: Json, counts: list[NodeCount], settings: Json) -> Count
 def _copies_on_node(pod: Json, requests: dict[str, Fraction], count: NodeCount, settings: Json) -> int:
     copies = max(0, min(count.free[resource] // amount for resource, amount in requests.items()))
     for container in records.gpu_containers(pod) if copies else ():
+        if count.counted:
+            is_choosy = annotations_of(pod).keys() & {USE_MODELS, MODE}
+            return 0 if is_choosy or asks_for_share(container) else copies
         per_card = [_copies_on_card(pod, container, card, count, settings) for card in count.cards.values()]
+        if any(card.profiles for card in count.cards.values()):
+            return min(copies, sum(per_card) // records.card_count(container))
         # Each copy needs distinct cards, so n copies can use a card at most n times.
         while sum(min(each, copies) for each in per_card) < copies * records.card_count(container):
             copies -= 1
@@ -83,6 +92,12 @@ def _copies_on_card(pod: Json, container: Json, card: Card, count: NodeCount, se
     if not card.usable or card.uuid in count.kept_alone or not any(m in card.model.lower() for m in models):
         return 0
     share, used = share_due(container, card, settings), count.used[card.uuid]
+    if annotations_of(pod).get(MODE, "hami-core mig").find("mig" if card.profiles else "hami-core") < 0:
+        return 0
+    if card.profiles:
+        taken = [instance for each in count.pods for instance in instances.lasting_shares(each)]
+        profile = instances.smallest_profile(card, share)
+        return instances.room_for(profile, card, taken) if profile else 0
     if used.cores >= card.cores:
         return 0
     alone = share.cores == card.cores == 100 or "mutex" in annotations_of(pod).get(CARD_POLICY, "")

@@ -65,7 +65,7 @@ def add(ledger, *objects, settings=DEFAULTS):
         elif obj["kind"] == "Pod":
             ledger.put(bound_claim(obj, settings))
         else:
-            limits = read_quota(decoded(obj, kube.ResourceQuota))
+            limits = read_quota(decoded(obj, kube.ResourceQuota), settings)
             ledger.usage.set_quota(obj["metadata"]["namespace"], name_of(obj), limits)
 
 

@@ -64,3 +64,28 @@ self
 {{- end -}}
 {{- end -}}
 {{- end -}}
+
+{{/* A JSON object: settings.resourceNames, with its defaults. */}}
+{{- define "cardledger.resourceNames" -}}
+{{- $names := dict "count" "nvidia.com/gpu" "memory" "nvidia.com/gpumem" "cores" "nvidia.com/gpucores" -}}
+{{- $names = merge $names (dict "memoryPercentage" "nvidia.com/gpumem-percentage" "priority" "nvidia.com/priority") -}}
+{{- $names = mergeOverwrite $names (dig "resourceNames" dict (.Values.settings | default dict)) -}}
+{{- if lt (values $names | uniq | len) (len $names) -}}
+{{- fail "settings.resourceNames gives one name to two resources" -}}
+{{- end -}}
+{{ toJson $names }}
+{{- end -}}
+
+{{/* A JSON string: the pattern of the resources by which a pod asks for a GPU. */}}
+{{- define "cardledger.resourcePattern" -}}
+{{- $names := include "cardledger.resourceNames" . | fromJson | values | sortAlpha -}}
+{{- $pattern := join "|" $names | replace "." "[.]" -}}
+{{- if hasKey (.Values.settings | default dict) "stockNodeSelector" -}}
+{{- $pattern = print $pattern "|nvidia[.]com/gpu|nvidia[.]com/(mig-.+|gpu[.]shared)" -}}
+{{- end -}}
+{{ printf "^(%s)$" $pattern | toJson }}
+{{- end -}}
+
+{{- define "cardledger.countResource" -}}
+{{ (include "cardledger.resourceNames" . | fromJson).count }}
+{{- end -}}

@@ -16,6 +16,7 @@ leaderElection:
   resourceNamespace: {{ .Release.Namespace | quote }}
 percentageOfNodesToScore: 100
 profiles:
+{{- $resources := include "cardledger.resourceNames" . | fromJson }}
 {{- range include "cardledger.schedulerNames" . | fromJsonArray }}
   - schedulerName: {{ quote . }}
     plugins:
@@ -29,10 +30,10 @@ profiles:
       - name: NodeResourcesFit
         args:
           ignoredResources:
-            - nvidia.com/gpumem
-            - nvidia.com/gpumem-percentage
-            - nvidia.com/gpucores
-            - nvidia.com/priority
+            - {{ $resources.memory }}
+            - {{ $resources.memoryPercentage }}
+            - {{ $resources.cores }}
+            - {{ $resources.priority }}
       - name: PodTopologySpread
         args:
           defaultingType: List

@@ -57,7 +57,12 @@ spec:
       expression: |-
         request.operation == "CREATE" && request.kind.kind == "Pod" &&
         {{ include "cardledger.allContainers" . }}.exists(c,
-          c.?resources.?requests[?"nvidia.com/gpu"].orValue("0") != "0")
+          c.?resources.?requests[?"{{ include "cardledger.countResource" . }}"].orValue("0") != "0")
+        {{- if hasKey (.Values.settings | default dict) "stockNodeSelector" }}
+        {{- /* A pod that selects stock nodes needs no booking. */}}
+        && !dyn({{ toJson .Values.settings.stockNodeSelector }}).all(key,
+          object.spec.?nodeSelector[?key] == optional.of(dyn({{ toJson .Values.settings.stockNodeSelector }})[key]))
+        {{- end }}
   validations:
     - expression: variables.changedRecords.size() == 0 && !variables.labelChanged
       reason: Forbidden

@@ -63,8 +63,8 @@ webhooks:
         expression: |-
           {{ include "cardledger.allContainers" . }}.exists(c,
             has(c.resources) && has(c.resources.requests) && c.resources.requests.exists(name,
-              name.matches("^nvidia[.]com/(gpu|gpumem|gpumem-percentage|gpucores|priority)$") &&
-              (c.resources.requests[name] != "0" || !("nvidia.com/gpu" in c.resources.requests))))
+              name.matches({{ include "cardledger.resourcePattern" . }}) &&
+              (c.resources.requests[name] != "0" || !("{{ include "cardledger.countResource" . }}" in c.resources.requests))))
           || has(object.metadata.annotations) && object.metadata.annotations.exists(key,
             key.matches("^kueue[.]x-k8s[.]io/podset-((required|preferred|unconstrained)-topology|slice-.*)$"))
   {{- if dig "webhook" "overwriteEnv" false (.Values.settings | default dict) }}

@@ -1,13 +1,5 @@
 """NVIDIA cards that HAMi's device plugin shares. Here are its names; the modules read its formats."""
 
-GPU = "nvidia.com/gpu"
-GPU_MEMORY = "nvidia.com/gpumem"
-GPU_MEMORY_PERCENTAGE = "nvidia.com/gpumem-percentage"
-GPU_CORES = "nvidia.com/gpucores"
-GPU_PRIORITY = "nvidia.com/priority"
-# No node advertises these, so they never count as node resources.
-CARD_RESOURCES = (GPU_MEMORY, GPU_MEMORY_PERCENTAGE, GPU_CORES, GPU_PRIORITY)
-
 # On nodes
 REGISTER = "hami.io/node-nvidia-register"
 LINKS = "hami.io/node-nvidia-score"
@@ -29,5 +21,6 @@ ASSIGNED_NODE = "hami.io/vgpu-node"
 ASSIGNED_TIME = "hami.io/vgpu-time"
 ALLOCATED = "hami.io/vgpu-devices-allocated"
 TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
+MIG_ALLOCATIONS = "hami.io/vgpu-mig-allocations"
 BIND_PHASE = "hami.io/bind-phase"
 BIND_TIME = "hami.io/bind-time"

@@ -3,6 +3,7 @@
 import sys
 
 from extender.devices import hami
+from extender.devices.hami import mig
 from extender.devices.hami.request import card_count
 from extender.model import names
 from extender.model.allocation import CardUse, Grant, Grants
@@ -15,6 +16,7 @@ from extender.model.settings import Settings
 
 _VENDOR = "NVIDIA"
 _FIELDS = 4
+_INSTANCES_SUFFIX = "-mig"
 
 
 def format_devices(grants: Grants, containers: int) -> str:
@@ -47,12 +49,28 @@ def _parse_card(text: str) -> CardUse:
     raise InputError(f"{hami.ALLOCATED} has {quoted(text)}, which is not UUID,NVIDIA,MiB,cores")
 
 
-def recorded_grants(pod: Pod) -> Grants:
-    """The cards that the pod's annotation gives it. Raises `InputError` if it may hold others."""
+def recorded_grants(pod: Pod, settings: Settings, *, on_mig: bool = False) -> Grants:
+    """The cards that the pod's annotations give it. Raises `InputError` if it may hold others."""
+    grants, annotations = _recorded_cards(pod, settings), pod.metadata.annotations
+    if not on_mig and hami.MIG_ALLOCATIONS not in annotations:
+        return grants
+    try:
+        # On any pod of a node in MIG mode, one that cannot be read fails every Allocate there.
+        mig.parse_entries(text := annotations.get(hami.MIG_ALLOCATIONS, ""))
+        return mig.with_instances(
+            grants, annotations.get(names.booking_key(pod.uid) + _INSTANCES_SUFFIX, text)
+        )
+    except InputError:
+        if on_mig:
+            raise
+        return grants
+
+
+def _recorded_cards(pod: Pod, settings: Settings) -> Grants:
     wanted = [
         (position, role, count)
         for position, role, container in containers_of(pod)
-        if (count := card_count(container))
+        if (count := card_count(container, settings.resource_names))
     ]
     try:
         entries = parse_devices(_record_of(pod))
@@ -76,7 +94,10 @@ def recorded_grants(pod: Pod) -> Grants:
 def binding_annotations(pod: Pod, node: str, grants: Grants, now: float) -> dict[str, str]:
     """All that the plugin's Allocate reads from the pod, and our own copy of its cards."""
     devices = format_devices(grants, len(pod.spec.init_containers) + len(pod.spec.containers))
+    instances = mig.format_instances(grants)
+    keys = (hami.MIG_ALLOCATIONS, names.booking_key(pod.uid) + _INSTANCES_SUFFIX)
     return {
+        **(dict.fromkeys(keys, instances) if instances else {}),
         hami.ASSIGNED_NODE: node,
         hami.ASSIGNED_TIME: str(int(now)),
         hami.ALLOCATED: devices,

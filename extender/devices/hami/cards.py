@@ -2,15 +2,18 @@
 
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated
 
 import msgspec
 
 from extender.devices import hami
+from extender.devices.hami.mig import Placement
 from extender.model.errors import InputError, quoted
 from extender.model.kube import Node, decode
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
-from extender.model.node import Card, Links
+from extender.model.mig import MAX_SLICES, Instance, Profile
+from extender.model.node import Card, Links, Unit
 from extender.model.quantity import comma_list
 from extender.model.refusal import Reason
 
@@ -18,6 +21,16 @@ DEFAULT_MODE = "hami-core"
 _Amount = Annotated[int, msgspec.Meta(ge=0, le=MAX_CARD_AMOUNT)]
 _LEGACY_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
 _LEGACY_FIELDS_WITHOUT_INDEX = 7
+
+
+class _Profile(msgspec.Struct, frozen=True):
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    memory: Annotated[int, msgspec.Meta(ge=1, le=MAX_CARD_AMOUNT)] = msgspec.field(name="memoryMB")
+    core: _Amount = 0
+    compute_slices: Annotated[int, msgspec.Meta(ge=0, le=MAX_SLICES)] = msgspec.field(
+        default=0, name="sliceCount"
+    )
+    placements: Annotated[tuple[Placement, ...], msgspec.Meta(max_length=MAX_SLICES)] | None = None
 
 
 class _Registered(msgspec.Struct):
@@ -33,6 +46,9 @@ class _Registered(msgspec.Struct):
     numa: int = 0
     mode: str = ""
     health: bool = False
+    profiles: Annotated[tuple[_Profile, ...], msgspec.Meta(max_length=2 * MAX_SLICES)] | None = msgspec.field(
+        default=None, name="migProfiles"
+    )
 
 
 class _Scored(msgspec.Struct):
@@ -57,25 +73,55 @@ def parse_cards(register: str, cordon: str = "") -> tuple[Card, ...]:
             raise InputError(f"it lists {len(listed)} cards; the limit is {MAX_CARDS_PER_NODE}")
         if len({entry.id for entry in listed}) < len(listed):
             raise InputError("it lists a card twice")
+        if any(entry.profiles and not (entry.count and entry.devmem) for entry in listed):
+            raise InputError("it lists MIG profiles for a card with no count or no memory")
     except (InputError, UnicodeError) as error:
         raise InputError(f"{hami.REGISTER} cannot be read: {error}") from None
     cordoned = comma_list(cordon)
-    cards = (_card(entry, entry.id in cordoned) for entry in listed if "nvidia" in entry.type.lower())
+    listed = [entry for entry in listed if "nvidia" in entry.type.lower()]
+    # The mode is set for a whole node, and the plugin serves no mixture.
+    is_mig = all(entry.mode == "mig" for entry in listed)
+    cards = (_card(entry, entry.id in cordoned, is_mig) for entry in listed)
     return tuple(sorted(cards, key=lambda card: (card.index, card.uuid)))
 
 
-def _card(entry: _Registered, cordoned: bool) -> Card:
-    closed = None
+def cordon_warnings(node: Node, cards: tuple[Card, ...]) -> tuple[str, ...]:
+    uuids = {card.uuid for card in cards}
+    return tuple(
+        f"{hami.CORDON} has {quoted(item)}, which is no card's UUID, so it closes nothing"
+        for item in comma_list(node.metadata.annotations.get(hami.CORDON, ""))[:MAX_CARDS_PER_NODE]
+        if cards and item not in uuids
+    )
+
+
+@lru_cache(maxsize=64)
+def _profiles(listed: tuple[_Profile, ...]) -> tuple[Profile, ...]:
+    """Alike cards keep one copy."""
+    profiles = (
+        Profile(
+            each.name,
+            each.memory,
+            each.core,
+            each.compute_slices or each.placements[0].size,
+            tuple(sorted({Instance(at.start, at.size, each.name) for at in each.placements})),
+        )
+        for each in listed
+        if each.placements
+    )
+    return tuple(sorted(profiles, key=lambda each: (each.memory, each.cores, each.name)))
+
+
+def _card(entry: _Registered, cordoned: bool, is_mig: bool) -> Card:
+    closed, profiles = None, _profiles(entry.profiles) if is_mig and entry.profiles else ()
     if not entry.health:
         closed = Reason.CARD_UNHEALTHY
     elif cordoned:
         closed = Reason.CARD_CORDONED
-    elif entry.mode == "mig":
+    elif entry.mode == "mig" and not profiles:
         closed = Reason.CARD_MIG
     model, mode = sys.intern(entry.type), sys.intern(entry.mode or DEFAULT_MODE)
-    return Card(
-        entry.id, entry.index, model, entry.devmem, entry.devcore, entry.count, entry.numa, mode, closed
-    )
+    sizes, unit = (entry.devmem, entry.devcore, entry.count), Unit.INSTANCE if profiles else None
+    return Card(entry.id, entry.index, model, *sizes, entry.numa, mode, closed, unit, profiles)
 
 
 def _parse_legacy(text: str) -> list[_Registered]:

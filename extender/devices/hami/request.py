@@ -1,6 +1,6 @@
 """The request rule: what a pod asks for and which cards it prefers, once defaults are applied."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from extender.devices import hami
 from extender.model.errors import InputError, quoted
@@ -21,20 +21,21 @@ from extender.model.request import (
     declared,
     parse_card_policy,
 )
-from extender.model.settings import NodePolicy, Settings
+from extender.model.settings import NodePolicy, ResourceNames, Settings
 
-_SHARE_RESOURCES = (hami.GPU_MEMORY, hami.GPU_MEMORY_PERCENTAGE, hami.GPU_CORES)
 _FILTERS = (hami.USE_MODELS, hami.AVOID_MODELS, hami.USE_UUIDS, hami.AVOID_UUIDS, hami.MODE)
 ANNOTATIONS = (*_FILTERS, hami.NUMA_BIND, hami.NODE_POLICY, hami.CARD_POLICY, hami.WEIGHTS)
 _NODE_POLICIES: dict[str, NodePolicy] = {"spread": "spread", "pack": "pack"}
 
 
-def read_request(pod: Pod, settings: Settings) -> Request:
+def read_request(pod: Pod, settings: Settings, others: Sequence[Ask] = ()) -> Request:
+    """`others` are the pod's asks of another source, which HAMi's annotations steer too."""
     asks = [
         ask
         for position, role, container in containers_of(pod)
         if (ask := resolve_ask(container, settings, position, role)) is not None
     ]
+    asks += others
     annotations = pod.metadata.annotations
     node_policy = read_node_policy(annotations, settings.node_policy)
     if not asks:
@@ -53,36 +54,42 @@ def read_request(pod: Pod, settings: Settings) -> Request:
 
 def resolve_ask(container: Container, settings: Settings, position: int, role: Role) -> Ask | None:
     """None for an ordinary CPU container."""
+    names = settings.resource_names
     try:
-        count = card_count(container)
+        count = card_count(container, names)
         if count == 0:
             return None
-        memory, cores = _memory(container), _not_negative(container, hami.GPU_CORES)
+        memory, cores = _memory(container, settings), _not_negative(container, names.cores)
         if count is None:
             if memory is None and not cores:
                 return None
             raise InputError(
-                f"it asks for GPU memory or cores with no {hami.GPU}, so the device plugin would "
-                f"never be called. Add {hami.GPU}: 1"
+                f"it asks for GPU memory or cores with no {names.count}, so the device plugin would "
+                f"never be called. Add {names.count}: 1"
             )
     except InputError as error:
         raise InputError(f"container {quoted(container.name)}: {error}") from None
+    count_only = settings.stock_node_selector is not None and memory is None and not cores
+    if cores is None:
+        is_whole = settings.whole_card_cores and memory in (None, MemoryShare(100))
+        cores = WHOLE_CARD_CORES if is_whole else settings.default_cores
     if memory is None:
         memory = FixedMemory(settings.default_memory) if settings.default_memory else MemoryShare(100)
-    cores = settings.default_cores if cores is None else min(cores, WHOLE_CARD_CORES)
-    return Ask(count, memory, cores, position, role)
+    return Ask(count, memory, min(cores, WHOLE_CARD_CORES), position, role, count_only)
 
 
-def asks_for_cards(container: Container) -> bool:
+def asks_for_cards(container: Container, settings: Settings) -> bool:
     """By a count above 0, or with no count by naming card memory or cores, with any value."""
-    if (count := card_count(container)) is not None:
+    names = settings.resource_names
+    if (count := card_count(container, names)) is not None:
         return count > 0
-    return any(declared(container, resource) is not None for resource in _SHARE_RESOURCES)
+    shares = (names.memory, names.memory_percentage, names.cores)
+    return any(declared(container, resource) is not None for resource in shares)
 
 
-def card_count(container: Container) -> int | None:
+def card_count(container: Container, names: ResourceNames) -> int | None:
     """None where the container names no count, which is not the same as 0."""
-    return _not_negative(container, hami.GPU)
+    return _not_negative(container, names.count)
 
 
 def _not_negative(container: Container, resource: str) -> int | None:
@@ -95,17 +102,18 @@ def _not_negative(container: Container, resource: str) -> int | None:
     return number
 
 
-def _memory(container: Container) -> FixedMemory | MemoryShare | None:
-    size = declared(container, hami.GPU_MEMORY)
-    if size is not None and (memory := mebibytes(hami.GPU_MEMORY, size)) > 0:
+def _memory(container: Container, settings: Settings) -> FixedMemory | MemoryShare | None:
+    names, factor = settings.resource_names, settings.memory_factor
+    size = declared(container, names.memory)
+    if size is not None and (memory := mebibytes(names.memory, size, factor)) > 0:
         if memory > MAX_CARD_AMOUNT:
             raise InputError(
-                f"{hami.GPU_MEMORY} is {quoted(size)}, which is too large for any card: "
-                "a bare number counts MiB"
+                f"{names.memory} is {quoted(size)}, which is too large for any card: "
+                f"a bare number counts {'' if factor == 1 else f'units of {factor} '}MiB"
             )
         return FixedMemory(memory)
-    share = declared(container, hami.GPU_MEMORY_PERCENTAGE)
-    if share is not None and (percent := whole_number(hami.GPU_MEMORY_PERCENTAGE, share)) > 0:
+    share = declared(container, names.memory_percentage)
+    if share is not None and (percent := whole_number(names.memory_percentage, share)) > 0:
         return MemoryShare(min(percent, 100))
     return None
 

@@ -11,6 +11,7 @@ from extender.model.errors import InputError
 from extender.model.group import Seat
 from extender.model.kube import Pod, Toleration
 from extender.model.refusal import Refusal
+from extender.model.settings import Settings
 
 # A role, and one of its replicas.
 Replica = tuple[str, int | None]
@@ -54,7 +55,9 @@ class Placeholders:
             return []
         with suppress(InputError):
             pods = members.workload.followers(leader, layout)
-            entries = [self._pending.read(_as_admitted(pod, leader), now) for pod in pods]
+            entries = [
+                self._pending.read(_as_admitted(pod, leader, self._pending.settings), now) for pod in pods
+            ]
             # Copies of a leader that asks for no card would say nothing of where its workers fit.
             return [
                 each for each in entries if layout or isinstance(each.request, Refusal) or each.request.asks
@@ -79,9 +82,11 @@ class Placeholders:
         )
 
 
-def _as_admitted(pod: Pod, leader: Pod) -> Pod:
+def _as_admitted(pod: Pod, leader: Pod, settings: Settings) -> Pod:
     """Admission will give it a priority and tolerations, which its template lacks."""
-    for_cards = (Toleration(each.count_resource, "Exists", effect="NoSchedule") for each in SOURCES.values())
+    for_cards = (
+        Toleration(each.count_resource(settings), "Exists", effect="NoSchedule") for each in SOURCES.values()
+    )
     tolerations = tuple(dict.fromkeys((*pod.spec.tolerations, *leader.spec.tolerations, *for_cards)))
     spec = replace(
         pod.spec,

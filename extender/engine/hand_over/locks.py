@@ -79,7 +79,7 @@ class Locks:
         for_holder: bool,
     ) -> str | None:
         source, is_abandoned = self._ledger.node(queue.node).source, held.lock.text in queue.abandoned
-        if pod is None or was_rejected(pod, source.count_resource):
+        if pod is None or was_rejected(pod, self._ledger.node(queue.node).count_resource):
             # We may have missed the mishap itself, as in a restart.
             if not (held.outlasted_pause or is_abandoned):
                 self._hand_overs.pause_for(queue, holder, now, deleted=pod is None)

@@ -66,6 +66,9 @@ class LockQueue:
         self.tickets: dict[str, Ticket] = {}
         # By UID: the bound GPU pods on which the kubelet has yet to report, and since when.
         self.admitting: dict[str, tuple[Holder, float]] = {}
+        # By UID: the MIG pods that are being deleted. The plugin cannot destroy an instance that is in use,
+        # and fails any pod for which it is called meanwhile.
+        self.terminating: dict[str, PodFacts] = {}
         # A bind of ours is between its lock and its Binding.
         self.writing = False
         self.after_mishap: Pause | None = None
@@ -94,7 +97,11 @@ class LockQueue:
 
     def pause(self, now: float) -> Pause | None:
         current = (each for each in (self.after_mishap, self.after_card_failure) if each and now < each.until)
-        return max(current, key=lambda each: each.until, default=None)
+        pause = max(current, key=lambda each: each.until, default=None)
+        if pause is None and self.terminating:
+            leaving = next(iter(self.terminating.values()))
+            return Pause(f"pod {leaving} is terminating, and still has its MIG instances", now)
+        return pause
 
     def is_free(self, now: float) -> bool:
         busy = self.held or self.admitting or self.writing or self.version in (None, self._spent)

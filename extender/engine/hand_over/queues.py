@@ -66,7 +66,7 @@ class HandOvers:
 
     def see_cards(self, old: NodeFacts | None, new: NodeFacts, now: float) -> None:
         """The kubelet counts a failed card out half a minute before the register names it."""
-        queue, resource = self.of(new.name), self._ledger.node(new.name).source.count_resource
+        queue, resource = self.of(new.name), self._ledger.node(new.name).count_resource
         offered = new.allocatable.get(resource, 0)
         if offered >= sum(card.slots for card in new.cards if card.closed is not Reason.CARD_UNHEALTHY):
             queue.after_card_failure = None
@@ -78,6 +78,10 @@ class HandOvers:
     def see_bound(self, pod: kube.Pod, claim: Claim, now: float) -> None:
         queue = self.by_node.get(claim.node)
         has_cards = claim.grants or claim.unreadable is not None
+        if has_cards and claim.pod.terminating and self._ledger.node(claim.node).source.is_easily_disturbed:
+            queue = self.busy[claim.node] = self.of(claim.node)
+            queue.terminating[pod.uid] = claim.pod
+            self._steer(queue, now)
         if has_cards and awaits_admission(pod) and self._ledger.node(claim.node).source.needs_lock:
             queue = self.busy[claim.node] = self.of(claim.node)
             queue.begin_admission(claim.pod, now)
@@ -88,12 +92,15 @@ class HandOvers:
     def see_end(self, claim: Claim, last_seen: kube.Pod | None, now: float) -> None:
         if (queue := self.by_node.get(claim.node)) is None:
             return
+        if queue.terminating.pop(claim.pod.uid, None) is not None:
+            self._steer(queue, now)
+            self._moved(queue)
         if queue.held and queue.holder == Holder(claim.pod.namespace, claim.pod.name):
             queue.held.examine_at = queue.held.seen
         if claim.pod.uid in queue.admitting:
             if last_seen is None or not last_seen.finished:
                 self.pause_for(queue, claim.pod, now, deleted=True)
-            elif was_rejected(last_seen, self._ledger.node(claim.node).source.count_resource):
+            elif was_rejected(last_seen, self._ledger.node(claim.node).count_resource):
                 self.pause_for(queue, claim.pod, now, deleted=False)
             queue.end_admission(claim.pod.uid, now, admitted=False)
             self._moved(queue)

@@ -22,8 +22,7 @@ from extender.model import kube, names
 from extender.model.refusal import Refusal
 from extender.model.reservation import Reservation, format_reservation, parse_reservation
 from extender.model.settings import Settings
-from extender.placement.card_search import grants_for, picks_for
-from extender.placement.fit import claim_refusal
+from extender.placement.fit import card_names, claim_refusal, named_grants
 from extender.placement.placer import Placer
 from extender.placement.rules import Rules, is_concerned
 from extender.placement.victims import RulesAt
@@ -122,7 +121,7 @@ class Reservations:
         self, entry: PendingPod, claim: Claim, victims: Iterable[str], now: float, *, evicting: bool
     ) -> None:
         """If we are `evicting`, the `Evict` records it, before any victim goes."""
-        cards = tuple(tuple(use.uuid for use in grant.cards) for grant in claim.grants)
+        cards = card_names(claim.grants)
         until = round(now + self._settings.timeouts.room, 3)
         reservation = Reservation(node=claim.node, cards=cards, victims=tuple(victims), until=until)
         self._kept[entry.uid] = _Kept(entry, reservation, now, trusted=True, evicting=evicting)
@@ -237,13 +236,15 @@ class Reservations:
             self._ledger.node(reservation.node),
             min(reservation.until, now + self._settings.timeouts.room),
         )
-        if until > now and node.facts and (picks := picks_for(node, request, reservation.cards)) is not None:
+        if (
+            until > now
+            and node.facts
+            and (grants := named_grants(node, request, reservation.cards)) is not None
+        ):
             self._kept[entry.uid] = _Kept(
                 entry, msgspec.structs.replace(reservation, until=until), now, trusted=False
             )
-            claim = granted_claim(
-                entry.facts, node.name, Kind.RESERVED, request, grants_for(node, request, picks)
-            )
+            claim = granted_claim(entry.facts, node.name, Kind.RESERVED, request, grants)
             self._holds.put(Transition.RESERVE, claim)
 
     def _end(self, entry: PendingPod) -> None:

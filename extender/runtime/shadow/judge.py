@@ -10,6 +10,7 @@ from extender.engine.effects import Count
 from extender.engine.engine import Engine
 from extender.engine.work import failure
 from extender.ledger.claim import recorded_claim
+from extender.ledger.units import adopted
 from extender.model import kube
 from extender.model.group import GroupKey
 from extender.runtime.meters import Meters
@@ -78,7 +79,7 @@ class Shadow:
                 self._end(pod.uid)
             elif pod.spec.node_name:
                 self._see_bound(pod, now)
-            elif is_schedulable(pod) and (asks_for_gpu(pod) or group_key(pod)):
+            elif is_schedulable(pod) and (asks_for_gpu(pod, self._engine.settings) or group_key(pod)):
                 self._see_unbound(pod, now)
         # The engine sees the pod next, and must do so even if it cannot be judged.
         except Exception as error:
@@ -96,11 +97,13 @@ class Shadow:
         if followed.bound:
             return
         early, followed.bound, followed.early = followed.early, True, None
-        arrived = self._engine.role.loaded and bool(asks_for_gpu(pod) or followed.group)
+        arrived = self._engine.role.loaded and bool(
+            asks_for_gpu(pod, self._engine.settings) or followed.group
+        )
         if self._recorder:
             self._recorder.see_pod(pod, self._engine, offered=arrived)
         # A list does not tell what the cluster was like when each pod was bound.
-        if arrived and self._unlisted is None and asks_for_gpu(pod):
+        if arrived and self._unlisted is None and asks_for_gpu(pod, self._engine.settings):
             is_as_chosen = early is not None and early[0] == DEFAULT_SOURCE.early_choice(pod)
             self._count(early[1] if early and is_as_chosen else self._compare(pod, pod.spec.node_name, now))
 
@@ -118,7 +121,7 @@ class Shadow:
             followed.refused = True
             if self._recorder:
                 self._recorder.see_pod(pod, self._engine, offered=True)
-            if asks_for_gpu(pod):
+            if asks_for_gpu(pod, self._engine.settings):
                 self._count(self._compare(pod, None, now))
 
     def _stop_waiting(self, uid: str) -> None:
@@ -148,7 +151,10 @@ class Shadow:
 
     def _compare(self, pod: kube.Pod, node: str | None, now: float) -> Comparison:
         engine, (ours, planned, victims) = self._engine, self._answer(pod, now, has_node=node is not None)
-        theirs = recorded_claim(pod, node, engine.settings, engine.ledger.node(node).source) if node else None
+        state = engine.ledger.node(node or "")
+        theirs = (
+            adopted(recorded_claim(pod, node, engine.settings, state.source), state.facts) if node else None
+        )
         actual = placed(theirs) if theirs else Outcome(refusal=_refusal_on(pod))
         finding = "wouldPreempt" if victims else _FINDINGS[difference(actual, ours)]
         # A plan gives its nodes no scores.

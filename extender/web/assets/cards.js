@@ -2,7 +2,7 @@
 
 import { read } from "./api.js";
 import { bar, counted, filled, h, heat, number, percent, size } from "./dom.js";
-import { isSought, pager, podKey, podLink, warning } from "./parts.js";
+import { cardName, isSought, pager, podKey, podLink, warning } from "./parts.js";
 import { closeLink, link, openLink } from "./place.js";
 
 const NODES_PER_PAGE = 60;
@@ -106,7 +106,7 @@ function nodeTile(node, selected) {
 }
 
 function describe(card) {
-  const use = `Card ${card.index}: ${number(card.usedMemory)} of ${number(card.memory)} MiB, ${card.usedCores} cores`;
+  const use = `${cardName(card)}: ${number(card.usedMemory)} of ${number(card.memory)} MiB, ${card.usedCores} cores`;
   return card.closed ? `${use}, ${card.closed}` : use;
 }
 

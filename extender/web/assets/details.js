@@ -16,6 +16,7 @@ function nodeDetail(node) {
     node.waitingBinds > 0 && h("p.quiet", null, `${counted(node.waitingBinds, "bind")} in line for the lock.`),
     node.cordoned && h("p.caution", null, "The node is cordoned, so kube-scheduler sends no new pod here."),
     node.refusal && h("p.caution", null, node.refusal),
+    node.warnings.map((text) => h("p.caution", null, text)),
     node.cards.map(cardDetail),
   ];
 }

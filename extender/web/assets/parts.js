@@ -1,6 +1,6 @@
 // Pieces that several panels share.
 
-import { bar, h, number } from "./dom.js";
+import { bar, counted, h, number } from "./dom.js";
 import { closeLink, here, link, openLink } from "./place.js";
 
 export function pager(field, page, perPage, total) {
@@ -39,23 +39,36 @@ function gauge(name, used, whole, unit = "") {
 
 function bookingRow(booking) {
   const held = booking.hold && h("span.tag", null, `held: ${booking.hold}`);
+  const instances = booking.instances.map((each) => h("span.tag", null, `${each.profile} at slice ${each.start}`));
   const cells = [`${number(booking.memory)} MiB`, booking.cores ? `${booking.cores} cores` : "no core limit"];
   return h(
     "tr",
     { "data-key": booking.uid },
-    h("td", null, podLink(podKey(booking)), held),
+    h("td", null, podLink(podKey(booking)), instances, held),
     cells.map((text) => h("td.figure", null, text)),
   );
+}
+
+const STOCK_NOUNS = { card: "whole card", instance: "fixed MIG instance", replica: "replica" };
+
+// On a stock node the kubelet picks the devices, so they have a number and no identity.
+export const cardName = (card) => (card.resource ? counted(card.slots, STOCK_NOUNS[card.unit]) : `Card ${card.index}`);
+
+function migRoom(card) {
+  const room = Object.entries(card.room).filter(([, count]) => count > 0);
+  const text = room.map(([profile, count]) => `${count} × ${profile}`).join(" or ");
+  return card.slices > 0 && h("p.quiet", null, text ? `MIG, with room for ${text}.` : "MIG, with no room left.");
 }
 
 export function cardDetail(card) {
   return h(
     ".card-detail",
     { "data-key": card.uuid },
-    h("h4", { title: card.uuid }, `Card ${card.index}`, h("span", null, card.model)),
+    h("h4", { title: card.resource ?? card.uuid }, cardName(card), h("span", null, card.model)),
     warning(card.closed),
     warning(card.overbooked && "booked past its size"),
     warning(card.strandedMemory > 0 && `${number(card.strandedMemory)} MiB stranded`),
+    migRoom(card),
     gauge("Memory", card.usedMemory, card.memory, " MiB"),
     gauge("Cores", card.usedCores, card.cores),
     gauge("Slots", card.usedSlots, card.slots),

@@ -14,6 +14,7 @@ from extender.model.node import Card
 from extender.model.pod import awaits_admission
 from extender.model.refusal import Reason
 from extender.model.request import Role
+from extender.model.settings import Settings
 from tests.harness.objects import ALLOCATED, BIND_PHASE, card, container, pod, register_annotation
 from tests.unit.ledgers import decoded
 
@@ -30,8 +31,8 @@ REGISTERS = {
         json.dumps([L4]),
         [shared("GPU-a", 0, "NVIDIA L4", 23028, 100, 10, closed=Reason.CARD_UNHEALTHY)],
     ),
-    "2.10 with MIG": (
-        json.dumps([L4 | {"mode": "mig", "health": True, "migProfiles": [{"name": "1g.10gb"}]}]),
+    "2.9 with MIG": (
+        json.dumps([L4 | {"mode": "mig", "health": True}]),
         [shared("GPU-a", 0, "NVIDIA L4", 23028, 100, 10, mode="mig", closed=Reason.CARD_MIG)],
     ),
     "2.5 to 2.7, out of order": (
@@ -99,7 +100,7 @@ SECOND_APP = [Grant(2, Role.APP, (USE_A, USE_B))]
 
 def grants_of(text, apps, init=()):
     annotations = {} if text is None else {ALLOCATED: text}
-    return list(recorded_grants(decoded(pod("p", *apps, init=init, annotations=annotations))))
+    return list(recorded_grants(decoded(pod("p", *apps, init=init, annotations=annotations)), Settings()))
 
 
 ALLOCATIONS = {

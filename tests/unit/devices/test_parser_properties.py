@@ -170,8 +170,8 @@ def test_the_ledger_takes_any_annotation_and_frees_no_card_that_it_cannot_accoun
         notes[hami.ALLOCATED] = ALLOCATION
         key = rng.choice(list(notes))
         metadata = kube.Metadata("n", annotations=notes | {key: mangled(rng, notes[key])})
-        status = kube.NodeStatus({"pods": "9", hami.GPU: "20"})
-        spec = kube.PodSpec(containers=(kube.Container(resources=kube.Resources({hami.GPU: "2"})),))
+        status = kube.NodeStatus({"pods": "9", "nvidia.com/gpu": "20"})
+        spec = kube.PodSpec(containers=(kube.Container(resources=kube.Resources({"nvidia.com/gpu": "2"})),))
         claim = recorded_claim(kube.Pod(metadata, spec), "n", Settings())
         ledger = Ledger()
         ledger.set_node(read_node(kube.Node(metadata, status=status), DEFAULTS))

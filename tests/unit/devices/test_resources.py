@@ -5,6 +5,7 @@ import pytest
 from extender.devices.host import host_request
 from extender.model.errors import InputError
 from extender.model.quantity import amount, counting_number
+from extender.model.settings import Settings
 from tests.harness.objects import container, gpu_pod, pod
 from tests.unit.ledgers import decoded
 
@@ -95,7 +96,7 @@ HOST_REQUESTS = {
 
 @pytest.mark.parametrize(("asking", "expected"), HOST_REQUESTS.values(), ids=HOST_REQUESTS)
 def test_host_request(asking, expected):
-    assert dict(host_request(decoded(asking))) == expected
+    assert dict(host_request(decoded(asking), Settings())) == expected
 
 
 def test_a_priority_that_the_api_cannot_hold_is_refused():

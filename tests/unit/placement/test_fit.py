@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from extender.model.refusal import CARD_CAUSES, Reason
 from extender.model.settings import Settings
 from tests.harness.objects import (
     CARD_POLICY,
@@ -56,7 +57,10 @@ def linked(built, **pairs):
 CARD_REFUSALS = {
     "1/4 CardNotHealth, 3/4 CardInsufficientMemory": (n(card(9000, healthy=False), 500, 500, 500), asks()),
     "1/1 CardCordoned": (n(9000, annotations={"hami.io/device-cordon": "GPU-n-0"}), asks()),
-    "1/1 CardInMigMode": (n(card(9000, mode="mig")), asks()),
+    f"1/1 CardInMigMode ({CARD_CAUSES[Reason.CARD_MIG]})": (
+        n(card(9000, mode="mig")),
+        asks(),
+    ),
     "1/1 CardTypeMismatch": (n(9000), asks(1, {"nvidia.com/use-gputype": "A100"})),
     "2/2 CardTypeMismatch": (
         n(card(9000, model="NVIDIA A100"), 9000),

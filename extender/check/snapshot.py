@@ -1,0 +1,162 @@
+"""The objects that are checked, from a live cluster or a dump."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import orjson
+
+from extender.check.findings import Subject, Unchecked
+from extender.cluster.api import NODES, PODS, QUOTAS, ApiError, Cluster
+from extender.model import kube
+from extender.model.errors import InputError
+
+DEVICE_CONFIG, NODE_CONFIG = "device-config.yaml", "config.json"
+AUTOSCALER_STATUS = "cluster-autoscaler-status"
+
+
+class ConfigMap(kube.Named, frozen=True):
+    data: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class Rule(kube.Object, frozen=True):
+    operations: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+
+
+class MatchCondition(kube.Object, frozen=True):
+    expression: str = ""
+
+
+class Webhook(kube.Object, frozen=True):
+    name: str = ""
+    rules: tuple[Rule, ...] = ()
+    object_selector: kube.LabelSelector = kube.LabelSelector()
+    namespace_selector: kube.LabelSelector = kube.LabelSelector()
+    match_conditions: tuple[MatchCondition, ...] = ()
+
+
+class WebhookConfiguration(kube.Named, frozen=True):
+    webhooks: tuple[Webhook, ...] = ()
+
+
+class _DraSpec(kube.Object, frozen=True):
+    # Of a DeviceClass.
+    extended_resource_name: str = ""
+    # Of a ResourceSlice.
+    driver: str = ""
+    node_name: str = ""
+
+
+class DraObject(kube.Named, frozen=True):
+    spec: _DraSpec = _DraSpec()
+
+
+_DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
+# For each kind: what it is decoded to, what cannot be judged without it, and where it may be served.
+_KINDS: dict[str, tuple[type[kube.Named], str, list[kube.Resource]]] = {
+    "Node": (kube.Node, "nodes and their cards", [NODES]),
+    "Pod": (kube.Pod, "running and waiting pods, over-booked cards and locks", [PODS]),
+    "ResourceQuota": (kube.ResourceQuota, "quotas", [QUOTAS]),
+    "ConfigMap": (
+        ConfigMap,
+        "HAMi's device configuration and plugin options",
+        [kube.Resource("api/v1", "configmaps", "ConfigMap")],
+    ),
+    "MutatingWebhookConfiguration": (
+        WebhookConfiguration,
+        "other webhooks",
+        [kube.Resource("apis/admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", "")],
+    ),
+    "DeviceClass": (
+        DraObject,
+        "DRA's device classes",
+        [kube.Resource(f"apis/resource.k8s.io/{version}", "deviceclasses", "") for version in _DRA_VERSIONS],
+    ),
+    "ResourceSlice": (
+        DraObject,
+        "cards that a DRA driver serves",
+        [kube.Resource(f"apis/resource.k8s.io/{version}", "resourceslices", "") for version in _DRA_VERSIONS],
+    ),
+}
+KINDS = {kind: decoded for kind, (decoded, _, _) in _KINDS.items()}
+
+
+@dataclass
+class Snapshot:
+    objects: dict[str, list[Any]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
+    # By kind.
+    unread: dict[str, Unchecked] = field(default_factory=dict)
+    # The objects that cannot be decoded. Such a pod is kept as well, since it takes its room.
+    garbled: list[Subject] = field(default_factory=list)
+
+    @property
+    def nodes(self) -> list[kube.Node]:
+        return self.objects["Node"]
+
+    @property
+    def pods(self) -> list[kube.Pod]:
+        """Those that have not finished."""
+        return self.objects["Pod"]
+
+    @property
+    def config_maps(self) -> list[ConfigMap]:
+        return self.objects["ConfigMap"]
+
+    def add(self, kind: str, raw: bytes | msgspec.Raw) -> None:
+        try:
+            each = kube.decode_pod(raw) if kind == "Pod" else kube.decode(raw, KINDS[kind])
+        except InputError as error:
+            self.garbled.append(subject(kind, kube.decode(raw, kube.Identified), str(error)))
+            return
+        if not (isinstance(each, kube.Pod) and each.finished) and _is_of_use(each):
+            self.objects[kind].append(each)
+
+    def skip(self, kind: str, cause: str) -> None:
+        self.objects[kind], self.unread[kind] = [], Unchecked(_KINDS[kind][1], cause)
+
+
+def _is_of_use(each: kube.Named) -> bool:
+    return not isinstance(each, ConfigMap) or (
+        DEVICE_CONFIG in each.data
+        or '"nodeconfig"' in each.data.get(NODE_CONFIG, "").lower()
+        or each.metadata.name == AUTOSCALER_STATUS
+    )
+
+
+def subject(kind: str, each: kube.Named | kube.Identified, detail: object = "") -> Subject:
+    scope = f"{each.metadata.namespace}/" if kind in ("Pod", "ResourceQuota", "ConfigMap") else ""
+    return Subject(f"{kind} {scope}{each.metadata.name}", str(detail))
+
+
+def from_dump(objects: Iterable[dict[str, Any]]) -> Snapshot:
+    snapshot, kinds = Snapshot(), set()
+    for each in objects:
+        kinds.add(each["kind"])
+        if each["kind"] in KINDS:
+            snapshot.add(each["kind"], orjson.dumps(each))
+    components = (pod.metadata.labels.get("app.kubernetes.io/component", "") for pod in snapshot.pods)
+    if any(component.startswith("hami-") for component in components):
+        for kind in {"ConfigMap", "MutatingWebhookConfiguration"} - kinds:
+            snapshot.skip(kind, f"HAMi runs here, but the dump has no {kind}")
+    return snapshot
+
+
+async def from_cluster(cluster: Cluster) -> Snapshot:
+    """Raises `InputError` if the API server does not answer at all."""
+    snapshot = Snapshot()
+    for kind, (_, _, resources) in _KINDS.items():
+        for resource in resources:
+            try:
+                async for page in cluster.list(resource):
+                    for item in page.items:
+                        snapshot.add(kind, item)
+            except ApiError as error:
+                if error.status in (None, 401) and kind == "Node":
+                    raise InputError(f"cannot list {resource.plural}: {error}") from None
+                if error.is_missing and len(resources) > 1:
+                    continue
+                snapshot.skip(kind, f"cannot list {resource.plural}: {error}")
+            break
+    return snapshot

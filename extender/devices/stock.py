@@ -1,0 +1,158 @@
+"""NVIDIA's own device plugin. The kubelet picks the devices, so they can only be counted."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+
+from extender.devices.hami import request as hami_request
+from extender.devices.hami.source import Hami
+from extender.model.allocation import Grants
+from extender.model.errors import InputError, quoted
+from extender.model.kube import Container, Node, Pod
+from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
+from extender.model.node import Card, Links, Unit
+from extender.model.quantity import amount, counting_number
+from extender.model.request import WHOLE_CARD_CORES, Ask, MemoryShare, Request, containers_of, declared
+from extender.model.selectors import has_labels
+from extender.model.settings import NVIDIA_GPU, Settings
+
+# Fixed MIG instances, and replicas that the plugin renames. The chart has the same pattern.
+OTHER_RESOURCES = "nvidia[.]com/(mig-.+|gpu[.]shared)"
+_OTHER_RESOURCE = re.compile(OTHER_RESOURCES)
+_SHARED = ".shared"
+_COMPUTE_SLICES = re.compile(r"mig-(?:\dc[.])?(\d)g[.]", re.IGNORECASE)
+_SLICES_OF_A_CARD = 7
+
+
+class Stock(Hami):
+    """Pods ask as they do of HAMi, and nothing is written for the plugin."""
+
+    name = "stock"
+    needs_lock = False
+    node_label: str | None = None
+
+    def serves(self, node: Node, settings: Settings) -> bool:
+        selector = settings.stock_node_selector
+        return selector is not None and has_labels(node.metadata.labels, selector)
+
+    def is_selected(self, labels: Mapping[str, str], settings: Settings) -> bool:
+        return True
+
+    def count_resource(self, settings: Settings) -> str:
+        return NVIDIA_GPU
+
+    def read_cards(self, node: Node) -> tuple[Card, ...]:
+        offered = {
+            name: amount(name, quantity)
+            for name, quantity in sorted(node.status.allocatable.items())
+            if name == NVIDIA_GPU or _OTHER_RESOURCE.fullmatch(name)
+        }
+        labels = node.metadata.labels
+        if NVIDIA_GPU in offered and not any(offered.values()):
+            # The plugin is down. Its pods run on, and must still count against their quotas.
+            offered[NVIDIA_GPU] = _most_units(labels, NVIDIA_GPU) or 0
+        cards: list[Card] = []
+        for resource, units in offered.items():
+            if units:
+                cards += _pool(node.metadata.name, labels, resource, units, len(cards))
+        return tuple(cards)
+
+    def read_links(self, annotations: Mapping[str, str], cards: tuple[Card, ...]) -> Links | None:
+        return None
+
+    def node_warnings(self, node: Node, cards: tuple[Card, ...]) -> tuple[str, ...]:
+        return ()
+
+    def asks_for_cards(self, container: Container, settings: Settings) -> bool:
+        return any(_own_counts(container, settings))
+
+    def read_request(self, pod: Pod, settings: Settings) -> Request:
+        """Only of a pod that asks for what no other source has. Any other is HAMi's to read."""
+        if settings.stock_node_selector is None:
+            return Request()
+        asks = [
+            Ask(count, MemoryShare(100), 0, position, role, count_only=True, resource=resource)
+            for position, role, container in containers_of(pod)
+            for resource, count in _own_counts(container, settings)
+        ]
+        return hami_request.read_request(pod, settings, asks) if asks else Request()
+
+    def recorded_grants(self, pod: Pod, settings: Settings) -> Grants:
+        """There is no record. The ledger counts the pod's own request."""
+        return ()
+
+    def binding_annotations(self, pod: Pod, node: str, grants: Grants, now: float) -> dict[str, str]:
+        return {}
+
+
+def _own_counts(container: Container, settings: Settings) -> Iterator[tuple[str, int]]:
+    if settings.stock_node_selector is None:
+        return
+    for name in sorted(container.resources.limits.keys() | container.resources.requests.keys()):
+        is_own = name != settings.resource_names.count and (
+            name == NVIDIA_GPU or _OTHER_RESOURCE.fullmatch(name)
+        )
+        if is_own and (count := amount(name, declared(container, name) or 0)):
+            yield name, min(count, MAX_CARD_AMOUNT)
+
+
+def _pool(node: str, labels: Mapping[str, str], resource: str, units: int, first: int) -> list[Card]:
+    """The cards behind one resource, with a slot for each unit of it."""
+    stem = resource.removesuffix(_SHARED)
+    memory = _number(labels, f"{stem}.memory")
+    model = labels.get(f"{stem}.product") or labels.get(f"{NVIDIA_GPU}.product")
+    if model is not None and model.endswith("-MIG-INVALID"):
+        raise InputError(f"its label {stem}.product is {quoted(model)}: the MIG layout suits no strategy")
+    if model is None or not memory:
+        raise InputError(
+            f"it offers {resource} but lacks the label {stem}.{'memory' if model else 'product'}. "
+            "Run NVIDIA's GPU Feature Discovery there, or set the label"
+        )
+    if units > (most := _most_units(labels, resource) or units):
+        raise InputError(
+            f"it offers {units} of {resource}, but its labels account for {most}. "
+            "If HAMi's plugin serves it, take it out of stockNodeSelector"
+        )
+    replicas = _replicas(labels, resource)
+    if profile := _COMPUTE_SLICES.search(stem) or _COMPUTE_SLICES.search(model):
+        # Which card has which instance is not published, so they all stand as one.
+        unit = Unit.REPLICA if replicas > 1 else Unit.INSTANCE
+        shares, cores = [units], WHOLE_CARD_CORES * int(profile[1]) // _SLICES_OF_A_CARD
+        model = model if "-MIG-" in model else f"{model}-MIG-{stem.partition('mig-')[2]}"
+    else:
+        unit, cores = Unit.REPLICA if replicas > 1 else Unit.CARD, WHOLE_CARD_CORES
+        count = min(-(-units // replicas), MAX_CARDS_PER_NODE + 1)
+        shares = [min(replicas, units - at * replicas) for at in range(count)]
+    if first + len(shares) > MAX_CARDS_PER_NODE or memory * shares[0] > MAX_CARD_AMOUNT * replicas:
+        raise InputError(f"it offers more of {resource} than {MAX_CARDS_PER_NODE} cards could")
+    return [
+        Card(
+            uuid=f"{node}/{resource}/{at}",
+            index=first + at,
+            model=sys.intern(model),
+            memory=max(slots, memory * slots // replicas),
+            cores=min(cores * slots // replicas, MAX_CARD_AMOUNT),
+            slots=slots,
+            mode="stock",
+            pool=resource,
+            unit=unit,
+        )
+        for at, slots in enumerate(shares)
+    ]
+
+
+def _replicas(labels: Mapping[str, str], resource: str) -> int:
+    return _number(labels, f"{resource.removesuffix(_SHARED)}.replicas") or 1
+
+
+def _most_units(labels: Mapping[str, str], resource: str) -> int | None:
+    count = _number(labels, f"{resource.removesuffix(_SHARED)}.count")
+    return None if count is None else count * _replicas(labels, resource)
+
+
+def _number(labels: Mapping[str, str], key: str) -> int | None:
+    if key not in labels:
+        return None
+    if (number := counting_number(labels[key])) is None or number > MAX_CARD_AMOUNT:
+        raise InputError(f"its label {key} is {quoted(labels[key])}, which is not a whole number")
+    return number

@@ -1,0 +1,143 @@
+"""Groups, preemption and the hand-over on MIG and stock nodes, in simulated time."""
+
+import asyncio
+
+from tests.harness import instances
+from tests.harness.fleet import MIG_ALLOCATIONS, STOCK, mig_node, stock_node, with_instance
+from tests.harness.objects import (
+    ASSIGNED_NODE,
+    RACK,
+    already_bound,
+    annotations_of,
+    gpu_pod,
+    in_group,
+    node,
+    pod,
+    with_metadata,
+)
+from tests.unit.ledgers import quota
+from tests.unit.scheduling import told
+
+FLEET = {"stock_node_selector": STOCK}
+
+
+def small(start, priority=0):
+    return with_instance(gpu_pod(f"r{start}", 4000, priority=priority), "m", "1g.5gb", start)
+
+
+def on_stock(name, node_name, gpus, priority=0):
+    return already_bound(gpu_pod(name, gpus=gpus, priority=priority), node_name) | {
+        "status": {"phase": "Running"}
+    }
+
+
+def members(count, **fields):
+    return in_group([gpu_pod(f"g{rank}", **fields) for rank in range(count)], "g", required=RACK)
+
+
+@told
+async def test_only_the_instances_in_the_way_are_evicted_and_a_restart_keeps_their_place(story):
+    await story.start(mig_node("m"), small(0), small(1), small(2), small(5))
+    await story.add(gpu_pod("urgent", 19000, priority=100))
+    assert story.evicted == {"r5"}
+    story.restart()
+    await story.add(gpu_pod("low", 4000, gpus=2), wait=20)
+    assert story.evicted == {"r5"}
+    assert instances.instances_of(story.pods["urgent"])["main"][0][1:] == ("3g.20gb", 4, 4)
+    assert "low" not in story.placements
+
+
+@told
+async def test_no_pod_is_bound_while_a_mig_pod_terminates_there(story):
+    await story.start(mig_node("m"), small(0))
+    story.cluster.grace = 30
+    story.cluster.terminate("r0")
+    await story.add(gpu_pod("p", 4000), wait=25)
+    assert "p" not in story.placements
+    assert "default/r0 is terminating" in str(story.filter("p").refused["m"])
+    await story.wait(8)
+    assert story.placements == {"p": "m"}
+
+
+@told
+async def test_a_mig_pod_is_not_patched_until_it_is_admitted(story):
+    await story.start(mig_node("m"))
+    story.cluster.hand_over_seconds = 8
+    await story.add(gpu_pod("p", 4000), wait=6)
+    assert (story.placements, story.cluster.patches["p"]) == ({"p": "m"}, 0)
+    await story.wait(4)
+    assert story.pods["p"]["metadata"]["labels"][ASSIGNED_NODE] == "m"
+
+
+@told
+async def test_a_slow_wake_lands_before_a_mig_pods_binding(story):
+    await story.start(mig_node("m"), small(0))
+    await story.add(gpu_pod("p"))
+    patch, bound_when_woken = story.cluster.patch, []
+
+    async def slow_patch(resource, namespace, name, change):
+        if "cardledger.io/wake" in str(change):
+            # kube-scheduler comes back by itself meanwhile.
+            story.cluster.change("p", {"metadata": {"annotations": {"example.com/nudge": "1"}}})
+            await asyncio.sleep(3)
+            bound_when_woken.append("p" in story.placements)
+        return await patch(resource, namespace, name, change)
+
+    story.cluster.patch = slow_patch
+    story.delete("r0")
+    await story.wait(10)
+    assert (story.placements, set(bound_when_woken)) == ({"p": "m"}, {False})
+
+
+@told
+async def test_a_garbled_annotation_on_any_pod_closes_a_mig_node_and_no_other(story):
+    garbled = (
+        with_metadata(already_bound(pod(f"on-{name}"), name), annotations={MIG_ALLOCATIONS: "[{"})
+        for name in "mn"
+    )
+    await story.start(mig_node("m"), node("n", 16000), *garbled)
+    story.scheduler.paused = True
+    await story.add(gpu_pod("p", 4000))
+    verdict = story.filter("p")
+    assert verdict.passed == ["n"]
+    assert f"{MIG_ALLOCATIONS} cannot be read" in str(verdict.refused["m"])
+
+
+@told
+async def test_a_group_takes_instances_of_one_card_whole_or_not_at_all(story):
+    await story.start(mig_node("m", block="x", rack="a"), small(0))
+    await story.add(*(group := members(3, gpumem=9000)))
+    assert story.nodes_of(group) == [None] * 3
+    story.delete("r0")
+    await story.wait(8)
+    assert story.nodes_of(group) == ["m"] * 3
+
+
+@told
+async def test_a_group_spans_stock_and_shared_nodes_of_one_rack_within_its_quota(story):
+    nodes = [stock_node("s", 2, 16000, block="x", rack="a"), node("n", 16000, block="x", rack="a")]
+    await story.start(*nodes, stock_node("far", 2, 16000, block="x", rack="b"), quota(memory=47999), **FLEET)
+    await story.add(*(group := members(3)))
+    assert story.nodes_of(group) == [None] * 3
+    await story.add(quota(memory=48000), wait=8)
+    assert sorted(story.nodes_of(group)) == ["n", "s", "s"]
+    on_s = [annotations_of(story.pods[name]) for name, where in story.placements.items() if where == "s"]
+    assert [key for each in on_s for key in each if key.startswith("hami.io")] == []
+    assert story.cluster.patches["s"] == 0
+
+
+@told
+async def test_preemption_on_a_stock_node_frees_just_enough_cards_and_keeps_them(story):
+    await story.start(stock_node("s", 4), on_stock("one", "s", 1), on_stock("two", "s", 2), **FLEET)
+    await story.add(gpu_pod("urgent", gpus=3, priority=100))
+    story.restart()
+    await story.add(gpu_pod("low"), wait=20)
+    assert (story.evicted, story.placements) == ({"two"}, {"one": "s", "urgent": "s"})
+
+
+@told
+async def test_an_urgent_group_evicts_across_stock_nodes(story):
+    nodes = [stock_node(name, 2, block="x", rack="a") for name in ("s", "t")]
+    await story.start(*nodes, on_stock("a", "s", 2), on_stock("b", "t", 1), **FLEET)
+    await story.add(*(group := members(2, gpus=2, priority=100)), wait=30)
+    assert (story.evicted, sorted(story.nodes_of(group))) == ({"a", "b"}, ["s", "t"])

@@ -52,7 +52,7 @@ async def test_the_extender_needs_exactly_the_rights_of_the_charts_own_roles(
         await eventually(lambda: replica.metric("cardledger_leader"))
         await until_routed(api, "cardledger")
 
-        # A failed Binding makes the extender read the pod, and the node whose lock it must clear.
+        # A failed Binding makes the extender read the pod.
         proxy.fail(BINDING, 500)
         await running(api, await api.create(users_gpu_pod("victim", 12000)))
         await running(api, await api.create(users_gpu_pod("urgent", 12000, priorityClassName="high")))

@@ -23,10 +23,10 @@ metadata:
     {{- include "cardledger.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods]
+    resources: [pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [resourcequotas, namespaces]
+    resources: [nodes, resourcequotas, namespaces]
     verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

@@ -6,6 +6,9 @@ defaultMemory: 0
 nodePolicy: pack
 cardPolicy: spread
 topologyLevels: [example.com/block, example.com/rack]
+# After half an hour of waiting, cards are reserved for a job. The default is never.
+queue:
+  reserveAfter: 1800
 preemption: evict
 preemptionExempt:
   namespaces: [kube-system]

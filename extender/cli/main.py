@@ -11,6 +11,7 @@ from extender.cli.explain import explain
 from extender.cli.profile import scheduler_config
 from extender.cli.replay import replay
 from extender.cli.serve import serve
+from extender.cli.simulate import simulate
 from extender.cli.terminal import printable
 from extender.cli.top import top
 from extender.model.errors import InputError
@@ -48,6 +49,7 @@ app.command()(scheduler_config)
 app.command()(top)
 app.command()(explain)
 app.command()(replay)
+app.command()(simulate)
 app.command()(ab)
 
 

@@ -7,9 +7,15 @@ from urllib.parse import urlencode
 import typer
 
 from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
+from extender.cli.long_runs import show_rows
 from extender.cli.screen import Line, show, show_json
 from extender.cli.usage_table import UsageTable
-from extender.explain.reports import NodeList, Summary
+from extender.explain.reports import NodeList, Summary, WaitingList
+
+_QUEUED_JOBS = 20
+# Enough for those jobs, unless they are very large groups.
+_QUEUED_PODS = 1000
+_NAMED_NODES = 4
 
 
 def top(
@@ -19,7 +25,7 @@ def top(
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
-    """Show the GPU nodes, their cards and the pods on each. Memory is in MiB."""
+    """Show the GPU nodes, their cards and the pods on each, and the queue. Memory is in MiB."""
     query = urlencode({"gpuOnly": "true", "search": search}, errors="replace")
     listing = fetch(url, f"/api/v1/nodes?{query}", NodeList)
     if as_json:
@@ -28,6 +34,24 @@ def top(
     show(_lines(listing, search))
     if not search and (fragmented := fetch(url, "/api/v1/summary", Summary).fragmented_memory):
         show([[(f"{fragmented} MiB fragmented: free, but of no use to the average waiting pod.", "yellow")]])
+    query = urlencode({"search": search, "limit": _QUEUED_PODS}, errors="replace")
+    if rows := _queue_rows(fetch(url, f"/api/v1/waiting?{query}", WaitingList)):
+        show([[]])
+        show_rows([("QUEUE", "POD", "PRIORITY", "CREATED", "RESERVED ON", "STARTS BY"), *rows])
+
+
+def _queue_rows(waiting: WaitingList) -> list[tuple[str, ...]]:
+    """A row for each job, under its first pod."""
+    rows: dict[int, tuple[str, ...]] = {}
+    for pod in waiting.pods:
+        if (turn := pod.turn) is not None and turn.place not in rows:
+            name = f"{pod.namespace}/{pod.pod}" + (" and its group" if pod.group else "")
+            reserved = ", ".join(turn.reserved_on[:_NAMED_NODES]) + ", ..." * (
+                len(turn.reserved_on) > _NAMED_NODES
+            )
+            facts = name, str(pod.priority), pod.created or "", reserved, turn.expected_start or ""
+            rows[turn.place] = (f"{turn.place} of {turn.jobs}", *facts)
+    return list(rows.values())[:_QUEUED_JOBS]
 
 
 def _lines(listing: NodeList, search: str) -> Iterator[Line]:

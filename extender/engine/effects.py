@@ -1,5 +1,6 @@
 """What the engine wants done in the world. Whoever drives it carries these out, and reports back."""
 
+import enum
 from collections.abc import Callable
 from typing import Literal
 
@@ -11,7 +12,29 @@ from extender.ledger.claim import Claim
 from extender.model.pod import PodFacts
 from extender.placement.victims import Victim
 
-Meter = Literal["refusals", "binds", "evictions", "wakes", "locks_cleared", "node_pauses", "shadow_findings"]
+Meter = Literal[
+    "refusals",
+    "binds",
+    "evictions",
+    "wakes",
+    "locks_cleared",
+    "node_pauses",
+    "shadow_findings",
+    "reservations",
+    "moves",
+    "reclaims",
+]
+
+
+class Motive(enum.Enum):
+    """Why pods are evicted: the meter that counts them, and the reason of the event that each gets."""
+
+    PREEMPTION = "evictions", "Preempted"
+    MOVE = "moves", "Moved"
+    RECLAIM = "reclaims", "Reclaimed"
+
+    def __init__(self, meter: Meter, reason: str) -> None:
+        self.meter, self.reason = meter, reason
 
 
 class Wake(Struct, frozen=True):
@@ -21,7 +44,7 @@ class Wake(Struct, frozen=True):
 
 
 class Record(Struct, frozen=True):
-    """Bring the pod's annotation in line with `Reservations.annotation`."""
+    """Bring the pod's annotations in line with `Engine.records`."""
 
     pod: PodFacts
 
@@ -31,6 +54,7 @@ class Evict(Struct, frozen=True, eq=False):
 
     preemptors: list[PodFacts]
     victims: list[Victim]
+    motive: Motive = Motive.PREEMPTION
 
 
 class Restart(Struct, frozen=True, eq=False):
@@ -84,11 +108,20 @@ class Count(Struct, frozen=True):
     amount: int = 1
 
 
+class Waited(Struct, frozen=True):
+    """A pod or group of this many cards is bound, after it had been refused."""
+
+    cards: int
+    seconds: float
+
+
 class Charge(Struct, frozen=True):
     """Tell the throttle how long this call took, which the engine cannot measure."""
 
     throttle: Throttle
 
 
-Effect = Wake | Record | Evict | Restart | Search | LookFor | Examine | Resume | Inform | Count | Charge
+Effect = (
+    Wake | Record | Evict | Restart | Search | LookFor | Examine | Resume | Inform | Count | Waited | Charge
+)
 Emit = Callable[[Effect], None]

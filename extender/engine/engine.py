@@ -20,6 +20,7 @@ from extender.engine.preemption.restarts import Restarts
 from extender.engine.preemption.searches import Searches
 from extender.engine.preemption.verb import PreemptVerb
 from extender.engine.preemption.victim_search import VictimSearch
+from extender.engine.queue.assembly import assemble_queue
 from extender.engine.role import Role
 from extender.engine.upkeep import Upkeep
 from extender.engine.verbs import Verbs
@@ -27,9 +28,12 @@ from extender.engine.waker import Waker
 from extender.engine.work import Work
 from extender.ledger.holds import Holds
 from extender.ledger.ledger import Ledger
+from extender.model import names
+from extender.model.errors import InputError
 from extender.model.settings import GpuMode, Settings
 from extender.placement.placer import Placer
 from extender.workloads.catalog import Catalog
+from extender.workloads.workload import Controller
 
 
 class Engine:
@@ -62,14 +66,40 @@ class Engine:
             settings, role, emit, ledger, placer, pending, groups, searches, nominations, victims, evictions
         )
         preempt = PreemptVerb(settings, ledger, plans, groups, protections, searches, nominations, victims)
-        self.nodes = Nodes(settings, gpu_mode, ledger, pending, hand_overs, groups)
+        preemption = protections, searches, nominations, evictions
+        self.queue = queue = assemble_queue(
+            settings, role, emit, placer, holds, pending, hand_overs, plans, groups, preemption
+        )
+        self.nodes = Nodes(settings, gpu_mode, ledger, pending, hand_overs, groups, queue.guarantees)
         self.pods = pods = Pods(
-            settings, emit, ledger, placer, holds, pending, hand_overs, groups, reservations, nominations
+            settings,
+            emit,
+            ledger,
+            placer,
+            holds,
+            pending,
+            hand_overs,
+            groups,
+            reservations,
+            nominations,
+            queue,
         )
         self.locks = Locks(settings, role, emit, ledger, hand_overs, pods)
-        self.waker = Waker(settings, role, emit, ledger, placer, pending, hand_overs, groups, searches)
+        self.waker = Waker(settings, role, emit, pending)
         self.verbs = Verbs(
-            settings, role, emit, ledger, placer, holds, pending, hand_overs, groups, searches, preempt, pods
+            settings,
+            role,
+            emit,
+            ledger,
+            placer,
+            holds,
+            pending,
+            hand_overs,
+            groups,
+            searches,
+            preempt,
+            pods,
+            queue,
         )
         self.upkeep = upkeep = Upkeep(emit, ledger, holds, pending, plans, groups, reservations)
         self.restarts = Restarts(settings, role, emit, groups, protections)
@@ -83,6 +113,16 @@ class Engine:
             self.pods.warn_if_odd(claim)
         self.groups.settle_started(now)
 
+    def see_controller(
+        self, kind: str, namespace: str, name: str, seen: Controller | InputError | None, now: float
+    ) -> None:
+        self.groups.see_controller(kind, namespace, name, seen, now)
+        self.pending.see_controller(kind, namespace, name, seen)
+
+    def records(self, uid: str) -> dict[str, str | None]:
+        """The annotations that a `Record` writes. None removes one."""
+        return {names.RESERVATION: self.reservations.annotation(uid), names.QUEUE: self.queue.annotation(uid)}
+
     def tick(self, now: float) -> Work[None]:
         if self.role.active and not self._was_active:
             self.groups.become_leader(now)
@@ -95,4 +135,7 @@ class Engine:
         self.restarts.tend(now)
         yield from self.reservations.tend(now)
         yield from self.upkeep.tend(now)
-        yield from self.groups.tend((yield None))
+        self.groups.settle_started(now := (yield None))
+        yield from self.queue.tend(now)
+        self.queue.hand_out(now := (yield None))
+        yield from self.groups.tend(now)

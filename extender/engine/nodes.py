@@ -10,6 +10,7 @@ from extender.engine.eligibility import suits
 from extender.engine.groups.registry import Groups
 from extender.engine.hand_over.queues import HandOvers
 from extender.engine.pending import PendingPods
+from extender.engine.queue.guarantees import Guarantees
 from extender.engine.work import failure
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
@@ -38,6 +39,7 @@ class Nodes:
     _pending: PendingPods
     _hand_overs: HandOvers
     _groups: Groups
+    _guarantees: Guarantees
     # Most node events are lock writes and heartbeats, which change nothing that the ledger reads.
     _digests: dict[str, int] = field(default_factory=dict)
 
@@ -113,6 +115,7 @@ class Nodes:
             names = self._settings.resource_names
             keys = (quota_keys(names.memory)[0], quota_keys(names.cores)[0])
             quota = Quota(namespace, name, 0, None, keys, problem=str(seen))
+        self._guarantees.see_quota(namespace, name, seen)
         self._ledger.openings += self._ledger.usage.set_quota(namespace, name, quota)
 
 

@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from extender.devices.reading import resolve_request
 from extender.model import kube
 from extender.model.errors import InputError
-from extender.model.pod import PodFacts, claims_volumes
+from extender.model.pod import PodFacts, claims_volumes, controller_of
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.model.settings import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode, Settings
+from extender.model.time_limit import read_time_limit
 from extender.placement.candidates import NodeSet
 from extender.workloads.kinds import read_pod
 from extender.workloads.topology import has_topology_annotation, pinned_by_kueue, read_topology
+from extender.workloads.workload import Controller
 
 # The default of kube-scheduler's `bindTimeoutSeconds`.
 _VOLUME_BINDING_SECONDS = 600
@@ -22,9 +26,6 @@ class Sleep:
     """A pod that kube-scheduler has put aside."""
 
     since: float
-    # The ledger's `openings` when the pod was last found not to fit.
-    openings: int
-    # When to wake it whether or not it fits.
     wake_at: float | None = None
     wakes: int = 0
 
@@ -90,13 +91,18 @@ class PendingPods:
         self._gpu_mode = gpu_mode
         self.by_uid: dict[str, PendingPod] = {}
         self.sleeping: dict[str, PendingPod] = {}
+        # The sleepers that may have a `wake_at`.
+        self.alarms: dict[str, PendingPod] = {}
+        # By a controller's UID, when its deadline stops its pods.
+        self.job_ends: dict[str | None, float] = {}
+        self._timed: dict[tuple[str, str, str], str] = {}
 
     def get(self, uid: str) -> PendingPod | None:
         return self.by_uid.get(uid)
 
     def read(self, pod: kube.Pod, now: float) -> PendingPod:
         """An entry that is not kept."""
-        return PendingPod(pod, read_pod(pod), self._resolve(pod), now)
+        return PendingPod(pod, self._facts(pod), self._resolve(pod), now)
 
     def note(self, pod: kube.Pod, now: float, *, called: bool = False, watched: bool = False) -> PendingPod:
         """Keeps the pod as a call or the watch shows it, unless a newer version is known."""
@@ -104,16 +110,31 @@ class PendingPods:
         if entry is None:
             entry = self.by_uid[pod.uid] = self.read(pod, now)
         elif pod != entry.pod and not _is_older(pod, entry.pod):
-            entry.pod, entry.facts, entry.request = pod, read_pod(pod), self._resolve(pod)
+            entry.pod, entry.facts, entry.request = pod, self._facts(pod), self._resolve(pod)
         entry.last_heard, entry.called, entry.watched = now, entry.called or called, entry.watched or watched
         return entry
+
+    def see_controller(
+        self, kind: str, namespace: str, name: str, seen: Controller | InputError | None
+    ) -> None:
+        if not self.settings.queue.reserves:
+            return
+        uid = self._timed.pop((kind, namespace, name), None)
+        before = uid, self.job_ends.pop(uid, None)
+        if isinstance(seen, Controller) and (ends := seen.ends()) is not None:
+            uid = self._timed[kind, namespace, name] = seen.metadata.uid
+            self.job_ends[uid] = ends
+        if before != (uid, self.job_ends.get(uid)):
+            for entry in self.by_uid.values():
+                if entry.facts.namespace == namespace and controller_of(entry.pod) in (uid, before[0]):
+                    entry.facts = self._facts(entry.pod)
 
     def remove(self, uid: str) -> PendingPod | None:
         self.sleeping.pop(uid, None)
         return self.by_uid.pop(uid, None)
 
-    def put_to_sleep(self, entry: PendingPod, openings: int, now: float) -> Sleep:
-        entry.sleep = Sleep(entry.sleep.since if entry.sleep else now, openings)
+    def put_to_sleep(self, entry: PendingPod, now: float) -> Sleep:
+        entry.sleep = Sleep(entry.sleep.since if entry.sleep else now)
         if entry.uid in self.by_uid:
             self.sleeping[entry.uid] = entry
         return entry.sleep
@@ -125,12 +146,20 @@ class PendingPods:
     def wake_at(self, entry: PendingPod, when: float) -> None:
         """Has a sleeping pod woken at that time, unless it is due earlier."""
         if entry.sleep is not None and (entry.sleep.wake_at is None or when < entry.sleep.wake_at):
-            entry.sleep.wake_at = when
+            entry.sleep.wake_at, self.alarms[entry.uid] = when, entry
 
     def wake_soon(self, entry: PendingPod, now: float) -> None:
         """A pod that is already being woken is not hurried."""
         if entry.sleep is not None and not entry.sleep.wakes:
             self.wake_at(entry, now)
+
+    def _facts(self, pod: kube.Pod) -> PodFacts:
+        facts = read_pod(pod)
+        if self.settings.queue.reserves and (
+            limit := read_time_limit(pod, self.job_ends.get(controller_of(pod)))
+        ):
+            return replace(facts, time_limit=limit)
+        return facts
 
     def _resolve(self, pod: kube.Pod) -> Request | Refusal:
         levels = self.settings.topology_levels

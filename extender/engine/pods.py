@@ -16,6 +16,7 @@ from extender.engine.hand_over.queues import HandOvers
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.preemption.nominations import Nominations
 from extender.engine.preemption.reservations import Reservations
+from extender.engine.queue.queue import Queue
 from extender.engine.work import failure
 from extender.ledger.claim import Claim, Kind, after_update, is_unlimited, recorded_claim
 from extender.ledger.holds import Holds, Transition
@@ -47,6 +48,7 @@ class Pods:
     _groups: Groups
     _reservations: Reservations
     _nominations: Nominations
+    _queue: Queue
     _ended: OrderedDict[str, float] = field(default_factory=OrderedDict)
     # By UID: what HAMi has chosen for an unbound pod, and when we first saw that.
     _early_choices: dict[str, tuple[tuple[str, str], float]] = field(default_factory=dict)
@@ -121,6 +123,7 @@ class Pods:
         self._hand_overs.leave(uid)
         self._pending.remove(uid)
         self._groups.forget(uid, now)
+        self._queue.forget(uid, now)
         self._early_choices.pop(uid, None)
         if claim is not None:
             self._hand_overs.see_end(claim, last_seen, now)
@@ -140,6 +143,7 @@ class Pods:
         self._holds.put(Transition.BOOK, claim)
         self._hand_overs.see_bound(pod, claim, now)
         self._groups.see_bound(pod, claim, now)
+        self._queue.see_bound(pod, now)
 
     def _introduce(self, pod: kube.Pod, claim: Claim, entry: PendingPod | None) -> None:
         """What is done once for each bound pod."""
@@ -161,6 +165,7 @@ class Pods:
             self._groups.see_pending(entry, now)
             self._reservations.see(entry, pod, now)
             self._nominations.follow(entry, now)
+            self._queue.see_pending(entry, now)
         else:
             self._groups.see_foreign(pod, now)
         if not served and pod.spec.scheduler_name in self._settings.hami_scheduler_names:

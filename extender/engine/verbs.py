@@ -11,6 +11,8 @@ from extender.engine.pods import Pods
 from extender.engine.preemption.nominations import VictimsByNode
 from extender.engine.preemption.searches import Searches
 from extender.engine.preemption.verb import PreemptVerb
+from extender.engine.queue.queue import Queue
+from extender.engine.queue.refusals import naming_earmarks
 from extender.engine.role import Role
 from extender.engine.work import Work, failure
 from extender.ledger.claim import Kind
@@ -47,6 +49,7 @@ class Verbs:
     _searches: Searches
     _preempt: PreemptVerb
     _pods: Pods
+    _queue: Queue
     # kube-scheduler's next call is to prioritize these very nodes for this pod.
     _last_ranking: tuple[kube.Pod, list[str]] | None = None
 
@@ -104,6 +107,7 @@ class Verbs:
         return bool(pod.spec.priority > self._ledger.columns.lowest_priority.min())
 
     def _filter(self, entry: PendingPod, candidates: Candidates, now: float) -> Verdict:
+        self._queue.before_filter(entry, now)
         request = entry.request
         if isinstance(request, Refusal):
             verdict = Verdict([], refuse_all(candidates, request), unresolvable=True)
@@ -115,14 +119,14 @@ class Verbs:
             entry, request, candidates, now
         )
         if not verdict.passed:
-            return self._refuse(entry, verdict, now)
+            return self._refuse(entry, naming_earmarks(self._placer, entry.facts, request, verdict), now)
         if request.asks and not (verdict := self._hand_overs.admit(entry.facts, verdict, now)).passed:
             # It only waits its turn, which is nothing to warn of or to evict for.
-            self._pending.put_to_sleep(entry, self._ledger.openings, now)
+            self._pending.put_to_sleep(entry, now)
             return verdict
         self._pending.mark_awake(entry)
-        if len(verdict.passed) == 1:
-            # kube-scheduler skips prioritize when one node is left.
+        if len(verdict.passed) == 1 or entry.uid in self._queue.order.by_uid:
+            # kube-scheduler skips prioritize when one node is left. A pod whose turn it is must not lose it.
             self._hold_first(entry, verdict.passed, now)
         return verdict
 
@@ -196,8 +200,9 @@ class Verbs:
             self._emit(Count("refusals", (reason.value,)))
         if entry.sleep is None:
             self._emit(Warn(entry.facts, "FilteringFailed", "; ".join(sorted(map(str, refusals)))))
-        self._pending.put_to_sleep(entry, self._ledger.openings, now)
+        self._pending.put_to_sleep(entry, now)
         if (denial := entry.denied_at(now)) is not None:
             self._pending.wake_at(entry, denial.until)
+        self._queue.see_refusal(entry, refusals, now)
         self._searches.after_refusal(entry, now)
         return verdict

@@ -18,6 +18,7 @@ from extender.explain.nodes import card_reports, node_report
 from extender.explain.remedies import remedies_for
 from extender.explain.reports import Explanation, Place
 from extender.explain.trial import Trial, last_said, try_everywhere
+from extender.explain.turns import queue_notes, turn_of
 from extender.explain.units import describe_units
 from extender.explain.wording import counted, describe_request, listed
 from extender.ledger.claim import Claim, Kind, is_unlimited
@@ -34,7 +35,8 @@ _STANDINGS = {
     Kind.SINGLE: "Room is held for it on {}, until kube-scheduler binds it.",
     Kind.BINDING: "It is being bound to {}.",
     Kind.GROUP: "Its group is planned, and room is held for it on {}.",
-    Kind.RESERVED: "Room is kept for it on {}, where pods of lower priority must leave first.",
+    Kind.RESERVED: "Room is kept for it on {}, where other pods must leave first.",
+    Kind.OFFERED: "It is its turn: room is held for it on {}, until kube-scheduler brings it.",
     Kind.HAMI: "HAMi's scheduler has chosen {} for it, and has yet to bind it.",
 }
 
@@ -66,7 +68,7 @@ def _find_claim(engine: Engine, namespace: str, name: str) -> Work[Claim | None]
     for node in engine.ledger.nodes.copy():
         yield None
         for claim in node.claims.values():
-            if claim.pod.name == name and claim.pod.namespace == namespace:
+            if claim.pod.name == name and claim.pod.namespace == namespace and not claim.kind.is_earmark:
                 return claim
     return None
 
@@ -86,6 +88,10 @@ def _explain_pending(engine: Engine, entry: PendingPod, now: float, *, brief: bo
             explanation.notes.append(group[0])
     if (note := engine.searches.note(entry)) and explanation.state != "bound":
         explanation.notes.append(f"Preemption: {note}")
+    if (turn := turn_of(engine, entry)) is not None:
+        explanation = replace(
+            explanation, turn=turn, notes=[*explanation.notes, *queue_notes(engine, entry, turn, now)]
+        )
     if (queue := engine.hand_overs.queue_of(entry.uid)) is not None:
         explanation = _with_place(explanation, queue, queue.ahead_of(pod), now)
     return replace(explanation, asks=describe_request(entry.pod, request, engine.settings.resource_names))

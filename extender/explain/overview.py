@@ -1,11 +1,13 @@
 """Finds nodes and waiting pods, and sums the nodes' use by topology domain."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from operator import add
+from operator import add, itemgetter
 
 from extender.engine.engine import Engine
 from extender.engine.pending import PendingPod
+from extender.engine.queue.order import Job
 from extender.engine.work import Work
 from extender.explain.fragmentation import fragmented_for_waiting
 from extender.explain.nodes import (
@@ -38,14 +40,20 @@ def find_nodes(
     return [found[key] for key in sorted(found)]
 
 
-def find_waiting(engine: Engine, search: str) -> Work[list[PendingPod]]:
-    """The matching pods that are not bound yet, in the order that they were first seen."""
-    found, search = [], search.lower()
+def find_waiting(engine: Engine, search: str) -> Work[tuple[list[PendingPod], dict[Job, int]]]:
+    """The matching pods that are not bound yet, those in the queue first and in its order; and the places."""
+    found, search, order = [], search.lower(), engine.queue.order
+    ranks = {}
+    for job in list(order.jobs.values()):
+        yield None
+        ranks[job] = order.rank(job)
+    places = {job: place for place, job in enumerate(sorted(ranks, key=ranks.__getitem__), start=1)}
     for entry in list(engine.pending.by_uid.values()):
         yield None
         if search in str(entry.facts).lower():
-            found.append(entry)
-    return found
+            queued = order.by_uid.get(entry.uid)
+            found.append((places.get(queued, math.inf) if queued else math.inf, entry))
+    return [entry for _, entry in sorted(found, key=itemgetter(0))], places
 
 
 def summarise(engine: Engine, domain: str | None) -> Work[Summary]:

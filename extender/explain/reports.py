@@ -130,6 +130,17 @@ class Summary(Report, frozen=True):
     fragmented_memory: int = 0
 
 
+class Turn(Report, frozen=True):
+    """Where a pod, or its group, stands in the queue."""
+
+    # From 1, among this many jobs.
+    place: int
+    jobs: int
+    reserved_on: list[str] = []
+    # When the reserved cards are free at the latest, where deadlines tell.
+    expected_start: str | None = None
+
+
 class WaitingPod(Report, frozen=True):
     namespace: str
     pod: str
@@ -137,6 +148,7 @@ class WaitingPod(Report, frozen=True):
     created: str | None
     # As `KIND/NAMESPACE/NAME`.
     group: str | None = None
+    turn: Turn | None = None
 
 
 class GroupMember(Report, frozen=True):
@@ -154,6 +166,11 @@ class GroupReport(Report, frozen=True):
     total: int
     bound: int
     members: list[GroupMember]
+
+
+class WaitingList(Report, frozen=True):
+    total: int
+    pods: list[WaitingPod]
 
 
 class RefusalCount(Report, frozen=True):
@@ -189,4 +206,5 @@ class Explanation(Report, frozen=True):
     notes: list[str] = []
     # Its place among the pods that wait for one node's lock, from 1.
     queue_place: int | None = None
+    turn: Turn | None = None
     group: str | None = None

@@ -28,6 +28,7 @@ _MEANINGS: dict[str, str] = {
     Reason.CARD_MEMORY: "too little free memory on a card",
     Reason.CARD_CORES: "too few free cores on a card",
     Reason.CARD_COMPUTE: "all of a card's cores are booked",
+    Reason.NODE_RESERVED: "the free room is kept for another pod",
     Reason.CARD_NUMA: "the free cards are on different NUMA nodes",
     Reason.TOO_FEW_PASSED: "some cards have room, but too few",
     Reason.NODE_UNREGISTERED: "the node registers no cards",

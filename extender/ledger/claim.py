@@ -28,6 +28,17 @@ class Kind(enum.StrEnum):
     RESERVED = "room"
     # What HAMi's scheduler has booked on a pod that it has yet to bind.
     HAMI = "hami"
+    # Freed room that is due to a waiting pod, until kube-scheduler brings the pod.
+    OFFERED = "offered"
+    # Reserved for a job that has waited too long. It overlaps the pods that have yet to end.
+    DRAINING = "reserved"
+    # A moved pod's new place, until its replacement is bound.
+    DESTINATION = "move"
+
+    @property
+    def is_earmark(self) -> bool:
+        """Such a claim stands in for a pod, under a UID of its own."""
+        return self is Kind.DRAINING or self is Kind.DESTINATION
 
 
 class Claim(msgspec.Struct, frozen=True, gc=False):

@@ -5,17 +5,19 @@ import enum
 import msgspec
 
 from extender.ledger.claim import Claim, Kind
+from extender.ledger.earmark import Earmark
 from extender.ledger.ledger import Ledger
 
-_UNBOUND = (None, *(kind for kind in Kind if kind is not Kind.BOUND))
+_UNBOUND = (None, *(kind for kind in Kind if kind is not Kind.BOUND and not kind.is_earmark))
 
 
 @enum.unique
 class Transition(enum.Enum):
     """The kinds that it applies to, and the kind that it leaves. None is a pod with no claim."""
 
-    SCORE = (None, Kind.SINGLE), Kind.SINGLE
-    PLAN = (None, Kind.SINGLE, Kind.GROUP, Kind.RESERVED, Kind.HAMI), Kind.GROUP
+    OFFER = (None,), Kind.OFFERED
+    SCORE = (None, Kind.SINGLE, Kind.OFFERED), Kind.SINGLE
+    PLAN = (None, Kind.SINGLE, Kind.GROUP, Kind.RESERVED, Kind.HAMI, Kind.OFFERED), Kind.GROUP
     RESERVE = (None, Kind.RESERVED), Kind.RESERVED
     HAMI_CHOOSES = (None, Kind.HAMI), Kind.HAMI
     START_BIND = _UNBOUND, Kind.BINDING
@@ -27,7 +29,11 @@ class Transition(enum.Enum):
     END_RESERVATION = (Kind.RESERVED,), None
     HAMI_GIVES_UP = (Kind.HAMI,), None
     FAIL_BIND = (Kind.SINGLE, Kind.BINDING), None
-    END_POD = tuple(Kind), None
+    WITHDRAW_OFFER = (Kind.OFFERED,), None
+    END_POD = (*_UNBOUND, Kind.BOUND), None
+    DRAIN = (None,), Kind.DRAINING
+    MOVE = (None,), Kind.DESTINATION
+    END_EARMARK = (Kind.DRAINING, Kind.DESTINATION), None
 
     def __init__(self, sources: tuple[Kind | None, ...], target: Kind | None) -> None:
         self.sources, self.target = sources, target
@@ -68,6 +74,17 @@ class Holds:
             elif before.kind in transition.sources:
                 del self._before_bind[uid]
         return ended
+
+    def earmark(self, transition: Transition, earmark: Earmark) -> None:
+        for claim in earmark.claims:
+            self.put(transition, claim)
+        earmark.claims = [self._ledger.claims[claim.pod.uid] for claim in earmark.claims]
+        self._ledger.earmarks[earmark] = None
+
+    def end_earmark(self, earmark: Earmark) -> None:
+        del self._ledger.earmarks[earmark]
+        for claim in earmark.claims:
+            self.end(Transition.END_EARMARK, claim.pod.uid)
 
     def expire(self, now: float) -> None:
         for uid in [uid for uid, hold in self._ledger.holds.items() if hold.expires and hold.expires <= now]:

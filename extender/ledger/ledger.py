@@ -8,6 +8,7 @@ from extender.ledger.claim import Claim, Kind
 from extender.ledger.columns import Columns
 from extender.ledger.directory import Directory
 from extender.ledger.domains import Domains
+from extender.ledger.earmark import Earmark
 from extender.ledger.neighbours import Neighbours
 from extender.ledger.node_state import Flow, NodeState
 from extender.ledger.units import adopted
@@ -58,6 +59,13 @@ class Ledger(View):
         self.usage = NamespaceUsage()
         # Rises with every change that could let a refused pod fit.
         self.openings = 0
+        # How many of those were on a node; and the nodes and namespaces, until the queue has seen to them.
+        self.node_openings = 0
+        self.opened: set[str] = set()
+        self.refunded: set[str] = set()
+        # Rises whenever a node's own facts change.
+        self.registrations = 0
+        self.earmarks: dict[Earmark, None] = {}
         self._levels = levels
         self._columns = Columns()
         self._domains: Domains | None = None
@@ -105,7 +113,7 @@ class Ledger(View):
     def set_node(self, facts: NodeFacts) -> None:
         if self.node(facts.name).facts != facts:
             self._register(self._row(facts.name), facts)
-            self.openings += 1
+            self._open(facts.name)
 
     def remove_node(self, name: str) -> None:
         """Its pods stay booked until they are gone too, since the node may come back."""
@@ -116,7 +124,8 @@ class Ledger(View):
     def set_flow(self, name: str, flow: Flow) -> None:
         node = self.node(name)
         if node.facts is not None and node.flow != flow:
-            self.openings += node.flow.stuck is not None and flow.stuck is None
+            if node.flow.stuck is not None and flow.stuck is None:
+                self._open(name)
             node.flow = flow
             node.touch()
             self._changed.add(self.rows[name])
@@ -170,7 +179,9 @@ class Ledger(View):
             self._refile(claim, None)
             self.usage.count(claim, self.nodes[row], -1)
             self._changed.add(row)
-            self.openings += 1
+            self._open(claim.node)
+            if claim.pod.namespace in self.usage.quotas:
+                self.refunded.add(claim.pod.namespace)
             self._release_if_unused(claim.node)
         return claim
 
@@ -182,6 +193,11 @@ class Ledger(View):
                 del self.yielding[old.pod.priority]
         if new is not None and new.yields:
             self.yielding.setdefault(new.pod.priority, {})[new.pod.uid] = new
+
+    def _open(self, name: str) -> None:
+        self.openings += 1
+        self.node_openings += 1
+        self.opened.add(name)
 
     def _row(self, name: str) -> int:
         if name not in self.rows:
@@ -199,6 +215,7 @@ class Ledger(View):
         return self.rows[name]
 
     def _register(self, row: int, facts: NodeFacts | None) -> None:
+        self.registrations += 1
         old = self.nodes[row]
         new = self.nodes[row] = NodeState(old.name, facts)
         if facts is not None:

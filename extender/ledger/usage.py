@@ -35,7 +35,7 @@ class NamespaceUsage:
         return old != quota
 
     def count(self, claim: Claim, node: NodeState, sign: int) -> None:
-        if not claim.uses:
+        if not claim.uses or claim.kind.is_earmark:
             return
         by_scope = self._booked.setdefault(claim.pod.namespace, {})
         memory, cores = by_scope.pop(claim.pod.scope, (0, 0))
@@ -45,6 +45,9 @@ class NamespaceUsage:
             by_scope[claim.pod.scope] = booked
         if not by_scope:
             del self._booked[claim.pod.namespace]
+
+    def memory(self, namespace: str) -> int:
+        return sum(memory for memory, _ in self._booked.get(namespace, {}).values())
 
     def used(self, quota: Quota, corrections: Iterable[Correction] = ()) -> tuple[int, int]:
         """The MiB and cores that count against the quota, holds included."""

@@ -73,13 +73,15 @@ def as_seen_by(
     lifted = {uid: claims[uid] for uid in uids if uid in claims}
     for holds in _outranked(ledger, pods) if outrank else ():
         lifted |= holds if node is None else {uid: claims[uid] for uid in claims if uid in holds}
+    if ledger.earmarks:
+        lifted |= {each.pod.uid: each for each in _open_to(ledger, pods, outrank) if each.pod.uid in claims}
     return Draft(ledger, lifted.values()) if lifted else ledger
 
 
 def views_for(ledger: Ledger, pods: Sequence[PodFacts], node: str | None = None) -> Iterator[View]:
     """The views to try in turn: another pod's hold is taken only where nothing else will do."""
     yield as_seen_by(ledger, pods, outrank=False, node=node)
-    if _outranked(ledger, pods):
+    if _outranked(ledger, pods) or (ledger.earmarks and any(each.lends_to(pods) for each in ledger.earmarks)):
         yield as_seen_by(ledger, pods, node=node)
 
 
@@ -108,6 +110,17 @@ def _left_room(reservation: Claim, held: Claim) -> bool:
 def _outranked(ledger: Ledger, pods: Sequence[PodFacts]) -> list[dict[str, Claim]]:
     lowest = min(pod.priority for pod in pods) if ledger.yielding else 0
     return [holds for priority, holds in ledger.yielding.items() if priority < lowest]
+
+
+def _open_to(ledger: Ledger, pods: Sequence[PodFacts], borrow: bool) -> Iterator[Claim]:
+    """The earmarked claims that are the pods' own, that they have a hold beside, or that they may borrow."""
+    uids = {pod.uid for pod in pods}
+    held = {ledger.holds[uid].node for uid in uids if uid in ledger.holds}
+    for earmark in ledger.earmarks:
+        if not uids.isdisjoint(earmark.owners) or (borrow and earmark.lends_to(pods)):
+            yield from earmark.claims
+        elif held:
+            yield from (claim for claim in earmark.claims if claim.node in held)
 
 
 def vacated(node: NodeState, claims: Iterable[Claim]) -> NodeState:

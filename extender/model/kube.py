@@ -36,6 +36,13 @@ def format_time(now: float) -> str:
     return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def parse_time(text: str | None) -> float | None:
+    try:
+        return datetime.fromisoformat(text).timestamp() if text else None
+    except (ValueError, OverflowError):
+        return None
+
+
 class Resource(msgspec.Struct, frozen=True):
     api: str
     plural: str
@@ -46,6 +53,7 @@ class Owner(Object, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
+    controller: bool = False
 
 
 class Identity(Object, frozen=True):
@@ -193,6 +201,7 @@ class PodSpec(_Placement, frozen=True):
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
@@ -232,6 +241,7 @@ class _Phase(Object, frozen=True):
 class PodStatus(_Phase, frozen=True):
     reason: str = ""
     nominated_node_name: str = ""
+    start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()

@@ -13,6 +13,7 @@ PLACE_TOGETHER = "cardledger.io/place-together"
 WAKE = "cardledger.io/wake"
 FENCE = "cardledger.io/fence"
 RESERVATION = "cardledger.io/preemption-room"
+QUEUE = "cardledger.io/queue"
 # Followed by a digest of the pod's UID.
 BOOKING_PREFIX = "cardledger.io/booking-"
 
@@ -20,3 +21,8 @@ BOOKING_PREFIX = "cardledger.io/booking-"
 def booking_key(uid: str) -> str:
     """No manifest can know this key, so applying one again cannot overwrite our copy of the pod's cards."""
     return f"{BOOKING_PREFIX}{zlib.crc32(uid.encode(errors='replace')):08x}"
+
+
+# Written by users, on a pod and on a ResourceQuota
+MOVABLE = "cardledger.io/movable"
+GUARANTEE = "cardledger.io/guaranteed-gpumem"

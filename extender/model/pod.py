@@ -6,6 +6,7 @@ from extender.model.group import GroupKey
 from extender.model.kube import Pod
 from extender.model.quota import QuotaScope
 from extender.model.rules import PodRules
+from extender.model.time_limit import TimeLimit
 
 
 class PodFacts(msgspec.Struct, frozen=True, gc=False):
@@ -22,6 +23,8 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
     rules: PodRules | None = None
     # The UID of its owner, such as a Job. A pod with none is not replaced once it is evicted.
     owner: str = ""
+    # Read only for an unbound pod, and only while reservations are on.
+    time_limit: TimeLimit | None = None
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -40,6 +43,12 @@ def has_soft_preferences(pod: Pod) -> bool:
 def claims_volumes(pod: Pod) -> bool:
     """Whether kube-scheduler may wait for a volume to be provisioned before it asks for the bind."""
     return any(each.persistent_volume_claim or each.ephemeral for each in pod.spec.volumes)
+
+
+def controller_of(pod: Pod) -> str | None:
+    """The UID of what would make another pod in its stead, on any node."""
+    owners = (each for each in pod.metadata.owner_references if each.kind not in ("DaemonSet", "Node"))
+    return next((each.uid for each in owners if each.controller), None)
 
 
 def awaits_admission(pod: Pod) -> bool:

@@ -40,6 +40,7 @@ class Reason(enum.StrEnum):
     NODE_RESOURCE = "NodeInsufficientResource"
     NODE_NO_TOPOLOGY = "NodeTopologyLabelMissing"
     NODE_NOT_PLANNED = "NodeNotPlanned"
+    NODE_RESERVED = "NodeReserved"
     NODE_TAINTED = "NodeTainted"
     # About a node's other pods, held ones included
     POD_PORT = "HostPortInUse"

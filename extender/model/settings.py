@@ -21,6 +21,7 @@ _EXTENDED_RESOURCE = re.compile("[^/]+/[^/]+")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
+LongSeconds = Annotated[float, msgspec.Meta(ge=0, le=365 * 86_400)]
 # An object's name or a label's key. With any other character it could never match.
 Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._/-]*\Z")]
 
@@ -44,12 +45,31 @@ class PreemptionExempt(Section, frozen=True):
     kueue: bool = True
 
     def __post_init__(self) -> None:
-        for selector in self.pod_selectors:
-            for requirement in selector.match_expressions:
-                if requirement.operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
-                    raise ValueError(
-                        f"operator {quoted(requirement.operator)} is none of In, NotIn, Exists, DoesNotExist"
-                    )
+        _check_operators(self.pod_selectors)
+
+
+class Queue(Section, frozen=True):
+    reserve_after: LongSeconds | Literal["never"] = "never"
+    reserve_share: Annotated[float, msgspec.Meta(ge=0, le=100)] = 25
+    moves: Literal["evict", "report", "never"] = "report"
+    moves_per_hour: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 60
+    movable_selectors: tuple[LabelSelector, ...] = ()
+    min_runtime: LongSeconds = 0
+
+    def __post_init__(self) -> None:
+        _check_operators(self.movable_selectors)
+
+    @property
+    def reserves(self) -> bool:
+        return self.reserve_after != "never"
+
+
+def _check_operators(selectors: tuple[LabelSelector, ...]) -> None:
+    for requirement in (each for selector in selectors for each in selector.match_expressions):
+        if requirement.operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
+            raise ValueError(
+                f"operator {quoted(requirement.operator)} is none of In, NotIn, Exists, DoesNotExist"
+            )
 
 
 class Webhook(Section, frozen=True):
@@ -97,6 +117,7 @@ class Settings(Section, frozen=True):
     preemption: Literal["evict", "report", "never"] = "evict"
     preemption_exempt: PreemptionExempt = msgspec.field(default_factory=PreemptionExempt)
     restart_stranded_groups: bool = False
+    queue: Queue = msgspec.field(default_factory=Queue)
     timeouts: Timeouts = msgspec.field(default_factory=Timeouts)
     webhook: Webhook = msgspec.field(default_factory=Webhook)
 
@@ -149,6 +170,11 @@ def _checked(value: object, kind: msgspec.inspect.Type, path: str) -> object:
         }
     if isinstance(kind, msgspec.inspect.VarTupleType) and isinstance(value, list):
         return [_checked(item, kind.item_type, path) for item in value]
+    match kind:
+        case msgspec.inspect.UnionType(
+            (msgspec.inspect.FloatType() as number, msgspec.inspect.LiteralType(words))
+        ):
+            return value if value in words else _number(value, number, path, f"{words[0]}, or ")
     if isinstance(kind, msgspec.inspect.LiteralType) and value not in kind.values:
         raise _bad_value(path, value, f"choose from {', '.join(map(str, kind.values))}")
     if isinstance(kind, msgspec.inspect.StrType) and kind.pattern and not re.match(kind.pattern, str(value)):
@@ -162,13 +188,16 @@ def _checked(value: object, kind: msgspec.inspect.Type, path: str) -> object:
     return value
 
 
-def _number(value: object, kind: msgspec.inspect.IntType | msgspec.inspect.FloatType, path: str) -> object:
+def _number(
+    value: object, kind: msgspec.inspect.IntType | msgspec.inspect.FloatType, path: str, other: str = ""
+) -> object:
     is_whole = isinstance(kind, msgspec.inspect.IntType)
     bounds = msgspec.Meta(gt=kind.gt, ge=kind.ge, le=kind.le)  # type: ignore[call-overload]
     try:
         return msgspec.convert(value, Annotated[int if is_whole else float, bounds], strict=False)
     except msgspec.ValidationError:
-        wanted = f"a whole number from {kind.ge}" if is_whole else f"a number above {kind.gt}, up"
+        least = f"from {kind.ge}" if kind.gt is None else f"above {kind.gt}, up"
+        wanted = f"{other}a {'whole ' * is_whole}number {least}"
         raise _bad_value(path, value, f"write {wanted} to {kind.le}, with no unit") from None
 
 

@@ -13,7 +13,6 @@ from extender.engine.effects import Evict, Restart
 from extender.engine.engine import Engine
 from extender.engine.work import failure
 from extender.ledger.claim import Claim
-from extender.model import names
 from extender.model.pod import PodFacts
 from extender.placement.victims import claims_of
 from extender.runtime.driver import Driver
@@ -63,9 +62,9 @@ class Evictor:
 
     async def _record(self, pod: PodFacts) -> None:
         """Two writes for one pod may land in either order, so each looks again afterwards."""
-        text = self._engine.reservations.annotation(pod.uid)
-        await patch_pod(self._cluster, pod, {"annotations": {names.RESERVATION: text}})
-        if self._engine.reservations.annotation(pod.uid) != text:
+        records = self._engine.records(pod.uid)
+        await patch_pod(self._cluster, pod, {"annotations": records})
+        if self._engine.records(pod.uid) != records:
             await self._record(pod)
 
     async def _carry_out(self, plan: Evict) -> None:

@@ -3,14 +3,19 @@
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from extender.engine.effects import Count
+from extender.engine.queue.order import size_class
 
 _CALL_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _WAIT_BUCKETS = (0.001, 0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60)
+_QUEUE_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 7200, 14400, 28800, 86400, 259200)
 # For each name: its help, and its labels.
 _COUNTERS = {
     "refusals": ("Filter calls that passed no node, by reason", "reason"),
     "binds": ("Binds by outcome", "outcome"),
     "evictions": ("Victims of preemption by outcome", "outcome"),
+    "reservations": ("Reservations for waiting jobs, by outcome", "outcome"),
+    "moves": ("Pods moved to make room, by outcome", "outcome"),
+    "reclaims": ("Pods evicted for another namespace's guarantee, by outcome", "outcome"),
     "wakes": ("Waiting pods sent back to kube-scheduler",),
     "locks_cleared": ("Node locks cleared because no pod needed them",),
     "node_pauses": ("Pauses of a node after a hand-over or a card went wrong",),
@@ -28,6 +33,9 @@ class Meters:
         self._lock_waits = self._histogram(
             "lock_wait_seconds", "Time that a bind waited for its node's lock", _WAIT_BUCKETS
         )
+        self._queue_waits = self._histogram(
+            "queue_wait_seconds", "Time from a refused job's creation to its bind", _QUEUE_BUCKETS, "cards"
+        )
         self._counters = {
             name: Counter(name, text, ("scheduler", *labels), "cardledger", registry=self.registry)
             for name, (text, *labels) in _COUNTERS.items()
@@ -40,6 +48,9 @@ class Meters:
 
     def waited_for_lock(self, seconds: float) -> None:
         self._lock_waits.labels(self._scheduler).observe(seconds)
+
+    def waited(self, cards: int, seconds: float) -> None:
+        self._queue_waits.labels(self._scheduler, size_class(cards)).observe(seconds)
 
     def count(self, count: Count) -> None:
         self._counters[count.meter].labels(self._scheduler, *count.labels).inc(count.amount)

@@ -22,6 +22,7 @@ from extender.engine.effects import (
     Restart,
     Resume,
     Search,
+    Waited,
     Wake,
 )
 from extender.engine.engine import Engine
@@ -155,6 +156,8 @@ class Runtime:
                 self.binder.resume(uid)
             case Count():
                 self.meters.count(effect)
+            case Waited(cards, waited):
+                self.meters.waited(cards, waited)
             case Inform() if self.engine.role.loaded and not self.engine.role.shadow:
                 self._events.send(effect)
             case Charge(throttle):
@@ -211,7 +214,7 @@ class Runtime:
         self, kind: str, namespace: str, name: str, seen: Controller | InputError | None
     ) -> None:
         with self.driver.step() as now:
-            self.engine.groups.see_controller(kind, namespace, name, seen, now)
+            self.engine.see_controller(kind, namespace, name, seen, now)
 
     def _see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
         if self._recorder:

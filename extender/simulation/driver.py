@@ -16,7 +16,7 @@ from extender.engine.engine import Engine
 from extender.engine.role import Role
 from extender.engine.work import finish
 from extender.ledger.claim import Claim
-from extender.model import kube, names
+from extender.model import kube
 from extender.model.node import NodeFacts
 from extender.model.pod import PodFacts
 from extender.model.selectors import selects
@@ -26,8 +26,6 @@ from extender.placement.victims import claims_of
 from extender.simulation.offers import Offers, is_schedulable
 from extender.workloads.workload import Controller
 
-# While pods wait and nothing happens, the pause between two ticks doubles from the first to the second.
-_PAUSE_SECONDS = (0.25, 30.0)
 _BACK_OFF_SECONDS = 1
 # A pod backs off only after this many tries in one instant, so that a group can start in one.
 _TRIES_AT_ONCE = 10
@@ -45,6 +43,8 @@ class SimulatedCluster:
     # From a pod's scoring to its bind, and from its eviction to its end.
     bind_seconds = 0.0
     termination_seconds = 0.0
+    # While pods wait and nothing happens, the pause between two ticks doubles from the first to the second.
+    pause_seconds: tuple[float, float] = 0.25, 30
 
     def __init__(self, settings: Settings, now: float = 0) -> None:
         self.settings, self.now = settings, now
@@ -109,12 +109,12 @@ class SimulatedCluster:
 
     def run(self, seconds: float = 0) -> None:
         """Does all that is due now and in that time. At each instant the timers go first, in order."""
-        end, (pause, longest) = self.now + seconds, _PAUSE_SECONDS
+        end, (pause, longest) = self.now + seconds, self.pause_seconds
         self._settle()
         while self.now < end:
             tick = self.now + pause if self.waiting else end
             self.now = min(end, tick, self._timers[0][0] if self._timers else end)
-            pause = _PAUSE_SECONDS[0] if self._settle() else min(2 * pause, longest)
+            pause = self.pause_seconds[0] if self._settle() else min(2 * pause, longest)
 
     def schedule(self, pod: kube.Pod) -> None:
         """One of kube-scheduler's cycles. The pod may be out of date."""
@@ -179,7 +179,7 @@ class SimulatedCluster:
         elif kind is kube.DisruptionBudget:
             engine.protections.see_budget(namespace, name, seen)
         elif issubclass(kind, Controller):
-            engine.groups.see_controller(kind.workload, namespace, name, seen, self.now)
+            engine.see_controller(kind.workload, namespace, name, seen, self.now)
 
     def _settle(self) -> bool:
         """Whether anything happened at this instant."""
@@ -230,8 +230,7 @@ class SimulatedCluster:
 
     def _record(self, pod: PodFacts) -> None:
         if pod.uid in self.pods:
-            text = self.engine.reservations.annotation(pod.uid)
-            self._put_pod(_annotated(self.pods[pod.uid], {names.RESERVATION: text}))
+            self._put_pod(_annotated(self.pods[pod.uid], self.engine.records(pod.uid)))
 
     def _evict(self, plan: Evict) -> None:
         evictions, victims = self.engine.evictions, claims_of(plan.victims)

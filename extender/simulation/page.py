@@ -1,4 +1,4 @@
-"""A comparison as one HTML file that loads nothing and runs no script."""
+"""A report as one HTML file that loads nothing and runs no script."""
 
 from collections.abc import Sequence
 from html import escape
@@ -27,28 +27,35 @@ _FRAGMENTED = "Fragmented memory is free card memory that one of these GPU pods 
 
 
 def render(report: Report) -> str:
-    title = escape(f"A/B comparison on {report.source}")
     curves = [Series("A", report.a.curve), Series("B", report.b.curve)]
+    return document(
+        f"A/B comparison on {report.source}",
+        "<section>",
+        f"<div>{table(summary_rows(report))}<p><small>{_FRAGMENTED}</small></p></div>",
+        line_chart("GPU allocation", "Pods offered", "Card memory booked, %", curves),
+        "</section>",
+        "<h2>Differences</h2>",
+        f"<p>{escape(' '.join([verdict(report), *report.caveats]))}</p>",
+        "".join(table(rows) for rows in (difference_rows(report), eviction_rows(report)) if rows),
+    )
+
+
+def document(title: str, *html: str) -> str:
+    body = "\n".join(html)
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{title}</title>
+<title>{escape(title)}</title>
 <style>{_STYLE}</style>
-<h1>{title}</h1>
-<section>
-<div>{_table(summary_rows(report))}<p><small>{_FRAGMENTED}</small></p></div>
-{line_chart("GPU allocation", "Pods offered", "Card memory booked, %", curves)}
-</section>
-<h2>Differences</h2>
-<p>{escape(" ".join([verdict(report), *report.caveats]))}</p>
-{"".join(_table(rows) for rows in (difference_rows(report), eviction_rows(report)) if rows)}
+<h1>{escape(title)}</h1>
+{body}
 </html>
 """
 
 
-def _table(rows: Sequence[Row]) -> str:
+def table(rows: Sequence[Row]) -> str:
     lines = (
         "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
         for tag, row in (("th", rows[0]), *(("td", row) for row in rows[1:]))

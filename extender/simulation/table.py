@@ -38,6 +38,16 @@ class Row:
             raise self.error(f"{column} is {quoted(text) if text else 'empty'}; write a whole number {limit}")
         return int(value)
 
+    def signed_number(self, column: str, most: int) -> int:
+        text = self.text(column)
+        try:
+            size = Row(self.line, {column: text.removeprefix("-")}).number(column, most)
+        except InputError:
+            raise self.error(
+                f"{column} is {quoted(text)}; write a whole number from -{most} to {most}"
+            ) from None
+        return -size if text.startswith("-") else size
+
 
 def text_of(content: bytes) -> str:
     try:

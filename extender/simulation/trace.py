@@ -22,6 +22,9 @@ _NO_LIMIT = MAX_CARD_AMOUNT
 _NO_SEPARATORS = str.maketrans(",:;[", "____")
 _POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _SUM_ROWS = ("total", "totals", "grand total", "sum")
+# Some 300 years, so that Unix seconds pass and milliseconds do not.
+_LATEST_TIME = 10**10
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 _TIME_COLUMNS = ("creation_time", "deletion_time")
 
 
@@ -41,12 +44,27 @@ class Shape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
         return self.cards * self.share
 
 
+class Traits(msgspec.Struct, frozen=True, gc=False):
+    """The columns that only `simulate` reads."""
+
+    group: str = ""
+    namespace: str = "default"
+    priority: int = 0
+    # Seconds from its start.
+    deadline: int | None = None
+    movable: bool = False
+
+
 class TracePod(msgspec.Struct, frozen=True, gc=False):
     name: str
     shape: Shape
     created: int = 0
     # None for a pod that never ends.
     deleted: int | None = None
+    traits: Traits = Traits()
+
+
+_NO_TRAITS = Traits()
 
 
 def parse_nodes(content: bytes) -> list[NodeFacts]:
@@ -75,11 +93,15 @@ def trace_node(name: str, cpu: int, memory: int, cards: int, model: str) -> Node
     )
 
 
-def parse_pods(content: bytes, *, timed: bool = False) -> list[TracePod]:
-    """In file order. The times are read only if `timed`."""
-    rows = read_rows(content, _POD_COLUMNS + (_TIME_COLUMNS if timed else ()), ("gpu_spec",))
+def parse_pods(content: bytes, *, timed: bool = False, traits: bool = False) -> list[TracePod]:
+    """In file order. The times are read only if `timed`, and `traits` need them."""
+    optional = ("gpu_spec", *(Traits.__struct_fields__ if traits else ()))
+    rows = read_rows(content, _POD_COLUMNS + (_TIME_COLUMNS if timed else ()), optional)
     pods = [
-        TracePod(name, _shape(row), *(_times(row) if timed else ())) for name, row in _named(rows, "name")
+        TracePod(
+            name, _shape(row), *(_times(row) if timed else (0, None)), _traits(row) if traits else _NO_TRAITS
+        )
+        for name, row in _named(rows, "name")
     ]
     if not pods:
         raise InputError("it lists no pod")
@@ -142,3 +164,20 @@ def _times(row: Row) -> tuple[int, int | None]:
     if deleted is not None and deleted < created:
         raise row.error(f"deletion_time {deleted} is before creation_time {created}")
     return created, deleted
+
+
+def _traits(row: Row) -> Traits:
+    for column in filter(row.text, _TIME_COLUMNS):
+        row.number(column, _LATEST_TIME)
+    if (movable := _FLAGS.get(row.text("movable").lower())) is None:
+        raise row.error(f"movable is {quoted(row.text('movable'))}; write true or false")
+    deadline = row.number("deadline", _LATEST_TIME) if row.text("deadline") else None
+    priority = row.signed_number("priority", 2**31 - 1) if row.text("priority") else 0
+    # A pod that is over at once still has a deadline.
+    return Traits(
+        row.text("group"),
+        row.text("namespace") or "default",
+        priority,
+        None if deadline is None else max(1, deadline),
+        movable,
+    )

@@ -17,7 +17,7 @@ from extender.workloads.topology import has_topology_annotation
 
 DEFAULT_SCHEDULER = "default-scheduler"
 # The annotations that only a scheduler or a device plugin writes on a pod. The chart has the same pattern.
-_OWN_RECORDS = "cardledger[.]io/(wake|fence|preemption-room|booking-.+)"
+_OWN_RECORDS = "cardledger[.]io/(wake|fence|preemption-room|queue|booking-.+)"
 RECORD = re.compile("|".join([*(each.records for each in SOURCES.values() if each.records), _OWN_RECORDS]))
 
 

@@ -58,6 +58,8 @@ class _Census:
     units: Counter[tuple[str, ...]] = field(default_factory=Counter)
     binds_waiting: int = 0
     longest_wait: float = 0
+    reserved_cards: int = 0
+    idle_reserved_cards: int = 0
     series: list[NodeSeries] = field(default_factory=list)
 
 
@@ -100,6 +102,9 @@ class Scraper:
             if entry.sleep is not None:
                 census.longest_wait = max(census.longest_wait, now - entry.sleep.since)
         census.fragmented = await self._runtime.driver.run(fragmented_for_waiting(engine))
+        async for drain in paced(list(engine.queue.drains.by_job.values())):
+            census.reserved_cards += drain.cards
+            census.idle_reserved_cards += engine.queue.drains.idle_cards(drain)
         return census
 
 
@@ -169,6 +174,10 @@ class _Gauges(Collector):
         )
         yield self._one(
             "stranded_groups", "Groups that have started and cannot finish", len(engine.groups.stranded())
+        )
+        yield self._one("reserved_cards", "Cards that are reserved for waiting jobs", census.reserved_cards)
+        yield self._one(
+            "idle_reserved_cards", "Reserved cards on which no pod runs", census.idle_reserved_cards
         )
         yield self._one("overbooked_cards", "Cards whose bound pods exceed them", census.overbooked)
         yield self._one(

@@ -13,6 +13,7 @@ from extender.explain.groups import group_name, group_report
 from extender.explain.nodes import hold_report, node_report
 from extender.explain.overview import find_nodes, find_waiting, summarise
 from extender.explain.reports import WaitingPod
+from extender.explain.turns import turn_of
 from extender.model.errors import InputError, quoted
 from extender.runtime.runtime import Runtime
 from extender.web.bodies import json_reply
@@ -115,10 +116,17 @@ class _Api:
 
     async def waiting(self, request: web.Request) -> web.StreamResponse:
         query = _read_query(request, _PageQuery)
-        entries = await self._driver.run(find_waiting(self._engine, query.search))
+        entries, places = await self._driver.run(find_waiting(self._engine, query.search))
         pods = (
-            WaitingPod(pod.namespace, pod.name, pod.priority, created, group_name(pod))
-            for pod, created in ((e.facts, e.pod.metadata.creation_timestamp) for e in query.page(entries))
+            WaitingPod(
+                pod.namespace,
+                pod.name,
+                pod.priority,
+                entry.pod.metadata.creation_timestamp,
+                group_name(pod),
+                turn_of(self._engine, entry, places),
+            )
+            for entry, pod in ((each, each.facts) for each in query.page(entries))
         )
         return await self._listing(request, "pods", len(entries), pods)
 

@@ -3,8 +3,9 @@
 import msgspec
 
 from extender.model.group import GroupKey, Seat
-from extender.model.kube import Condition, Int32, Object, Pod, Resource
+from extender.model.kube import Condition, Int32, Object, Pod, Resource, parse_time
 from extender.model.quantity import counting_number
+from extender.model.time_limit import allowed_seconds
 from extender.workloads.topology import has_topology_annotation
 from extender.workloads.workload import Controller, Layout, Role, Workload, owned_key
 
@@ -31,6 +32,7 @@ class JobSpec(Object, frozen=True):
     backoff_limit: Int32 = 6
     backoff_limit_per_index: Int32 | None = None
     pod_failure_policy: FailurePolicy = FailurePolicy()
+    active_deadline_seconds: int | None = None
 
     @property
     def pods_in_all(self) -> int:
@@ -44,6 +46,7 @@ class JobSpec(Object, frozen=True):
 class JobStatus(Object, frozen=True):
     succeeded: Int32 = 0
     failed: Int32 = 0
+    start_time: str | None = None
     # Such as "1,3-5".
     failed_indexes: str = ""
 
@@ -63,6 +66,11 @@ class JobObject(Controller, frozen=True):
         if self.spec.backoff_limit_per_index is not None:
             return None if self.spec.backoff_limit_per_index else 0
         return max(0, self.spec.backoff_limit - self.status.failed)
+
+    def ends(self) -> float | None:
+        seconds = allowed_seconds(self.spec.active_deadline_seconds, self.metadata.labels)
+        started = parse_time(self.status.start_time)
+        return None if seconds is None or started is None else started + seconds
 
     def layout(self) -> Layout:
         given_up = 0

@@ -69,6 +69,10 @@ class Controller(Named, frozen=True):
         """None if its pods are no group. Raises `InputError` with the cause."""
         raise NotImplementedError
 
+    def ends(self) -> float | None:
+        """The Unix seconds at which its pods are stopped, if it has a deadline."""
+        return None
+
     def retries_left(self) -> int | None:
         """How many of its pods can be evicted before it fails. None if any number can."""
         return None

@@ -24,7 +24,7 @@ RACKS = {
     ("west", "c"): [card(81920, model="NVIDIA A100-SXM4-80GB")] * 8,
 }
 NODES_PER_RACK = 2
-SETTINGS = {"nodePolicy": "pack", "topologyLevels": [BLOCK, RACK]}
+SETTINGS = {"nodePolicy": "pack", "topologyLevels": [BLOCK, RACK], "queue": {"reserveAfter": 1800}}
 # Not those that watch over nodes: the fake ones send no heartbeats.
 SANDBOX_CONTROLLERS = (
     *CONTROLLERS,

@@ -2,7 +2,7 @@
 
 {{/* The annotations that only a scheduler or a device plugin writes. A test holds this equal to the webhook's. */}}
 {{- define "cardledger.recordPattern" -}}
-"^(hami[.]io/(vgpu-(node|time|mig-allocations)|bind-(phase|time)|.+-(allocated|to-allocate))|cardledger[.]io/(wake|fence|preemption-room|booking-.+))$"
+"^(hami[.]io/(vgpu-(node|time|mig-allocations)|bind-(phase|time)|.+-(allocated|to-allocate))|cardledger[.]io/(wake|fence|preemption-room|queue|booking-.+))$"
 {{- end -}}
 
 {{- define "cardledger.allContainers" -}}

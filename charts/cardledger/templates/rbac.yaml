@@ -50,7 +50,8 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if eq (dig "preemption" "evict" (.Values.settings | default dict)) "evict" }}
+  {{- $settings := .Values.settings | default dict }}
+  {{- if has "evict" (list (dig "preemption" "evict" $settings) (get ($settings.queue | default dict) "moves")) }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

@@ -1,1 +1,3 @@
 topologyLevels: [example.com/block, example.com/rack]
+queue:
+  reserveAfter: 1800

@@ -120,6 +120,11 @@ class Group:
     def is_due(self, now: float) -> bool:
         return self.has_news(now) and (self.planned or self._planning.allows(now))
 
+    def pass_over_openings(self, since: int) -> None:
+        """No member fits any node that has opened since the ledger's `openings` had that value."""
+        if self._openings is not None and self._openings >= since and not self.started:
+            self._openings = self._ledger.openings
+
     def note_arrival(self, now: float) -> None:
         self.last_arrival, self._may_guess = now, True
 

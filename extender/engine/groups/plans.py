@@ -233,7 +233,7 @@ class GroupPlans:
         return {
             claim.pod.uid: claim
             for claim in own
-            if claim.kind in (Kind.GROUP, Kind.RESERVED)
+            if claim.kind in (Kind.GROUP, Kind.RESERVED, Kind.OFFERED)
             and claim.pod.uid not in unfit
             and offered[claim.pod.uid][ledger.rows[claim.node]]
         }

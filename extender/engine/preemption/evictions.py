@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from extender.engine.effects import Count, Emit, Evict, Inform, Warn
+from extender.engine.effects import Count, Emit, Evict, Inform, Motive, Warn
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.preemption.reservations import Reservations
 from extender.engine.preemption.searches import Searches
@@ -34,7 +34,13 @@ class Evictions:
         relied_on = _stakes(choice.victims) | {claim.pod.uid for claim in choice.leaving}
         return any(relied_on & _stakes(plan.victims) for plan in self._under_way)
 
-    def start(self, choice: Choice, now: float) -> None:
+    def leaving(self) -> list[Claim]:
+        """Every bound pod that is on its way out."""
+        going = (claim for plan in self._under_way for claim in claims_of(plan.victims))
+        uids = {*self._ledger.terminating, *self._reservations.evicted, *(claim.pod.uid for claim in going)}
+        return [self._ledger.claims[uid] for uid in sorted(uids) if uid in self._ledger.claims]
+
+    def start(self, choice: Choice, now: float, motive: Motive = Motive.PREEMPTION) -> None:
         victims = claims_of(choice.victims)
         by_node: dict[str, list[str]] = {}
         for claim in (*victims, *choice.leaving):
@@ -45,7 +51,7 @@ class Evictions:
             self._reservations.reserve(entry, claim, by_node.get(claim.node, ()), now, evicting=True)
             self._searches.set_note([entry], f"{deed}; room is kept on node {claim.node}")
         self._reservations.note_victims(entries[0], victims)
-        plan = Evict([entry.facts for entry in entries], choice.victims)
+        plan = Evict([entry.facts for entry in entries], choice.victims, motive)
         self._under_way[plan] = entries
         self._emit(plan)
 
@@ -58,8 +64,8 @@ class Evictions:
         whom = f"pod {first}" + (f" and the rest of {first.group}" if len(plan.preemptors) > 1 else "")
         self._reservations.note_eviction(victim)
         log.info("evicted a pod", extra={"pod": str(victim.pod), "preemptor": str(first)})
-        self._emit(Count("evictions", ("evicted",)))
-        self._emit(Warn(victim.pod, "Preempted", f"evicted to make room for {whom}"))
+        self._emit(Count(plan.motive.meter, ("evicted",)))
+        self._emit(Warn(victim.pod, plan.motive.reason, f"evicted to make room for {whom}"))
 
     def finish(self, plan: Evict, now: float) -> None:
         for entry in self._under_way.pop(plan):
@@ -74,7 +80,7 @@ class Evictions:
         self._searches.set_note(entries, f"preemption was called off: {cause}")
         self._reservations.release(entries[0], now)
         if refused is not None:
-            self._emit(Count("evictions", ("refused",)))
+            self._emit(Count(plan.motive.meter, ("refused",)))
             self._searches.spare_refused(entries[0], refused.pod.uid, now)
             self._searches.request_again(entries[0], now)
 

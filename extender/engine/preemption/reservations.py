@@ -66,6 +66,10 @@ class Reservations:
     # The UIDs of the pods last evicted for each. They must be gone before others are chosen.
     _victims: WeakKeyDictionary[PendingPod, tuple[str, ...]] = field(default_factory=WeakKeyDictionary)
 
+    @property
+    def evicted(self) -> Collection[str]:
+        return self._evicted
+
     def annotation(self, uid: str) -> str | None:
         return format_reservation(self._kept[uid].reservation) if uid in self._kept else None
 

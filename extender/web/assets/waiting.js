@@ -2,9 +2,10 @@
 
 import { read } from "./api.js";
 import { age, h, number } from "./dom.js";
-import { groupLink, pager, podKey, podLink } from "./parts.js";
+import { groupLink, nodeLink, pager, podKey, podLink } from "./parts.js";
 
 const PODS_PER_PAGE = 6;
+const NAMED_NODES = 4;
 
 let listing = { pods: [], total: 0 };
 // By pod. It fills as the answers come.
@@ -37,12 +38,20 @@ function waiting(place) {
 
 function row(pod, open) {
   const created = Date.parse(pod.created);
-  const facts = [pod.priority && `priority ${pod.priority}`, created && age(created)].filter(Boolean);
+  const facts = [pod.turn && `number ${number(pod.turn.place)} in the queue`, pod.priority && `priority ${pod.priority}`, created && age(created)].filter(Boolean);
   return h(
     "article.pod",
     { "data-key": podKey(pod), "aria-current": open || null },
     h(".heading", null, h("h3", null, podLink(podKey(pod))), h("span.quiet", null, facts.join(", "))),
     pod.group && h("p.quiet", null, "A member of ", groupLink(pod.group)),
+    pod.turn?.reservedOn.length > 0 && reservation(pod.turn),
     h("p.summary", null, summaries.get(podKey(pod)) ?? "Working it out…"),
   );
+}
+
+function reservation({ reservedOn, expectedStart }) {
+  const nodes = reservedOn.slice(0, NAMED_NODES).flatMap((name, at) => [at ? ", " : "", nodeLink(name)]);
+  const more = reservedOn.length > NAMED_NODES ? ` and ${number(reservedOn.length - NAMED_NODES)} more` : "";
+  const start = expectedStart ? `free by ${new Date(expectedStart).toLocaleString()}` : "no deadline tells when they are free";
+  return h("p.reserved", null, "Cards are reserved on ", nodes, `${more}; ${start}.`);
 }

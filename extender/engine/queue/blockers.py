@@ -1,0 +1,93 @@
+"""A quick look at which pods stand in a job's way on each node, to choose the nodes worth a close one."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypeVar
+
+from extender.engine.queue.demand import Demand
+from extender.engine.work import Work
+from extender.ledger.claim import Claim
+from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import Load, NodeState
+from extender.model.request import Request
+from extender.placement.card_rule import card_refusal
+
+T = TypeVar("T")
+# Lower is better.
+Cost = tuple[float, ...]
+# The nodes that are looked at closely are twice the job's pods and this many more.
+_SPARE_NODES = (2, 64)
+_MOST_DOMAINS = 4
+
+
+def blockers(
+    node: NodeState,
+    request: Request,
+    staying: Collection[Claim],
+    going: Sequence[Claim],
+    cost: Callable[[list[Claim]], Cost],
+) -> list[Claim] | None:
+    """Those of the `going`, which are spared in the order given, that are on the cheapest cards.
+
+    Only the container of the most cards counts, and CPU does not. None if too few cards would do.
+    Where cards go out in fixed units, all count.
+    """
+    if not request.asks or node.in_units:
+        return list(going)
+    ask = max(request.asks, key=lambda each: each.count)
+    loads, in_the_way = [Load()] * len(node.cards), list[list[Claim] | None]([] for _ in node.cards)
+    for at, claim in enumerate((*staying, *going)):
+        for use in claim.uses:
+            if (position := node.positions.get(use.uuid)) is None or (found := in_the_way[position]) is None:
+                continue
+            load = loads[position]
+            load = Load(
+                load.memory + node.memory_of(use),
+                load.cores + use.cores,
+                load.slots + use.slots,
+                load.exclusive_pods + claim.exclusive,
+            )
+            if card_refusal(node.cards[position], load, ask, request) is None:
+                loads[position] = load
+            elif at < len(staying):
+                in_the_way[position] = None
+            else:
+                found.append(claim)
+    usable = [
+        found
+        for card, found in zip(node.cards, in_the_way, strict=True)
+        if found is not None and card_refusal(card, Load(), ask, request) is None
+    ]
+    if len(usable) < ask.count:
+        return None
+    chosen = usable if len(usable) == ask.count else sorted(usable, key=cost)[: ask.count]
+    return list({claim.pod.uid: claim for found in chosen for claim in found}.values())
+
+
+def rank_nodes(
+    ledger: Ledger, demand: Demand, cost: Callable[[NodeState], Cost | None]
+) -> Work[list[list[str]]]:
+    """The sets of nodes to try in turn, each cheapest first."""
+    reach, domains, size = demand.largest.candidates.bits, demand.domains(), len(demand.members)
+    ranked = []
+    for row, node in enumerate(ledger.nodes.copy()):
+        if reach >> row & 1:
+            if (price := cost(node)) is not None:
+                ranked.append((price, row, node.name))
+            yield None
+    ranked.sort()
+    pools = [ranked]
+    if domains is not None:
+        by_domain: dict[int, list[tuple[Cost, int, str]]] = {}
+        for each in ranked:
+            by_domain.setdefault(int(domains[each[1]]), []).append(each)
+        pools = sorted(by_domain.values(), key=lambda pool: (len(pool) < size, pool[:size][-1]))[
+            :_MOST_DOMAINS
+        ]
+    return [[name for _, _, name in part] for pool in pools for part in _widening(pool, size)]
+
+
+def _widening(pool: list[T], size: int) -> Iterator[list[T]]:
+    for spare in _SPARE_NODES if pool else ():
+        yield pool[: 2 * size + spare]
+        if len(pool) <= 2 * size + spare:
+            return

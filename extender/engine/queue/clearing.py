@@ -1,0 +1,151 @@
+"""Finds the fewest pods whose leaving lets a job run, among those that a move or a reclaim may take."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, islice
+
+from extender.engine.queue.blockers import Cost, blockers, rank_nodes
+from extender.engine.queue.demand import Demand
+from extender.engine.work import Work
+from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
+from extender.ledger.usage import totals
+from extender.ledger.views import vacated
+from extender.model.refusal import Refusal
+from extender.model.request import Request
+from extender.placement.fit import fit, fits
+from extender.placement.groups.gang import Member
+from extender.placement.victims import Victim, claims_of, reprieve
+
+# How many smaller sets of victims are tried on a node, once one that works is known.
+_MOST_SUBSETS = 100
+# A single pod gets this many sets of victims to choose from, and this many nodes are searched for them.
+_MOST_OPTIONS = 4
+_MOST_NODES = 16
+
+Allowed = Callable[[Sequence[Victim]], bool]
+
+
+@dataclass
+class Clearing:
+    _ledger: Ledger
+    # Claims that do not stand in the job's way.
+    gone: list[Claim]
+    _victims_on: Callable[[NodeState], list[Victim]]
+    # Whether these may all go together.
+    allowed: Allowed
+
+    def options(self, demand: Demand) -> Work[list[list[Victim]]]:
+        """Sets of victims, the smallest first. The ledger moves on meanwhile, so each must be checked."""
+        request, members = demand.largest.request, demand.members
+        options = []
+        for names in (yield from rank_nodes(self._ledger, demand, lambda node: self._cost(node, request))):
+            if len(members) > 1:
+                for one_each in (False, True):
+                    options.append((yield from self._for_group(members, names, one_each=one_each)))
+                continue
+            for name in names[len(options) : _MOST_NODES]:
+                if sum(each is not None for each in options) < _MOST_OPTIONS:
+                    options.append(self._on_node(self._node(name), request, []))
+                    yield None
+        distinct = {
+            frozenset(c.pod.uid for c in claims_of(each)): each for each in options if each is not None
+        }
+        return sorted(distinct.values(), key=_harm)
+
+    def _node(self, name: str) -> NodeState:
+        return vacated(self._ledger.node(name), self.gone)
+
+    def _cost(self, node: NodeState, request: Request) -> Cost | None:
+        going = {claim.pod.uid for claim in claims_of(self._victims_on(node))} & node.claims.keys()
+        node = vacated(node, self.gone)
+        staying = [claim for uid, claim in node.claims.items() if uid not in going]
+        smallest_first = sorted(
+            (c for uid, c in node.claims.items() if uid in going), key=lambda c: totals(c, node)
+        )
+        found = blockers(node, request, staying, smallest_first, lambda claims: (len(claims),))
+        if found is None or not fits(vacated(node, smallest_first), request):
+            return None
+        return (len(found), sum(totals(claim, node)[0] for claim in found))
+
+    def _for_group(
+        self, members: Sequence[Member], names: list[str], *, one_each: bool
+    ) -> Work[list[Victim] | None]:
+        """Each member shares the last one's node or takes the next, whichever costs less."""
+        chosen: list[Victim] = []
+        unused, last = names.copy(), None
+        for member in sorted(members, key=lambda each: -sum(ask.count for ask in each.request.asks)):
+            if not member.request.asks:
+                continue
+            shared = None if last is None or one_each else self._on_node(last, member.request, chosen)
+            fresh = None if shared == [] else self._next_node(unused, member.request, chosen)
+            if fresh is not None and (shared is None or _harm(fresh[1]) < _harm(shared)):
+                last, shared = fresh
+                unused.remove(last.name)
+            if last is None or shared is None:
+                return None
+            chosen += shared
+            last = vacated(last, claims_of(chosen))
+            if not isinstance(grants := fit(last, member.request), Refusal):
+                last.add(granted_claim(member.pod, last.name, Kind.GROUP, member.request, grants))
+            yield None
+        return chosen
+
+    def _next_node(
+        self, names: list[str], request: Request, chosen: list[Victim]
+    ) -> tuple[NodeState, list[Victim]] | None:
+        for name in names[:_MOST_NODES]:
+            node = vacated(self._node(name), claims_of(chosen))
+            if (victims := self._on_node(node, request, chosen)) is not None:
+                return node, victims
+        return None
+
+    def _on_node(self, node: NodeState, request: Request, chosen: list[Victim]) -> list[Victim] | None:
+        def frees(victims: Sequence[Victim]) -> bool:
+            return fits(vacated(node, claims_of(victims)), request)
+
+        if frees([]):
+            return []
+        pool = [each for each in self._victims_on(node) if self.allowed([*chosen, each])]
+        if not frees(pool):
+            return None
+        needed = [each for each in pool if not frees([other for other in pool if other is not each])]
+        if frees(needed):
+            return needed if self.allowed([*chosen, *needed]) else None
+        found = (reprieve(each, frees) for each in _orders(node, pool) if frees(each))
+        best = min((each for each in found if self.allowed([*chosen, *each])), key=_harm, default=None)
+        optional = [each for each in pool if each not in needed]
+        subsets = (
+            more
+            for size in range(1, len(best or pool) - len(needed) + 1)
+            for more in combinations(optional, size)
+        )
+        for victims in ([*needed, *more] for more in islice(subsets, _MOST_SUBSETS)):
+            if (
+                (best is None or _harm(victims) < _harm(best))
+                and self.allowed([*chosen, *victims])
+                and frees(victims)
+            ):
+                best = victims
+        return best
+
+
+def _orders(node: NodeState, pool: list[Victim]) -> Iterator[list[Victim]]:
+    """Pools in the order in which to spare them: all, with crowded cards first; and each card's own."""
+    cards = {each: {use.uuid for claim in each.claims for use in claim.uses} for each in pool}
+    crowds = Counter(uuid for uuids in cards.values() for uuid in uuids)
+    small_first = sorted(pool, key=lambda each: (len(each.claims) == 1, totals(each.claims[0], node)))
+    yield sorted(small_first, key=lambda each: -max((crowds[uuid] for uuid in cards[each]), default=0))
+    for card in node.cards:
+        yield [each for each in small_first if card.uuid in cards[each]]
+
+
+def _harm(victims: Sequence[Victim]) -> tuple[int, int, int]:
+    claims = claims_of(victims)
+    return (
+        max((each.harm for each in victims), default=0),
+        len(claims),
+        sum(claim.pod.priority for claim in claims),
+    )

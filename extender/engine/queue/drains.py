@@ -1,0 +1,172 @@
+"""The cards that are reserved for jobs which have waited too long, and that drain for them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from extender.engine.effects import Count, Emit, Inform, Record, Warn
+from extender.engine.queue.demand import Demand
+from extender.engine.queue.order import Job, Order
+from extender.engine.queue.soonest import Soonest, Wait
+from extender.ledger.claim import Claim, Kind
+from extender.ledger.earmark import Earmark, stand_in
+from extender.ledger.holds import Holds, Transition
+from extender.ledger.ledger import Ledger
+from extender.model.queue_record import ReservedCards
+from extender.model.request import Request
+from extender.placement.fit import card_names
+
+# Progress is recorded on the pods no more often than this.
+_RECORD_SECONDS = 600
+
+
+@dataclass(slots=True, eq=False)
+class Drain:
+    job: Job
+    # By the pods' own UIDs.
+    claims: dict[str, Claim]
+    requests: dict[str, Request]
+    earmark: Earmark
+    # When the cards were chosen or a pod last left them; and that time as the pods have it on record.
+    progressed: float
+    recorded: float
+    # When sooner cards were last looked for.
+    planned: float
+    # By node. None where the cards will never be free, so that others must be chosen.
+    waits: dict[str, Wait | None] = field(default_factory=dict)
+
+    @property
+    def cards(self) -> int:
+        return sum(ask.count for request in self.requests.values() for ask in request.asks)
+
+    @property
+    def wait(self) -> Wait | None:
+        return combined(self.waits.values())
+
+
+def combined(waits: Iterable[Wait | None]) -> Wait | None:
+    total = Wait(-math.inf, 0)
+    for wait in waits:
+        if wait is None:
+            return None
+        total = Wait(max(total.start, wait.start), total.pods + wait.pods)
+    return total
+
+
+def by_node(claims: Iterable[Claim]) -> dict[str, list[Claim]]:
+    found: dict[str, list[Claim]] = {}
+    for claim in claims:
+        found.setdefault(claim.node, []).append(claim)
+    return found
+
+
+@dataclass
+class Drains:
+    _emit: Emit
+    _ledger: Ledger
+    _holds: Holds
+    _order: Order
+    _soonest: Soonest
+    by_job: dict[Job, Drain] = field(default_factory=dict)
+
+    def behind(self, job: Job) -> list[Claim]:
+        """What is reserved for jobs that come later in the order, and so does not stand in this one's way."""
+        rank = self._order.rank
+        own = rank(job) if self.by_job else None
+        later = (drain for other, drain in self.by_job.items() if own is not None and rank(other) > own)
+        return [claim for drain in later for claim in drain.earmark.claims]
+
+    def lifted_for(self, job: Job) -> set[str]:
+        own = self.by_job[job].earmark.claims if job in self.by_job else []
+        return {claim.pod.uid for claim in (*own, *self.behind(job))}
+
+    def wait_of(self, demand: Demand, claims: list[Claim], now: float) -> Wait | None:
+        requests, lifted = (
+            {each.pod.uid: each.request for each in demand.members},
+            self.lifted_for(demand.job),
+        )
+        return combined(self._soonest.wait(each, requests, lifted, now) for each in by_node(claims).values())
+
+    def reserve(
+        self, job: Job, claims: list[Claim], requests: dict[str, Request], progressed: float, now: float
+    ) -> None:
+        """In place of any cards that the job had."""
+        before = self._drop(job)
+        earmark = Earmark([stand_in(claim) for claim in claims], set(requests), now=now)
+        self._holds.earmark(Transition.DRAIN, earmark)
+        own = {claim.pod.uid: claim for claim in claims}
+        drain = self.by_job[job] = Drain(job, own, requests, earmark, progressed, progressed, now)
+        self.refresh(drain, now)
+        job.notes.pop("reservation", None)
+        self._record(
+            [*claims, *(c for uid, c in (before.claims.items() if before else ()) if uid not in own)]
+        )
+        if before is None:
+            self._emit(Count("reservations", ("made",)))
+            for claim in (each for each in claims if each.pod.uid in job.pods):
+                self._emit(Inform(claim.pod, "CardsReserved", f"cards of node {claim.node} drain for it"))
+
+    def release(self, job: Job, cause: str | None = None, *, erase: bool = True) -> None:
+        """With no `cause`, the job has got its room or has gone. A write to a pod would upset its bind."""
+        if (drain := self._drop(job)) is None:
+            return
+        waiting = [claim for uid, claim in drain.claims.items() if uid in job.pods]
+        self._record(waiting if erase else ())
+        if cause is not None:
+            job.notes["reservation"] = f"Its reservation on {', '.join(drain.waits)} was let go: {cause}."
+            self._emit(Count("reservations", ("let_go",)))
+            for claim in waiting:
+                self._emit(Warn(claim.pod, "ReservationEnded", f"no cards drain for it any more: {cause}"))
+
+    def follow(self, now: float) -> bool:
+        """Keeps the starts in step with the nodes that have opened. Returns whether any has become worse."""
+        is_worse = False
+        for drain in self.by_job.values():
+            drain.earmark.now = now
+            if not self._ledger.opened.isdisjoint(drain.waits):
+                is_worse |= self.refresh(drain, now, self._ledger.opened)
+        return is_worse
+
+    def refresh(self, drain: Drain, now: float, nodes: set[str] | None = None) -> bool:
+        before, lifted = drain.wait if drain.waits else None, self.lifted_for(drain.job)
+        for name, claims in by_node(drain.claims.values()).items():
+            if nodes is None or name in nodes:
+                drain.waits[name] = self._soonest.wait(claims, drain.requests, lifted, now)
+        wait, earmark = drain.wait, drain.earmark
+        start = wait.start if wait is not None and wait.pods and math.isfinite(wait.start) else None
+        if start is not None and (earmark.start is None or start > earmark.start):
+            # Pods that were too long to borrow its idle cards may be short enough now.
+            self._ledger.opened.update(drain.waits)
+        earmark.start = start
+        if wait is not None and before is not None and wait.pods < before.pods:
+            drain.progressed = now
+            if start is None and now >= drain.recorded + _RECORD_SECONDS:
+                drain.recorded = now
+                self._record(drain.claims.values())
+        return wait is None or (before is not None and wait.pods > 0 and wait.start > before.start)
+
+    def record_of(self, uid: str) -> ReservedCards | None:
+        job = self._order.by_uid.get(uid)
+        drain = self.by_job.get(job) if job else None
+        if drain is None or (claim := drain.claims.get(uid)) is None:
+            return None
+        return ReservedCards(claim.node, card_names(claim.grants), round(drain.recorded))
+
+    def idle_cards(self, drain: Drain) -> int:
+        """Its cards on which no pod runs."""
+        idle = 0
+        for name, claims in by_node(drain.claims.values()).items():
+            bound = (claim for claim in self._ledger.node(name).claims.values() if claim.kind is Kind.BOUND)
+            busy = {use.uuid for claim in bound for use in claim.uses}
+            idle += len({use.uuid for claim in claims for use in claim.uses} - busy)
+        return idle
+
+    def _drop(self, job: Job) -> Drain | None:
+        if (drain := self.by_job.pop(job, None)) is not None:
+            self._holds.end_earmark(drain.earmark)
+        return drain
+
+    def _record(self, claims: Iterable[Claim]) -> None:
+        for claim in claims:
+            if claim.pod.uid in self._order.by_uid:
+                self._emit(Record(claim.pod))

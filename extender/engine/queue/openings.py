@@ -1,0 +1,251 @@
+"""Hands each opening to the waiting jobs in order. Only its own nodes are tried, once for each request."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from extender.engine.groups.group import Group
+from extender.engine.preemption.searches import Searches
+from extender.engine.queue.demand import FEW_NODES, Demand, Demands
+from extender.engine.queue.drains import Drains
+from extender.engine.queue.offers import Offers
+from extender.engine.queue.order import Job, Order, Rank, Shape
+from extender.engine.work import failure
+from extender.ledger.claim import Claim, Kind
+from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
+from extender.ledger.views import Draft, as_seen_by, vacated
+from extender.model.request import Request
+from extender.placement.feasibility import feasible
+from extender.placement.fit import fits
+
+# Bounds one call's work. The rest of a large opening is handed out by the next calls.
+_OFFERS_AT_ONCE = 32
+# More would lapse before kube-scheduler got to them.
+_MOST_OPEN = 256
+_YIELDING = (Kind.OFFERED, Kind.RESERVED, Kind.DRAINING, Kind.DESTINATION)
+
+
+class _Room:
+    """Where on some nodes a request might fit: if every hold that yields to anyone were out of the way."""
+
+    def __init__(self, ledger: Ledger, rows: Iterable[int] | None) -> None:
+        self.rows = list(range(len(ledger.nodes)) if rows is None else rows)
+        self._ledger = ledger
+        holds = ledger.holds.values() if len(self.rows) > FEW_NODES else self._claims()
+        self.yielding = [claim for claim in holds if claim.kind in _YIELDING]
+        self._answers: dict[Request, list[int]] = {}
+        self._outranked: dict[int, list[NodeState]] = {}
+        # Taken now, as the offers that follow change the ledger.
+        view = Draft(ledger, self.yielding)
+        self._nodes = (
+            [(row, view.nodes[row].copy()) for row in self.rows] if len(self.rows) <= FEW_NODES else None
+        )
+
+    def fitting(self, request: Request) -> list[int]:
+        if (rows := self._answers.get(request)) is None:
+            if self._nodes is not None:
+                rows = [row for row, node in self._nodes if fits(node, request)]
+            else:
+                among, passing = np.array(self.rows), feasible(self._ledger, request)
+                passing[[self._ledger.rows[claim.node] for claim in self.yielding]] = True
+                rows = among[passing[among]].tolist()
+            self._answers[request] = rows
+        return rows
+
+    def eviction_might_help(self, priority: int, requests: Iterable[Request]) -> bool:
+        if self._nodes is None:
+            return True
+        if priority not in self._outranked:
+            lower = (
+                (node, [c for c in node.claims.values() if c.pod.priority < priority])
+                for _, node in self._nodes
+            )
+            self._outranked[priority] = [vacated(node, claims) for node, claims in lower if claims]
+        return any(fits(node, request) for node in self._outranked[priority] for request in requests)
+
+    def _claims(self) -> Iterator[Claim]:
+        return (claim for row in self.rows for claim in self._ledger.nodes[row].claims.values())
+
+
+@dataclass(slots=True)
+class _Line:
+    """Jobs of one shape that are still to be tried, oldest first, and the rows on which they might fit."""
+
+    jobs: Iterator[Job]
+    rows: Sequence[int]
+    # Whether a shorter deadline could make a difference there.
+    may_borrow: bool = False
+    # A job that must end by this time did not fit, so none that may end later will.
+    too_late: float | None = None
+
+
+@dataclass
+class Openings:
+    _ledger: Ledger
+    _order: Order
+    _demands: Demands
+    _offers: Offers
+    _drains: Drains
+    _searches: Searches
+    # The ledger's `openings` that have been handed out, and how many of them were on no node of their own.
+    _seen: int = 0
+    _seen_elsewhere: int = 0
+    _everywhere: bool = False
+    # Jobs to try on all nodes, whatever has opened.
+    _returning: set[Job] = field(default_factory=set)
+    _watching: set[Job] = field(default_factory=set)
+
+    def watch_all_nodes(self, job: Job, wanted: bool) -> None:
+        """For a job that an opening on one node can let into another."""
+        (self._watching.add if wanted else self._watching.discard)(job)
+
+    def try_everywhere(self, job: Job) -> None:
+        self._returning.add(job)
+
+    def hand_out(self, now: float) -> None:
+        ledger = self._ledger
+        if ledger.openings == self._seen and not (self._returning or ledger.opened or self._everywhere):
+            return
+        if len(self._offers.open) >= _MOST_OPEN:
+            return
+        elsewhere = ledger.openings - ledger.node_openings
+        everywhere = self._everywhere or elsewhere != self._seen_elsewhere
+        before, self._seen, self._seen_elsewhere, self._everywhere = (
+            self._seen,
+            ledger.openings,
+            elsewhere,
+            False,
+        )
+        opened, refunded, returning = ledger.opened, ledger.refunded, self._returning
+        ledger.opened, ledger.refunded, self._returning = set(), set(), set()
+        if not self._order.jobs:
+            return
+        rows = None if everywhere else sorted(ledger.rows[name] for name in opened if name in ledger.rows)
+        room = _Room(ledger, rows)
+        lines = list(self._lines(room, refunded, before))
+        all_rows = range(len(ledger.nodes))
+        lines += [_Line(iter([job]), all_rows) for job in (*returning, *self._watching) if job.pods]
+        if self._serve(lines, now):
+            self._ask_for_victims(room, now, everyone=everywhere)
+        else:
+            ledger.opened |= opened
+            ledger.refunded |= refunded
+            self._everywhere, self._returning = everywhere, returning
+
+    def _lines(self, room: _Room, refunded: set[str], before: int) -> Iterator[_Line]:
+        order, may_borrow = self._order, any(claim.kind is Kind.DRAINING for claim in room.yielding)
+        # Quota that is freed on one node can be used on any.
+        anywhere = _Room(self._ledger, None) if refunded else room
+        for request, shapes in order.by_request.items():
+            if room.fitting(request) or refunded:
+                for shape, jobs in shapes.items():
+                    where = anywhere if shape.namespace in refunded else room
+                    if rows := where.fitting(request):
+                        yield _Line(iter(jobs), rows, may_borrow or where is not room)
+        for job in order.groups.values():
+            assert job.group is not None
+            if job.shape.namespace in refunded or any(map(room.fitting, job.requests)):
+                yield _Line(iter([job]), [])
+            elif job not in self._watching:
+                job.group.pass_over_openings(before)
+        # Room that is kept for a pod is of use to it, though not to the older ones of its shape.
+        owners = {claim.pod.uid for claim in room.yielding if claim.kind is Kind.RESERVED}
+        owners.update(*(earmark.owners for earmark in self._ledger.earmarks))
+        for job in filter(None, map(order.by_uid.get, owners)):
+            if job.group is None and (rows := room.fitting(job.shape.request)):
+                yield _Line(iter([job]), rows)
+
+    def _serve(self, lines: list[_Line], now: float) -> bool:
+        """False if it stopped before the end."""
+        heap: list[tuple[Rank, int, Job]] = []
+
+        def advance(number: int) -> None:
+            if (job := self._next_of(lines[number], now)) is not None:
+                heapq.heappush(heap, (self._order.rank(job), number, job))
+
+        for number in range(len(lines)):
+            advance(number)
+        most = len(self._offers.open) + _OFFERS_AT_ONCE
+        while heap and len(self._offers.open) < most:
+            rank, number, job = heapq.heappop(heap)
+            if (current := self._order.rank(job)) != rank:
+                # An earlier offer has brought its namespace up to its guarantee.
+                heapq.heappush(heap, (current, number, job))
+                continue
+            try:
+                self._try(job, lines[number], now)
+            except Exception as error:
+                failure(job, error)
+            advance(number)
+        return not heap
+
+    def _next_of(self, line: _Line, now: float) -> Job | None:
+        if line.too_late is not None and not line.may_borrow:
+            return None
+        for job in line.jobs:
+            if line.too_late is None or _end(job, now) < line.too_late:
+                return job
+            if job.first.facts.time_limit is None:
+                break
+        return None
+
+    def _try(self, job: Job, line: _Line, now: float) -> None:
+        held = self._ledger.holds.get(job.first.uid)
+        if job in self._offers.resting or (held and (job.group or held.kind is not Kind.RESERVED)):
+            return
+        if (job.group and not _takes_offers(job.group)) or (demand := self._demands.of(job, now)) is None:
+            return
+        claims = None if demand.is_over_quota() else self._place(demand, line.rows)
+        if claims is None:
+            if not job.barred and not any(self._ledger.neighbours.maybe_repelling(job.first.facts)):
+                line.too_late = _end(job, now)
+        elif held is not None:
+            self._offers.wake(job.first, now)
+        elif not any(claim.pod.uid in self._ledger.holds for claim in claims):
+            self._offers.make(job, claims, now)
+
+    def _place(self, demand: Demand, rows: Sequence[int]) -> list[Claim] | None:
+        """Others' reservations are taken only where nothing else will do."""
+        ledger, pods = self._ledger, demand.pods
+        node = ledger.nodes[rows[0]].name if len(rows) == 1 and demand.gang is None else None
+        claims = demand.place(as_seen_by(ledger, pods, outrank=False, node=node), rows)
+        if claims is None and ledger.holds:
+            claims = demand.place(as_seen_by(ledger, pods, self._drains.behind(demand.job), node=node), rows)
+        return claims
+
+    def _ask_for_victims(self, room: _Room, now: float, *, everyone: bool) -> None:
+        """One pod of a shape searches. Its victims' end is the opening that sends the next."""
+        holds, lowest = self._ledger.holds, self._ledger.columns.lowest_priority.min()
+        helps: dict[tuple[int, Request], bool] = {}
+
+        def might_help(shape: Shape, request: Request) -> bool:
+            if (question := (shape.priority, request)) not in helps:
+                helps[question] = room.eviction_might_help(shape.priority, [request])
+            return helps[question]
+
+        for jobs in self._order.lines():
+            if jobs[0].shape.priority > lowest and any(
+                might_help(jobs[0].shape, each) for each in jobs[0].requests
+            ):
+                for job in jobs:
+                    if job.first.uid not in holds and job.first.sleep is not None:
+                        self._searches.request(job.first, now, just_offered=False)
+                        if not everyone:
+                            break
+
+
+def _takes_offers(group: Group) -> bool:
+    """One that has started has had first claim. One whose plan failed must be brought again first."""
+    members = group.members.waiting.values()
+    return not (
+        group.started or any(each.denial or (each.called and each.candidates is None) for each in members)
+    )
+
+
+def _end(job: Job, now: float) -> float:
+    limit = job.first.facts.time_limit
+    return math.inf if limit is None else limit.end(now)

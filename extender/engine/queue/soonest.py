@@ -1,0 +1,127 @@
+"""Finds the cards that will be free soonest for a job, and when given cards will be."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from extender.engine.queue.blockers import Cost, blockers, rank_nodes
+from extender.engine.queue.demand import Demand, Demands
+from extender.engine.queue.running import Running
+from extender.engine.work import Work
+from extender.ledger.claim import Claim
+from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
+from extender.ledger.views import Draft, vacated
+from extender.model.request import Request
+from extender.placement.fit import claim_refusal, fits
+from extender.placement.rules import rules_for
+
+
+class Wait(NamedTuple):
+    """What some cards wait for. Lower is sooner."""
+
+    # Infinite where a pod has no deadline.
+    start: float
+    pods: int
+
+
+@dataclass
+class Soonest:
+    """`lifted` is always the UIDs of the earmarked claims that do not stand in the job's way."""
+
+    _ledger: Ledger
+    _demands: Demands
+    _running: Running
+
+    def find(
+        self, demand: Demand, lifted: Collection[str], shunned: Collection[str], before: float, now: float
+    ) -> Work[list[Claim] | None]:
+        """None if the job would not fit `before` that time. If that is infinite: whoever ended."""
+        request = demand.largest.request
+
+        def cost(node: NodeState) -> Cost | None:
+            if node.name in shunned or not fits(NodeState(node.name, node.facts), request):
+                return None
+            staying, going = self._split(node, lifted, now)
+            found = blockers(node, request, staying, going, lambda claims: self._cost(claims, now))
+            return None if found is None else self._cost(found, now)
+
+        for names in (yield from rank_nodes(self._ledger, demand, cost)):
+            now = yield None
+            if not demand.job.pods or (current := self._demands.of(demand.job, now)) is None:
+                break
+            if (claims := self._on_nodes(current, names, lifted, before, now)) is not None:
+                return claims
+            if math.isfinite(before) and current.domains() is None:
+                break
+        return None
+
+    def wait(
+        self, claims: list[Claim], requests: Mapping[str, Request], lifted: Collection[str], now: float
+    ) -> Wait | None:
+        """For claims on one node. None if they would not fit whoever ended."""
+        node = self._ledger.node(claims[0].node)
+        staying, going = self._split(node, {*lifted, *requests}, now)
+        kept = {claim.pod.uid for claim in staying}
+        node = vacated(node, [claim for uid, claim in node.claims.items() if uid not in kept])
+        if not _all_fit(node, claims, requests):
+            return None
+        in_the_way, rules = [], [each for claim in claims if (each := rules_for(self._ledger, claim.pod))]
+        for claim in going:
+            node.add(claim)
+            if any(each.separating_keys(claim.pod) for each in rules) or not _all_fit(node, claims, requests):
+                in_the_way.append(node.remove(claim.pod.uid))
+        return Wait(self._ending(in_the_way[0], now)[0] if in_the_way else now, len(in_the_way))
+
+    def _on_nodes(
+        self, demand: Demand, names: list[str], lifted: Collection[str], before: float, now: float
+    ) -> list[Claim] | None:
+        """Lets the pods of those nodes end one after the other, and takes the first room that appears."""
+        ledger = self._ledger
+        rows = [ledger.rows[name] for name in names if name in ledger.rows]
+        base = Draft(ledger, (ledger.claims[uid] for uid in lifted if uid in ledger.claims))
+        # Where no deadline tells, the nodes drain in the order of their rank.
+        turns = [
+            ((end, place if math.isinf(end) else 0, age), claim)
+            for place, row in enumerate(rows)
+            for claim in base.nodes[row].claims.values()
+            if not claim.kind.is_earmark
+            for end, age in [self._ending(claim, now)]
+            if end < before or math.isinf(before)
+        ]
+        going = [claim for _, claim in sorted(turns, key=lambda turn: turn[0])]
+        plans: dict[int, list[Claim] | None] = {}
+
+        def fits_after(count: int) -> bool:
+            plans[count] = demand.place(Draft(base, going[:count]), rows)
+            return plans[count] is not None
+
+        return plans[bisect_left(range(len(going)), True, key=fits_after)] if fits_after(len(going)) else None
+
+    def _split(self, node: NodeState, lifted: Collection[str], now: float) -> tuple[list[Claim], list[Claim]]:
+        """The node's claims that stay for good, and the others with the last to end first."""
+        claims = [claim for uid, claim in node.claims.items() if uid not in lifted]
+        going = (claim for claim in claims if not claim.kind.is_earmark)
+        staying = [claim for claim in claims if claim.kind.is_earmark]
+        return staying, sorted(going, key=lambda claim: self._ending(claim, now), reverse=True)
+
+    def _ending(self, claim: Claim, now: float) -> tuple[float, float]:
+        """Of pods with no deadline, the younger tend to end first."""
+        end = self._running.end_of(claim, now)
+        return (math.inf, self._running.age(claim.pod.uid, now)) if end is None else (end, 0)
+
+    def _cost(self, claims: list[Claim], now: float) -> Cost:
+        endings = [self._ending(claim, now) for claim in claims]
+        return max((end for end, _ in endings), default=now), sum(age for _, age in endings), len(claims)
+
+
+def _all_fit(node: NodeState, claims: list[Claim], requests: Mapping[str, Request]) -> bool:
+    node = node.copy() if len(claims) > 1 else node
+    for claim in claims:
+        if claim_refusal(node, requests[claim.pod.uid], claim) is not None:
+            return False
+        if claim is not claims[-1]:
+            node.add(claim)
+    return True

@@ -1,0 +1,1 @@
+"""`simulate`: a trace whose pods wait, on the engine and on a plain queue."""

@@ -108,6 +108,8 @@ def after_update(held: Claim, recorded: Claim) -> Claim:
     if not (changed or held.edited):
         return msgspec.structs.replace(recorded, exclusive=exclusive, turn=held.turn)
     uses = largest_use((*held.uses, *recorded.uses))
+    # On a MIG node, a garbled record fails other pods for as long as it is there, whatever its own pod has.
+    is_about_plugin = all(use.instances for use in uses)
     return msgspec.structs.replace(
         held,
         pod=recorded.pod,
@@ -115,8 +117,7 @@ def after_update(held: Claim, recorded: Claim) -> Claim:
         uses=uses,
         exclusive=exclusive,
         edited=True,
-        # The plugin may be failing every Allocate on it.
-        unreadable=held.unreadable or (recorded.unreadable if any(use.instances for use in uses) else None),
+        unreadable=recorded.unreadable if is_about_plugin else held.unreadable,
     )
 
 

@@ -11,7 +11,9 @@ from playwright.async_api import async_playwright, expect
 
 from extender.web.app import Apps
 from tests.explain.served import ODD_TEXT, RACKS, served
+from tests.explain.test_fleet import fleet
 from tests.harness.browser import launch
+from tests.harness.fleet import STOCK
 from tests.harness.objects import RACK, card, gpu_pod, in_group, node
 from tests.harness.polling import PATIENCE, eventually
 from tests.unit.ledgers import running
@@ -312,3 +314,12 @@ def luminance(colour):
     channels = (int(each) / 255 for each in re.findall(r"\d+", colour))
     linear = (each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels)
     return sum(weight * each for weight, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+
+async def test_instances_and_replicas_are_called_what_they_are(page):
+    async with served(*fleet(), settings={"stockNodeSelector": STOCK}) as site:
+        await page.goto(site.url)
+        for name, texts in {"m": ["2g.10gb at slice 4", "room for 4"], "t": ["4 replicas"]}.items():
+            await page.locator(f'.node[data-key="{name}"] h4 a').click()
+            for text in texts:
+                await expect(page.locator(".card-detail")).to_contain_text(text)

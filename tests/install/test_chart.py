@@ -55,6 +55,10 @@ def test_versions_follow_the_package():
             "extraSchedulerNames": ["hami-scheduler", "arm-b"],
             "timeouts": {"bind": 7.5},
         },
+        {
+            "resourceNames": {"memory": "example.com/mem", "priority": "example.com/p"},
+            "stockNodeSelector": {},
+        },
         {"defaultMemory": 2**31 - 1, "topologyLevels": [RACK, HOSTNAME], "timeouts": {"bind": 90}},
     ],
 )

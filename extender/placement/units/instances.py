@@ -5,8 +5,9 @@ the rule and its figures.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache
-from itertools import combinations
+from functools import lru_cache, reduce
+from itertools import chain, combinations
+from operator import or_
 from typing import NamedTuple
 
 from extender.ledger.node_state import NodeState
@@ -18,8 +19,8 @@ from extender.placement.card_rule import card_refusal
 from extender.placement.card_search import preferred_order
 from extender.placement.units.rule import profile_for
 
-# Bounds the search for pods with many instances. Past it the node is refused, never over-booked.
-_MOST_STEPS = 600
+# How far each pass of the search backtracks. Past it the node is refused, never over-booked.
+_DETOURS = 100
 
 
 class _Pick(NamedTuple):
@@ -45,19 +46,42 @@ class InstanceSearch:
                 -max(profile.compute_slices for profile in self._usable[at].values()),
             ),
         )
-        self._wanted = [at for at in order for _ in range(min(request.asks[at].count, _MOST_STEPS))]
-        self._seen: set[frozenset[_Pick]] = set()
+        self._wanted = [at for at in order for _ in range(request.asks[at].count)]
+        self._for_pod_alone = False
         self.dead_end = Refusal.of_cards({Reason.CARD_MIG_PLACEMENT: len(node.cards)}, len(node.cards))
 
     def __iter__(self) -> Iterator[Grants]:
+        if len(self._wanted) > 1 and self._lacks_slices():
+            return iter(())
+        options = self._search()
+        if (first := next(options, None)) is not None:
+            return chain([first], options)
+        # Keeping room for others' large instances can leave none for the pod's own small ones.
+        self._for_pod_alone = True
+        return self._search()
+
+    def _lacks_slices(self) -> bool:
+        """Spares a search that would only end at its bound."""
+        node, free = self._node, 0
+        for position in set().union(*self._usable):
+            profiles, load = node.cards[position].profiles, node.loads[position]
+            every = reduce(or_, (at.slices for each in profiles for at in each.placements))
+            free += (every & ~load.slices).bit_count()
+        return free < sum(
+            ask.count * min(at.size for profile in usable.values() for at in profile.placements)
+            for ask, usable in zip(self._request.asks, self._usable, strict=True)
+            if ask.role is not Role.INIT
+        )
+
+    def _search(self) -> Iterator[Grants]:
         picks: list[_Pick] = []
-        choices = [self._choices(picks)]
-        while choices and len(self._seen) < _MOST_STEPS:
+        choices, seen = [self._choices(picks)], set[frozenset[_Pick]]()
+        while choices and len(seen) < len(self._wanted) + _DETOURS:
             del picks[len(choices) - 1 :]
             if (pick := next(choices[-1], None)) is None:
                 choices.pop()
-            elif (reached := frozenset((*picks, pick))) not in self._seen:
-                self._seen.add(reached)
+            elif (reached := frozenset((*picks, pick))) not in seen:
+                seen.add(reached)
                 picks.append(pick)
                 if len(picks) == len(self._wanted):
                     yield _grants(self._node, self._request, picks)
@@ -101,6 +125,13 @@ class InstanceSearch:
         )
         return sorted(shared, key=lambda pick: pick.profile.memory)
 
+    def _worth_room(self, position: int, at: int, done: int) -> tuple[Profile, ...]:
+        """The profiles for which a placement on the card should leave room."""
+        if not self._for_pod_alone:
+            return self._node.cards[position].profiles
+        later = dict.fromkeys(self._usable[other].get(position) for other in set(self._wanted[done:]) - {at})
+        return tuple(filter(None, later))
+
     def _new(self, at: int, usable: dict[int, Profile], picks: list[_Pick]) -> list[_Pick]:
         node = self._node
         taken = {position: node.loads[position].slices for position in usable}
@@ -114,7 +145,7 @@ class InstanceSearch:
             (cost, _Pick(at, position, usable[position], instance))
             for position in distinct.values()
             for cost, instance in _placements(
-                node.cards[position].profiles, usable[position], taken[position]
+                self._worth_room(position, at, len(picks)), usable[position], taken[position]
             )
         ]
         return [pick for _, pick in sorted(priced, key=lambda each: each[0])]

@@ -1,20 +1,26 @@
 """Groups, preemption and the hand-over on MIG and stock nodes, in simulated time."""
 
 import asyncio
+import random
+
+import pytest
 
 from tests.harness import instances
-from tests.harness.fleet import MIG_ALLOCATIONS, STOCK, mig_node, stock_node, with_instance
+from tests.harness.fleet import MIG_ALLOCATIONS, STOCK, mig_card, mig_node, stock_node, with_instance
 from tests.harness.objects import (
     ASSIGNED_NODE,
+    BLOCK,
     RACK,
     already_bound,
     annotations_of,
     gpu_pod,
     in_group,
+    name_of,
     node,
     pod,
     with_metadata,
 )
+from tests.harness.room import needless_waits
 from tests.unit.ledgers import quota
 from tests.unit.scheduling import told
 
@@ -141,3 +147,51 @@ async def test_an_urgent_group_evicts_across_stock_nodes(story):
     await story.start(*nodes, on_stock("a", "s", 2), on_stock("b", "t", 1), **FLEET)
     await story.add(*(group := members(2, gpus=2, priority=100)), wait=30)
     assert (story.evicted, sorted(story.nodes_of(group))) == ({"a", "b"}, ["s", "t"])
+
+
+@told
+async def test_a_mig_node_is_closed_for_as_long_as_a_running_pods_annotation_is_garbled(story):
+    await story.start(mig_node("m"), resident := small(0))
+    story.scheduler.paused = True
+    await story.add(gpu_pod("p", 4000))
+    for text, passed in (("[{", []), (annotations_of(resident)[MIG_ALLOCATIONS], ["m"])):
+        story.cluster.change("r0", {"metadata": {"annotations": {MIG_ALLOCATIONS: text}}})
+        await asyncio.sleep(1)
+        assert story.filter("p").passed == passed
+
+
+@pytest.mark.parametrize("seed", range(3))
+@told
+async def test_after_random_pods_groups_and_restarts_nothing_waits_that_would_fit(story, seed):
+    chance, place = random.Random(seed), {"block": "x", "rack": "a"}
+    nodes = [
+        mig_node("m", mig_card(), mig_card(), **place),
+        stock_node("s", 3, **place),
+        node("n", 16000, **place),
+    ]
+    await story.start(*nodes, node_policy=chance.choice(["binpack", "spread", "pack"]), **FLEET)
+    story.cluster.grace, units = 3, []
+    for number in range(14):
+        size = chance.choice(
+            [
+                {"gpumem": 4000},
+                {"gpumem": 9000},
+                {"gpumem": 19000},
+                {"gpumem": 4000, "gpus": 2},
+                {},
+                {"gpus": 2},
+            ]
+        )
+        size["priority"] = chance.choice([0, 0, 10, 100])
+        unit = [gpu_pod(f"p{number}-{rank}", **size) for rank in range(chance.choice([1, 1, 2, 3]))]
+        units.append(unit)
+        await story.add(*(unit if len(unit) == 1 else in_group(unit, f"g{number}", required=RACK)), wait=2)
+        if chance.random() < 0.3:
+            story.delete(*story.pods.keys() & set(map(name_of, units.pop(chance.randrange(len(units))))))
+        if chance.random() < 0.1:
+            story.restart()
+    await story.wait(40)
+    assert needless_waits(nodes, list(story.pods.values()), {"topologyLevels": [BLOCK, RACK]}) == []
+    assert story.holds == {}
+    for unit in units:
+        assert len({name in story.placements for name in map(name_of, unit) if name in story.pods}) <= 1

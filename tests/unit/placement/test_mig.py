@@ -196,3 +196,9 @@ def test_the_rule_places_more_than_hamis_and_no_more_than_is_possible(cards, chu
     )
     assert sum(ours) > max(sum(spread), sum(binpack))
     assert all(own <= most for own, most in zip(ours, best, strict=True))
+
+
+@pytest.mark.parametrize(("count", "gpumem"), [(16, 9000), (32, 4000)])
+def test_a_pod_that_needs_every_slice_of_a_large_node_gets_them(count, gpumem):
+    asking = pod("p", container(gpus=8, gpumem=19000), container("b", gpus=count, gpumem=gpumem))
+    assert list(map(len, given(asking, mig_node("m", *[mig_card()] * 8)))) == [8, count]

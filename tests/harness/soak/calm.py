@@ -20,14 +20,14 @@ from tests.harness.objects import (
     name_of,
 )
 from tests.harness.pod_rules import following_a_launcher, one_per_node
-from tests.harness.soak.faults import CARD_MEMORY, NODE_NAMES
+from tests.harness.soak.faults import CARD_MEMORY, CARDS_PER_NODE, NODE_NAMES
 from tests.harness.soak.workload import URGENT, Workload
 
 # Longer than kube-scheduler's back-off and a wake together.
 QUIET_SECONDS = 4
 PATIENCE_SECONDS = 45
-# A pod gets an event or two from each try that ends differently. A flood is hundreds.
-MOST_EVENTS = 40
+# A pod gets an event or two from each try that ends differently. A flood does not stop.
+MOST_EVENTS = 25
 
 
 class Calm:
@@ -52,7 +52,23 @@ class Calm:
             # What waits from before may have been stranded by a fault.
             await self._workload.end_waiting()
             name = f"calm-{self.figures['calms']}"
-            return await self._play(self._rival_groups(name)) or await self._play(self._preemptors(name))
+            complaints = await self._play(self._rival_groups(name))
+            fillers = await self._fill(name)
+            complaints += await self._play(self._preemptors(name))
+            await self._workload.end(fillers)
+            return complaints
+
+    async def _fill(self, name: str) -> list[Json]:
+        """Leaves no card empty, so that every preemptor must evict."""
+        fillers = [
+            gpu_pod(f"{name}-filler-{at}", CARD_MEMORY // 2 + 1)
+            for at in range(CARDS_PER_NODE * len(NODE_NAMES))
+        ]
+        await self._cluster.api.create_all(fillers)
+        self._last_change = time.monotonic()
+        await self._rest()
+        await self._workload.end([each for each in fillers if name_of(each) not in self._cluster.placements])
+        return fillers
 
     def _rival_groups(self, name: str) -> list[Json]:
         """The nodes can take only one of the first two."""

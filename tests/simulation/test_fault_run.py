@@ -8,6 +8,8 @@ import logging
 import os
 from collections import Counter
 
+from msgspec.structs import replace
+
 from extender.engine.effects import Inform, Wake
 from extender.engine.work import finish
 from extender.explain.trial import try_everywhere
@@ -208,6 +210,28 @@ class RuledWorld(World):
             self.delete(uid)
         self.preemptors, self.disturbed = set(), False
 
+    def outlast_a_stream(self, reserve_after):
+        """7: whether a pod that needs a whole node starts while small ones keep coming and going."""
+        self.settings = replace(
+            self.settings, queue=replace(self.settings.queue, reserve_after=reserve_after)
+        )
+        for uid in list(self.pods):
+            self.delete(uid)
+        for name in NODES:
+            self.put_node(name)
+        self.restart()
+        self.bind_seconds = 0
+        for step in range(120):
+            self.submit(gpu_pod(f"small{step}", 9000))
+            if step == 20:
+                self.submit(gpu_pod("large", gpus=2))
+            if step == 40:
+                self.crash()
+            if running := [uid for uid, each in self.pods.items() if each.spec.node_name and step > 20]:
+                self.delete(running[0] if running[0] != "default/large" else running[-1])
+            self.run(10)
+        return bool(self.pods["default/large"].spec.node_name)
+
 
 ORDINARY = {each.__name__: weight for each, weight in CALM.items()} | {
     "add_pod_of_zeros": 1,
@@ -239,6 +263,7 @@ def run(seed, faults):
             world.rest()
         if world.seen["faults"] == faults:
             break
+    assert world.outlast_a_stream(reserve_after=60)
     return world.seen
 
 
@@ -251,3 +276,7 @@ def test_the_promises_hold_through_every_fault(caplog):
     assert seen["faults"] == FAULTS
     assert all(seen[each] for each in ("bound with rules", "refused", "evicted", "undisturbed evictions"))
     assert not [record for record in caplog.records if record.levelno >= logging.ERROR]
+
+
+def test_with_no_reservations_the_stream_does_starve_a_large_pod():
+    assert not RuledWorld(0).outlast_a_stream(reserve_after="never")

@@ -21,8 +21,8 @@ IGNORES_EVICTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type":
 pod_or_group = pytest.mark.parametrize("grouped", [False, True])
 
 
-def party(grouped, **fields):
-    pods = [urgent(**fields)]
+def party(grouped, gpumem=16000, **fields):
+    pods = [urgent(gpumem, **fields)]
     return in_group([*pods, pod("helper", priority=HIGH, **fields)], "urgent") if grouped else pods
 
 
@@ -264,3 +264,20 @@ async def test_a_pod_that_waits_for_an_hour_is_quiet(story, grouped, obstacle):
     # Each change to the pod makes kube-scheduler write an event of its own.
     assert len(events) <= 5
     assert story.cluster.patches["urgent"] <= (20 if obstacle in ("refused eviction", "denied") else 2)
+
+
+@pytest.mark.parametrize("tenant", [LOW, HIGH], ids=["evicted", "ends"])
+@pod_or_group
+@told
+async def test_no_small_pod_starts_in_an_urgent_ones_way_as_the_card_frees(story, grouped, tenant):
+    await story.start(node("n1", 6144), resident("tenant", tenant, "n1", 6000))
+    story.cluster.grace = 1000
+    await story.add(*party(grouped, 5000))
+    story.scheduler.paused = True
+    story.delete("tenant")
+    await story.add(*(gpu_pod(f"small-{at}", 1000, priority=LOW) for at in range(6)), wait=0.01)
+    # kube-scheduler asks about the newcomers first, while the urgent pod is backing off.
+    assert sum(bool(story.filter(f"small-{at}").passed) for at in range(6)) == 1
+    story.scheduler.paused = False
+    await story.wait(6)
+    assert (story.placements["urgent"], story.evicted - {"tenant"}) == ("n1", set())

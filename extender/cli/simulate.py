@@ -40,7 +40,7 @@ def simulate(
         check_output(output, nodes, pods, config)
     if timeline is not None and html is not None and timeline.resolve() == html.resolve():
         raise InputError("--timeline and --html name the same file")
-    settings, cluster = read_settings(config), read_file(nodes, trace.parse_nodes)
+    settings, cluster = trace.settings_for_traces(read_settings(config)), read_file(nodes, trace.parse_nodes)
     offered = read_file(pods, partial(trace.parse_pods, timed=True, traits=True))
     guarantees = dict(
         _read_guarantee(text, {pod.traits.namespace for pod in offered}) for text in guarantee or ()

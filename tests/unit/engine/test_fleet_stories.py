@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from extender.model.settings import parse_settings
 from tests.harness import instances
 from tests.harness.fleet import MIG_ALLOCATIONS, STOCK, mig_card, mig_node, stock_node, with_instance
 from tests.harness.objects import (
@@ -158,6 +159,38 @@ async def test_a_mig_node_is_closed_for_as_long_as_a_running_pods_annotation_is_
         story.cluster.change("r0", {"metadata": {"annotations": {MIG_ALLOCATIONS: text}}})
         await asyncio.sleep(1)
         assert story.filter("p").passed == passed
+
+
+@told
+async def test_an_urgent_group_of_fixed_instances_evicts_only_their_user(story):
+    def fixed(name, count, **fields):
+        amounts = {"nvidia.com/mig-1g.5gb": str(count)}
+        return pod(name, {"name": "main", "resources": {"limits": amounts, "requests": amounts}}, **fields)
+
+    mixed = stock_node("s", 1, instances={"1g.5gb": 4}, block="x", rack="a")
+    await story.start(mixed, on_stock("card", "s", 1), already_bound(fixed("pair", 2), "s"), **FLEET)
+    await story.add(*in_group([fixed(f"g{rank}", 1, priority=100) for rank in range(3)], "g"), wait=30)
+    assert (story.evicted, set(story.placements)) == ({"pair"}, {"card", "g0", "g1", "g2"})
+
+
+@pytest.mark.parametrize("kind", ["mig", "stock"])
+@told
+async def test_cards_drain_for_a_large_pod_that_small_ones_would_starve(story, kind):
+    fleet, size, large = {
+        "mig": ([mig_node("m"), small(0), small(6)], {"gpumem": 4000}, gpu_pod("large")),
+        "stock": (
+            [stock_node("m", 3), on_stock("r0", "m", 1), on_stock("r6", "m", 1)],
+            {},
+            gpu_pod("large", gpus=3),
+        ),
+    }[kind]
+    await story.start(*fleet, queue=parse_settings("queue: {reserveAfter: 5}").queue, **FLEET)
+    await story.add(large, wait=15)
+    for number, ending in enumerate(("r0", "r6")):
+        await story.add(gpu_pod(f"later-{number}", **size))
+        story.delete(ending)
+    await story.wait(8)
+    assert story.placements == {"large": "m"}
 
 
 @pytest.mark.parametrize("seed", range(3))

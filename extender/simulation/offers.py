@@ -5,14 +5,18 @@ from collections.abc import Sequence
 import msgspec
 
 from extender.engine.eligibility import suits
+from extender.ledger.claim import Kind
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model import kube
+from extender.model.pod import PodFacts
 from extender.model.selectors import required_affinity
+from extender.placement.rules import rules_for
+from extender.workloads.kinds import read_pod
 
 
 class Offers:
-    """By taints and node labels. What a node has left is the engine's to judge."""
+    """By taints, node labels and the rules about bound pods. Room is the engine's to judge."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -28,7 +32,15 @@ class Offers:
         if rules not in self._by_rules:
             names = [node.name for node in ledger.nodes if suits(node, pod)]
             self._by_rules[rules] = ledger.directory.look_up(msgspec.json.encode(names)) or names
-        return self._by_rules[rules]
+        return self._beside_bound_pods(read_pod(pod), self._by_rules[rules])
+
+    def _beside_bound_pods(self, pod: PodFacts, names: Sequence[str]) -> Sequence[str]:
+        """The filter leaves these rules to kube-scheduler. A group's plan judges its affinities itself."""
+        rules = rules_for(self._ledger, pod, lambda claim: claim.kind is Kind.BOUND)
+        if rules is None or rules.unknown:
+            return names
+        closed = ~rules.allowed() if pod.group is None else rules.repelled()
+        return [name for name in names if not closed[self._ledger.rows[name]]]
 
 
 def is_schedulable(pod: kube.Pod) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from extender.model.errors import InputError
 from tests.explain.served import ODD_TEXT
 from tests.harness.objects import RACK, REQUIRED_TOPOLOGY, container, gpu_pod, in_group, manifest, node, pod
+from tests.harness.pod_rules import apart
 from tests.simulation.commands import EXAMPLE, arm_flags, compared, dump_flag, outcome, run, trace_flags
 from tests.unit.ledgers import quota, running
 
@@ -249,3 +250,10 @@ def test_filling_tells_policies_apart_on_a_dump_that_has_room(tmp_path):
     assert full == compared(*flags, "--fill")
     with pytest.raises(InputError, match="a GPU pod to copy"):
         run("ab", *flags[:2], dump_flag(tmp_path, *nodes), "--fill")
+
+
+def test_a_pod_is_offered_no_node_that_its_rules_about_bound_pods_close(tmp_path):
+    shy = {"labels": {"app": "shy"}, **apart("shy")}
+    objects = [node("n1", 8000), node("n2", 8000), running("a", "n1", 1000, **shy), gpu_pod("p", 1000, **shy)]
+    report = compared(*arm_flags(tmp_path, {}, {"nodePolicy": "spread"}), dump_flag(tmp_path, *objects))
+    assert (report["a"]["placed"], report["differences"]) == (1, [])

@@ -25,8 +25,8 @@ class _Failure(msgspec.Struct):
     error: str
 
 
-def fetch(url: str, path: str, kind: type[T]) -> T:
-    status, body = _get(_checked(url), path)
+def fetch(url: str, path: str, kind: type[T], patience: float = _PATIENCE_SECONDS) -> T:
+    status, body = _get(_checked(url), path, patience)
     try:
         reply = decode(body, kind) if status == HTTPStatus.OK else decode(body, _Failure)
     except InputError:
@@ -48,7 +48,7 @@ def _checked(url: str) -> str:
     return whole.rstrip("/")
 
 
-def _get(url: str, path: str) -> tuple[int, bytes]:
+def _get(url: str, path: str, patience: float) -> tuple[int, bytes]:
     # Imported here so that `serve` starts without them.
     from http.client import HTTPException
     from urllib.error import HTTPError, URLError
@@ -58,7 +58,7 @@ def _get(url: str, path: str) -> tuple[int, bytes]:
     opener = build_opener(ProxyHandler({} if urlsplit(url).hostname in _LOOPBACK else None))
     try:
         try:
-            with opener.open(url + path, timeout=_PATIENCE_SECONDS) as response:
+            with opener.open(url + path, timeout=patience) as response:
                 return response.status, response.read()
         except HTTPError as refusal:
             with refusal:

@@ -8,6 +8,7 @@ import typer
 from extender.cli.ab import ab
 from extender.cli.check import check
 from extender.cli.explain import explain
+from extender.cli.plan import plan
 from extender.cli.profile import scheduler_config
 from extender.cli.replay import replay
 from extender.cli.serve import serve
@@ -48,6 +49,7 @@ app.command()(check)
 app.command()(scheduler_config)
 app.command()(top)
 app.command()(explain)
+app.command()(plan)
 app.command()(replay)
 app.command()(simulate)
 app.command()(ab)

@@ -208,3 +208,44 @@ class Explanation(Report, frozen=True):
     queue_place: int | None = None
     turn: Turn | None = None
     group: str | None = None
+
+
+class Move(Report, frozen=True):
+    pod: str
+    source: str = msgspec.field(name="from")
+    to: str
+
+
+class MovePlan(Report, frozen=True):
+    # The waiting pods that would then run.
+    pods: list[str]
+    moves: list[Move]
+
+
+class MoreNodes(Report, frozen=True):
+    # An existing node.
+    like: str
+    count: int
+    shape: str
+    # Of all the new nodes.
+    cards: int
+    # How many waiting pods would then run, and those that need another shape.
+    pods: int
+    leaves: list[str]
+
+
+class Unhelped(Report, frozen=True):
+    cause: str
+    pods: list[str]
+
+
+class Plan(Report, frozen=True):
+    """Pods are named `NAMESPACE/POD`."""
+
+    stale: str | None
+    starting: list[str]
+    moves: list[MovePlan]
+    # Alternatives.
+    nodes: list[MoreNodes]
+    unhelped: list[Unhelped]
+    notes: list[str]

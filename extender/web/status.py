@@ -1,5 +1,6 @@
 """The read-only routes: the API, the metrics and the dashboard."""
 
+import asyncio
 from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Annotated, TypeVar
@@ -8,6 +9,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from extender.explain.capacity.plan import make_plan
 from extender.explain.explain import explain
 from extender.explain.groups import group_name, group_report
 from extender.explain.nodes import hold_report, node_report
@@ -59,6 +61,7 @@ def status_routes(runtime: Runtime) -> list[web.RouteDef]:
         "nodes/{name}": api.node,
         "holds": api.holds,
         "waiting": api.waiting,
+        "plan": api.plan,
         "shadow": api.shadow,
         "explain/{namespace}/{name}": api.explanation,
         "groups/{kind}/{namespace}/{name:.+}": api.group,
@@ -75,6 +78,8 @@ class _Api:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._engine, self._driver = runtime.engine, runtime.driver
+        # Each plan works on its own copy of the ledger.
+        self._planning = asyncio.Lock()
 
     def guarded(self, handler: Handler) -> Handler:
         async def answer(request: web.Request) -> web.StreamResponse:
@@ -129,6 +134,14 @@ class _Api:
             for entry, pod in ((each, each.facts) for each in query.page(entries))
         )
         return await self._listing(request, "pods", len(entries), pods)
+
+    async def plan(self, request: web.Request) -> web.StreamResponse:
+        _read_query(request, _Query)
+        async with self._planning:
+            # Nobody reads the plan of a caller that gave up while it waited its turn.
+            if request.transport is None:
+                return web.Response(status=HTTPStatus.REQUEST_TIMEOUT)
+            return json_reply(await self._driver.run(make_plan(self._engine, self._driver.now())))
 
     async def shadow(self, request: web.Request) -> web.StreamResponse:
         _read_query(request, _Query)

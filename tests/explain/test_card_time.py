@@ -9,6 +9,7 @@ from extender.explain.card_time import CardTime
 from extender.model import kube
 from extender.model.settings import Settings
 from extender.simulation.driver import SimulatedCluster
+from tests.harness.fleet import STOCK, mig_node, stock_node, with_instance
 from tests.harness.objects import already_bound, card, gpu_pod, node
 from tests.simulation.commands import arm_flags, compared, dump_flag
 from tests.unit.ledgers import decoded, running
@@ -50,6 +51,13 @@ def test_no_time_counts_twice_over_a_restart_and_a_change_of_leader(cluster):
     assert counted(second, 200, 300)[account] == 50
     role.active = False
     assert counted(second, 300, 400)[account] == 50
+
+
+async def test_mig_instances_and_a_stock_nodes_cards_count_too(serve):
+    objects = [mig_node("mig"), with_instance(gpu_pod("a", 19000), "mig", "3g.20gb", 0)]
+    objects += [stock_node("stock", 4), gpu_pod("b", gpus=3, nodeName="stock")]
+    site = await serve(*objects, settings={"stockNodeSelector": STOCK})
+    assert sorted(counted(CardTime(site.engine), 0, 100).values()) == pytest.approx([48.75, 300])
 
 
 async def test_a_hold_is_no_use(serve):

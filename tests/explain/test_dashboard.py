@@ -183,6 +183,17 @@ async def test_a_group_has_a_link(page):
         await expect(page.locator("#pod")).to_contain_text("A member of group default/pair")
 
 
+async def test_the_capacity_plan(page):
+    objects = [node("n1", 8000), *(gpu_pod(f"p{at}", 6000) for at in range(3)), gpu_pod("huge", 9000)]
+    async with served(*objects) as site:
+        await page.goto(site.url)
+        await named(page, "What would let them run?").click()
+        await page.reload()
+        await expect(page.locator("#plan li")).to_contain_text(
+            ["default/p0", "2 nodes like n1, for 2 pods", "default/hugeIt needs 1 card with 9000 MiB"]
+        )
+
+
 async def test_a_search_covers_the_cluster_marks_the_pod_and_is_one_step_back(page):
     async with served(*two_racks(4), running("needle", "n3", 1000), settings=RACKS) as site:
         await page.goto(site.url)

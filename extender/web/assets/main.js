@@ -7,6 +7,7 @@ import { draw } from "./dom.js";
 import { noteRefresh, watchFreshness } from "./freshness.js";
 import { arrive, watchNavigation } from "./navigation.js";
 import { here } from "./place.js";
+import { showPlan } from "./plan.js";
 import { showShadow } from "./shadow.js";
 import { explainWaiting, showWaiting } from "./waiting.js";
 
@@ -14,7 +15,7 @@ const REFRESH_MS = 4000;
 // An open page keeps the service busy for at most one part in this many, however large the cluster.
 const REST_FACTOR = 20;
 // Each reads what it needs, and calls `show` with the id of its section in index.html and what to put there.
-const PANELS = [showCards, showNode, showPod, showGroup, showWaiting, showShadow];
+const PANELS = [showCards, showNode, showPod, showGroup, showPlan, showWaiting, showShadow];
 
 let round = 0;
 let timer;

@@ -1,7 +1,7 @@
 // What the page shows is all in its address, so links can be shared and Back works.
 
 // The fields that open something beside the map. A link opens one at a time.
-export const DETAILS = ["node", "pod", "group"];
+export const DETAILS = ["node", "pod", "group", "plan"];
 
 const fields = () => new URLSearchParams(location.hash.slice(1));
 

@@ -3,6 +3,7 @@
 import { read } from "./api.js";
 import { age, h, number } from "./dom.js";
 import { groupLink, nodeLink, pager, podKey, podLink } from "./parts.js";
+import { openLink } from "./place.js";
 
 const PODS_PER_PAGE = 6;
 const NAMED_NODES = 4;
@@ -32,6 +33,7 @@ function waiting(place) {
   return [
     h(".heading", null, h("h2", null, "Waiting pods"), h("span.quiet", null, number(listing.total))),
     listing.pods.length ? listing.pods.map((pod) => row(pod, podKey(pod) === place.pod)) : none,
+    listing.total > 0 && h("p.pod", { "data-key": "plan" }, h("a", { href: openLink("plan", "open") }, "What would let them run?")),
     pager("podPage", place.podPage, PODS_PER_PAGE, listing.total),
   ];
 }

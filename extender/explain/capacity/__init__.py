@@ -1,0 +1,1 @@
+"""What the waiting pods need: moves, then more nodes."""

@@ -1,0 +1,59 @@
+"""Why no new node would let a pod run."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from extender.engine.work import Work
+from extender.explain.capacity.model import Waiter
+from extender.explain.capacity.shapes import new_node
+from extender.explain.wording import SELECTOR_MISMATCH, TAINTED, describe_size, meaning
+from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
+from extender.model.node import NodeFacts
+from extender.model.refusal import Reason, Refusal
+from extender.model.request import Request
+from extender.model.rules import NodeRules
+from extender.placement.fit import fit, total_asked
+from extender.placement.groups.check import RunningQuota, over_quota
+from extender.placement.rules import admits
+
+_BY_RULES = "A new node would have room, but its topology, its rules about other pods or a quota rule it out."
+
+
+def causes_of(
+    ledger: Ledger, shapes: Sequence[NodeFacts], waiters: Sequence[Waiter], helped: Collection[Waiter]
+) -> Work[dict[Waiter, str]]:
+    """In order, since the pods that get a node use up quota that those behind them then lack."""
+    quota, smallest, causes = RunningQuota(ledger.usage), ledger.columns.smallest_card(), {}
+    fresh = [new_node(like, 0) for like in shapes]
+    for waiter in waiters:
+        yield None
+        if waiter in helped:
+            for member in waiter.members:
+                quota.count(member.pod, *total_asked(member.request, smallest))
+            continue
+        refusal = over_quota(ledger, waiter.members, quota)
+        kinds = dict.fromkeys(zip((each.request for each in waiter.members), waiter.rules, strict=True))
+        misfit = next(filter(None, (_misfit(request, rules, fresh) for request, rules in kinds)), None)
+        excess = None if refusal is None else f"It would be over quota: {refusal.detail}."
+        causes[waiter] = " ".join(filter(None, (excess, misfit))) or _BY_RULES
+    return causes
+
+
+def _misfit(request: Request, rules: NodeRules, fresh: Sequence[NodeFacts]) -> str | None:
+    """Why the pod would fit none of these empty nodes."""
+    if not (fresh := [facts for facts in fresh if facts.cards or not request.asks]):
+        return "The cluster has no sound node with cards, whose shape a new one could have."
+    if not (open_to_it := [facts for facts in fresh if admits(facts, rules)]):
+        is_selected = any(admits(facts, replace(rules, tolerations=None)) for facts in fresh)
+        return f"No new node would take it: {meaning(TAINTED if is_selected else SELECTOR_MISMATCH)}."
+    outcomes = [fit(NodeState(facts.name, facts), request) for facts in open_to_it]
+    refusals = [each for each in outcomes if isinstance(each, Refusal)]
+    if len(refusals) < len(outcomes):
+        return None
+    reasons = Counter(reason for each in refusals for reason in each.reasons)
+    del reasons[Reason.TOO_FEW_PASSED]
+    causes = "; ".join(meaning(reason) for reason, _ in reasons.most_common()) or "too few cards pass"
+    return f"It needs {describe_size(request)}, and no shape of node could hold it even empty: {causes}."

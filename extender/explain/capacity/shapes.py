@@ -1,0 +1,147 @@
+"""The shapes of node that a cluster has, and how many more of one the waiting pods need."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from extender.engine.work import Work
+from extender.explain.capacity.model import Model, Waiter
+from extender.explain.wording import host_amount, listed
+from extender.ledger.claim import Claim
+from extender.ledger.ledger import Ledger
+from extender.model import names
+from extender.model.node import NodeFacts
+from extender.model.rules import NodeRules
+from extender.placement.rules import admits
+
+# They tell of one node's state, which a new one would not share.
+_PASSING_TAINTS = (
+    "node.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "karpenter.sh/disrupted",
+)
+_GIBIBYTE = 2**30
+
+
+def find_shapes(ledger: Ledger, rules: Collection[NodeRules], depth: int) -> Work[list[NodeFacts]]:
+    """One sound node of each shape, from the domain with the most room, the commonest shape first.
+
+    Nodes differ in shape by their cards, CPU or memory, or by which of the pods' `rules` admit them.
+    """
+    free, alike = Counter[object](), dict[object, list[NodeFacts]]()
+    for node in ledger.nodes.copy():
+        yield None
+        facts = node.facts
+        if facts is None or (facts.cards and facts.cards_refusal) or any(card.closed for card in facts.cards):
+            continue
+        fresh = new_node(facts, 0)
+        cards = tuple(card.kind for card in facts.cards)
+        size = facts.allocatable.get("cpu"), round(facts.allocatable.get("memory", 0) / _GIBIBYTE)
+        alike.setdefault((cards, size, *(admits(fresh, each) for each in rules)), []).append(facts)
+        room = sum(card.memory - load.memory for card, load in zip(node.cards, node.loads, strict=True))
+        free[facts.path and facts.path[:depth]] += room
+
+    def merit(facts: NodeFacts) -> tuple[bool, bool, int]:
+        is_as_new = facts.taints == new_node(facts, 0).taints
+        return is_as_new, facts.path is not None, free[facts.path and facts.path[:depth]]
+
+    return [max(nodes, key=merit) for nodes in sorted(alike.values(), key=len, reverse=True)]
+
+
+def new_node(like: NodeFacts, number: int) -> NodeFacts:
+    """With the same labels, and so in the same rack. No real node can have its name."""
+    name = f"{like.name}+{number:07}"
+    hostname = like.labels.get(names.HOSTNAME)
+    return replace(
+        like,
+        name=name,
+        cards=tuple(replace(card, uuid=f"{card.uuid}+{number}") for card in like.cards),
+        labels=like.labels | {names.HOSTNAME: name},
+        taints=tuple(taint for taint in like.taints if not taint.key.startswith(_PASSING_TAINTS)),
+        path=(*like.path[:-1], name) if like.path and like.path[-1] == hostname else like.path,
+    )
+
+
+def describe_shape(facts: NodeFacts) -> str:
+    cards = Counter((card.model, card.memory) for card in facts.cards)
+    parts = [f"{count} x {model} ({memory} MiB)" for (model, memory), count in cards.items()]
+    memory = round(facts.allocatable.get("memory", 0) / _GIBIBYTE)
+    return listed([*parts, host_amount("cpu", facts.allocatable.get("cpu", 0)), f"{memory} GiB of memory"])
+
+
+@dataclass
+class Purchase:
+    """Tries nodes of one shape on the model, and leaves that as it found it."""
+
+    _model: Model
+    _like: NodeFacts
+    _nodes: list[str] = field(default_factory=list)
+    _claims: list[Claim] = field(default_factory=list)
+    _made: int = 0
+    _most: int = 0
+
+    def needed(self, waiters: Sequence[Waiter]) -> Work[tuple[int, list[Waiter]]]:
+        """The number of nodes, and the waiters that they let run. With one fewer, the model lacks room."""
+        helped = yield from self._add_as_needed(waiters)
+        count = len(self._nodes)
+        yield from self._undo()
+        # Nodes that are all there from the start may be filled in another way.
+        most = sum(len(waiter.members) for waiter in helped)
+        if (yield from self._suffice(count, helped)):
+            while count > 1 and (yield from self._suffice(count - 1, helped)):
+                count -= 1
+            return count, helped
+        too_few, enough = count, max(count, most)
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            is_enough = yield from self._suffice(middle, helped)
+            too_few, enough = (too_few, middle) if is_enough else (middle, enough)
+        return enough, helped
+
+    def _add_as_needed(self, waiters: Sequence[Waiter]) -> Work[list[Waiter]]:
+        helped = []
+        for waiter in waiters:
+            yield None
+            if not (claims := self._model.place(waiter)):
+                before = len(self._nodes)
+                yield from self._add(len(waiter.members))
+                claims = self._model.place(waiter)
+                for name in set(self._nodes[before:]) - {claim.node for claim in claims}:
+                    self._nodes.remove(name)
+                    self._model.ledger.remove_node(name)
+            self._claims += claims
+            helped += [waiter] if claims else []
+        return helped
+
+    def _suffice(self, count: int, waiters: Sequence[Waiter]) -> Work[bool]:
+        yield from self._add(count)
+        all_fit = True
+        for waiter in waiters:
+            yield None
+            self._claims += (claims := self._model.place(waiter))
+            if not (all_fit := bool(claims)):
+                break
+        yield from self._undo()
+        return all_fit
+
+    def _add(self, count: int) -> Work[None]:
+        for _ in range(count):
+            self._made += 1
+            self._model.ledger.set_node(facts := new_node(self._like, self._made))
+            self._nodes.append(facts.name)
+            self._most = max(self._most, len(self._nodes))
+            yield None
+
+    def _undo(self) -> Work[None]:
+        while self._claims:
+            self._model.drop([self._claims.pop()])
+            yield None
+        # Ties go by row or by name. Rows that are freed from the top are given out in the names' order again.
+        yield from self._add(self._most - len(self._nodes))
+        self._nodes.sort(key=self._model.ledger.rows.__getitem__)
+        while self._nodes:
+            self._model.ledger.remove_node(self._nodes.pop())
+            yield None

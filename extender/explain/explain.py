@@ -25,11 +25,16 @@ from extender.ledger.claim import Claim, Kind, is_unlimited
 from extender.model.kube import format_time
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
+from extender.workloads.topology import pinned_by_kueue
 
 _GROUP_ADVICE: dict[Reason | None, str] = {
     Reason.GROUP_INCOMPLETE: "Create any member that is missing, and see that kube-scheduler takes each up.",
     Reason.GROUP_INVALID: "Correct the members' labels and annotations, and create them again.",
 }
+_PINNED = (
+    "Kueue's topology scheduling has chosen where it goes. That counts a node's slots as cards, so it pins "
+    "more pods to a node than fit. Turn it off, as docs/workloads.md shows."
+)
 _STANDINGS = {
     Kind.BOUND: "It is bound to {}.",
     Kind.SINGLE: "Room is held for it on {}, until kube-scheduler binds it.",
@@ -86,6 +91,9 @@ def _explain_pending(engine: Engine, entry: PendingPod, now: float, *, brief: bo
         explanation = _explain_claim(engine, claim, now)
         if claim.kind is Kind.GROUP and (group := engine.groups.describe(entry, now)):
             explanation.notes.append(group[0])
+    is_pinned = request.asks and pinned_by_kueue(entry.pod, engine.settings.topology_levels)
+    if explanation.state == "waiting" and not explanation.fitting and is_pinned:
+        explanation.notes.append(_PINNED)
     if (note := engine.searches.note(entry)) and explanation.state != "bound":
         explanation.notes.append(f"Preemption: {note}")
     if (turn := turn_of(engine, entry)) is not None:

@@ -14,6 +14,8 @@ from extender.placement.placer import Verdict
 from extender.simulation.driver import SimulatedCluster
 from extender.simulation.outcome import Eviction, Outcome, placed, refused
 from extender.simulation.steps import Change, Gone
+from extender.workloads.catalog import Outage, Trouble
+from extender.workloads.kinds import WORKLOADS
 
 # Longer than a group waits for pods that may never come, or a preemptor for its search.
 _PATIENCE_SECONDS = 10
@@ -25,6 +27,9 @@ class Arm(SimulatedCluster):
     def __init__(self, settings: Settings) -> None:
         # What HAMi once chose for a pod says nothing of where this arm puts it.
         super().__init__(replace(settings, hami_scheduler_names=()))
+        # An object that the input lacks will never come, so its pods do not wait for it.
+        for kind in WORKLOADS:
+            self.engine.groups.see_trouble(kind, Trouble(Outage.NOT_SERVED, "the input does not have it"))
         # By UID. A recording offers a refused pod again when it was really bound.
         self.outcomes: dict[str, Outcome] = {}
         self.evictions: list[Eviction] = []

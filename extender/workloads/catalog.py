@@ -11,7 +11,6 @@ from extender.model.errors import InputError
 from extender.model.kube import Metadata, Pod
 from extender.model.settings import Settings
 from extender.workloads.kinds import WORKLOADS
-from extender.workloads.topology import has_topology_annotation
 from extender.workloads.workload import Controller, Layout, Template
 
 # The kind, the namespace and the name.
@@ -80,8 +79,7 @@ class Catalog:
         if layout is None or any(map(opts_out, (meta, *(each.metadata for each in layout.templates)))):
             return Known(meta.uid, parent=parent)
         with_gpus = self._with_gpus(filter(None, (*layout.templates, layout.total)))
-        wants_topology = any(has_topology_annotation(each.metadata.annotations) for each in layout.templates)
-        if layout.templates and not (with_gpus or wants_topology or WORKLOADS[kind].sized_by_pods):
+        if layout.templates and not (with_gpus or layout.asks_for_topology or WORKLOADS[kind].sized_by_pods):
             return Known(meta.uid, parent=parent)
         ours = ("", "default-scheduler", *self._settings.scheduler_names)
         return Known(meta.uid, layout, None, parent, any(t.spec.scheduler_name in ours for t in with_gpus))

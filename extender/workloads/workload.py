@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from extender.model.group import Cell, GroupKey, Seat
 from extender.model.kube import Metadata, Named, Object, Pod, PodSpec, Resource
+from extender.workloads.topology import has_topology_annotation
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 FIRST_STAGE = ""
@@ -57,6 +58,10 @@ class Layout(msgspec.Struct, frozen=True):
     @property
     def gives_size(self) -> bool:
         return bool(self.roles) or self.minimum is not None
+
+    @property
+    def asks_for_topology(self) -> bool:
+        return any(has_topology_annotation(each.metadata.annotations) for each in self.templates)
 
 
 class Controller(Named, frozen=True):

@@ -10,6 +10,7 @@ import yaml
 
 from extender.model.errors import InputError
 from extender.model.settings import Settings, parse_settings
+from extender.workloads.kinds import WORKLOADS
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import HOSTNAME, RACK, Json, name_of
 from tests.harness.service import CARDLEDGER
@@ -292,3 +293,21 @@ def test_two_arms_share_no_object(values, first, second):
     arm_a = identities(render(values, **first))
     arm_b = identities(render({**values, "settings": {"schedulerName": "arm-b"}}, **second))
     assert not arm_a & arm_b
+
+
+@pytest.mark.parametrize("ignored", [[], ["RayCluster", "VolcanoPodGroup"], list(WORKLOADS)])
+def test_exactly_the_kinds_that_are_on_may_be_read(ignored):
+    rights = render({"settings": {"ignoredWorkloads": ignored}}).rights
+    core = ("", "policy", "batch", "coordination.k8s.io", "admissionregistration.k8s.io")
+    assert {right for right in rights if right[1] not in core} == {
+        (verb, resource.api.split("/")[1], resource.plural, None)
+        for each in WORKLOADS.values()
+        if not (each.built_in or each.kind in ignored)
+        for resource in each.resources
+        for verb in ("list", "watch")
+    }
+
+
+def test_a_misspelt_kind_fails_the_render():
+    with pytest.raises(HelmError, match=r'ignoredWorkloads has "Jobset"; choose from .*JobSet'):
+        render({"settings": {"ignoredWorkloads": ["Jobset"]}})

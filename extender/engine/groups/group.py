@@ -127,6 +127,7 @@ class Group:
 
     def note_arrival(self, now: float) -> None:
         self.last_arrival, self._may_guess = now, True
+        self._first_arrival = min(self._first_arrival, now)
 
     def note_progress(self, now: float) -> None:
         if self._deadline is not None:

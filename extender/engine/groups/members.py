@@ -216,8 +216,8 @@ class Members:
 
     def part(self, seat: Seat, says: Membership) -> Part:
         """A plain group has one stage and one domain, so a role that needs its own is one by itself."""
-        role, spec = self.role(seat.role), self.spec()
-        if isinstance(spec, GroupSpec) and spec.sections:
+        role = self.role(seat.role)
+        if self.workload.domain_per_role and self.layout and self.layout.asks_for_topology:
             return Part(seat.role, role.minimum or 1, self._rank(seat, seat.role))
         is_sized = says.size or self.is_sized_by_object
         size = self.quorum(role.stage, says.size or 0).missing(Counter()) if is_sized else None

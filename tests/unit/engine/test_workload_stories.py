@@ -15,7 +15,6 @@ from tests.harness.objects import (
     RACK,
     REQUIRED_TOPOLOGY,
     already_bound,
-    container,
     gpu_pod,
     name_of,
     node,
@@ -24,62 +23,11 @@ from tests.harness.objects import (
 from tests.harness.workloads.examples import example
 from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
 from tests.unit.scheduling import resident, told
+from tests.unit.workloads.builders import first_pods, job_set, lws, ours, pytorch, role, template, workload
 
 KUEUE = "kueue.x-k8s.io/"
 IN_ONE_RACK = {REQUIRED_TOPOLOGY: RACK}
 POOL = "example.com/pool"
-
-
-def workload(file, name="llama", **spec):
-    built = example(file, name)[0]
-    built["metadata"]["uid"] = name
-    built["spec"] |= spec
-    return built
-
-
-def template(gpus=1, annotations=None, **spec):
-    return {
-        "metadata": {"annotations": annotations or {}},
-        "spec": {"containers": [container(gpus=gpus)], **spec},
-    }
-
-
-def role(name, pods, replicas=1, *, gpus=1, annotations=None, **fields):
-    job = {"parallelism": pods, "completions": pods, "template": template(gpus, annotations)}
-    return {"name": name, "replicas": replicas, "template": {"spec": job}, **fields}
-
-
-def job_set(*roles, name="llama", **spec):
-    return workload("jobset", name, replicatedJobs=list(roles), **spec)
-
-
-def pytorch(name="llama", workers=3, minimum=None, annotations=None):
-    built = workload("pytorchjob", name, runPolicy={"schedulingPolicy": {"minAvailable": minimum}})
-    built["spec"]["pytorchReplicaSpecs"]["Worker"] = {
-        "replicas": workers,
-        "template": template(1, annotations),
-    }
-    return built
-
-
-def lws(size, replicas=1, *, leader=None, worker=None, annotations=None, **spec):
-    both = {"size": size, "workerTemplate": worker or template()} | (
-        {"leaderTemplate": leader} if leader else {}
-    )
-    built = workload("leaderworkerset", replicas=replicas, leaderWorkerTemplate=both, **spec)
-    return with_metadata(built, annotations=annotations)
-
-
-def ours(pods):
-    """As the API server and the webhook leave them."""
-    for each in pods:
-        resources = each["spec"]["containers"][0].setdefault("resources", {})
-        resources["requests"] = resources.get("limits", {})
-    return [each | {"spec": {"schedulerName": "cardledger"} | each["spec"]} for each in pods]
-
-
-def first_pods(built):
-    return ours(pods_due(built, {}))
 
 
 async def run(story, *workloads, seconds=10):
@@ -427,6 +375,25 @@ async def test_a_stateful_set_under_kueue_runs_pod_by_pod(story):
     stamps = {GROUP_SIZE: "2", KUEUE + "pod-group-fast-admission": "true"}
     await story.add(gpu_pod("db-0", labels={GROUP_NAME: "db"}, annotations=stamps), wait=1)
     assert "db-0" in story.placements
+
+
+@told
+async def test_explain_blames_kueues_topology_for_three_whole_nodes_pinned_to_one(story):
+    await story.start(*rack("a", 3, *[16000] * 8))
+    pinned = {"labels": {KUEUE + "podset": "main"}, "nodeSelector": {HOSTNAME: "a1"}}
+    await story.add(*(gpu_pod(f"p{index}", gpus=8, **pinned) for index in range(3)))
+    assert story.placements == {"p0": "a1"}
+    assert any("counts a node's slots as cards" in each for each in (await story.replica.explain("p1")).notes)
+
+
+@told
+async def test_a_member_that_kueue_has_pinned_to_a_zone_is_placed_singly(story):
+    await story.start(*rack("a", 2, 16000, labels={"zone": "z"}))
+    built = pytorch(annotations={REQUIRED_TOPOLOGY: "zone"})
+    worker = with_metadata(first_pods(built)[1], labels={KUEUE + "podset": "worker"})
+    worker["spec"]["nodeSelector"] = {"zone": "z"}
+    await story.add(built, worker, wait=1)
+    assert name_of(worker) in story.placements
 
 
 @pytest.mark.parametrize("how", ["setting", "object", "template", "no GPU"])

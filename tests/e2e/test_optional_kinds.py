@@ -1,0 +1,54 @@
+"""CRDs that come and go under a running service, on the real API server."""
+
+from tests.e2e.racks import rack
+from tests.e2e.test_missing_rights import FOLLOWED, reader_of
+from tests.harness.objects import gpu_pod
+from tests.harness.polling import eventually
+from tests.harness.service import Service
+from tests.harness.workloads.examples import crd_for, example, install, uninstall
+
+MEMBER = {"schedulingGroup": {"podGroupName": "llama"}}
+
+
+async def until_answered(service, member, text):
+    """The pod is only asked about: an API server before 1.36 drops the field that names its group."""
+
+    async def is_answered():
+        passed, refused = await service.filter(member, "a1")
+        assert text in (refused.get("a1") or str(passed)), (passed, refused)
+        return True
+
+    await eventually(is_answered, text)
+
+
+async def test_kubernetes_pod_group_on_a_crd_of_its_shape_is_followed_as_that_comes_and_goes(start):
+    cluster = await start(*rack("a", 1, 16000))
+    group, member = example("podgroup-kubernetes")[0], gpu_pod("member", uid="member", **MEMBER)
+    await install(cluster.api, unknown := crd_for(group | {"apiVersion": "scheduling.k8s.io/v9"}))
+    await until_answered(cluster.service, member, "and no other version is read")
+    await uninstall(cluster.api, unknown)
+    await install(cluster.api, crd := crd_for(group))
+    try:
+        await cluster.api.create(group)
+        later = gpu_pod("later", uid="later", schedulingGroup={"podGroupName": "later"})
+        await until_answered(cluster.service, later, "PodGroup later has not been seen yet")
+        await until_answered(cluster.service, member, "PodGroup llama: 1 of 4 pods exist")
+    finally:
+        await uninstall(cluster.api, crd)
+    await until_answered(cluster.service, member, "['a1']")
+    # It remembers pods that it was only asked about.
+    cluster.service.kill()
+
+
+async def test_the_lack_of_a_right_to_an_optional_kind_is_named_and_stops_nothing(
+    api, control_plane, tmp_path
+):
+    await api.create_all(rack("a", 1, 16000))
+    kubeconfig = control_plane.write_kubeconfig("narrow", token=await reader_of(api, "narrow", FOLLOWED))
+    service = await Service(tmp_path, kubeconfig).start()
+    try:
+        assert await service.filter(gpu_pod("plain", 1000, uid="plain"), "a1") == (["a1"], {})
+        member = gpu_pod("member", uid="member", **MEMBER)
+        await until_answered(service, member, 'cannot list resource "podgroups"')
+    finally:
+        service.kill()

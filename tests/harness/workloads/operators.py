@@ -20,6 +20,7 @@ from tests.harness.processes import LOOPBACK, Process, free_port
 from tests.harness.workloads.examples import install, path_of, uninstall
 
 _START_SECONDS = 120
+_DEFAULT_CERTIFICATES = Path("/tmp/k8s-webhook-server/serving-certs")
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,8 @@ def _training_operator(kind: str) -> Operator:
         "--webhook-server-port={port}",
     ]
     flags += ["--webhook-secret-name=training-operator-webhook-server-cert", f"--enable-scheme={kind}"]
-    crds, certificates = f"manifests/base/crds/*_{kind}s.yaml", Path("/tmp/k8s-webhook-server/serving-certs")
-    return Operator("training-operator", crds, flags=flags, certificates=certificates)
+    crds = f"manifests/base/crds/*_{kind}s.yaml"
+    return Operator("training-operator", crds, flags=flags, certificates=_DEFAULT_CERTIFICATES)
 
 
 _COMPONENTS = ("config/components/crd/bases/*.yaml", "config/components/webhook/manifests.yaml")
@@ -68,7 +69,7 @@ _KUEUE = yaml.safe_load((REPOSITORY / "config" / "kueue" / "configuration.yaml")
 # The visibility API needs the aggregation layer, which this control plane lacks.
 _KUEUE["featureGates"]["VisibilityOnDemand"] = False
 
-JOB_SET = Operator("jobset", *_COMPONENTS, config=_configuration("jobset"))
+JOB_SET = Operator("jobset", *_COMPONENTS, config=_configuration("jobset"), certificates=_DEFAULT_CERTIFICATES)
 KUEUE = Operator("kueue", *_COMPONENTS, config=_KUEUE)
 LWS = Operator(
     "lws", "config/crd/bases/*.yaml", "config/webhook/manifests.yaml", config=_configuration("lws")

@@ -62,6 +62,9 @@ def gate_verdict(entry: PendingPod) -> str:
 
 def group_verdict(name: str, refusal: Refusal) -> str:
     """A group's refusal, which kube-scheduler is given with codes, for a person."""
+    is_workload = not name.startswith("group ")
+    if refusal.reason is Reason.GROUP_INCOMPLETE and is_workload and refusal.detail.startswith(f"{name}: "):
+        return f"{refusal.detail}."
     detail = in_words(refusal).removeprefix(name).lstrip(": ")
     standing = {
         Reason.GROUP_NOT_FIT: "does not fit",

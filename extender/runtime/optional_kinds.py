@@ -46,11 +46,10 @@ class OptionalKind:
                 self._mirror.end_list()
             self._note(trouble)
             await asyncio.sleep(_LEAST_PAUSE_SECONDS)
+            is_passing = trouble.outage is Outage.FAILING
             with suppress(TimeoutError):
-                is_passing = trouble.outage is Outage.FAILING
-                await asyncio.wait_for(
-                    self.wanted.wait(), _LEAST_PAUSE_SECONDS if is_passing else _RETRY_SECONDS
-                )
+                async with asyncio.timeout(_LEAST_PAUSE_SECONDS if is_passing else _RETRY_SECONDS):
+                    await self.wanted.wait()
             self.wanted.clear()
 
     async def _follow_any_version(self) -> Trouble:

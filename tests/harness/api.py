@@ -14,6 +14,7 @@ from tests.harness.objects import Json, name_of
 API_VERSIONS = {
     "Job": "batch/v1",
     "ReplicaSet": "apps/v1",
+    "ControllerRevision": "apps/v1",
     "StatefulSet": "apps/v1",
     "Deployment": "apps/v1",
     "PodDisruptionBudget": "policy/v1",

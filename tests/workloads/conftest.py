@@ -124,7 +124,7 @@ class Site:
                 if f"-{name}-" in name_of(each):
                     with suppress(ApiError):
                         await self.api.request("DELETE", path_of(each))
-            for kind in ("StatefulSet", "Job", "Pod"):
+            for kind in ("StatefulSet", "ControllerRevision", "Job", "Service", "ConfigMap", "Secret", "Pod"):
                 left = [each for each in await self.api.items(kind) if name_of(each).startswith(name)]
                 await asyncio.gather(*(self.api.delete(kind, name_of(each)) for each in left))
             return not left

@@ -5,6 +5,7 @@ import pytest
 from tests.e2e.racks import rack
 from tests.harness.objects import RACK, name_of
 from tests.harness.polling import eventually
+from tests.harness.records import node_of
 from tests.harness.workloads import operators
 from tests.harness.workloads.examples import example
 from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
@@ -106,3 +107,32 @@ async def test_four_replicas_of_two_pods_on_four_cards(site, exclusive):
         await eventually(lambda: len(site.nodes_of("serve")) == 4, "four pods to be bound")
         assert sorted(len(site.nodes_of(f"serve-{index}")) for index in range(4)) == [0, 0, 2, 2]
         await site.end("serve")
+
+
+@needs(operators.LWS)
+async def test_each_subgroup_gets_a_rack(site):
+    (serve,) = example("leaderworkerset", "serve")
+    serve["metadata"]["annotations"] = {LWS + "subgroup-exclusive-topology": RACK}
+    serve["spec"]["leaderWorkerTemplate"]["subGroupPolicy"] = {"subGroupSize": 2}
+    await site.add_nodes(*rack("a", 1, 16000), *rack("b", 4, 16000), *rack("c", 2, 16000))
+    async with site.real(operators.LWS):
+        await site.submit(serve)
+        await site.until_running("serve", 4)
+        by_rank = "".join(node_of(pod)[0] for _, pod in sorted(site.pods().items()))
+        assert by_rank in ("bbcc", "ccbb")
+        await site.end("serve")
+
+
+@needs(operators.JOB_SET)
+async def test_a_stage_that_depends_on_another_binds_whole_after_it(site):
+    (staged,) = example("jobset")
+    staged["spec"]["replicatedJobs"][1]["dependsOn"] = [{"name": "driver", "status": "Ready"}]
+    await site.add_nodes(*rack("a", 3, 16000))
+    async with site.real(operators.JOB_SET):
+        await site.submit(staged)
+        await site.until_running("llama-driver", 1)
+        await site.until_told("llama-worker", "GroupNotFit")
+        assert site.nodes_of("llama-worker") == []
+        await site.add_nodes(*rack("b", 1, 16000))
+        await site.until_running("llama", 5)
+        await site.end("llama")

@@ -69,7 +69,9 @@ _KUEUE = yaml.safe_load((REPOSITORY / "config" / "kueue" / "configuration.yaml")
 # The visibility API needs the aggregation layer, which this control plane lacks.
 _KUEUE["featureGates"]["VisibilityOnDemand"] = False
 
-JOB_SET = Operator("jobset", *_COMPONENTS, config=_configuration("jobset"), certificates=_DEFAULT_CERTIFICATES)
+JOB_SET = Operator(
+    "jobset", *_COMPONENTS, config=_configuration("jobset"), certificates=_DEFAULT_CERTIFICATES
+)
 KUEUE = Operator("kueue", *_COMPONENTS, config=_KUEUE)
 LWS = Operator(
     "lws", "config/crd/bases/*.yaml", "config/webhook/manifests.yaml", config=_configuration("lws")
@@ -113,9 +115,12 @@ async def running(operator: Operator, plane: ControlPlane, api: Api, folder: Pat
             process.require_running()
             await _mount_secret(api, name, certificates)
             try:
+                # One of them says that it is ready before its webhook listens.
+                if operator.webhooks:
+                    socket.create_connection((LOOPBACK, port)).close()
                 async with aiohttp.request("GET", f"http://{probe}/readyz") as response:
                     return response.status == 200
-            except aiohttp.ClientError:
+            except (aiohttp.ClientError, ConnectionError):
                 return False
 
         if operator is not MPI:

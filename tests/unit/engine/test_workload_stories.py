@@ -80,7 +80,7 @@ async def test_a_pod_group_may_come_long_after_its_pods(story, file):
     groups, jobs = zip(*(example(file, name) for name in ("left", "right")), strict=True)
     await run(story, *(each | {"metadata": each["metadata"] | {"uid": "job"}} for each in jobs), seconds=20)
     assert story.placements == {}
-    assert await summary(story, "left-0") == "GroupIncomplete: PodGroup left has not been seen yet"
+    assert "PodGroup left, is not ready: it has not been seen yet" in await summary(story, "left-0")
     await story.add(*groups, wait=8)
     assert sorted(len(placed(story, name)) for name in ("left", "right")) == [0, 4]
 
@@ -98,7 +98,7 @@ async def test_the_workload_is_named_as_its_user_knows_it(story, built, parent, 
     built["metadata"]["ownerReferences"] = [{"kind": parent, "name": "tune"}] if parent else []
     await story.start(*rack("a", 8, 16000), built)
     await story.add(*(pods := first_pods(built)[:4]), wait=20)
-    assert await summary(story, name_of(pods[1])) == f"GroupIncomplete: {title} pods exist"
+    assert await summary(story, name_of(pods[1])) == f"{title} pods exist."
     assert f"{title} pods exist" in story.events("FilteringFailed")[name_of(pods[1])]
 
 
@@ -124,7 +124,7 @@ async def test_a_job_set_that_no_rack_takes_binds_and_holds_nothing(story, roles
     await story.start(*rack("a", 4, 16000), *rack("b", 4, 16000))
     await run(story, job_set(*roles))
     assert (story.placements, story.holds) == ({}, {})
-    assert (await summary(story, "llama-x-0-0")).startswith("GroupNotFit: JobSet llama: ")
+    assert (await summary(story, "llama-x-0-0")).startswith("Its group, JobSet llama, does not fit: ")
 
 
 @told
@@ -279,10 +279,7 @@ async def test_ray_starts_on_its_min_replicas_and_adds_whole_replicas(story):
     assert len(story.placements) == 5
     first, second = ours(pods_due(ray(3), story.pods))
     await story.add(ray(3), first, wait=20)
-    assert (
-        await summary(story, name_of(first))
-        == "GroupIncomplete: RayCluster llama: 1 of 2 pods of a replica exist"
-    )
+    assert await summary(story, name_of(first)) == "RayCluster llama: 1 of 2 pods of a replica exist."
     await story.add(second)
     assert len(story.placements) == 7
 
@@ -429,7 +426,7 @@ async def test_a_malformed_object_stalls_only_its_own_pods(story):
     await story.start(*rack("a", 8, 16000), broken, sound)
     await story.add(*pods, *first_pods(sound))
     assert (len(placed(story, "sound")), placed(story, "broken")) == (4, [])
-    assert "PyTorchJob broken cannot be read: Expected `int`, got `str`" in await summary(
+    assert "PyTorchJob broken, is invalid: it cannot be read: Expected `int`, got `str`" in await summary(
         story, name_of(pods[0])
     )
 

@@ -6,9 +6,10 @@ import msgspec
 
 from extender.engine.effects import Charge, Emit, Warn
 from extender.engine.eligibility import has_hidden_needs
-from extender.engine.groups.members import LIVE, GroupSpec, Members, MemberState
+from extender.engine.groups.members import GroupSpec, Members
 from extender.engine.groups.placeholders import Placeholders
 from extender.engine.groups.plans import GroupPlans, order_matters
+from extender.engine.groups.records import LIVE, MemberState
 from extender.engine.groups.waves import Wave, next_waves
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.role import Role
@@ -24,6 +25,8 @@ from extender.workloads.catalog import Catalog, Outage
 
 # How long to wait for pods, or a controller, that may never come.
 _PATIENCE_SECONDS = 5
+# A look at this many members costs as much as a small plan, and each one that arrives calls for another.
+_LARGE = 200
 
 
 class Group:
@@ -157,6 +160,8 @@ class Group:
         if not isinstance(spec, GroupSpec):
             self._give_up(spec, now, reservations_too=True)
             return
+        if len(self.members.waiting) > _LARGE:
+            self._emit(Charge(self._planning))
         for wave in self._waves(spec):
             self._settle_wave(spec, wave, now)
             if self.planned:

@@ -1,6 +1,5 @@
 """Who is in a group, and what its members say about it."""
 
-import enum
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from extender.engine.groups.quorum import Quorum
+from extender.engine.groups.records import LIVE, SETTLED, MemberRecord, MemberState
 from extender.engine.pending import PendingPod
 from extender.model.errors import InputError
 from extender.model.group import GroupKey, Membership, Mode, Position, Seat, Section, Slices, Topology
@@ -22,36 +22,6 @@ from extender.workloads.workload import FIRST_STAGE, Layout, Role
 _ANYWHERE = Topology(Mode.UNCONSTRAINED)
 # For pods of a role that the object does not name.
 _OPTIONAL = Role(0)
-
-
-class MemberState(enum.Enum):
-    WAITING = enum.auto()
-    BOUND = enum.auto()
-    # Unbound, and another scheduler's to place.
-    FOREIGN = enum.auto()
-    # Kueue chooses its place, so it is placed singly.
-    PINNED = enum.auto()
-    OPTED_OUT = enum.auto()
-    SUCCEEDED = enum.auto()
-    # A placeholder for a pod that has yet to be created.
-    EXPECTED = enum.auto()
-
-
-# The live members that need no place in a plan.
-SETTLED = (MemberState.BOUND, MemberState.FOREIGN, MemberState.PINNED, MemberState.OPTED_OUT)
-LIVE = (*SETTLED, MemberState.WAITING)
-
-
-class MemberRecord(msgspec.Struct, frozen=True, gc=False):
-    state: MemberState
-    # A refusal says why the pod cannot be read.
-    membership: Membership | Refusal
-    scheduler: str
-    seat: Seat = Seat()
-
-    @property
-    def is_leader(self) -> bool:
-        return isinstance(self.membership, Membership) and self.membership.is_leader
 
 
 class GroupSpec(msgspec.Struct, frozen=True):

@@ -1,15 +1,15 @@
 """Sorts pods into their groups, and answers for the members."""
 
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from extender.engine.effects import Emit, LookFor, Warn
 from extender.engine.eligibility import leans, suits
 from extender.engine.groups.group import Group
-from extender.engine.groups.members import MemberRecord, Members, MemberState, Part
+from extender.engine.groups.members import Members, Part
 from extender.engine.groups.placeholders import Replica, replica_of
 from extender.engine.groups.plans import GroupPlans
+from extender.engine.groups.records import MemberState, read_record
 from extender.engine.groups.waves import beyond_minimum
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.retries import Retries
@@ -26,7 +26,7 @@ from extender.placement.candidates import Candidates
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import refuse_all
 from extender.workloads.catalog import Catalog, ObjectKey, Trouble, opts_out
-from extender.workloads.kinds import WORKLOADS, group_key, read_membership, read_seat
+from extender.workloads.kinds import WORKLOADS, group_key, read_seat
 from extender.workloads.pod_group import UNSIZED_ADVICE
 from extender.workloads.topology import has_topology_annotation, pinned_by_kueue
 from extender.workloads.workload import Controller
@@ -115,7 +115,8 @@ class Groups:
         for group in self._by_object.get(key, {}).values():
             for uid in group.members.records:
                 entry, claim = self._pending.get(uid), self._ledger.claims.get(uid)
-                if (claim and claim.grants) or (entry and getattr(entry.request, "asks", None)):
+                asks = entry is not None and not isinstance(entry.request, Refusal) and entry.request.asks
+                if asks or (claim and claim.grants):
                     return True
         return False
 
@@ -277,7 +278,7 @@ class Groups:
         if key is None:
             return
         group = self._by_uid[pod.uid] = self._by_key.get(key) or self._open(key, pod, now)
-        members, record = group.members, self._record(pod, key, state, entry)
+        members, record = group.members, read_record(pod, key.kind, state, entry, self._settings)
         was_waiting, was_loose = pod.uid in members.waiting, pod.uid in members.loose
         if not members.put(pod.uid, record, entry):
             return
@@ -322,7 +323,7 @@ class Groups:
         members, by_seat, wanted = group.members, group.placeholders.by_seat, {}
         taken = {record.seat for uid, record in members.records.items() if uid not in members.expected}
         for entry in group.placeholders.wanted(replica, now):
-            record = self._record(entry.pod, members.key, MemberState.EXPECTED, entry)
+            record = read_record(entry.pod, members.key.kind, MemberState.EXPECTED, entry, self._settings)
             if record.state is MemberState.EXPECTED and record.seat not in taken:
                 wanted[entry.uid] = record, entry
         for seat, uid in list(by_seat.items()):
@@ -332,24 +333,6 @@ class Groups:
         for uid, (record, entry) in wanted.items():
             self._by_uid[uid], by_seat[record.seat] = group, uid
             group.dirty |= members.put(uid, record, entry)
-
-    def _record(
-        self, pod: kube.Pod, key: GroupKey, state: MemberState, entry: PendingPod | None
-    ) -> MemberRecord:
-        levels, scheduler = self._settings.topology_levels, sys.intern(pod.spec.scheduler_name)
-        seat, is_unplaced = read_seat(pod, key.kind), state in (MemberState.WAITING, MemberState.EXPECTED)
-        if state is not MemberState.SUCCEEDED and opts_out(pod.metadata):
-            return MemberRecord(MemberState.OPTED_OUT, Membership(), scheduler, seat)
-        if state is not MemberState.SUCCEEDED and pinned_by_kueue(pod, levels):
-            return MemberRecord(MemberState.PINNED, Membership(), scheduler, seat)
-        try:
-            membership = read_membership(pod, key.kind, levels)
-            if is_unplaced and entry is not None and isinstance(entry.request, Refusal):
-                raise InputError(entry.request)
-        except InputError as error:
-            refusal = Reason.GROUP_INVALID.because(f"pod {pod.metadata.name}: {error}")
-            return MemberRecord(state, refusal if is_unplaced else Membership(), scheduler, seat)
-        return MemberRecord(state, membership, scheduler, seat)
 
     def _changed(self, group: Group, now: float, *, keeps_plan: bool, anew: bool = False) -> None:
         members = group.members

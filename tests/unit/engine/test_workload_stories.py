@@ -7,6 +7,7 @@ import pytest
 
 from extender.cluster.api import ApiError
 from extender.model.names import PLACE_TOGETHER
+from extender.model.settings import Queue
 from tests.e2e.racks import rack
 from tests.harness.objects import (
     GROUP_NAME,
@@ -344,6 +345,24 @@ async def test_an_urgent_leader_evicts_for_its_workers_too(story):
     await story.start(*nodes, *(resident(f"on-{n}", 1, n) for n in map(name_of, nodes)))
     await run(story, lws(3, worker=template(priority=100)), seconds=25)
     assert (len(placed(story, "llama")), len(story.evicted), story.holds) == (3, 3, {})
+
+
+@pytest.mark.parametrize(
+    "built",
+    [lws(4), job_set(*(role(name, 2, annotations=IN_ONE_RACK) for name in "xy"))],
+    ids=["leader", "roles"],
+)
+@told
+async def test_cards_are_reserved_for_the_whole_of_a_workload_that_has_waited(story, built):
+    nodes = [*rack("a", 2, 16000), *rack("b", 2, 16000)]
+    tenants = [resident(f"on-{each}", 0, each) for each in map(name_of, nodes)]
+    await story.start(*nodes, *tenants, queue=Queue(reserve_after=5))
+    await run(story, built, seconds=15)
+    for tenant in tenants:
+        story.delete(name_of(tenant))
+        await story.add(gpu_pod(f"after-{name_of(tenant)}"))
+    await run(story, built)
+    assert len(placed(story, "llama")) == 4
 
 
 @told

@@ -228,8 +228,10 @@ class Openings:
             return helps[question]
 
         for jobs in self._order.lines():
+            # Free room for one member can make it worth evicting for the others.
             if jobs[0].shape.priority > lowest and any(
-                might_help(jobs[0].shape, each) for each in jobs[0].requests
+                might_help(jobs[0].shape, each) or (jobs[0].group and room.fitting(each))
+                for each in jobs[0].requests
             ):
                 for job in jobs:
                     if job.first.uid not in holds and job.first.sleep is not None:

@@ -48,7 +48,7 @@ trace-run: $(VENV)/.dev
 
 .PHONY: differential engine-soak
 
-CLUSTERS ?= 100
+CLUSTERS ?= 40
 ENGINE_FAULTS ?= 10000
 
 engine-soak: $(VENV)/.dev

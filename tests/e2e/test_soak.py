@@ -12,3 +12,5 @@ async def test_a_short_soak_ends_with_nothing_wrong(tmp_path):
     assert verdict.complaints == []
     assert verdict.figures["Faults that struck"] == len(FAULTS)
     assert verdict.figures["  members of groups"] > 0
+    assert verdict.figures["  on node mig"] > 0
+    assert verdict.figures["  on node stock"] > 0

@@ -11,6 +11,7 @@ from tests.harness.auditor import Auditor
 from tests.harness.cluster import Cluster
 from tests.harness.control_plane import ControlPlane
 from tests.harness.fault_proxy import EVICTION
+from tests.harness.fleet import STOCK
 from tests.harness.kubelet import Kubelet
 from tests.harness.objects import BLOCK, GROUP_NAME, RACK, Json
 from tests.harness.pod_rules import has_rules
@@ -18,13 +19,14 @@ from tests.harness.polling import eventually
 from tests.harness.service import CARDLEDGER
 from tests.harness.soak.calm import Calm
 from tests.harness.soak.faults import FAULTS, NODE_NAMES, RECOVERY_SECONDS, Scene, Strike, soak_node
+from tests.harness.soak.fleet import FLEET_NODES
 from tests.harness.soak.replica import Replica
 from tests.harness.soak.workload import RIVAL, Workload
 from tests.harness.verdict import Verdict, final_recount
 
 # Short, so that holds, rooms and views really do time out during a run.
 TIMEOUTS = {"hold": 5, "bind": 10, "group": 10, "room": 15, "stale": 3, "stuckLock": 3}
-SETTINGS: Json = {"topologyLevels": [BLOCK, RACK], "timeouts": TIMEOUTS}
+SETTINGS: Json = {"topologyLevels": [BLOCK, RACK], "timeouts": TIMEOUTS, "stockNodeSelector": STOCK}
 ATTEMPTS = 10
 FAULTS_PER_CALM = 30
 
@@ -61,6 +63,10 @@ async def soak(
             "  members of groups": sum(GROUP_NAME in pod["metadata"].get("labels", {}) for pod in bound),
             "  by the second install": sum(pod["spec"]["schedulerName"] == RIVAL for pod in bound),
             "  with pod rules": sum(map(has_rules, bound)),
+            **{
+                f"  on node {name}": sum(pod["spec"]["nodeName"] == name for pod in bound)
+                for name in ("mig", "stock")
+            },
             "Evictions": sum(len(replica.proxy.landed(EVICTION)) for replica in replicas),
             "Calm stretches": calm.figures["calms"],
             "  pods bound": calm.figures["bound"],
@@ -85,7 +91,7 @@ async def _set_scene(stack: AsyncExitStack, plane: ControlPlane, seed: int, comm
     for replica in (first, second, rival):
         await replica.service.until_ready()
     cluster = Cluster(api, kubelet, Auditor(kubelet, SETTINGS), first.service)
-    await cluster.add_nodes(*map(soak_node, NODE_NAMES))
+    await cluster.add_nodes(*map(soak_node, NODE_NAMES), *FLEET_NODES)
     return Scene(plane, cluster, [first, second], rival, random.Random(f"faults {seed}"))
 
 

@@ -23,6 +23,7 @@ from tests.harness.objects import (
     with_metadata,
 )
 from tests.harness.pod_rules import with_random_rule
+from tests.harness.soak.fleet import fleet_request
 
 RIVAL = "rival"
 URGENT = manifest("scheduling.k8s.io/v1", "PriorityClass", "soak-urgent", value=1000)
@@ -37,6 +38,8 @@ BUDGET = manifest(
 # No Job controller runs, so they are owners and no more. One eviction would fail the first.
 BACKOFF_LIMITS = {"fragile": 0, "sturdy": 1000}
 KINDS = {"single": 40, "rival": 30, "group": 12, "preemptor": 10, "urgent group": 3, "cpu": 5}
+# The units that are for the MIG node or the stock node.
+FLEET_SHARE = 0.25
 STEP_SECONDS = 0.1
 # A unit is one pod or one group.
 LIVE_UNITS = 32
@@ -111,6 +114,8 @@ class Workload:
                 {"percent": choose([0, 25, 50])},
             ]
         )
+        if self._random.random() < FLEET_SHARE:
+            request = fleet_request(self._random, shares_only=kind == "rival")
         if kind == "rival":
             request["schedulerName"] = RIVAL
         if kind in ("preemptor", "urgent group"):

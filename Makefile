@@ -53,6 +53,7 @@ ENGINE_FAULTS ?= 10000
 
 engine-soak: $(VENV)/.dev
 	PROMISE_FAULTS=$(ENGINE_FAULTS) $(BIN)/pytest --capture no tests/simulation/test_fault_run.py
+	PROMISE_SEEDS=200 $(BIN)/pytest tests/unit/engine/queue/test_properties.py
 
 differential: $(VENV)/.dev
 	CLUSTERS=$(CLUSTERS) $(BIN)/pytest --capture no tests/e2e/test_rules_differential.py

@@ -39,7 +39,8 @@ from extender.workloads.workload import Controller
 class Engine:
     """A driver sends events to `nodes`, `pods`, `groups` and `protections`, and calls to `verbs` and `binds`.
 
-    It runs `tick`, `waker.tend` and `decider.tend` a few times a second, and empties `effects` after each.
+    It runs `tick`, `waker.tend`, `decider.tend` and `queue.make_room` a few times a second, and empties
+    `effects` after each.
     """
 
     def __init__(self, settings: Settings, gpu_mode: GpuMode, role: Role) -> None:
@@ -136,6 +137,5 @@ class Engine:
         yield from self.reservations.tend(now)
         yield from self.upkeep.tend(now)
         self.groups.settle_started(now := (yield None))
-        yield from self.queue.tend(now)
-        self.queue.hand_out(now := (yield None))
+        self.queue.tend(now)
         yield from self.groups.tend(now)

@@ -54,6 +54,8 @@ class Placer:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.refusals = RefusalMemory()
+        # A driver that reads no refusals of a pod that fits can do with shortlists alone.
+        self.full_account = FULL_ACCOUNT
         self.policies: dict[NodePolicy, Policy] = {
             "binpack": ByUsage(fullest=True),
             "spread": ByUsage(fullest=False),
@@ -121,7 +123,7 @@ class Placer:
         complete: bool = False,
     ) -> Verdict:
         """Filters and ranks. `complete` asks for every node that passes, however many."""
-        many = len(candidates.names) > FULL_ACCOUNT
+        many = len(candidates.names) > self.full_account
         if many and not complete and (shortlist := self._shortlist(view, request, candidates, tolerations)):
             return Verdict(shortlist, {})
         rows = candidates.rows

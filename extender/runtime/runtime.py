@@ -143,6 +143,7 @@ class Runtime:
                 tasks.create_task(_repeat(self._labeller.work))
                 tasks.create_task(_repeat(partial(self._do, engine.tick)))
                 tasks.create_task(_repeat(partial(self._do, engine.waker.tend)))
+                tasks.create_task(_repeat(partial(self._do, engine.queue.make_room)))
                 tasks.create_task(_repeat(partial(self._do, engine.decider.tend), self._until_search_is_due))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None

@@ -208,7 +208,13 @@ class SimulatedCluster:
         if self._tended != self.now or engine.pending.sleeping or engine.ledger.holds:
             self._tended = self.now
             # The waker goes before the decider and after it, since each makes work for the other.
-            for chore in (engine.tick, engine.waker.tend, engine.decider.tend, engine.waker.tend):
+            for chore in (
+                engine.tick,
+                engine.queue.make_room,
+                engine.waker.tend,
+                engine.decider.tend,
+                engine.waker.tend,
+            ):
                 finish(chore(self.now), self.now)
         while engine.effects:
             self._carry_out(engine.effects.popleft())

@@ -12,7 +12,7 @@ from extender.devices.lock import Holder, format_lock
 from extender.model.settings import GpuCluster, Settings
 from extender.runtime.runtime import Runtime
 from extender.web.app import Apps
-from tests.harness.objects import BIND_PHASE, BLOCK, LOCK, RACK, name_of, with_metadata
+from tests.harness.objects import BIND_PHASE, BLOCK, LOCK, RACK, gpu_pod, name_of, node, with_metadata
 from tests.harness.polling import eventually
 from tests.unit.ledgers import running
 
@@ -86,3 +86,17 @@ def awaiting_plugin(name, node_name):
     """A bound pod that the device plugin has yet to serve, and the node annotations of its lock."""
     pod = with_metadata(running(name, node_name, 1000), annotations={BIND_PHASE: "allocating"})
     return pod, {LOCK: format_lock(Holder("default", name), 0)}
+
+
+WIDE = gpu_pod("wide", 16000, gpus=2, uid="wide")
+
+
+async def reserving(serve):
+    """Both cards of n1 are reserved for `wide`, and `small` waits behind it."""
+    small, last = gpu_pod("small", 1000, uid="small"), running("last", "n1", 1000, activeDeadlineSeconds=3600)
+    settings = {"queue": {"reserveAfter": 0}}
+    site = await serve(node("n1", 16000, 16000), last, WIDE, small, settings=settings)
+    await site.filter(WIDE, "n1")
+    await eventually(lambda: site.engine.ledger.earmarks, "the reservation")
+    await site.filter(small, "n1")
+    return site

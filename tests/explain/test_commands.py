@@ -12,10 +12,12 @@ from aiohttp.test_utils import TestServer
 from typer.testing import CliRunner
 
 from extender.cli.main import app
+from extender.cluster.api import PODS
 from extender.model.errors import InputError
-from tests.explain.served import ODD_TEXT
+from tests.explain.served import ODD_TEXT, WIDE, reserving
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import card, gpu_pod, node
+from tests.harness.polling import eventually
 from tests.harness.processes import LOOPBACK, free_port
 from tests.harness.service import CARDLEDGER
 from tests.unit.ledgers import running
@@ -60,6 +62,22 @@ async def test_top_as_a_table(site):
         "all                ████░░░░░░ 13000/32000  ██░░░░░░░░ 30/200    2/20",
         "17500 MiB fragmented: free, but of no use to the average waiting pod.",
     ]
+
+
+async def test_top_and_the_metrics_show_the_queue(serve):
+    site = await reserving(serve)
+    header, first, second = (
+        " ".join(line.split()) for line in (await run("top", "--url", site.url)).splitlines()[-3:]
+    )
+    start = (await site.explain("wide"))["turn"]["expectedStart"]
+    assert header == "QUEUE POD PRIORITY CREATED RESERVED ON STARTS BY"
+    assert first.startswith("1 of 2 default/wide 0") and first.endswith(f" n1 {start}")
+    assert second.startswith("2 of 2 default/small 0")
+    assert [await site.metric(f"cardledger_{name}_cards") for name in ("reserved", "idle_reserved")] == [2, 1]
+    site.cluster.delete(PODS, "default", "last")
+    await eventually(lambda: site.filter(WIDE, "n1"))
+    assert not await site.bind(WIDE, "n1")
+    assert await site.metric("cardledger_queue_wait_seconds_count", cards="2-7") == 1
 
 
 async def test_top_marks_a_cordoned_node_and_an_overbooked_card(serve):

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import AsyncExitStack
 
 import pytest
 import pytest_asyncio
@@ -10,7 +11,7 @@ from aiohttp.test_utils import TestServer
 from playwright.async_api import async_playwright, expect
 
 from extender.web.app import Apps
-from tests.explain.served import ODD_TEXT, RACKS, served
+from tests.explain.served import ODD_TEXT, RACKS, reserving, served
 from tests.explain.test_fleet import fleet
 from tests.harness.browser import launch
 from tests.harness.fleet import STOCK
@@ -334,3 +335,15 @@ async def test_instances_and_replicas_are_called_what_they_are(page):
             await page.locator(f'.node[data-key="{name}"] h4 a').click()
             for text in texts:
                 await expect(page.locator(".card-detail")).to_contain_text(text)
+
+
+async def test_a_waiting_pod_shows_its_place_and_its_reservation(page):
+    async with AsyncExitStack() as stack:
+        site = await reserving(
+            lambda *objects, **options: stack.enter_async_context(served(*objects, **options))
+        )
+        await page.goto(site.url)
+        wide, small = (page.locator(f'#waiting [data-key="default/{name}"]') for name in ("wide", "small"))
+        await expect(wide.first).to_contain_text("number 1 in the queue")
+        await expect(wide.first).to_contain_text("Cards are reserved on n1; free by")
+        await expect(small.first).to_contain_text("number 2 in the queue")

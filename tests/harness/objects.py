@@ -24,6 +24,7 @@ BIND_TIME = "hami.io/bind-time"
 NODE_POLICY = "hami.io/node-scheduler-policy"
 CARD_POLICY = "hami.io/gpu-scheduler-policy"
 PREEMPTION_ROOM = "cardledger.io/preemption-room"
+MOVABLE = {"cardledger.io/movable": "true"}
 
 GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
 GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
@@ -222,6 +223,11 @@ def manifest(api_version: str, kind: str, name: str, namespace: str | None = Non
     """Any other object: `manifest("v1", "ResourceQuota", "team", "default", spec={...})`."""
     metadata = {"name": name, **_given({"namespace": namespace})}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def guarantee(namespace: str, amount: Quantity) -> Json:
+    quota = manifest("v1", "ResourceQuota", "gpu", namespace, spec={})
+    return with_metadata(quota, annotations={"cardledger.io/guaranteed-gpumem": str(amount)})
 
 
 def name_of(obj: Json) -> str:

@@ -13,12 +13,19 @@ from extender.model import kube
 from extender.model.settings import Settings
 from extender.simulation.driver import SimulatedCluster
 from tests.harness import recount
-from tests.harness.objects import RACK, already_bound, gpu_pod, manifest, name_of, node, with_metadata
+from tests.harness.objects import (
+    MOVABLE,
+    RACK,
+    already_bound,
+    gpu_pod,
+    name_of,
+    node,
+    with_metadata,
+)
 from tests.unit.ledgers import decoded
 
 CARD = 16000
 START = 1_800_000_000
-MOVABLE = {"cardledger.io/movable": "true"}
 
 
 def cards(name, count, **fields):
@@ -36,17 +43,12 @@ def on(node_name, card, name, gpumem=CARD, **fields):
 
 def owned(pod, kind="ReplicaSet", name=None):
     name = name or name_of(pod)
-    owner = {"kind": kind, "name": name, "uid": f"owner-{name}", "controller": True}
+    owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": f"owner-{name}", "controller": True}
     return pod | {"metadata": pod["metadata"] | {"ownerReferences": [owner]}}
 
 
 def movable(pod):
     return owned(with_metadata(pod, annotations=MOVABLE))
-
-
-def guarantee(namespace, amount):
-    quota = manifest("v1", "ResourceQuota", "gpu", namespace, spec={})
-    return with_metadata(quota, annotations={"cardledger.io/guaranteed-gpumem": str(amount)})
 
 
 class Busy(SimulatedCluster):

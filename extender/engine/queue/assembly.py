@@ -51,7 +51,7 @@ def assemble_queue(
     moves = Moves(settings, ledger, placer, running, destinations)
     openings = Openings(ledger, order, demands, offers, drains, preemption[1])
     displacer = Displacer(
-        settings, emit, ledger, order, demands, running, guarantees, drains, moves, groups, *preemption
+        settings, role, emit, ledger, order, demands, running, guarantees, drains, moves, groups, *preemption
     )
     parts = guarantees, order, running, demands, offers, drains, reserver, destinations, openings, displacer
     return Queue(settings, role, emit, ledger, pending, hand_overs, groups, *parts)

@@ -1,7 +1,9 @@
 """A quick look at which pods stand in a job's way on each node, to choose the nodes worth a close one."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
+
+import numpy as np
 
 from extender.engine.queue.demand import Demand
 from extender.engine.work import Work
@@ -17,6 +19,8 @@ Cost = tuple[float, ...]
 # The nodes that are looked at closely are twice the job's pods and this many more.
 _SPARE_NODES = (2, 64)
 _MOST_DOMAINS = 4
+# Enough nodes to choose from, beyond four for each pod, unless they must share a domain.
+_RANKED_NODES = 128
 
 
 def blockers(
@@ -64,16 +68,20 @@ def blockers(
 
 
 def rank_nodes(
-    ledger: Ledger, demand: Demand, cost: Callable[[NodeState], Cost | None]
+    ledger: Ledger, demand: Demand, cost: Callable[[NodeState], Cost | None], first: Iterable[str] = ()
 ) -> Work[list[list[str]]]:
-    """The sets of nodes to try in turn, each cheapest first."""
-    reach, domains, size = demand.largest.candidates.bits, demand.domains(), len(demand.members)
+    """The sets of nodes to try in turn, each cheapest first. The `first` are looked at, then the emptiest."""
+    domains, size, nodes = demand.domains(), len(demand.members), ledger.nodes.copy()
+    free = ledger.columns.free_memory.sum(axis=0, dtype=np.float64)
+    free[[ledger.rows[name] for name in first]] = np.inf
+    rows = np.flatnonzero(demand.largest.candidates.mask(ledger))
     ranked = []
-    for row, node in enumerate(ledger.nodes.copy()):
-        if reach >> row & 1:
-            if (price := cost(node)) is not None:
-                ranked.append((price, row, node.name))
-            yield None
+    for row in rows[np.argsort(-free[rows], kind="stable")].tolist():
+        if (price := cost(nodes[row])) is not None:
+            ranked.append((price, row, nodes[row].name))
+        if domains is None and len(ranked) == 4 * size + _RANKED_NODES:
+            break
+        yield None
     ranked.sort()
     pools = [ranked]
     if domains is not None:

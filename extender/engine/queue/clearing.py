@@ -33,6 +33,8 @@ class Clearing:
     _ledger: Ledger
     # Claims that do not stand in the job's way.
     gone: list[Claim]
+    # A quick test that every victim passes.
+    _might_go: Callable[[Claim], bool]
     _victims_on: Callable[[NodeState], list[Victim]]
     # Whether these may all go together.
     allowed: Allowed
@@ -43,7 +45,8 @@ class Clearing:
         options = []
         for names in (yield from rank_nodes(self._ledger, demand, lambda node: self._cost(node, request))):
             if len(members) > 1:
-                for one_each in (False, True):
+                # Only members that could share a node, and may be forbidden to, need the second way.
+                for one_each in (False, True) if any(each.pod.rules for each in members) else (False,):
                     options.append((yield from self._for_group(members, names, one_each=one_each)))
                 continue
             for name in names[len(options) : _MOST_NODES]:
@@ -59,16 +62,26 @@ class Clearing:
         return vacated(self._ledger.node(name), self.gone)
 
     def _cost(self, node: NodeState, request: Request) -> Cost | None:
-        going = {claim.pod.uid for claim in claims_of(self._victims_on(node))} & node.claims.keys()
-        node = vacated(node, self.gone)
-        staying = [claim for uid, claim in node.claims.items() if uid not in going]
-        smallest_first = sorted(
-            (c for uid, c in node.claims.items() if uid in going), key=lambda c: totals(c, node)
-        )
-        found = blockers(node, request, staying, smallest_first, lambda claims: (len(claims),))
-        if found is None or not fits(vacated(node, smallest_first), request):
+        """Most nodes fail the quick test, and need no look at their pods' protections."""
+        gone = {claim.pod.uid for claim in self.gone}
+        claims = [claim for uid, claim in node.claims.items() if uid not in gone]
+        if self._in_the_way(node, request, claims, self._might_go) is None:
             return None
-        return (len(found), sum(totals(claim, node)[0] for claim in found))
+        going = {claim.pod.uid: claim for claim in claims_of(self._victims_on(node))}
+        found = self._in_the_way(node, request, claims, lambda claim: claim.pod.uid in going)
+        if found is None or not fits(vacated(node, (*self.gone, *going.values())), request):
+            return None
+        return len(found), sum(totals(claim, node)[0] for claim in found)
+
+    def _in_the_way(
+        self, node: NodeState, request: Request, claims: list[Claim], may_go: Callable[[Claim], bool]
+    ) -> list[Claim] | None:
+        staying: list[Claim] = []
+        going: list[Claim] = []
+        for claim in claims:
+            (going if may_go(claim) else staying).append(claim)
+        going.sort(key=lambda claim: totals(claim, node))
+        return blockers(node, request, staying, going, lambda found: (len(found),))
 
     def _for_group(
         self, members: Sequence[Member], names: list[str], *, one_each: bool

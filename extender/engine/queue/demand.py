@@ -73,8 +73,9 @@ class Demand:
         if self.gang is not None:
             return self._plans.planner(self.gang, view).plan()
         (member,) = self.members
-        request, reach = self._placer.under_quota(member.pod, member.request), member.candidates.bits
-        rows = [row for row in rows if reach >> row & 1]
+        request, reach = self._placer.under_quota(member.pod, member.request), member.candidates
+        asked = np.fromiter(rows, np.intp)
+        rows = asked[reach.mask(view)[asked]].tolist()
         if rows and (rules := rules_for(view, member.pod)) is not None and not rules.unknown:
             rows = list(compress(rows, rules.allowed(np.array(rows))))
         if 1 < len(rows) <= FEW_NODES:

@@ -19,6 +19,7 @@ from extender.engine.queue.guarantees import Guarantees
 from extender.engine.queue.moves import Moves
 from extender.engine.queue.order import Job, Order
 from extender.engine.queue.running import Running
+from extender.engine.role import Role
 from extender.engine.throttle import Throttle
 from extender.engine.work import Work, failure
 from extender.ledger.claim import Claim
@@ -26,7 +27,7 @@ from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import as_seen_by
 from extender.model.settings import Settings
-from extender.placement.victims import Victim, claims_of, within_budgets
+from extender.placement.victims import Harm, Victim, claims_of, within_budgets
 
 # Time for the rest of a burst to arrive, and for preemption to act.
 _FIRST_TRY_SECONDS = 2
@@ -47,6 +48,7 @@ class _Attempts:
 @dataclass
 class Displacer:
     _settings: Settings
+    _role: Role
     _emit: Emit
     _ledger: Ledger
     _order: Order
@@ -101,11 +103,14 @@ class Displacer:
             attempts.next_report = now + min(_LONGEST_REPORT_SECONDS, now - job.since)
         if not self._running.movable or (demand := self._demand(job, now)) is None:
             return False
+        if self._settings.queue.moves == "evict" and not self._moves.is_within_rate(1, now):
+            job.notes["move"] = "No pod is moved for it now, as queue.movesPerHour has been reached."
+            return False
         gone = self._out_of_the_way(job, now)
         if not self._moves.could_help(demand, gone):
             job.forget_moves()
             return False
-        clearing = self._clearing(job, gone, self._moves.movable_test(), lambda _: True, now)
+        clearing = self._clearing(job, gone, self._moves.movable_test(), _are_harmless, now)
         options = yield from clearing.options(demand)
         now = yield None
         for victims in options:
@@ -145,9 +150,9 @@ class Displacer:
             return
         borrowed = guarantees.borrowed(self._evictions.leaving())
 
-        def may_lose(victim: Victim) -> bool:
-            theirs = victim.claims[0].pod.namespace
-            return borrowed[theirs] > 0 if theirs in borrowed else victim.priority < job.shape.priority
+        def may_lose(claim: Claim) -> bool:
+            theirs = claim.pod.namespace
+            return borrowed[theirs] > 0 if theirs in borrowed else claim.pod.priority < job.shape.priority
 
         def keeps_guarantees(victims: Sequence[Victim]) -> bool:
             lost = guarantees.by_namespace(claims_of(victims))
@@ -158,7 +163,9 @@ class Displacer:
         now = yield None
         borrowed = guarantees.borrowed(self._evictions.leaving())
         for victims in options:
-            choice = self._choice(job, clearing, victims, now) if all(map(may_lose, victims)) else None
+            choice = (
+                self._choice(job, clearing, victims, now) if all(map(may_lose, claims_of(victims))) else None
+            )
             if choice and guarantees.by_namespace(choice.claims)[namespace] <= guarantees.unused(namespace):
                 self._reclaim(job, choice, now)
                 return
@@ -182,6 +189,8 @@ class Displacer:
 
     def _demand(self, job: Job, now: float) -> Demand | None:
         """None for a job that may evict nobody, or for which room is on its way."""
+        if not self._role.active or self._role.stale:
+            return None
         for entry in job.pods.values():
             is_served = entry.uid in self._ledger.holds or self._nominations.is_served(entry, now)
             if is_served or not entry.may_evict(now):
@@ -199,7 +208,7 @@ class Displacer:
         ]
 
     def _clearing(
-        self, job: Job, gone: list[Claim], may_go: Callable[[Victim], bool], together: Allowed, now: float
+        self, job: Job, gone: list[Claim], may_go: Callable[[Claim], bool], together: Allowed, now: float
     ) -> Clearing:
         spared = {
             *self._searches.spared(job.pods.values(), now),
@@ -208,19 +217,23 @@ class Displacer:
         spared.update(job.group.members.records if job.group else ())
         reach = Reach(job.shape.priority + 1, job.shape.priority + 1, spared)
 
+        known: dict[str, list[Victim]] = {}
+
         def victims_on(node: NodeState) -> list[Victim]:
             if node.facts is None or not is_reachable(node.facts):
                 return []
-            return [
-                victim
-                for victim in self._protections.victims_on([node], reach)
-                if may_go(victim) and all(self._running.has_run_enough(c.pod.uid, now) for c in victim.claims)
-            ]
+            if node.name not in known:
+                victims = self._protections.victims_on([node], reach)
+                known[node.name] = [each for each in victims if all(map(is_unprotected, each.claims))]
+            return known[node.name]
+
+        def is_unprotected(claim: Claim) -> bool:
+            return may_go(claim) and self._running.has_run_enough(claim.pod.uid, now)
 
         def allowed(victims: Sequence[Victim]) -> bool:
             return within_budgets(victims, self._protections.budgets) and together(victims)
 
-        return Clearing(self._ledger, gone, victims_on, allowed)
+        return Clearing(self._ledger, gone, may_go, victims_on, allowed)
 
     def _choice(self, job: Job, clearing: Clearing, victims: list[Victim], now: float) -> Choice | None:
         """Checks a search's result against the ledger as it is now."""
@@ -247,3 +260,7 @@ class Displacer:
             job.notes[subject] = sentence
             self._emit(Count(motive.meter, ("reported",), victims))
             self._emit(Inform(job.first.facts, f"{motive.name.title()}Reported", note))
+
+
+def _are_harmless(victims: Sequence[Victim]) -> bool:
+    return all(victim.harm is Harm.NONE for victim in victims)

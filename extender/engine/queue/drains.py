@@ -30,7 +30,7 @@ class Drain:
     # When the cards were chosen or a pod last left them; and that time as the pods have it on record.
     progressed: float
     recorded: float
-    # When sooner cards were last looked for.
+    # When it was last checked, and sooner cards looked for. Never, once it is known to need that.
     planned: float
     # By node. None where the cards will never be free, so that others must be chosen.
     waits: dict[str, Wait | None] = field(default_factory=dict)
@@ -97,6 +97,14 @@ class Drains:
         own = {claim.pod.uid: claim for claim in claims}
         drain = self.by_job[job] = Drain(job, own, requests, earmark, progressed, progressed, now)
         self.refresh(drain, now)
+        for other in self.by_job.values():
+            shares_nodes = not other.waits.keys().isdisjoint(drain.waits)
+            if (
+                shares_nodes
+                and self._order.rank(other.job) > self._order.rank(job)
+                and self.refresh(other, now)
+            ):
+                other.planned = -math.inf
         job.notes.pop("reservation", None)
         self._record(
             [*claims, *(c for uid, c in (before.claims.items() if before else ()) if uid not in own)]
@@ -123,8 +131,9 @@ class Drains:
         is_worse = False
         for drain in self.by_job.values():
             drain.earmark.now = now
-            if not self._ledger.opened.isdisjoint(drain.waits):
-                is_worse |= self.refresh(drain, now, self._ledger.opened)
+            opened = self._ledger.opened
+            if not opened.isdisjoint(drain.waits) and self.refresh(drain, now, opened):
+                is_worse, drain.planned = True, -math.inf
         return is_worse
 
     def refresh(self, drain: Drain, now: float, nodes: set[str] | None = None) -> bool:

@@ -22,7 +22,6 @@ from extender.model.settings import Settings
 from extender.placement.feasibility import feasible
 from extender.placement.placer import Placer
 from extender.placement.rules import admitting, rules_for
-from extender.placement.victims import Harm, Victim
 
 _HOUR = 3600
 
@@ -44,28 +43,22 @@ class Moves:
         free = int(Draft(ledger, gone).columns.free_memory.sum())
         return demand.cards > 0 and free >= demand.memory(columns.smallest_card())
 
-    def movable_test(self) -> Callable[[Victim], bool]:
+    def movable_test(self) -> Callable[[Claim], bool]:
         """Whether a pod may be moved, and there is room for it somewhere."""
-        room: dict[Hashable, Mask] = {}
+        room: dict[Hashable, bool] = {}
 
-        def is_movable(victim: Victim) -> bool:
-            claim = victim.claims[0]
+        def is_movable(claim: Claim) -> bool:
             movable = self._running.movable.get(claim.pod.uid)
             if (
                 movable is None
                 or claim.pod.group is not None
-                or victim.harm is not Harm.NONE
                 or self._destinations.is_settling(claim.pod.uid)
             ):
                 return False
-            key = (
-                movable.request,
-                node_rules(movable.pod.spec),
-                claim.node if has_hidden_needs(movable.pod) else None,
-            )
-            if key not in room:
-                room[key] = feasible(self._ledger, movable.request) & self._reach(movable, claim)
-            return bool(room[key].any())
+            if (has_room := room.get(movable.needs)) is None:
+                places = feasible(self._ledger, movable.request) & self._reach(movable, claim)
+                has_room = room[movable.needs] = bool(places.any())
+            return has_room
 
         return is_movable
 

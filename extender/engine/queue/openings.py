@@ -15,9 +15,9 @@ from extender.engine.queue.offers import Offers
 from extender.engine.queue.order import Job, Order, Rank, Shape
 from extender.engine.work import failure
 from extender.ledger.claim import Claim, Kind
-from extender.ledger.ledger import Ledger
+from extender.ledger.ledger import UNKNOWN_ROW, Ledger
 from extender.ledger.node_state import NodeState
-from extender.ledger.views import Draft, as_seen_by, vacated
+from extender.ledger.views import as_seen_by, vacated
 from extender.model.request import Request
 from extender.placement.feasibility import feasible
 from extender.placement.fit import fits
@@ -39,33 +39,37 @@ class _Room:
         self.yielding = [claim for claim in holds if claim.kind in _YIELDING]
         self._answers: dict[Request, list[int]] = {}
         self._outranked: dict[int, list[NodeState]] = {}
-        # Taken now, as the offers that follow change the ledger.
-        view = Draft(ledger, self.yielding)
-        self._nodes = (
-            [(row, view.nodes[row].copy()) for row in self.rows] if len(self.rows) <= FEW_NODES else None
-        )
+        self._nodes: list[tuple[int, NodeState]] | None = None
+        if len(self.rows) <= FEW_NODES:
+            self._nodes = [(row, vacated(ledger.nodes[row], self.yielding)) for row in self.rows]
 
     def fitting(self, request: Request) -> list[int]:
         if (rows := self._answers.get(request)) is None:
-            if self._nodes is not None:
-                rows = [row for row, node in self._nodes if fits(node, request)]
-            else:
-                among, passing = np.array(self.rows), feasible(self._ledger, request)
-                passing[[self._ledger.rows[claim.node] for claim in self.yielding]] = True
-                rows = among[passing[among]].tolist()
+            try:
+                rows = self._find(request)
+            except Exception as error:
+                failure(request, error)
+                rows = []
             self._answers[request] = rows
         return rows
 
-    def eviction_might_help(self, priority: int, requests: Iterable[Request]) -> bool:
+    def _find(self, request: Request) -> list[int]:
+        if self._nodes is not None:
+            return [row for row, node in self._nodes if fits(node, request)]
+        among, passing = np.array(self.rows), feasible(self._ledger, request)
+        passing[[self._ledger.rows.get(claim.node, UNKNOWN_ROW) for claim in self.yielding]] = True
+        rows: list[int] = among[passing[among]].tolist()
+        return rows
+
+    def eviction_might_help(self, priority: int, request: Request) -> bool:
         if self._nodes is None:
             return True
         if priority not in self._outranked:
-            lower = (
-                (node, [c for c in node.claims.values() if c.pod.priority < priority])
-                for _, node in self._nodes
-            )
+            # As they are now that the offers are made.
+            nodes = (self._ledger.nodes[row] for row in self.rows)
+            lower = ((node, [c for c in node.claims.values() if c.pod.priority < priority]) for node in nodes)
             self._outranked[priority] = [vacated(node, claims) for node, claims in lower if claims]
-        return any(fits(node, request) for node in self._outranked[priority] for request in requests)
+        return any(fits(node, request) for node in self._outranked[priority])
 
     def _claims(self) -> Iterator[Claim]:
         return (claim for row in self.rows for claim in self._ledger.nodes[row].claims.values())
@@ -102,6 +106,10 @@ class Openings:
     def watch_all_nodes(self, job: Job, wanted: bool) -> None:
         """For a job that an opening on one node can let into another."""
         (self._watching.add if wanted else self._watching.discard)(job)
+
+    def forget(self, job: Job) -> None:
+        self._watching.discard(job)
+        self._returning.discard(job)
 
     def try_everywhere(self, job: Job) -> None:
         self._returning.add(job)
@@ -213,7 +221,8 @@ class Openings:
         ledger, pods = self._ledger, demand.pods
         node = ledger.nodes[rows[0]].name if len(rows) == 1 and demand.gang is None else None
         claims = demand.place(as_seen_by(ledger, pods, outrank=False, node=node), rows)
-        if claims is None and ledger.holds:
+        outranks = any(priority < demand.job.shape.priority for priority in ledger.yielding)
+        if claims is None and (outranks or ledger.earmarks):
             claims = demand.place(as_seen_by(ledger, pods, self._drains.behind(demand.job), node=node), rows)
         return claims
 
@@ -224,7 +233,7 @@ class Openings:
 
         def might_help(shape: Shape, request: Request) -> bool:
             if (question := (shape.priority, request)) not in helps:
-                helps[question] = room.eviction_might_help(shape.priority, [request])
+                helps[question] = room.eviction_might_help(shape.priority, request)
             return helps[question]
 
         for jobs in self._order.lines():

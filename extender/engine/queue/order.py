@@ -55,6 +55,12 @@ class Job:
     def first(self) -> PendingPod:
         return next(iter(self.pods.values()))
 
+    @property
+    def cards(self) -> int:
+        """Those of the pods that have been refused so far."""
+        requests = (entry.request for entry in self.pods.values())
+        return sum(ask.count for request in requests if isinstance(request, Request) for ask in request.asks)
+
     def forget_moves(self) -> None:
         self.moves = []
         self.notes.pop("move", None)

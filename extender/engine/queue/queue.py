@@ -114,17 +114,24 @@ class Queue:
             self.reserver.review_at(now)
         self._openings.hand_out(now)
 
-    def tend(self, now: float) -> Work[None]:
+    def tend(self, now: float) -> None:
         if not self._role.active or self._role.stale:
             return
         for job in self._offers.expire(now):
             self._openings.try_everywhere(job)
         self.destinations.tend(now)
         self.hand_out(now)
-        if self.reserver.due <= now:
+
+    def make_room(self, now: float) -> Work[None]:
+        """Reserves, moves and reclaims. That can take long, so it is no part of a tick."""
+        if not (self.order.jobs and self._role.active) or self._role.stale:
+            return
+        if self.reserver.is_due(now):
+            self.hand_out(now)
             yield from self.reserver.review(now)
             self.hand_out(now := (yield None))
-        if self.order.jobs and self._displacer.is_due(now):
+        if self._displacer.is_due(now):
+            self.hand_out(now)
             yield from self._displacer.tend(now)
 
     def annotation(self, uid: str) -> str | None:
@@ -164,7 +171,7 @@ class Queue:
         self.order.leave(uid)
         if not job.pods:
             self._offers.forget(job)
-            self._openings.watch_all_nodes(job, False)
+            self._openings.forget(job)
             self.drains.release(job)
             if self.reserver.eligible_at(job) <= now:
                 self.reserver.review_at(now)

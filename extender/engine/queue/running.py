@@ -1,15 +1,18 @@
 """What the queue must know of bound pods: when they started, when they must end, and which may be moved."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from extender.devices.reading import resolve_request
+from extender.engine.eligibility import has_hidden_needs
 from extender.engine.pending import PendingPods
 from extender.ledger.claim import Claim, Kind
 from extender.model import kube, names
 from extender.model.errors import InputError
 from extender.model.pod import controller_of
 from extender.model.request import Request
+from extender.model.rules import node_rules
 from extender.model.selectors import selects
 from extender.model.settings import Settings
 from extender.model.time_limit import TimeLimit, read_time_limit
@@ -31,6 +34,8 @@ class Movable:
     pod: kube.Pod
     request: Request
     controller: str
+    # Equal for pods that the same nodes have room for.
+    needs: Hashable
 
 
 @dataclass
@@ -92,4 +97,5 @@ class Running:
             request = (
                 known.request if known and known.pod.spec == pod.spec else resolve_request(pod, settings)
             )
-            self.movable[pod.uid] = Movable(pod, request, controller)
+            needs = request, node_rules(pod.spec), pod.spec.node_name if has_hidden_needs(pod) else None
+            self.movable[pod.uid] = Movable(pod, request, controller, needs)

@@ -3,8 +3,10 @@
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from extender.engine.queue.blockers import Cost, blockers, rank_nodes
 from extender.engine.queue.demand import Demand, Demands
@@ -17,6 +19,9 @@ from extender.ledger.views import Draft, vacated
 from extender.model.request import Request
 from extender.placement.fit import claim_refusal, fits
 from extender.placement.rules import rules_for
+
+_YOUNG_SECONDS = 60
+_REMEMBERED_NODES = 4096
 
 
 class Wait(NamedTuple):
@@ -34,22 +39,34 @@ class Soonest:
     _ledger: Ledger
     _demands: Demands
     _running: Running
+    _when_empty: FIFOCache[tuple[str, Request, int], bool] = field(
+        default_factory=lambda: FIFOCache(_REMEMBERED_NODES)
+    )
 
     def find(
-        self, demand: Demand, lifted: Collection[str], shunned: Collection[str], before: float, now: float
+        self,
+        demand: Demand,
+        lifted: Collection[str],
+        shunned: Collection[str],
+        waits: Mapping[str, Wait | None],
+        now: float,
     ) -> Work[list[Claim] | None]:
-        """None if the job would not fit `before` that time. If that is infinite: whoever ended."""
+        """`waits` are those of the cards to beat, if any. None if it finds none, or none that are sooner."""
+        before = max((wait.start for wait in waits.values() if wait), default=math.inf)
         request = demand.largest.request
 
         def cost(node: NodeState) -> Cost | None:
-            if node.name in shunned or not fits(NodeState(node.name, node.facts), request):
+            if node.name in shunned or not self._fits_empty(node, request):
                 return None
             staying, going = self._split(node, lifted, now)
             found = blockers(node, request, staying, going, lambda claims: self._cost(claims, now))
             return None if found is None else self._cost(found, now)
 
-        for names in (yield from rank_nodes(self._ledger, demand, cost)):
+        draining = {self._ledger.claims[uid].node for uid in lifted if uid in self._ledger.claims}
+        for names in (yield from rank_nodes(self._ledger, demand, cost, draining)):
             now = yield None
+            if waits and math.isinf(before) and waits.keys() == set(names[: len(waits)]):
+                break
             if not demand.job.pods or (current := self._demands.of(demand.job, now)) is None:
                 break
             if (claims := self._on_nodes(current, names, lifted, before, now)) is not None:
@@ -100,6 +117,11 @@ class Soonest:
 
         return plans[bisect_left(range(len(going)), True, key=fits_after)] if fits_after(len(going)) else None
 
+    def _fits_empty(self, node: NodeState, request: Request) -> bool:
+        if (key := (node.name, request, self._ledger.registrations)) not in self._when_empty:
+            self._when_empty[key] = fits(NodeState(node.name, node.facts), request)
+        return self._when_empty[key]
+
     def _split(self, node: NodeState, lifted: Collection[str], now: float) -> tuple[list[Claim], list[Claim]]:
         """The node's claims that stay for good, and the others with the last to end first."""
         claims = [claim for uid, claim in node.claims.items() if uid not in lifted]
@@ -114,7 +136,9 @@ class Soonest:
 
     def _cost(self, claims: list[Claim], now: float) -> Cost:
         endings = [self._ending(claim, now) for claim in claims]
-        return max((end for end, _ in endings), default=now), sum(age for _, age in endings), len(claims)
+        # Their number counts for more than their age: each must end, and a young one may yet last.
+        burden = sum(math.sqrt(max(0, age) + _YOUNG_SECONDS) for end, age in endings if math.isinf(end))
+        return max((end for end, _ in endings), default=now), burden, len(claims)
 
 
 def _all_fit(node: NodeState, claims: list[Claim], requests: Mapping[str, Request]) -> bool:

@@ -38,6 +38,7 @@ class QueueRun(SimulatedCluster):
     def __init__(self, settings: Settings, nodes: Sequence[NodeFacts], guarantees: Mapping[str, int]) -> None:
         """`guarantees` are in thousandths of a card, by namespace."""
         super().__init__(settings_for_traces(replace(settings, topology_levels=())))
+        self.engine.placer.full_account = 0
         self.history = History()
         self._lives: dict[str, _Life] = {}
         self._numbers = itertools.count()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.harness.objects import in_group, manifest
-from tests.unit.queueing import CARD, Busy, cards, guarantee, job, on, owned
+from tests.harness.objects import guarantee, in_group, manifest
+from tests.unit.queueing import CARD, Busy, cards, job, on, owned
 
 LABELS = {"app": "batch"}
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.harness.objects import in_group, manifest, with_metadata
-from tests.unit.queueing import CARD, MOVABLE, Busy, cards, job, movable, on, owned
+from tests.harness.objects import MOVABLE, in_group, manifest, with_metadata
+from tests.unit.queueing import CARD, Busy, cards, job, movable, on, owned
 
 EVICT = {"moves": "evict"}
 HALF = CARD // 2

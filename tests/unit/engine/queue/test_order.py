@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from extender.engine.queue import openings
 from extender.model import kube
-from tests.harness.objects import in_group
+from tests.harness.objects import guarantee, in_group
 from tests.unit.ledgers import decoded, quota
-from tests.unit.queueing import CARD, Busy, cards, guarantee, job, on
+from tests.unit.queueing import CARD, Busy, cards, job, on
 
 
 def test_room_goes_by_priority_then_guarantee_then_age():

@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from tests.harness.objects import GROUP_NAME, RACK, in_group
-from tests.unit.queueing import CARD, Busy, cards, guarantee, job, movable, owned
+from tests.harness.objects import GROUP_NAME, RACK, guarantee, in_group
+from tests.unit.queueing import CARD, Busy, cards, job, movable, owned
 
 SEEDS = range(int(os.environ.get("PROMISE_SEEDS", "4")))
 NODES = ("a1", "a2", "b1", "b2")

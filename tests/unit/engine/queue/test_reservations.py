@@ -211,3 +211,14 @@ def test_a_pod_with_no_deadline_uses_only_what_the_reservation_leaves():
     cluster.add(job("small", 7000), job("hungry", 1, cpu=5))
     cluster.end("last")
     assert cluster.started.keys() == {"large"}
+
+
+def test_hundreds_of_older_jobs_that_can_never_start_do_not_use_up_the_reviews():
+    cluster = Busy(
+        cards("n", 2),
+        on("n", 0, "last"),
+        *(job(f"odd-{at}", 1 + at % 150, gpus=3) for at in range(400)),
+        queue=SOON,
+    )
+    cluster.add(job("wide", gpus=2), wait=200)
+    assert cluster.holds("reserved") == {"wide": "n"}

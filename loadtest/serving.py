@@ -57,6 +57,10 @@ class Server(NamedTuple):
     pid: int
     seconds_to_ready: float
 
+    def cpu_seconds(self) -> float:
+        """Of its main thread, by Linux's count."""
+        return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e9
+
 
 def offer_body(pod: Json, names: list[str]) -> bytes:
     """The body of a filter or prioritize call."""

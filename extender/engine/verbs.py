@@ -26,12 +26,13 @@ from extender.model.request import Request
 from extender.model.settings import Settings
 from extender.placement.candidates import Candidates
 from extender.placement.placer import Placer, Verdict, only
-from extender.placement.refusals import distinct, refuse_all
+from extender.placement.refusals import NOT_SEARCHED, distinct, refuse_all
 from extender.placement.rules import narrowed
 
 TOP_SCORE = 10
 # The gap below the top score outweighs small plugin scores, but not a user's strong preference.
 _RUNNER_UP_SCORE = 5
+_SEARCH_ON_SECONDS = 1
 _RESERVED_ELSEWHERE = Reason.NODE_NOT_PLANNED.because("room is kept for the pod on another node")
 
 
@@ -203,6 +204,11 @@ class Verbs:
         self._pending.put_to_sleep(entry, now)
         if (denial := entry.denied_at(now)) is not None:
             self._pending.wake_at(entry, denial.until)
+        if NOT_SEARCHED in refusals:
+            # It may yet fit as things are, so nothing is evicted or reserved for it.
+            entry.candidates = None
+            self._pending.wake_at(entry, now + _SEARCH_ON_SECONDS)
+            return verdict
         self._queue.see_refusal(entry, refusals, now)
         self._searches.after_refusal(entry, now)
         return verdict

@@ -30,6 +30,7 @@ _MEANINGS: dict[str, str] = {
     Reason.CARD_COMPUTE: "all of a card's cores are booked",
     Reason.NODE_RESERVED: "the free room is kept for another pod",
     Reason.CARD_NUMA: "the free cards are on different NUMA nodes",
+    Reason.NODE_NOT_SEARCHED: "the search for the pod's cards has yet to reach the node",
     Reason.TOO_FEW_PASSED: "some cards have room, but too few",
     Reason.NODE_UNREGISTERED: "the node registers no cards",
     Reason.NODE_NOT_SELECTED: "the node is outside cardledger's nodeSelector setting",

@@ -33,7 +33,7 @@ _NO_PRIORITY = np.iinfo(np.int64).max
 
 class Columns:
     def __init__(self) -> None:
-        self._registered: NDArray[np.int32] = np.zeros((5, 0, 0), np.int32)
+        self._registered: NDArray[np.int32] = np.zeros((6, 0, 0), np.int32)
         self._booked: NDArray[np.int32] = np.zeros((8, 0, 0), np.int32)
         self._host: Integers = np.zeros((1, 0), np.int64)
         self._totals: Integers = np.zeros((10, 0), np.int64)
@@ -54,7 +54,8 @@ class Columns:
         self._name_views()
 
     def _name_views(self) -> None:
-        self.present, self.closure, self.model, self.memory, self.cores = self._registered
+        # `numa` numbers the NUMA nodes of each node from 0.
+        self.present, self.closure, self.model, self.memory, self.cores, self.numa = self._registered
         (
             self.free_memory,
             self.free_cores,
@@ -169,10 +170,13 @@ class Columns:
         self._share_needs = {}
         self._registered[:, :, row] = 0
         self._booked[:, :, row] = 0
+        numa_numbers: dict[int, int] = {}
         for position, card in enumerate(node.cards):
+            numa = numa_numbers.setdefault(card.numa, len(numa_numbers))
             self.places[card.uuid] = (*self.places.get(card.uuid, ()), (position, row))
             model = self.models.setdefault((card.model, card.mode), len(self.models))
-            self._registered[:, position, row] = (1, CLOSURES[card.closed], model, card.memory, card.cores)
+            closure = CLOSURES[card.closed]
+            self._registered[:, position, row] = (1, closure, model, card.memory, card.cores, numa)
 
     def _write_booked(self, row: int, node: NodeState) -> None:
         figures = []

@@ -42,6 +42,7 @@ class Reason(enum.StrEnum):
     NODE_NOT_PLANNED = "NodeNotPlanned"
     NODE_RESERVED = "NodeReserved"
     NODE_TAINTED = "NodeTainted"
+    NODE_NOT_SEARCHED = "NodeNotSearched"
     # About a node's other pods, held ones included
     POD_PORT = "HostPortInUse"
     POD_ANTI_AFFINITY = "PodAntiAffinityConflict"

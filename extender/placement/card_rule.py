@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from extender.ledger.columns import CLOSURES, CardColumn, Columns, Integers, Mask, Rows
 from extender.ledger.ledger import View
 from extender.ledger.node_state import Load
+from extender.model.limits import MAX_CARD_AMOUNT
 from extender.model.node import Card
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import WHOLE_CARD_CORES, Ask, CardFilter, FixedMemory, Request
+from extender.model.request import WHOLE_CARD_CORES, Ask, CardFilter, FixedMemory, Request, Role
 from extender.placement.units.rule import free_units, unit_refusal
 
 _NO_STATES: Integers = np.zeros(1, np.int64)
@@ -148,6 +149,41 @@ def copies_per_card(view: View, request: Request, ask: Ask) -> Integers:
     if ask.cores:
         np.minimum(room, columns.free_cores // min(ask.cores, WHOLE_CARD_CORES), out=room)
     return np.asarray(room * passing, np.int64)
+
+
+def rivals(request: Request) -> dict[Ask, list[Ask]]:
+    """For each size of container that lasts, those that need as much of a card or more, itself included.
+
+    A card takes no more of them than it takes copies of that size.
+    """
+    lasting = [size_of(ask) for ask in request.asks if ask.role is not Role.INIT]
+    by_size = {size: [ask for ask in lasting if _is_within(size, ask)] for size in dict.fromkeys(lasting)}
+    return {size: asks for size, asks in by_size.items() if len(asks) > 1}
+
+
+def size_of(ask: Ask) -> Ask:
+    """Equal for containers that ask for the same."""
+    return replace(ask, position=0, role=Role.APP)
+
+
+def _is_within(small: Ask, large: Ask) -> bool:
+    return (
+        type(small.memory) is type(large.memory)
+        and small.memory.on(MAX_CARD_AMOUNT) <= large.memory.on(MAX_CARD_AMOUNT)
+        and small.cores <= large.cores
+    )
+
+
+def roomy_cards(view: View, request: Request, asks: Sequence[Ask]) -> Mask:
+    """Of the shared cards that pass the last of the asks, some that still do with all the others on them."""
+    columns = view.columns
+    if request.card_policy.exclusive or asks[-1].cores == WHOLE_CARD_CORES:
+        return np.zeros(columns.memory.shape, np.bool_)
+    memory = sum(np.asarray(_memory_needed(columns, ask), np.int64) for ask in asks)
+    # A container of no cores needs some to be left.
+    cores = sum(ask.cores for ask in asks) + (not asks[-1].cores)
+    has_room = (columns.open_memory >= memory) & (columns.free_cores >= cores)
+    return np.asarray(has_room & (columns.free_slots >= len(asks)))
 
 
 def ask_refusal(cards: Sequence[Card], loads: Sequence[Load], ask: Ask, request: Request) -> Refusal | None:

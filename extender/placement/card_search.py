@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations
 
+import numpy as np
+
+from extender.ledger.columns import Rows
 from extender.ledger.node_state import Load, NodeState
 from extender.model.allocation import CardUse, Grant, Grants
 from extender.model.node import Card, Links
 from extender.model.refusal import Refusal
 from extender.model.request import Ask, Request, Role, Weights
-from extender.placement.card_rule import ask_refusal, card_refusal
+from extender.placement.card_rule import ask_refusal, card_refusal, copies_on_card, rivals
 
 # Bounds the search for pods with many containers. Past it the node is refused, never over-booked.
 _MOST_STEPS = 2000
@@ -26,7 +30,8 @@ class CardSearch:
     def __init__(self, node: NodeState, request: Request) -> None:
         self._node = node
         self._request = request
-        self._steps = 0
+        self.steps = 0
+        self._is_hopeless = False
         # Why the first choice led nowhere.
         self.dead_end: Refusal | None = None
 
@@ -45,15 +50,30 @@ class CardSearch:
         pools = self._pools(loads, passing, ask, picks)
         if not pools and self.dead_end is None:
             self.dead_end = ask_refusal(node.cards, loads, ask, request)
+            self._is_hopeless = bool(picks) and self._lacks_room()
         for pool in pools:
             for chosen in self._subsets(pool, ask.count, picks):
-                self._steps += 1
-                if self._steps > _MOST_STEPS:
+                if self._is_hopeless or self.steps >= _MOST_STEPS:
                     return
+                self.steps += 1
                 if len(picks) + 1 == len(request.asks):
                     yield (*picks, chosen)
                 else:
                     yield from self._extend((*picks, chosen))
+
+    def _lacks_room(self) -> bool:
+        """Spares trying every order of containers that are too many in any order."""
+        node, request = self._node, self._request
+        for size, asks in rivals(request).items():
+            most = 1 if request.card_policy.exclusive else len(asks)
+            room = sum(
+                min(most, copies_on_card(card, load, size.memory.on(card.memory), size.cores))
+                for card, load in zip(node.cards, node.loads, strict=True)
+                if card_refusal(card, load, size, request) is None
+            )
+            if room < sum(ask.count for ask in asks):
+                return True
+        return False
 
     def _pools(self, loads: Sequence[Load], passing: list[int], ask: Ask, picks: Picks) -> list[list[int]]:
         """The sets of cards from which a container may draw, each in order of preference."""
@@ -186,10 +206,20 @@ def best_linked_first(ordered: list[int], count: int, links: Links) -> list[int]
 
     best: Sequence[int]
     if math.comb(len(ordered), count) <= _MOST_SUBSETS:
-        best = max(combinations(ordered, count), key=strength)
+        subsets, pairs = _subsets_of(len(ordered), count)
+        among = np.array([links[one][other] for one in ordered for other in ordered], np.float64)
+        best = [ordered[at] for at in subsets[among.take(pairs).sum(axis=0).argmax()]]
     else:
         best = max((_gathered(seed, ordered, count, links) for seed in ordered), key=strength)
     return [*best, *(position for position in ordered if position not in best)]
+
+
+@lru_cache(maxsize=64)
+def _subsets_of(size: int, count: int) -> tuple[Rows, Rows]:
+    """Every subset, and in its column the places of its pairs in a flat table of `size` by `size`."""
+    subsets = np.array(list(combinations(range(size), count)), np.intp)
+    one, other = np.triu_indices(count, 1)
+    return subsets, np.ascontiguousarray((subsets[:, one] * size + subsets[:, other]).T)
 
 
 def _gathered(seed: int, ordered: list[int], count: int, links: Links) -> list[int]:

@@ -1,12 +1,28 @@
 """The fit rule for all nodes at once. A property test holds it equal to `fit`."""
 
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.ledger.columns import Columns, Mask, Rows
 from extender.ledger.ledger import View
-from extender.model.request import Request
-from extender.placement.card_rule import ABSENT, accepted_uuids, card_outcomes, passing_cards, units_per_node
+from extender.model.quota import Allowance
+from extender.model.request import Ask, Request
+from extender.placement.card_rule import (
+    ABSENT,
+    accepted_uuids,
+    card_outcomes,
+    copies_per_card,
+    passing_cards,
+    rivals,
+    roomy_cards,
+    size_of,
+    units_per_node,
+)
+from extender.placement.fit import total_asked
 
 Keys = NDArray[np.uint64]
 
@@ -25,25 +41,97 @@ def is_exact(request: Request) -> bool:
 
 
 def feasible(view: View, request: Request) -> Mask:
+    """The nodes that may have room for the pod. It fits on no other."""
+    mask = feasible_alone(view, request)
+    return mask & room_for_all(view, request) if len(request.asks) > 1 and mask.any() else mask
+
+
+def feasible_alone(view: View, request: Request) -> Mask:
     """The nodes with room for the pod, where each container is taken alone."""
     columns = view.columns
-    mask = columns.free("pods") > 0
-    for name, value in request.host:
-        mask &= columns.free(name) >= value
-    if request.asks:
-        mask &= columns.gate == 0
-    for ask in request.asks:
-        enough = has_enough(passing_cards(view, request, ask), ask.count)
+    mask = _open_to(columns, request)
+    for ask in _sizes(request):
+        enough = _usable(columns, request, ask, passing_cards(view, request, ask)) >= ask.count
         if ask.count > 1 and columns.unit_states:
             enough = np.where(columns.in_units, units_per_node(view, request, ask) >= ask.count, enough)
         mask &= enough
     return mask
 
 
+def room_for_all(view: View, request: Request) -> Mask:
+    """False where the containers that run together are too many for the shared cards."""
+    mask = np.ones(len(view.columns), np.bool_)
+    for size, asks in rivals(request).items():
+        room = np.minimum(copies_per_card(view, request, size), len(asks)).sum(axis=0)
+        mask &= room >= sum(ask.count for ask in asks)
+    return np.asarray(mask | (view.columns.in_units > 0))
+
+
+def surely_fitting(view: View, request: Request) -> Mask:
+    """Nodes that need no search: whichever cards a container takes, enough are left for the next."""
+    columns = view.columns
+    mask = _open_to(columns, request) & (columns.in_units == 0)
+    if request.allowance is not None:
+        largest = columns.memory.max(axis=0, initial=0)
+        mask &= _within(request.allowance, largest, partial(_sum_asked, request))
+    taken = 0
+    for done, ask in enumerate(request.asks):
+        if not mask.any():
+            break
+        passing = passing_cards(view, request, ask)
+        enough = _usable(columns, request, ask, passing) >= ask.count + taken
+        if done:
+            roomy = passing & roomy_cards(view, request, request.asks[: done + 1])
+            enough |= _usable(columns, request, ask, roomy) >= ask.count
+        mask &= enough
+        taken += ask.count
+    return np.asarray(mask)
+
+
+def _sizes(request: Request) -> Collection[Ask]:
+    return request.asks if len(request.asks) < 2 else dict.fromkeys(map(size_of, request.asks))
+
+
+def _open_to(columns: Columns, request: Request) -> Mask:
+    """All that `fit` asks of a node before it looks at single cards."""
+    mask = columns.free("pods") > 0
+    for name, value in request.host:
+        mask &= columns.free(name) >= value
+    if request.asks:
+        mask &= columns.gate == 0
+    if request.asks and request.allowance is not None:
+        within = _within(request.allowance, columns.smallest_memory, partial(total_asked, request))
+        mask &= within | (columns.in_units > 0)
+    return mask
+
+
+def _within(allowance: Allowance, card_memory: NDArray[Any], asked: Callable[[int], tuple[int, int]]) -> Mask:
+    sizes = np.unique(card_memory).tolist()
+    return np.isin(card_memory, [size for size in sizes if allowance.refusal(*asked(size)) is None])
+
+
+def _sum_asked(request: Request, card_memory: int) -> tuple[int, int]:
+    """The MiB and cores if no init container shares a card with another container."""
+    memory = sum(ask.count * ask.memory.on(card_memory) for ask in request.asks)
+    return memory, sum(ask.count * ask.cores for ask in request.asks)
+
+
+def _usable(columns: Columns, request: Request, ask: Ask, cards: Mask) -> NDArray[np.uint8]:
+    """For each node, how many of these cards one container can have together."""
+    if not request.numa_bind or ask.count == 1:
+        return _count(cards)
+    by_numa = [_count(cards & (columns.numa == numa)) for numa in range(columns.numa.max(initial=0) + 1)]
+    return np.asarray(np.max(by_numa, axis=0))
+
+
+def _count(cards: Mask) -> NDArray[np.uint8]:
+    return np.asarray(cards.view(np.uint8).sum(axis=0, dtype=np.uint8))
+
+
 def has_enough(cards: Mask, count: int) -> Mask:
     if count == 1:
         return np.asarray(cards.any(axis=0))
-    return np.asarray(cards.view(np.uint8).sum(axis=0, dtype=np.uint8) >= count)
+    return _count(cards) >= count
 
 
 def outcome_keys(view: View, request: Request, rows: Rows | None = None) -> Keys:
@@ -65,12 +153,15 @@ def _outcome_keys(columns: Columns, request: Request, named: Mask | None) -> Key
     if request.allowance is not None:
         parts.append(columns.smallest_memory)
     undecided = np.ones(len(columns), np.bool_)
-    for ask in request.asks:
+    for ask in _sizes(request):
         outcomes = card_outcomes(columns, request, ask, named)
-        # After the first container that fails, the others no longer matter.
-        parts.append(_TALLY_WEIGHTS.take(outcomes).sum(axis=0) * undecided)
-        if not request.numa_bind:
-            undecided &= has_enough(outcomes == 0, ask.count)
+        usable = _usable(columns, request, ask, outcomes == 0)
+        # Only the first container that fails is in the refusal.
+        fails = undecided & (usable < ask.count)
+        parts.append((_TALLY_WEIGHTS.take(outcomes).sum(axis=0) + usable) * fails)
+        undecided &= ~fails
+    if not is_exact(request):
+        undecided &= _open_to(columns, request)
     has_units = bool(request.asks and columns.unit_states)
     if has_units:
         # The tallies are of shared cards. Nodes of other cards are alike only if they are in every way.

@@ -1,6 +1,7 @@
 """The fit rule: whether a pod fits a node, and on which cards. Every other answer derives from it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 from extender.ledger.claim import Claim
@@ -18,7 +19,16 @@ Chooser = Callable[[NodeState, Request, Iterator[Grants]], Grants]
 _CARDS_CHANGED = Reason.TOO_FEW_PASSED.because("the cards held for the pod have changed")
 
 
-def fit(node: NodeState, request: Request, choose: Chooser | None = None) -> Grants | Refusal:
+@dataclass(slots=True)
+class Effort:
+    """What searches have cost: one for each card of the node, at each step."""
+
+    spent: int = 0
+
+
+def fit(
+    node: NodeState, request: Request, choose: Chooser | None = None, effort: Effort | None = None
+) -> Grants | Refusal:
     """The pod's cards on the node, or the refusal."""
     if (refusal := _node_refusal(node, request)) is not None:
         return refusal
@@ -32,6 +42,15 @@ def fit(node: NodeState, request: Request, choose: Chooser | None = None) -> Gra
         grants = counted_grants(node.cards, request.host)
         return _quota_refusal(request, grants) or grants
     search = InstanceSearch(node, request) if node.in_units else CardSearch(node, request)
+    outcome = _first_within_quota(search, node, request, choose)
+    if effort is not None:
+        effort.spent += (len(request.asks) + search.steps) * len(node.cards)
+    return outcome
+
+
+def _first_within_quota(
+    search: CardSearch | InstanceSearch, node: NodeState, request: Request, choose: Chooser | None
+) -> Grants | Refusal:
     options, over_quota = iter(search), None
     for grants in options:
         if (refusal := _quota_refusal(request, grants)) is None:

@@ -1,7 +1,6 @@
 """Places single pods: the fit rule, the quotas and the node policy, put together."""
 
 from collections.abc import Iterable, Mapping
-from itertools import islice
 
 import msgspec
 import numpy as np
@@ -21,7 +20,7 @@ from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
 from extender.placement.candidates import Candidates, NodeSet
 from extender.placement.feasibility import feasible, is_exact
-from extender.placement.fit import claim_refusal, fit, fits
+from extender.placement.fit import claim_refusal, fit
 from extender.placement.pack.policy import Pack
 from extender.placement.policy import ByUsage, Policy
 from extender.placement.refusals import RefusalMemory
@@ -32,6 +31,8 @@ FULL_ACCOUNT = 100
 SHORTLIST = 8
 # Where the arrays cannot tell whether a pod fits, this many of the best nodes are asked before all are.
 _ASKED_FIRST = 32
+# The `Effort` after which a call starts to search no further node: 500 steps on nodes of eight cards.
+SEARCH_BUDGET = 4000
 
 Tolerations = tuple[Toleration, ...]
 
@@ -124,17 +125,20 @@ class Placer:
     ) -> Verdict:
         """Filters and ranks. `complete` asks for every node that passes, however many."""
         many = len(candidates.names) > self.full_account
-        if many and not complete and (shortlist := self._shortlist(view, request, candidates, tolerations)):
-            return Verdict(shortlist, {})
+        if many and (verdict := self._short_verdict(view, request, candidates, tolerations, complete)):
+            return verdict
         rows = candidates.rows
-        refusals = self.refusals.about(view, request, rows)
+        refusals = self.refusals.about(view, request, rows, SEARCH_BUDGET)
         passing = rows[refusals.passing[rows]]
         if not len(passing):
             return Verdict([], refusals.of_candidates(candidates))
-        refused = {} if many else dict(zip(candidates.names, refusals.by_row[rows].tolist(), strict=True))
+        if many:
+            refused = refusals.unsearched(view, rows)
+        else:
+            refused = dict(zip(candidates.names, refusals.by_row[rows].tolist(), strict=True))
         most = SHORTLIST if many and not complete else len(passing)
         passed = list(dict.fromkeys(_names(view, self.best(view, request, passing, tolerations, most))))
-        for name in passed if refused else ():
+        for name in () if many else passed:
             del refused[name]
         return Verdict(passed, refused)
 
@@ -175,17 +179,20 @@ class Placer:
             rows, scores = rows[contenders], scores[contenders]
         return rows[np.lexsort((rows, -scores))[:count]]
 
-    def _shortlist(
-        self, view: View, request: Request, candidates: Candidates, tolerations: Tolerations
-    ) -> list[str]:
-        """The shortlist, where it can be found without the other nodes' refusals. Usually it can."""
+    def _short_verdict(
+        self, view: View, request: Request, candidates: Candidates, tolerations: Tolerations, complete: bool
+    ) -> Verdict | None:
+        """The nodes that pass, where they can be found without the others' refusals. Usually they can."""
         if self.refusals.fitted_nowhere(request):
-            return []
+            return None
         rows = np.flatnonzero(feasible(view, request) & candidates.mask)
-        if is_exact(request):
-            return _names(view, self.best(view, request, rows, tolerations, SHORTLIST))
-        names = _names(view, self.best(view, request, rows, tolerations, _ASKED_FIRST))
-        return list(islice((name for name in names if fits(view.node(name), request)), SHORTLIST))
+        most, unsearched = len(rows) if complete else SHORTLIST, {}
+        if not is_exact(request):
+            rows = rows if complete else self.best(view, request, rows, tolerations, _ASKED_FIRST)
+            refusals = self.refusals.about(view, request, rows, SEARCH_BUDGET)
+            rows, unsearched = rows[refusals.passing[rows]], refusals.unsearched(view, rows)
+        passed = _names(view, self.best(view, request, rows, tolerations, most))
+        return Verdict(passed, unsearched) if passed else None
 
 
 def _names(view: View, rows: Rows) -> list[str]:

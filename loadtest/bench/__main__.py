@@ -11,6 +11,7 @@ from typing import get_args
 from extender.model.settings import NodePolicy
 from loadtest.bench import calls, scheduling
 from loadtest.bench.footprint import footprint
+from loadtest.bench.odd_pods import odd_pods
 from loadtest.bench.planning import planning
 from loadtest.bench.rows import HEADER, Bench, Row
 from loadtest.workload import POD_LIST, TRACES, read_mix
@@ -21,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "nodes": calls.by_nodes,
     "pods": calls.by_pods,
     "refusal": calls.refusing,
+    "odd": odd_pods,
     "one-node": scheduling.one_node,
     "planning": planning,
     "writes": scheduling.writes,
@@ -32,6 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m loadtest.bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(BENCHMARKS)}")
     parser.add_argument("--policy", choices=get_args(NodePolicy), help="default: each in turn")
+    parser.add_argument("--nodes", type=int, default=Bench.nodes, help="default: %(default)s")
     parser.add_argument("--traces", type=Path, default=TRACES, help=f"the folder with {POD_LIST}")
     options = parser.parse_args()
     if unknown := set(options.names) - BENCHMARKS.keys():
@@ -40,7 +43,8 @@ def main() -> None:
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {platform.python_version()}.")
     print(f"Requests come from {mix.source}.\n\n{HEADER}", flush=True)
     with tempfile.TemporaryDirectory(prefix="cardledger-bench-") as folder:
-        bench = Bench(Path(folder), mix, (options.policy,) if options.policy else get_args(NodePolicy))
+        policies = (options.policy,) if options.policy else get_args(NodePolicy)
+        bench = Bench(Path(folder), mix, policies, options.nodes)
         for name in dict.fromkeys(options.names or BENCHMARKS):
             for row in BENCHMARKS[name](bench):
                 print(row, flush=True)

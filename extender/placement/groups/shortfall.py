@@ -11,6 +11,7 @@ from extender.placement.groups.assignment import Assignment
 from extender.placement.groups.gang import Member
 from extender.placement.groups.one_by_one import OneByOne
 from extender.placement.groups.plan_state import CLUSTER, PlanState, Scope
+from extender.placement.placer import SEARCH_BUDGET
 from extender.placement.refusals import Refusals
 
 _NOT_OFFERED = "not offered by kube-scheduler"
@@ -90,7 +91,7 @@ def _assign_most(state: PlanState, scope: Scope) -> tuple[Assignment, Member | N
 def _causes(state: PlanState, assignment: Assignment, member: Member, scope: Scope) -> Counter[str]:
     rows = scope.rows
     refusals = Refusals(member.request, len(assignment.view.columns))
-    refusals.refresh(assignment.view, rows)
+    refusals.refresh(assignment.view, rows, SEARCH_BUDGET)
     causes = Counter[str]()
     by_row = refusals.by_row[rows]
     if (rules := state.rules.of(member.pod)) is not None:

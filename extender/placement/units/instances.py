@@ -48,6 +48,7 @@ class InstanceSearch:
         )
         self._wanted = [at for at in order for _ in range(request.asks[at].count)]
         self._for_pod_alone = False
+        self.steps = 0
         self.dead_end = Refusal.of_cards({Reason.CARD_MIG_PLACEMENT: len(node.cards)}, len(node.cards))
 
     def __iter__(self) -> Iterator[Grants]:
@@ -82,6 +83,7 @@ class InstanceSearch:
                 choices.pop()
             elif (reached := frozenset((*picks, pick))) not in seen:
                 seen.add(reached)
+                self.steps += 1
                 picks.append(pick)
                 if len(picks) == len(self._wanted):
                     yield _grants(self._node, self._request, picks)

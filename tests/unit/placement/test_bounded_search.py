@@ -1,0 +1,89 @@
+"""What spares a search never changes its answer, and a search that is cut short says so."""
+
+import random
+from unittest.mock import patch
+
+import numpy as np
+from hypothesis import given, settings
+
+from extender.model.refusal import Reason
+from extender.placement.card_search import CardSearch
+from extender.placement.feasibility import feasible, surely_fitting
+from extender.placement.fit import Effort, fit, fits
+from extender.placement.refusals import NOT_SEARCHED
+from tests.harness.objects import card, container, node, pod
+from tests.unit.ledgers import judge, ledger_of, placer_of, request_of, running
+from tests.unit.placement.test_feasibility_properties import Scene
+from tests.unit.random_clusters import randoms
+from tests.unit.scheduling import resident, told
+
+
+def pod_of(*sizes, **fields):
+    return pod("p", *(container(f"c{at}", gpus=1, gpumem=size) for at, size in enumerate(sizes)), **fields)
+
+
+def uneven(count, cards):
+    """Nodes whose cards have from 14000 to 15999 MiB free, no two nodes alike."""
+    chance = random.Random(1)
+    for number in range(count):
+        yield node(f"n{number}", *[16000] * cards)
+        for at in range(cards):
+            yield running(f"t{number}-{at}", f"n{number}", chance.randrange(1, 2000), card=at)
+
+
+@given(randoms)
+@settings(max_examples=25)
+def test_the_bounds_enclose_fit(rng):
+    scene = Scene(rng, 40)
+    for request in (scene.request() for _ in range(12)):
+        outcomes = [fit(state, request) for state in scene.ledger.nodes]
+        fitting = np.array([isinstance(each, tuple) for each in outcomes])
+        assert fitting[surely_fitting(scene.ledger, request)].all()
+        assert feasible(scene.ledger, request)[fitting].all()
+        with patch.object(CardSearch, "_lacks_room", return_value=False):
+            assert [fit(state, request) for state in scene.ledger.nodes] == outcomes
+
+
+def test_too_many_containers_are_refused_after_one_try():
+    state, effort = ledger_of(node("n", *[16000] * 7, card(16000, healthy=False))).node("n"), Effort()
+    refusal = fit(state, request_of(pod_of(*[9000] * 8)), effort=effort)
+    assert str(refusal) == "1/8 CardNotHealth, 7/8 CardInsufficientMemory"
+    assert effort.spent <= 2 * 8 * 8
+
+
+def test_many_nodes_that_are_too_small_for_all_containers_need_no_search():
+    placer = placer_of(*uneven(150, 3))
+    with patch("extender.placement.refusals.fit", side_effect=AssertionError):
+        verdict = judge(placer, pod_of(*[9000] * 4))
+    assert set(verdict.refused.values()) == {
+        "AllocatedCardsInsufficientRequest: each container fits alone, but not all of them together"
+    }
+
+
+def test_a_search_past_its_budget_says_so_and_goes_on_at_the_next_call():
+    placer, asking = placer_of(*uneven(40, 2)), pod_of(9000, 9000, 6000, 6000)
+    expected = {name for name in placer.ledger.rows if fits(placer.ledger.node(name), request_of(asking))}
+    assert 0 < len(expected) < 40
+    left = []
+    with patch("extender.placement.placer.SEARCH_BUDGET", 100):
+        while not left or left[-1]:
+            verdict = judge(placer, asking)
+            unsearched = {name for name, text in verdict.refused.items() if text == str(NOT_SEARCHED)}
+            assert set(verdict.passed) == expected - unsearched
+            assert not left or len(unsearched) < left[-1]
+            left.append(len(unsearched))
+    assert len(left) > 2
+
+
+@told
+async def test_nobody_is_evicted_for_a_pod_whose_search_is_not_over(story):
+    # Only the last node, which is the fullest, has room for both containers.
+    nodes = [node(f"n{number}", 16000 + number) for number in range(4)]
+    tenants = [resident(f"t{number}", 0, f"n{number}", 2000) for number in range(4)]
+    last = [node("last", 80000), resident("large", 0, "last", 60000)]
+    with patch("extender.placement.placer.SEARCH_BUDGET", 1):
+        await story.start(*nodes, *tenants, *last)
+        await story.add(pod_of(8000, 7000, priority=100), wait=0.5)
+        assert Reason.NODE_NOT_SEARCHED in story.events("FilteringFailed")["p"]
+        await story.wait(15)
+    assert (story.pods["p"]["spec"].get("nodeName"), story.cluster.evictions) == ("last", [])

@@ -7,7 +7,7 @@ from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_REVIEW_BYTES
 from extender.runtime.runtime import Runtime
-from extender.web.admission import admit, warnings_for
+from extender.web.admission import Edit, admit, warnings_for
 from extender.web.bodies import json_reply, read_body
 from extender.web.members import joins_gpu_workload
 
@@ -38,12 +38,10 @@ async def answer_review(runtime: Runtime, request: web.Request) -> web.Response:
 
 
 async def _verdict(request: _Request, runtime: Runtime) -> dict[str, object]:
-    settings, mode = runtime.engine.settings, runtime.engine.gpu_mode
     is_new_pod = request.kind.kind == "Pod" and request.operation == "CREATE"
     try:
-        is_member = is_new_pod and await joins_gpu_workload(runtime, kube.decode(request.object, kube.Pod))
-        edits = admit(request.object, settings, mode, is_member=is_member) if is_new_pod else []
-        warnings = warnings_for(request.object, settings) if is_new_pod else []
+        edits = await _edits(request.object, runtime) if is_new_pod else []
+        warnings = warnings_for(request.object, runtime.engine.settings) if is_new_pod else []
     except InputError as error:
         return {"allowed": False, "status": {"code": 403, "message": str(error)}}
     verdict: dict[str, object] = {"allowed": True, **({"warnings": warnings} if warnings else {})}
@@ -51,3 +49,13 @@ async def _verdict(request: _Request, runtime: Runtime) -> dict[str, object]:
         return verdict
     # msgspec writes bytes as base64, which is the form that the patch must take.
     return verdict | {"patchType": "JSONPatch", "patch": msgspec.json.encode(edits)}
+
+
+async def _edits(pod: msgspec.Raw, runtime: Runtime) -> list[Edit]:
+    """A pod that comes to us in any case does not wait for its workload to be seen."""
+    settings, mode = runtime.engine.settings, runtime.engine.gpu_mode
+    edits = admit(pod, settings, mode)
+    is_taken = any(edit.path == "/spec/schedulerName" for edit in edits)
+    if is_taken or not await joins_gpu_workload(runtime, kube.decode(pod, kube.Pod)):
+        return edits
+    return admit(pod, settings, mode, is_member=True)

@@ -63,6 +63,4 @@ class MpiJob(Workload):
         labels = pod.metadata.labels
         if "launcher" in (labels.get(_ROLE), labels.get(PREFIX + "replica-type")):
             return Seat("launcher", index=0)
-        # In v1 a worker's index is only in its name.
-        index = labels.get(PREFIX + "replica-index", pod.metadata.name.rpartition("-")[2])
-        return Seat("worker", index=counting_number(index))
+        return Seat("worker", index=counting_number(labels.get(PREFIX + "replica-index", "")))

@@ -64,6 +64,9 @@ class Site:
         return " ".join(str(each["status"].get("conditions")) for each in self.pods(prefix).values())
 
     async def add_nodes(self, *nodes):
+        for each in nodes:
+            # The training operator gives an MPI launcher an init container that asks for some.
+            each["status"]["allocatable"]["ephemeral-storage"] = "100Gi"
         self.auditor.know(*nodes)
         await self.api.create_all(nodes)
 

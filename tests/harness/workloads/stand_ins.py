@@ -95,7 +95,7 @@ def _mpi_job(job: Json, pods: Pods) -> Iterator[Json]:
     def labels(role: str, index: int | None = None) -> dict[str, str]:
         own = {"job-name": name, "operator-name": "mpijob-controller" if is_v1 else "mpi-operator"}
         own |= {"replica-type" if is_v1 else "job-role": role}
-        own |= {} if index is None or is_v1 else {"replica-index": str(index)}
+        own |= {} if index is None else {"replica-index": str(index)}
         return {KUBEFLOW + key: value for key, value in own.items()}
 
     first = int(spec.get("runLauncherAsWorker", False))

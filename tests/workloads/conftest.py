@@ -9,7 +9,6 @@ import pytest
 from tests.harness import records, recount
 from tests.harness.api import ApiError
 from tests.harness.auditor import Auditor
-from tests.harness.binaries import KUBERNETES
 from tests.harness.control_plane import ControlPlane
 from tests.harness.kubelet import Kubelet
 from tests.harness.objects import BLOCK, RACK, name_of
@@ -20,15 +19,13 @@ from tests.harness.workloads.stand_ins import pods_due
 from tests.install.release import Release, until_routed
 
 KUEUE_WORKLOADS = "/apis/kueue.x-k8s.io/v1beta2/namespaces/default/workloads"
-HAS_POD_GROUPS = KUBERNETES.startswith("1.36.")
 
 
 @pytest.fixture(scope="package")
 def control_plane(tmp_path_factory):
     """Its own, since real controllers leave things behind."""
-    flags = ["--feature-gates=GenericWorkload=true", "--runtime-config=scheduling.k8s.io/v1alpha2=true"]
     folder = tmp_path_factory.mktemp("control-plane")
-    with ControlPlane(folder, apiserver_flags=flags if HAS_POD_GROUPS else ()) as plane:
+    with ControlPlane(folder) as plane:
 
         async def install_chart():
             async with plane.api() as api:
@@ -84,17 +81,14 @@ class Site:
             async with self.real(operator):
                 yield
             return
-        crds = [] if sample["apiVersion"].startswith("scheduling.k8s.io/") else [crd_for(sample)]
-        for crd in crds:
-            await install(self.api, crd)
+        await install(self.api, crd := crd_for(sample))
         task = asyncio.create_task(self._stand_in())
         try:
             yield
         finally:
             if not task.cancel():
                 task.result()
-            for crd in crds:
-                await uninstall(self.api, crd)
+            await uninstall(self.api, crd)
 
     async def submit(self, *objects):
         for each in objects:

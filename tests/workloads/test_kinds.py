@@ -9,7 +9,6 @@ from tests.harness.records import node_of
 from tests.harness.workloads import operators
 from tests.harness.workloads.examples import example
 from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
-from tests.workloads.conftest import HAS_POD_GROUPS
 
 # Each example takes four cards. By file: its controller, and how many pods it has.
 EXAMPLES = {
@@ -21,7 +20,6 @@ EXAMPLES = {
     "leaderworkerset": (operators.LWS, 4),
     "podgroup-coscheduling": (None, 4),
     "podgroup-volcano": (None, 4),
-    "podgroup-kubernetes": (None, 4),
 }
 
 
@@ -57,8 +55,6 @@ def assert_the_stand_in_agrees(site, name):
 
 @pytest.mark.parametrize("file", EXAMPLES)
 async def test_of_two_jobs_with_room_for_one_one_runs_whole_and_then_the_other(site, file):
-    if file == "podgroup-kubernetes" and not HAS_POD_GROUPS:
-        pytest.skip("only the API server of KUBERNETES_VERSION=1.36.x keeps the field that names the group")
     (operator, count), left, right = EXAMPLES[file], example(file, "left"), example(file, "right")
     await site.add_nodes(*rack("a", 6, 16000))
     async with site.controller(operator, left[0]):

@@ -4,6 +4,8 @@ Node arrays have one entry per row of the ledger. Card arrays are `[position on 
 """
 
 import copy
+import itertools
+from collections import Counter
 from collections.abc import Hashable
 from typing import TypeVar
 
@@ -42,9 +44,12 @@ class Columns:
         self._facts: dict[int, NodeFacts | None] = {}
         self._card_kinds: dict[int, int] = {}
         self._share_needs: dict[int, CardColumn] = {}
-        # Numbers for each (model, mode) and each set of taints, in the order first seen.
+        # Numbers for each (model, mode), in the order first seen.
         self.models: dict[tuple[str, str], int] = {}
-        self.taint_sets: dict[tuple[Taint, ...], int] = {(): 0}
+        # Numbers, from 1, for the sets of `PreferNoSchedule` taints that nodes have now.
+        self.taint_sets: dict[tuple[Taint, ...], int] = {}
+        self._taint_numbers = itertools.count(1)
+        self._tainted_nodes = Counter[tuple[Taint, ...]]()
         # Numbers, from 1, for the states of cards that have a unit, in the order first seen. They are few.
         self.unit_states: dict[tuple[Card, Load], int] = {}
         # For each kind of ask, how many units a card in each of those states has for it.
@@ -144,7 +149,6 @@ class Columns:
         self._host[:, row] = [node.free(resource) for resource in self._resources]
         refusal = node.cards_refusal()
         priorities = [claim.pod.priority for claim in node.claims.values() if claim.kind is Kind.BOUND]
-        taints = node.facts.taints if node.facts else ()
         self._totals[:, row] = (
             node.generation,
             hash((self._card_kinds[row], *node.loads)),
@@ -153,7 +157,7 @@ class Columns:
             len(node.cards),
             min([card.whole_memory if card.unit else card.memory for card in node.cards], default=0),
             min(priorities, default=_NO_PRIORITY),
-            self.taint_sets.setdefault(taints, len(self.taint_sets)),
+            self.taint_sets.get(_soft_taints(node.facts), 0),
             node.flow.crowding,
             node.in_units,
         )
@@ -166,6 +170,7 @@ class Columns:
             if others := tuple(place for place in self.places.pop(card.uuid, ()) if place[1] != row):
                 self.places[card.uuid] = others
         self._facts[row] = node.facts
+        self._count_taints(_soft_taints(old), _soft_taints(node.facts))
         self._card_kinds[row] = hash((node.facts and node.facts.links, *(card.kind for card in node.cards)))
         self._share_needs = {}
         self._registered[:, :, row] = 0
@@ -177,6 +182,16 @@ class Columns:
             model = self.models.setdefault((card.model, card.mode), len(self.models))
             closure = CLOSURES[card.closed]
             self._registered[:, position, row] = (1, closure, model, card.memory, card.cores, numa)
+
+    def _count_taints(self, gone: tuple[Taint, ...], come: tuple[Taint, ...]) -> None:
+        """An autoscaler's taints hold the time, so each set is forgotten with its last node."""
+        if come:
+            self._tainted_nodes[come] += 1
+            self.taint_sets.setdefault(come, next(self._taint_numbers))
+        if gone:
+            self._tainted_nodes[gone] -= 1
+            if not self._tainted_nodes[gone]:
+                del self._tainted_nodes[gone], self.taint_sets[gone]
 
     def _write_booked(self, row: int, node: NodeState) -> None:
         figures = []
@@ -199,6 +214,12 @@ class Columns:
             Load(0, 0, slots, min(1, load.exclusive_pods), load.slices),
         )
         return self.unit_states.setdefault(state, len(self.unit_states) + 1)
+
+
+def _soft_taints(facts: NodeFacts | None) -> tuple[Taint, ...]:
+    if facts is None or not facts.taints:
+        return ()
+    return tuple([taint for taint in facts.taints if taint.effect == "PreferNoSchedule"])
 
 
 def node_usage(node: NodeState) -> float:

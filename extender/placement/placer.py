@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from extender.ledger.claim import Claim, Kind, granted_claim
-from extender.ledger.columns import Rows, Scores
+from extender.ledger.columns import Columns, Mask, Rows, Scores
 from extender.ledger.ledger import Ledger, View
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import Correction, totals
@@ -163,10 +163,8 @@ class Placer:
         columns = view.columns
         scores = self.policies[request.node_policy].scores(view, request, rows)
         tiers = columns.crowding[rows] * bool(request.asks)
-        repelled = tiers.max(initial=0) + 1
-        for taints, number in columns.taint_sets.items():
-            if taints and untolerated(taints, tolerations, soft=True):
-                tiers += repelled * (columns.taint_set[rows] == number)
+        if columns.taint_sets:
+            tiers += (tiers.max(initial=0) + 1) * _repelling(columns, rows, tolerations)
         return scores - tiers * (np.ptp(scores) + 1) if tiers.any() else scores
 
     def best(self, view: View, request: Request, rows: Rows, tolerations: Tolerations, count: int) -> Rows:
@@ -193,6 +191,15 @@ class Placer:
             rows, unsearched = rows[refusals.passing[rows]], refusals.unsearched(view, rows)
         passed = _names(view, self.best(view, request, rows, tolerations, most))
         return Verdict(passed, unsearched) if passed else None
+
+
+def _repelling(columns: Columns, rows: Rows, tolerations: Tolerations) -> Mask:
+    """The rows that have a `PreferNoSchedule` taint which the pod does not tolerate."""
+    numbers = columns.taint_set[rows]
+    soft = tuple(each for each in tolerations if each.effect in ("", "PreferNoSchedule"))
+    sets = columns.taint_sets.items() if soft else ()
+    tolerated = [number for taints, number in sets if not untolerated(taints, soft, soft=True)]
+    return np.isin(numbers, [0, *tolerated], invert=True)
 
 
 def _names(view: View, rows: Rows) -> list[str]:

@@ -203,3 +203,19 @@ def test_a_scoped_quota_counts_and_caps_only_the_pods_in_its_scope(scope, inside
     placer = placer_of(node("n", 16000), quota(memory=100, **scope), *bound)
     assert judge(placer, gpu_pod("p", 31, **inside)).refused == {"n": over(70, 31, 100)}
     assert judge(placer, gpu_pod("p", 31, **outside)).passed == ["n"]
+
+
+def test_taints_that_have_come_and_gone_are_forgotten():
+    def tainted(name, stamp):
+        return node(
+            name, 8000, taints=[{"key": "candidate", "value": str(stamp), "effect": "PreferNoSchedule"}]
+        )
+
+    placer = placer_of(tainted("a", 0), tainted("b", 0), node("c", 8000))
+    for stamp in range(1, 30):
+        add(placer.ledger, tainted("a", stamp), tainted(f"gone-{stamp}", -stamp))
+        assert judge(placer, gpu_pod("p")).passed[0] == "c"
+        placer.ledger.remove_node(f"gone-{stamp}")
+    assert len(placer.ledger.columns.taint_sets) == 2
+    tolerant = gpu_pod("p", tolerations=[{"key": "candidate", "value": "0"}])
+    assert judge(placer, tolerant).passed == ["b", "c", "a"]

@@ -1,7 +1,9 @@
 """kube-scheduler's filter, prioritize and preempt calls."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise, repeat
 
 from extender.engine.effects import Count, Emit, Warn
 from extender.engine.groups.registry import Groups
@@ -86,9 +88,13 @@ class Verbs:
         else:
             top = self._hold_first(entry, ranked, now)
         scores = dict.fromkeys(names, 0)
-        others = [name for name in ranked if name != top]
-        for place, name in enumerate(others):
-            scores[name] = _RUNNER_UP_SCORE - place * (_RUNNER_UP_SCORE + 1) // max(len(others), 6)
+        others, bands = ranked.copy(), _RUNNER_UP_SCORE + 1
+        if top in others:
+            others.remove(top)
+        # The runners-up fall into equal bands, of which the last scores 0.
+        starts = [math.ceil(band * max(len(others), bands) / bands) for band in range(bands)]
+        for band, (start, end) in enumerate(pairwise(starts)):
+            scores.update(zip(others[start:end], repeat(_RUNNER_UP_SCORE - band)))
         if top is not None:
             scores[top] = TOP_SCORE
         return scores
@@ -166,7 +172,7 @@ class Verbs:
     def _ranking(self, entry: PendingPod, pod: kube.Pod, names: list[str]) -> list[str]:
         """The nodes on which the pod fits, best first."""
         last, self._last_ranking = self._last_ranking, None
-        if last is not None and last[0] == pod and set(last[1]) == set(names):
+        if last is not None and last[0] == pod and (last[1] == names or set(last[1]) == set(names)):
             return last[1]
         if isinstance(entry.request, Refusal):
             return []

@@ -99,7 +99,7 @@ class ExtenderRoutes:
         names = args.names()
         with self._runtime.driver.step() as now:
             scores = self._verbs.prioritize(self._accept(args.read_pod(), args.pod), names, now)
-        return [wire.HostPriority(*each) for each in scores.items()]
+        return list(map(wire.HostPriority, scores, scores.values()))
 
     async def _bind(self, body: bytes) -> wire.Outcome:
         args = kube.decode(body, wire.BindArgs)

@@ -10,6 +10,7 @@ from typing import get_args
 
 from extender.model.settings import NodePolicy
 from loadtest.bench import calls, scheduling
+from loadtest.bench.churn import churn, large_group
 from loadtest.bench.footprint import footprint
 from loadtest.bench.odd_pods import odd_pods
 from loadtest.bench.planning import planning
@@ -23,6 +24,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "pods": calls.by_pods,
     "refusal": calls.refusing,
     "odd": odd_pods,
+    "churn": churn,
+    "group": large_group,
     "one-node": scheduling.one_node,
     "planning": planning,
     "writes": scheduling.writes,

@@ -162,10 +162,22 @@ class Group:
             return
         if len(self.members.waiting) > _LARGE:
             self._emit(Charge(self._planning))
+            if (gathering := self._gathering(spec, now)) is not None:
+                self._give_up(gathering, now, reservations_too=True)
+                return
         for wave in self._waves(spec):
             self._settle_wave(spec, wave, now)
             if self.planned:
                 break
+
+    def _gathering(self, spec: GroupSpec, now: float) -> Refusal | None:
+        """The refusal while a new group's pods are still arriving, which needs no look at each of them."""
+        if self.started or self.planned or self.placeholders.leaders:
+            return None
+        quorum = self.members.quorum(self.members.stage, spec.size or 0)
+        if (missing := quorum.missing(self.members.by_role(LIVE))) and self._is_patient(now):
+            return self._incomplete(quorum.size - missing, quorum.size, "pods")
+        return None
 
     def _settle_wave(self, spec: GroupSpec, wave: Wave, now: float) -> None:
         if denial := next(filter(None, (entry.denied_at(now) for entry in wave.entries)), None):

@@ -6,6 +6,7 @@ import time
 from contextlib import asynccontextmanager, suppress
 
 import aiohttp
+import pytest
 import yaml
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -111,6 +112,7 @@ async def test_each_grafana_query_has_an_answer_and_a_standby_doubles_none(serve
 
     async def answered():
         shown = {}
+        sites[0].service.meters.waited(8, 60)
         for panel in dashboard["panels"]:
             for target in panel["targets"]:
                 result = (await read("query", query=filled_in(target["expr"])))["result"]
@@ -121,6 +123,7 @@ async def test_each_grafana_query_has_an_answer_and_a_standby_doubles_none(serve
         for by, name in (("namespace", "team"), ("model", "NVIDIA L4")):
             assert 0.8 < shown[f"Cards in use by {by}", name] < 1.2
             assert 0.8 < shown[f"Card-hours by {by}", name] * 3600 / 3 < 1.2
+        assert shown["Mean wait of the jobs that started", "8 cards"] == pytest.approx(60)
         assert shown["Waiting pods", "waiting"] == 1
         assert shown["Longest wait", "longest"] > 0
         assert shown["Free memory that goes unused", "stranded"] == 6000 * 2**20

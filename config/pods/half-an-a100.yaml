@@ -4,7 +4,7 @@ kind: Pod
 metadata:
   name: half-an-a100
   annotations:
-    nvidia.com/use-gputype: A100
+    nvidia.com/use-gputype: A100-SXM4-80GB
 spec:
   containers:
     - name: main

@@ -49,7 +49,7 @@ async def sandbox(tmp_path):
 async def test_the_printed_commands_run_the_examples_and_ordinary_workloads_run_too(sandbox):
     _, apply, *looks = re.findall(r"^  (.+)$", sandbox.printed(), re.MULTILINE)
     await sandbox.shell(apply)
-    await eventually(lambda: sandbox.printed().count(" runs on ") == 10, "all but the largest", timeout=60)
+    await eventually(lambda: sandbox.printed().count(" runs on ") == 12, "all but the largest", timeout=60)
     assert "CUDA_DEVICE_MEMORY_LIMIT_0=40960m" in sandbox.printed()
     seen = await sandbox.shell("\n".join(looks))
     assert re.search(r"too-large .* Pending", seen)

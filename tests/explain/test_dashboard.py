@@ -264,7 +264,7 @@ async def test_on_a_phone_by_keyboard_alone(page):
     async with served(*two_racks(), gpu_pod("wide", 9000), settings=RACKS) as site:
         await page.goto(site.url)
         await expect(named(page, "default/wide")).to_be_attached()
-        for key in ("Tab", "Enter", "Tab"):
+        for key in ("Tab", "Enter", "Tab", "Tab"):
             await page.keyboard.press(key)
         await expect(named(page, "default/wide")).to_be_focused()
         await page.keyboard.press("Enter")

@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.harness import records
 from tests.harness.binaries import REPOSITORY, binary
 from tests.harness.control_plane import CONTROLLERS, ControlPlane
+from tests.harness.fleet import STOCK, mig_card, mig_node, stock_node
 from tests.harness.kubelet import Kubelet
 from tests.harness.objects import BLOCK, RACK, SCHEDULER_NAME, Json, card, node
 from tests.harness.processes import LOOPBACK, Process
@@ -24,7 +25,12 @@ RACKS = {
     ("west", "c"): [card(81920, model="NVIDIA A100-SXM4-80GB")] * 8,
 }
 NODES_PER_RACK = 2
-SETTINGS = {"nodePolicy": "pack", "topologyLevels": [BLOCK, RACK], "queue": {"reserveAfter": 1800}}
+SETTINGS = {
+    "nodePolicy": "pack",
+    "topologyLevels": [BLOCK, RACK],
+    "queue": {"reserveAfter": 1800},
+    "stockNodeSelector": STOCK,
+}
 # Not those that watch over nodes: the fake ones send no heartbeats.
 SANDBOX_CONTROLLERS = (
     *CONTROLLERS,
@@ -49,11 +55,15 @@ Ctrl-C ends it all. What each container would be given appears below.
 
 
 def fake_nodes() -> list[Json]:
-    return [
+    shared = [
         node(f"gpu-{rack}{number}", *cards, block=block, rack=rack)
         for (block, rack), cards in RACKS.items()
         for number in range(1, NODES_PER_RACK + 1)
     ]
+    # The taint keeps the other examples off it, since an instance is coarser than the share that they show.
+    taint = {"key": "example.com/mig", "effect": "NoSchedule"}
+    mig = mig_node("gpu-mig", mig_card(), mig_card(), block="west", rack="d", taints=[taint])
+    return [*shared, mig, stock_node("gpu-stock", 4, block="west", rack="e")]
 
 
 def announce_starts(kubelet: Kubelet) -> None:
@@ -89,11 +99,14 @@ async def run_until_interrupted(plane: ControlPlane, environment: Path) -> None:
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
     async with AsyncExitStack() as stack:
         api = await stack.enter_async_context(plane.api())
-        announce_starts(await stack.enter_async_context(Kubelet(api)))
-        nodes = await api.create_all(fake_nodes())
+        announce_starts(kubelet := await stack.enter_async_context(Kubelet(api)))
+        kubelet.know(*(nodes := fake_nodes()))
+        await api.create_all(nodes)
         plane.start_controllers(SANDBOX_CONTROLLERS)
         stack.callback(default_scheduler(plane).start().kill)
-        release = await Release(plane, api, plane.folder).install({"settings": SETTINGS})
+        release = await Release(plane, api, plane.folder, namespace="cardledger").install(
+            {"settings": SETTINGS}
+        )
         stack.push_async_callback(release.stop)
         url = f"http://{LOOPBACK}:{(await release.run()).port('status')}"
         await until_routed(api, SCHEDULER_NAME)

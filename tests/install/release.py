@@ -20,10 +20,12 @@ DEFAULT_SCHEDULER = "default-scheduler"
 class Release:
     """Lives in a namespace of its own, so that no test meets an earlier one's Lease."""
 
-    def __init__(self, plane: ControlPlane, api: Api, folder: Path, name: str = "cardledger") -> None:
+    def __init__(
+        self, plane: ControlPlane, api: Api, folder: Path, name: str = "cardledger", namespace: str = ""
+    ) -> None:
         self.name = name
         self.webhook_port = free_port()
-        self.namespace = f"install-{self.webhook_port}"
+        self.namespace = namespace or f"install-{self.webhook_port}"
         self.manifests = Manifests("")
         self.pods: list[LocalPod] = []
         # Stands for the image of the replicas that start next.

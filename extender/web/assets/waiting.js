@@ -32,8 +32,8 @@ function waiting(place) {
   const none = h("p.empty", null, place.search || place.podPage ? "No waiting pod matches." : "No pod is waiting.");
   return [
     h(".heading", null, h("h2", null, "Waiting pods"), h("span.quiet", null, number(listing.total))),
+    listing.total > 0 && h("p.quiet", null, h("a", { href: openLink("plan", "open") }, "What would let them run?")),
     listing.pods.length ? listing.pods.map((pod) => row(pod, podKey(pod) === place.pod)) : none,
-    listing.total > 0 && h("p.pod", { "data-key": "plan" }, h("a", { href: openLink("plan", "open") }, "What would let them run?")),
     pager("podPage", place.podPage, PODS_PER_PAGE, listing.total),
   ];
 }

@@ -9,7 +9,7 @@ from typing import TypeVar
 from extender.engine.effects import Effect
 from extender.engine.engine import Engine
 from extender.engine.work import Work
-from extender.runtime.pacing import SLICE_SECONDS
+from extender.runtime.pacing import SLICE_SECONDS, give_way
 
 T = TypeVar("T")
 
@@ -52,4 +52,4 @@ class Driver:
                     result: T = end.value
                     return result
             is_new = False
-            await asyncio.sleep(pause or 0)
+            await (asyncio.sleep(pause) if pause else give_way())

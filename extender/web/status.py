@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from functools import partial
 from http import HTTPStatus
 from typing import Annotated, TypeVar
 
@@ -17,6 +18,7 @@ from extender.explain.overview import find_nodes, find_waiting, summarise
 from extender.explain.reports import WaitingPod
 from extender.explain.turns import turn_of
 from extender.model.errors import InputError, quoted
+from extender.runtime.pacing import SHARED_TURN, give_way
 from extender.runtime.runtime import Runtime
 from extender.web.bodies import json_reply
 from extender.web.dashboard import dashboard_routes
@@ -70,8 +72,20 @@ def status_routes(runtime: Runtime) -> list[web.RouteDef]:
     async def metrics(request: web.Request) -> web.StreamResponse:
         return await stream(request, CONTENT_TYPE, scraper.scrape())
 
-    routes = [web.get(f"/api/v1/{path}", api.guarded(handler)) for path, handler in handlers.items()]
-    return [*routes, web.get("/metrics", metrics), *dashboard_routes()]
+    by_path = {f"/api/v1/{path}": api.guarded(handler) for path, handler in handlers.items()}
+    by_path["/metrics"], turn = metrics, asyncio.Lock()
+    routes = [web.get(path, partial(_in_turn, turn, handler)) for path, handler in by_path.items()]
+    return [*routes, *dashboard_routes()]
+
+
+async def _in_turn(turn: asyncio.Lock, handler: Handler, request: web.Request) -> web.StreamResponse:
+    """However many readers there are, they hold up a call as much as one does."""
+    token = SHARED_TURN.set(turn)
+    try:
+        await give_way()
+        return await handler(request)
+    finally:
+        SHARED_TURN.reset(token)
 
 
 class _Api:

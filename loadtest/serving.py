@@ -57,6 +57,13 @@ class Server(NamedTuple):
     pid: int
     seconds_to_ready: float
 
+    def memory(self, figure: str) -> float:
+        """In MiB, by Linux's count: `VmRSS` is resident now, and `VmHWM` the most so far."""
+        status = dict(
+            line.split(":", 1) for line in Path(f"/proc/{self.pid}/status").read_text().splitlines()
+        )
+        return int(status[figure].split()[0]) / 1024
+
     def cpu_seconds(self) -> float:
         """Of its main thread, by Linux's count."""
         return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e9

@@ -24,7 +24,8 @@ replicas: 2
 resources:
   requests:
     cpu: 250m
-    memory: 256Mi
+    # The peak on 5,000 nodes and 150,000 pods, plus one call at the size limit.
+    memory: 640Mi
 
 kubeScheduler:
   image:

@@ -22,7 +22,7 @@ class NestingError(InputError):
     pass
 
 
-def decode(raw: bytes | str | msgspec.Raw, kind: type[T]) -> T:
+def decode(raw: bytes | bytearray | str | msgspec.Raw, kind: type[T]) -> T:
     """Decodes JSON, turning every way that it can fail into an `InputError`."""
     try:
         return msgspec.json.decode(raw, type=kind)

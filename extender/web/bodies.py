@@ -11,17 +11,18 @@ from extender.model.errors import InputError
 _encode = msgspec.json.Encoder().encode
 
 
-async def read_body(request: web.Request, limit: int) -> bytes:
+async def read_body(request: web.Request, limit: int) -> bytearray:
     """A body that declares itself too large is refused before it is read."""
     if (request.content_length or 0) > limit:
         raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
-    chunks, size = [], 0
+    # Joining chunks would hold the body twice.
+    body = bytearray()
     try:
         async for chunk in request.content.iter_any():
-            if (size := size + len(chunk)) > limit:
+            if (size := len(body) + len(chunk)) > limit:
                 raise web.HTTPRequestEntityTooLarge(limit, size)
-            chunks.append(chunk)
-        return b"".join(chunks)
+            body += chunk
+        return body
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
         raise InputError(f"the body cannot be read: {' '.join(str(error).split())}") from None
 

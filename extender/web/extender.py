@@ -1,7 +1,7 @@
 """The routes that kube-scheduler calls."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from http import HTTPStatus
 
 import msgspec
@@ -14,9 +14,11 @@ from extender.devices.lock import Holder
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_BODY_BYTES
+from extender.runtime.pacing import paced
 from extender.runtime.runtime import Runtime
 from extender.web import wire
 from extender.web.bodies import json_reply, read_body
+from extender.web.streaming import JSON, stream
 
 
 class _NotReadyError(Exception):
@@ -44,19 +46,23 @@ class ExtenderRoutes:
     def _handler(
         self,
         verb: str,
-        answer: Callable[[bytes], Awaitable[object]],
+        answer: Callable[[bytearray], Awaitable[object]],
         not_ready: HTTPStatus = HTTPStatus.SERVICE_UNAVAILABLE,
     ) -> Handler:
         meters = self._runtime.meters
 
-        async def handle(request: web.Request) -> web.Response:
+        async def handle(request: web.Request) -> web.StreamResponse:
             started = time.perf_counter()
             try:
-                reply = json_reply(await answer(await read_body(request, MAX_BODY_BYTES)))
+                message = await answer(await read_body(request, MAX_BODY_BYTES))
             except InputError as error:
                 return json_reply(wire.Outcome(f"bad {verb} call: {error}"), HTTPStatus.BAD_REQUEST)
             except _NotReadyError as error:
                 return json_reply(wire.Outcome(str(error)), not_ready)
+            if isinstance(message, Iterator):
+                reply = await stream(request, JSON, paced(message), compress=False)
+            else:
+                reply = json_reply(message)
             meters.called(verb, time.perf_counter() - started)
             return reply
 
@@ -72,7 +78,7 @@ class ExtenderRoutes:
             self._embedded.adopt(pod, raw)
         return pod
 
-    async def _filter(self, body: bytes) -> wire.FilterResult:
+    async def _filter(self, body: bytearray) -> wire.FilterResult | Iterator[bytes]:
         args = kube.decode(body, wire.FilterArgs)
         names = args.offered(self._runtime.engine.ledger)
         with self._runtime.driver.step() as now:
@@ -89,19 +95,18 @@ class ExtenderRoutes:
             result.failed_nodes = wire.failed_nodes(verdict.refused)
         if args.nodes is None:
             result.node_names = verdict.passed
-        else:
-            by_name = dict(zip(names, args.nodes.items or (), strict=True))
-            result.nodes = wire.NodeList([by_name[name] for name in verdict.passed])
-        return result
+            return result
+        by_name = dict(zip(names, args.nodes.items or (), strict=True))
+        return wire.filter_pieces(result, [by_name[name] for name in verdict.passed])
 
-    async def _prioritize(self, body: bytes) -> list[wire.HostPriority]:
+    async def _prioritize(self, body: bytearray) -> list[wire.HostPriority]:
         args = kube.decode(body, wire.FilterArgs)
         names = args.names()
         with self._runtime.driver.step() as now:
             scores = self._verbs.prioritize(self._accept(args.read_pod(), args.pod), names, now)
         return list(map(wire.HostPriority, scores, scores.values()))
 
-    async def _bind(self, body: bytes) -> wire.Outcome:
+    async def _bind(self, body: bytearray) -> wire.Outcome:
         args = kube.decode(body, wire.BindArgs)
         if not (args.pod_name and args.pod_namespace and args.node):
             raise InputError("PodName, PodNamespace and Node must not be empty")
@@ -109,7 +114,7 @@ class ExtenderRoutes:
         pod = Holder(args.pod_namespace, args.pod_name)
         return wire.Outcome(await self._runtime.binder.bind(pod, args.pod_uid, args.node) or "")
 
-    async def _preempt(self, body: bytes) -> wire.PreemptResult:
+    async def _preempt(self, body: bytearray) -> wire.PreemptResult:
         args = kube.decode(body, wire.PreemptArgs)
         pod, offered = self._accept(args.read_pod(), args.pod), args.candidates()
         proposed = {node: [victim.uid for victim in victims.pods or ()] for node, victims in offered.items()}

@@ -14,11 +14,13 @@ _CHUNK_BYTES = 2**16
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 
 
-async def stream(request: web.Request, content_type: str, pieces: AsyncIterator[bytes]) -> web.StreamResponse:
+async def stream(
+    request: web.Request, content_type: str, pieces: AsyncIterator[bytes], *, compress: bool = True
+) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": content_type, "Vary": "Accept-Encoding"})
     if request.method == "HEAD":
         return response
-    if "gzip" in request.headers.get("Accept-Encoding", ""):
+    if compress and "gzip" in request.headers.get("Accept-Encoding", ""):
         response.headers["Content-Encoding"] = "gzip"
         pieces = _gzipped(pieces)
     with suppress(ConnectionError):

@@ -1,12 +1,13 @@
 """kube-scheduler's extender messages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.model.limits import MAX_NAMES_BYTES, MAX_OFFERED_NODES, MAX_POD_BYTES
 from extender.model.refusal import Refusal
 from extender.placement.refusals import RefusedListings
 
@@ -35,6 +36,8 @@ class _AboutPod(Message):
     pod: msgspec.Raw
 
     def read_pod(self) -> kube.Pod:
+        if len(self.pod) > MAX_POD_BYTES:
+            raise InputError(f"Pod is larger than {MAX_POD_BYTES // 2**20} MiB")
         try:
             pod = kube.decode(self.pod, kube.Pod)
         except InputError as error:
@@ -49,6 +52,13 @@ class FilterArgs(_AboutPod):
 
     nodes: NodeList | None = None
     node_names: msgspec.Raw = _NULL
+
+    def __post_init__(self) -> None:
+        size = len(self.node_names)
+        if size > MAX_NAMES_BYTES:
+            raise ValueError(f"NodeNames is larger than {MAX_NAMES_BYTES // 2**20} MiB")
+        if size > MAX_OFFERED_NODES and bytes(self.node_names).count(b",") >= MAX_OFFERED_NODES:
+            raise ValueError(f"NodeNames has more than {MAX_OFFERED_NODES:,} names")
 
     def offered(self, ledger: Ledger) -> Sequence[str]:
         """`names`, by a quicker way where they are many."""
@@ -72,6 +82,15 @@ class FilterResult(Message):
     failed_nodes: msgspec.Raw = _NO_NODES
     failed_and_unresolvable_nodes: msgspec.Raw = _NO_NODES
     error: str = ""
+
+
+def filter_pieces(result: FilterResult, nodes: list[msgspec.Raw]) -> Iterator[bytes]:
+    """The reply with whole nodes, bit by bit: all of it may be as large as the call."""
+    head, _, tail = msgspec.json.encode(result).partition(b"null")
+    yield head + b'{"items":['
+    for place, node in enumerate(nodes):
+        yield b"%b%b" % (b"," if place else b"", node)
+    yield b"]}" + tail
 
 
 def failed_nodes(refused: Mapping[str, Refusal]) -> msgspec.Raw:

@@ -14,6 +14,7 @@ from loadtest.bench.churn import churn, large_group
 from loadtest.bench.footprint import footprint
 from loadtest.bench.odd_pods import odd_pods
 from loadtest.bench.planning import planning
+from loadtest.bench.readers import largest_body, readers
 from loadtest.bench.rows import HEADER, Bench, Row
 from loadtest.workload import POD_LIST, TRACES, read_mix
 
@@ -26,6 +27,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "odd": odd_pods,
     "churn": churn,
     "group": large_group,
+    "readers": readers,
+    "body": largest_body,
     "one-node": scheduling.one_node,
     "planning": planning,
     "writes": scheduling.writes,

@@ -35,7 +35,12 @@ def footprint(bench: Bench) -> Iterator[Row]:
         measure = f"Ready on {fleet.size:,} nodes and {fleet.bound:,} pods, {listed:,.0f} MiB of JSON"
         yield Row(measure, "s", service.seconds_to_ready)
         _require_loaded(caller, fleet)
-        yield Row("Peak resident memory, the first list included", "MiB", _peak(service), target=Target(500))
+        yield Row(
+            "Peak resident memory, the first list included",
+            "MiB",
+            service.memory("VmHWM"),
+            target=Target(500),
+        )
         driver, until = Driver(caller, fleet, bench.mix), time.monotonic() + _QUIET_SECONDS
         quiet = _filter_times(driver, lambda: time.monotonic() > until)
         relist = background.submit(control.call, "POST", "/relist")
@@ -44,7 +49,7 @@ def footprint(bench: Bench) -> Iterator[Row]:
         for name, percentile in (("p50", 50), ("p99", 99), ("longest", 100)):
             during, before = (float(np.percentile(times, percentile)) for times in (busy, quiet))
             yield Row(f"Filter during the relist, beside before it, {name}", "ms", during, before)
-        yield Row("Peak resident memory after the relist", "MiB", _peak(service), target=Target(500))
+        yield Row("Peak resident memory after the relist", "MiB", service.memory("VmHWM"), target=Target(500))
 
 
 def _kubeconfig(folder: Path, api: Server) -> Path:
@@ -73,9 +78,3 @@ def _filter_times(driver: Driver, is_over: Callable[[], bool]) -> list[float]:
         times.append(1000 * reply.seconds)
         time.sleep(_PAUSE_SECONDS)
     return times
-
-
-def _peak(server: Server) -> float:
-    """Linux's high-water mark, in MiB."""
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{server.pid}/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) / 1024

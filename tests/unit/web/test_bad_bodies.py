@@ -6,10 +6,18 @@ import gzip
 import io
 import json
 import logging
+import tracemalloc
 
 import pytest
 
-from extender.model.limits import MAX_BODY_BYTES, MAX_REVIEW_BYTES, SAFE_NESTING
+from extender.model.limits import (
+    MAX_BODY_BYTES,
+    MAX_NAMES_BYTES,
+    MAX_OFFERED_NODES,
+    MAX_POD_BYTES,
+    MAX_REVIEW_BYTES,
+    SAFE_NESTING,
+)
 from tests.explain.served import RACKS, served
 from tests.harness.objects import RACK, container, gpu_pod, in_group, node, pod
 
@@ -202,6 +210,38 @@ async def test_five_thousand_whole_nodes_pass(site):
         reply = await response.json()
     assert reply["Nodes"]["items"] == [whole_node("n1")]
     assert reply["Error"] == ""
+
+
+@pytest.mark.parametrize("route", ["/filter", "/prioritize"])
+async def test_parts_that_swell_when_decoded_have_limits_of_their_own(site, route):
+    for call, cause in [
+        ({"Pod": POD | {"padding": "x" * MAX_POD_BYTES}, "NodeNames": ["n1"]}, "Pod is larger than 4 MiB"),
+        ({"Pod": POD, "NodeNames": ["x" * MAX_NAMES_BYTES]}, "NodeNames is larger than 8 MiB"),
+        ({"Pod": POD, "NodeNames": ["n1"] * (MAX_OFFERED_NODES + 1)}, "more than 100,000 names"),
+    ]:
+        assert cause in await refusal(site, route, json.dumps(call).encode())
+
+
+async def test_a_large_body_is_held_once_even_if_all_of_it_is_sent_back():
+    nodes = [node(f"n{number}", 16000) for number in range(100)]
+    items = [each | {"padding": "x" * 2**18} for each in nodes]
+    body, received = json.dumps({"Pod": POD, "Nodes": {"items": items}}).encode(), 0
+
+    async def pieces():
+        for start in range(0, len(body), 2**16):
+            yield body[start : start + 2**16]
+
+    async with served(*nodes) as large:
+        tracemalloc.start()
+        try:
+            async with large.client.post("/filter", data=pieces()) as response:
+                async for chunk in response.content.iter_any():
+                    received += len(chunk)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert received > 100 * 2**18
+    assert peak < 1.5 * len(body)
 
 
 async def test_only_the_webhook_answers_before_the_ledger_is_loaded():

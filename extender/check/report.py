@@ -6,6 +6,7 @@ from extender.check.hami_release import HamiRelease
 from extender.check.snapshot import Snapshot
 from extender.devices.reading import read_node, read_quota
 from extender.ledger.claim import recorded_claim
+from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
 from extender.model.settings import GpuMode, Settings
 
@@ -51,7 +52,8 @@ def _ledger(snapshot: Snapshot, settings: Settings) -> Ledger:
         ledger.set_node(read_node(node, settings))
     for quota in snapshot.objects["ResourceQuota"]:
         ledger.usage.set_quota(quota.metadata.namespace, quota.metadata.name, read_quota(quota, settings))
+    holds = Holds(ledger)
     for pod in snapshot.pods:
         if name := pod.spec.node_name:
-            ledger.put(recorded_claim(pod, name, settings, ledger.node(name).source))
+            holds.put(Transition.BOOK, recorded_claim(pod, name, settings, ledger.node(name).source))
     return ledger

@@ -10,6 +10,7 @@ from extender.engine.engine import Engine
 from extender.engine.work import Work
 from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.columns import Mask
+from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
 from extender.model.pod import PodFacts
 from extender.model.request import Request
@@ -42,6 +43,7 @@ class Model:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.ledger = Ledger(len(engine.settings.topology_levels))
+        self._holds = Holds(self.ledger)
         self._placer = Placer(self.ledger)
 
     def copy_cluster(self) -> Work[None]:
@@ -63,11 +65,14 @@ class Model:
 
     def put(self, claims: Iterable[Claim]) -> None:
         for claim in claims:
-            self.ledger.put(replace(claim, kind=Kind.BOUND))
+            self._holds.put(Transition.BOOK, replace(claim, kind=Kind.BOUND))
 
     def drop(self, claims: Iterable[Claim]) -> None:
         for claim in claims:
-            self.ledger.drop(claim.pod.uid)
+            self.end(claim.pod.uid)
+
+    def end(self, uid: str) -> None:
+        self._holds.end(Transition.END_POD, uid)
 
     def has_room(self, claim: Claim, request: Request) -> bool:
         return claim_refusal(self.ledger.node(claim.node), request, claim) is None

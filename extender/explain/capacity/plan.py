@@ -27,7 +27,7 @@ def make_plan(engine: Engine, now: float) -> Work[Plan]:
     for member in (member for waiter in waiters.lacking_room for member in waiter.members):
         model.observe(member.request)
         # It may have got its place while the cluster was copied.
-        model.ledger.drop(member.pod.uid)
+        model.end(member.pod.uid)
         yield None
     for waiter in waiters.lacking_room:
         yield None

@@ -40,7 +40,7 @@ def fail(monkeypatch, owner, name, mark):
             raise ZeroDivisionError("a fault")
         return real(*arguments, **keywords)
 
-    monkeypatch.setattr(owner, name, staticmethod(faulty) if owner is Hami else faulty)
+    monkeypatch.setattr(owner, name, faulty)
 
 
 def refusal(site, pod, name):

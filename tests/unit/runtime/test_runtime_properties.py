@@ -18,8 +18,8 @@ from tests.unit.simulation import Replica, SlowPluginCluster, simulate
 SETTINGS = Settings(timeouts=Timeouts(hold=5, bind=10, group=10, room=10))
 CARD_MEMORIES = {"n0": (8000,), "n1": (8000, 16000), "n2": (8000, 8000)}
 NODE_NAMES = list(CARD_MEMORIES)
-# Longer than any hold, room, bind or lag.
-QUIET_SECONDS = 30
+# Longer than any hold, reservation, bind or lag, and than the offers to pods that nobody brings.
+QUIET_SECONDS = 150
 
 
 class World:

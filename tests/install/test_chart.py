@@ -230,6 +230,7 @@ def test_eviction_is_granted_only_where_it_is_used(default):
     eviction = ("create", "", "pods/eviction", None)
     assert eviction in default.rights
     assert eviction not in render({"settings": {"preemption": "report"}}).rights
+    assert eviction in render({"settings": {"preemption": "report", "queue": {"moves": "evict"}}}).rights
 
 
 def test_shadow_is_one_value():

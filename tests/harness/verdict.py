@@ -51,13 +51,19 @@ async def _unfinished(api: Api, settings: Json, services: Sequence[Service]) -> 
     for pod in filter(records.occupies_node, pods):
         if records.phase_of(pod) != "Running" or records.is_terminating(pod):
             complaints.append(f"{records.key_of(pod)} has not finished starting or ending")
+    # Cards drain for as long as their job waits, and are no room for the others.
+    reserved: set[str] = set()
     for service in services:
         if not await service.is_ready():
             complaints.append(f"{service.name} is not ready")
             continue
-        complaints += [f"{service.name} still holds {hold}" for hold in await service.holds()]
+        holds = await service.holds()
+        reserved |= {hold["node"] for hold in holds if hold["kind"] == "reserved"}
+        complaints += [f"{service.name} still holds {hold}" for hold in holds if hold["kind"] != "reserved"]
         differences = recount.ledger_differences(await service.nodes(), nodes, pods)
         complaints += [f"{service.name}: {difference}" for difference in differences]
+    closed = {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}
+    nodes = [node | closed if node["metadata"]["name"] in reserved else node for node in nodes]
     # Last, because it is the slowest.
     return complaints or needless_waits(nodes, pods, settings)
 

@@ -206,7 +206,7 @@ async def replace_node(scene: Scene) -> bool:
     for pod in await scene.cluster.api.items(
         "Pod", fieldSelector=f"spec.nodeName={name},status.phase=Pending"
     ):
-        await scene.cluster.api.delete("Pod", name_of(pod), grace=0)
+        await scene.cluster.api.delete("Pod", name_of(pod), pod["metadata"]["namespace"], grace=0)
     await scene.cluster.api.create(soak_node(name))
     await scene.pause(0.2, 0.4)
     kubelet.resume(name)

@@ -26,7 +26,18 @@ from tests.harness.verdict import Verdict, final_recount
 
 # Short, so that holds, rooms and views really do time out during a run.
 TIMEOUTS = {"hold": 5, "bind": 10, "group": 10, "room": 15, "stale": 3, "stuckLock": 3}
-SETTINGS: Json = {"topologyLevels": [BLOCK, RACK], "timeouts": TIMEOUTS, "stockNodeSelector": STOCK}
+QUEUE = {"reserveAfter": 1, "moves": "evict", "movesPerHour": 10_000}
+SETTINGS: Json = {
+    "topologyLevels": [BLOCK, RACK],
+    "timeouts": TIMEOUTS,
+    "stockNodeSelector": STOCK,
+    "queue": QUEUE,
+}
+QUEUE_EVENTS = {
+    "CardsReserved": "Pods with cards reserved",
+    "Moved": "Pods moved",
+    "Reclaimed": "Pods reclaimed",
+}
 ATTEMPTS = 10
 FAULTS_PER_CALM = 30
 
@@ -54,6 +65,7 @@ async def soak(
         services = [replica.service for replica in replicas]
         complaints = scene.complaints or await final_recount(cluster.api, cluster.auditor, services)
         bound = cluster.auditor.bound
+        reasons = Counter(event["reason"] for event in await cluster.api.items("Event"))
         figures = {
             "Seed": seed,
             "Faults that struck": struck.total(),
@@ -68,6 +80,7 @@ async def soak(
                 for name in ("mig", "stock")
             },
             "Evictions": sum(len(replica.proxy.landed(EVICTION)) for replica in replicas),
+            **{label: reasons[reason] for reason, label in QUEUE_EVENTS.items()},
             "Calm stretches": calm.figures["calms"],
             "  pods bound": calm.figures["bound"],
             "  evictions": calm.figures["evictions"],

@@ -6,16 +6,19 @@ import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import starmap
 
 from tests.harness import records
 from tests.harness.api import Api
 from tests.harness.device_plugin import persistently
 from tests.harness.kubelet import Kubelet
 from tests.harness.objects import (
+    MOVABLE,
     RACK,
     Json,
     container,
     gpu_pod,
+    guarantee,
     in_group,
     manifest,
     name_of,
@@ -37,9 +40,11 @@ BUDGET = manifest(
 )
 # No Job controller runs, so they are owners and no more. One eviction would fail the first.
 BACKOFF_LIMITS = {"fragile": 0, "sturdy": 1000}
-KINDS = {"single": 40, "rival": 30, "group": 12, "preemptor": 10, "urgent group": 3, "cpu": 5}
 # The units that are for the MIG node or the stock node.
 FLEET_SHARE = 0.25
+KINDS = {"single": 40, "rival": 30, "group": 12, "preemptor": 10, "urgent group": 3, "cpu": 5, "owed": 8}
+# The one namespace may take room back from the other, which only borrows.
+GUARANTEES = {"owed": 48000, "default": 0}
 STEP_SECONDS = 0.1
 # A unit is one pod or one group.
 LIVE_UNITS = 32
@@ -57,7 +62,12 @@ class Workload:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Stops between steps only, so that no group is left half made."""
-        for each in (URGENT, BUDGET):
+        for each in (
+            URGENT,
+            BUDGET,
+            manifest("v1", "Namespace", "owed"),
+            *starmap(guarantee, GUARANTEES.items()),
+        ):
             await persistently(partial(self._api.ensure, each))
         for name, limit in BACKOFF_LIMITS.items():
             template = {"spec": {"restartPolicy": "Never", "containers": [container()]}}
@@ -66,7 +76,9 @@ class Workload:
             )
             await persistently(partial(self._api.ensure, job))
             uid = records.uid_of(await persistently(partial(self._api.get, "Job", name)))
-            self._owners.append({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid})
+            self._owners.append(
+                {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": True}
+            )
         for number in itertools.count():
             async with self._turn:
                 await self._step(number)
@@ -116,6 +128,9 @@ class Workload:
         )
         if self._random.random() < FLEET_SHARE:
             request = fleet_request(self._random, shares_only=kind == "rival")
+        if kind == "owed":
+            return [gpu_pod(name, namespace=kind, **request)]
+        request |= choose([{}, {"activeDeadlineSeconds": 600}, {"activeDeadlineSeconds": 6000}])
         if kind == "rival":
             request["schedulerName"] = RIVAL
         if kind in ("preemptor", "urgent group"):
@@ -123,7 +138,8 @@ class Workload:
         if kind.endswith("group"):
             members = [gpu_pod(f"{name}-{rank}", **request) for rank in range(choose([2, 3, 4]))]
             return in_group(with_random_rule(members, name, self._random), name, required=RACK)
-        single = with_metadata(gpu_pod(name, cpu=1, **request), labels=choose([{}, {}, {}, GUARDED]))
+        labels, annotations = choose([{}, {}, {}, GUARDED]), choose([{}, MOVABLE, MOVABLE])
+        single = with_metadata(gpu_pod(name, cpu=1, **request), labels=labels, annotations=annotations)
         return with_random_rule([single], name, self._random)
 
     async def _create(self, member: Json) -> None:
@@ -135,8 +151,7 @@ class Workload:
         for current in [each for each in self._kubelet.pods.by_uid.values() if name_of(each) in names]:
             if succeeds and records.phase_of(current) == "Running":
                 await self._kubelet.end(current, "Succeeded")
-        for name in sorted(names):
-            await self._delete(name)
-
-    async def _delete(self, name: str) -> None:
-        await persistently(lambda: self._api.delete("Pod", name))
+        for member in sorted(unit, key=name_of):
+            await persistently(
+                partial(self._api.delete, "Pod", name_of(member), member["metadata"]["namespace"])
+            )

@@ -187,7 +187,12 @@ class RuledWorld(World):
         self.run(REST_SECONDS)
         self.noise.clear()
         self.run(REST_SECONDS)
-        assert max(self.noise.values(), default=0) <= 3, self.noise
+        # A denied pod tries again up to three times in that while, and each try wakes its group twice.
+        retrying = {job_of(self.waiting[uid]) for uid in self.denied & self.waiting.keys()}
+        for (uid, *_), count in self.noise.items():
+            assert count <= (6 if uid in self.waiting and job_of(self.waiting[uid]) in retrying else 3), (
+                self.noise
+            )
         super().rest()
         self.denied.clear()
         self.preempt_undisturbed()

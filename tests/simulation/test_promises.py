@@ -17,7 +17,7 @@ from extender.model.settings import Settings
 from extender.placement.victims import claims_of
 from extender.simulation.driver import SimulatedCluster, key_of
 from tests.harness import records, recount
-from tests.harness.objects import GROUP_NAME, RACK, already_bound, card, gpu_pod, in_group, name_of, node
+from tests.harness.objects import GPU, GROUP_NAME, RACK, already_bound, card, gpu_pod, in_group, name_of, node
 from tests.unit.ledgers import decoded
 
 EVENTS = int(os.environ.get("PROMISE_EVENTS", "1500"))
@@ -172,6 +172,8 @@ class World(SimulatedCluster):
             for each in count.cards.values():
                 share, used = recount.share_due(container, each, {}), count.used[each.uuid]
                 roomy += each.usable and (used + recount.Use(share.memory, share.cores, 1)).fits(each)
+            # A failed card leaves allocatable GPUs that its pods still take, which kube-scheduler counts.
+            roomy = min(roomy, count.free[GPU])
             if roomy >= records.card_count(container) and count.free["cpu"] >= cpu and not described["spec"]:
                 return name_of(described)
         return None

@@ -3,7 +3,7 @@
 The ledger changes while a search yields, so the winner is worked out once more at the end.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,9 +20,11 @@ from extender.engine.work import Work
 from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.columns import Integers, Mask
 from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
 from extender.model.group import Mode
 from extender.model.refusal import Refusal
+from extender.model.request import Request
 from extender.placement.fit import fits
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
@@ -83,6 +85,7 @@ class VictimSearch:
         if not is_concerned(ledger, entry.facts):
             useless = self._useless.setdefault(key, useless)
         best, works, everyone = None, 0, Reach(priority, priority, spared)
+        fits_if_empty = _empty_fit(request)
         for row, name, lowest in self._candidates(
             candidates.mask(ledger) & (useless != ledger.columns.generation), priority
         ):
@@ -90,7 +93,7 @@ class VictimSearch:
             if best is not None and not _could_beat(best.cost, lowest, has_enough=has_enough):
                 break
             reach = everyone if best is None else _to_beat(best.cost, everyone, has_enough=has_enough)
-            if (choice := self.on_node(entry, name, reach)) is not None:
+            if fits_if_empty(ledger.node(name)) and (choice := self.on_node(entry, name, reach)) is not None:
                 best, works = choice if best is None or choice.cost < best.cost else best, works + 1
             elif best is None and name not in self._searches.blockers(entry):
                 useless[row] = ledger.node(name).generation
@@ -205,6 +208,22 @@ class VictimSearch:
             return None
         taken = {claim.node for claim in found[1]}
         return Choice(*found, [claim for claim in leaving if claim.node in taken])
+
+
+def _empty_fit(request: Request) -> Callable[[NodeState], bool]:
+    """False where no eviction could help. It is worked out once for each kind of node."""
+    known: dict[Hashable, bool] = {}
+    by_name = request.card_filter and (request.card_filter.use_uuids or request.card_filter.avoid_uuids)
+
+    def fits_if_empty(node: NodeState) -> bool:
+        if by_name or node.facts is None or node.facts.cards_refusal:
+            return True
+        kind = (*(card.kind for card in node.cards), *node.facts.allocatable.items())
+        if kind not in known:
+            known[kind] = fits(NodeState(node.name, node.facts), request)
+        return known[kind]
+
+    return fits_if_empty
 
 
 def _to_beat(best: Cost, everyone: Reach, *, has_enough: bool) -> Reach:

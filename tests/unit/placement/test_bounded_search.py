@@ -11,6 +11,7 @@ from extender.placement.card_search import CardSearch
 from extender.placement.feasibility import feasible, surely_fitting
 from extender.placement.fit import Effort, fit, fits
 from extender.placement.refusals import NOT_SEARCHED
+from extender.placement.victims import cheapest
 from tests.harness.objects import card, container, node, pod
 from tests.unit.ledgers import judge, ledger_of, placer_of, request_of, running
 from tests.unit.placement.test_feasibility_properties import Scene
@@ -87,3 +88,16 @@ async def test_nobody_is_evicted_for_a_pod_whose_search_is_not_over(story):
         assert Reason.NODE_NOT_SEARCHED in story.events("FilteringFailed")["p"]
         await story.wait(15)
     assert (story.pods["p"]["spec"].get("nodeName"), story.cluster.evictions) == ("last", [])
+
+
+@told
+async def test_no_victims_are_sought_on_a_node_that_would_be_too_small_even_if_empty(story):
+    sizes = {"small-0": 8000, "small-1": 8000, "large": 16000}
+    await story.start(
+        *(node(name, size) for name, size in sizes.items()),
+        *(resident(f"on-{name}", 0, name, 8000) for name in sizes),
+    )
+    with patch("extender.engine.preemption.victim_search.cheapest", wraps=cheapest) as sought:
+        await story.add(pod_of(6000, 6000, priority=100))
+    assert {call.args[0].name for call in sought.call_args_list} == {"large"}
+    assert [each.victim for each in story.cluster.evictions] == ["on-large"]

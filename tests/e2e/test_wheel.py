@@ -7,6 +7,7 @@ import venv
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import gpu_pod, node
 from tests.harness.service import Service
+from tests.simulation.commands import arm_flags, dump_flag, trace_flags
 
 
 def pip(*arguments):
@@ -14,7 +15,7 @@ def pip(*arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-async def test_an_installed_wheel_schedules_a_pod_and_ships_the_demo(start, tmp_path):
+async def test_an_installed_wheel_schedules_a_pod_and_runs_each_command(start, tmp_path):
     pip("wheel", "--no-deps", "--wheel-dir", tmp_path, REPOSITORY)
     (wheel,) = tmp_path.glob("cardledger-*.whl")
     venv.create(tmp_path / "venv", symlinks=True)
@@ -29,5 +30,18 @@ async def test_an_installed_wheel_schedules_a_pod_and_ships_the_demo(start, tmp_
     try:
         await demo.start()
         assert any(each["cards"] for each in (await demo.nodes()).values())
+        assert "<title>cardledger" in await demo.get("/")
+        trace = trace_flags(tmp_path, ["n1,64000,262144,2,T4"], ["a,1000,1024,1,500,,0,10"])
+        dump = dump_flag(tmp_path, node("n1", 16000), gpu_pod("p", 4000))
+        for words in (
+            ["--version"],
+            ["scheduler-config", f"--url={demo.url}"],
+            *([*each, f"--url={demo.url}"] for each in (["top"], ["explain", "research/sweep"], ["plan"])),
+            ["check", dump],
+            ["replay", *trace],
+            ["simulate", *trace, "--html=waits.html"],
+            ["ab", *arm_flags(tmp_path, {}, {}), dump, "--fill", "--html=report.html"],
+        ):
+            assert subprocess.check_output([command, *words], cwd=tmp_path)
     finally:
         demo.kill()

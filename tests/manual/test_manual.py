@@ -1,0 +1,177 @@
+"""The manual's commands and manifests, run as they are written, in the sandbox."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from extender.model.settings import parse_settings
+from tests.harness.binaries import REPOSITORY
+from tests.harness.objects import container, manifest
+from tests.harness.polling import eventually
+from tests.manual.pages import PAGES, blocks, lacking, steps
+from tests.manual.terminal import Terminal
+from tests.simulation.commands import trace_flags
+
+# The commands that cannot run in the sandbox, and why. docs/testing.md lists them too.
+NOT_RUN = {
+    r"make ": "each starts a suite of its own, so only the target is checked",
+    r"docker ": "there is no container engine",
+    r"kubectl .*(port-forward|logs) ": "no container runs",
+    r"helm upgrade hami |kubectl .* deployment/hami-scheduler": "HAMi is not installed",
+    r"kubectl apply -f config/ab/pods.yaml": "tests/install/test_install.py applies it, with both arms up",
+}
+# Their examples are of the cluster that `make run` serves.
+ON_THE_DEMO = ("operating.md", "capacity.md")
+# These change the install, so they come last. Each is given the releases that must first be gone.
+INSTALLING = {
+    "upgrading.md": "",
+    "moving-from-hami.md": "",
+    "install.md": "cardledger",
+    "comparing.md": "arm-b",
+}
+TEMPLATE = {"metadata": {"labels": {"app": "a"}}, "spec": {"containers": [container(gpumem=1000)]}}
+
+
+@pytest.fixture
+async def terminal(tmp_path):
+    opened = Terminal(tmp_path)
+    opened.sandbox.start()
+    try:
+        await eventually(lambda: "Ctrl-C" in opened.announced(), "the sandbox's instructions", timeout=300)
+        yield opened
+    finally:
+        status = opened.sandbox.terminate()
+    assert status == 0
+
+
+async def test_a_reader_can_follow_the_manual(terminal):
+    """One test, since it has one sandbox and the pages build on each other."""
+    save_readers_files(terminal)
+    await follow(terminal, "README.md")
+    with terminal.carrying_on("the sandbox's instructions"):
+        await follow_the_sandboxs_instructions(terminal)
+    for page in PAGES:
+        with terminal.carrying_on(page):
+            await check_manifests(terminal, page)
+    async with terminal.serving("cardledger serve --demo") as url:
+        for page in ON_THE_DEMO:
+            await follow(terminal, page, f"export CARDLEDGER_URL={url}\n")
+    for page in sorted(PAGES.keys() - {"README.md", *ON_THE_DEMO, *INSTALLING}):
+        await follow(terminal, page)
+    await follow(terminal, "comparing.md", only="cardledger ")
+    for page, gone in INSTALLING.items():
+        await terminal.run(f"helm uninstall --namespace cardledger {gone}" if gone else "")
+        await follow(terminal, page, only="(?!cardledger )" if page == "comparing.md" else "")
+    assert not terminal.failures, "\n\n".join(terminal.failures)
+
+
+def save_readers_files(terminal):
+    terminal.variables["IMAGE"] = "registry.example.com/cardledger"
+    trace_flags(terminal.folder, ["n1,64000,262144,2,T4"], ["a,1000,1024,1,500,,0,10"])
+    for name in ("settings", "today", "proposed"):
+        (terminal.folder / f"{name}.yaml").symlink_to(REPOSITORY / "config/settings.yaml")
+    for page in PAGES:
+        for _, text in blocks(page, "yaml"):
+            if named := re.match(r"# ([\w-]+\.yaml)\n", text):
+                (terminal.folder / named[1]).write_text(text)
+
+
+async def follow(terminal, page, prelude="", only=""):
+    for script, shown in (step for step in steps(page) if re.match(only, step.script.lstrip())):
+        lines = [line for line in script.splitlines() if not any(re.match(each, line) for each in NOT_RUN)]
+        script = re.sub(r"\bNODE\b(?= )", "gpu-a1", "\n".join(lines))
+        if script.startswith("cardledger check"):
+            # It exits with 1 on a blocker, as the sandbox's stock node is under the reader's settings.
+            script, shown = f"{script} || [ $? = 1 ]", "8 nodes and … pods: …"
+        with terminal.carrying_on(page):
+            if script.startswith("cardledger serve "):
+                async with terminal.serving(script):
+                    await give_it_a_pod_to_see(terminal)
+            elif shown:
+                await until_it_prints(terminal, prelude + script, shown)
+            elif script:
+                await terminal.run(prelude + script)
+
+
+async def until_it_prints(terminal, script, shown):
+    async def prints():
+        printed = await terminal.run(script)
+        assert not lacking(shown, printed), f"{script} printed:\n{printed}"
+        return True
+
+    await eventually(prints)
+
+
+async def give_it_a_pod_to_see(terminal):
+    seen = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"generateName": "seen-"},
+        "spec": TEMPLATE["spec"],
+    }
+    await terminal.run("kubectl wait --for condition=Ready $(kubectl create -f - -o name)", json.dumps(seen))
+
+
+async def follow_the_sandboxs_instructions(terminal):
+    _, *commands = re.findall(r"^  (.+)$", terminal.announced().partition("Ctrl-C")[0], re.MULTILINE)
+    await terminal.run("\n".join(commands))
+    spec = {"selector": {"matchLabels": {"app": "a"}}, "template": TEMPLATE}
+    await terminal.run(
+        "kubectl apply -f -", json.dumps(manifest("apps/v1", "StatefulSet", "store", spec=spec))
+    )
+    await terminal.run("kubectl run no-gpu --image=ubuntu:24.04")
+
+    async def only_those_that_cannot_fit_wait():
+        pods = json.loads(await terminal.run("kubectl get pods -o json"))["items"]
+        phases = {(each["metadata"]["name"].split("-")[0], each["status"]["phase"]) for each in pods}
+        assert {name for name, phase in phases if phase != "Running"} == {"too", "pretrain"}
+        return {"store", "no", "chat", "train", "notebook", "half", "mig", "stock"} <= {
+            name for name, _ in phases
+        }
+
+    await eventually(only_those_that_cannot_fit_wait, timeout=60)
+    assert "CUDA_DEVICE_MEMORY_LIMIT_0=40960m" in terminal.announced()
+
+
+async def check_manifests(terminal, page):
+    """The API server and the webhook admit each object. Any other YAML is settings, or the chart's values."""
+    for _, text in blocks(page, "yaml"):
+        for document in yaml.safe_load_all(text):
+            if "podFailurePolicy" in document:
+                template = {"spec": {**TEMPLATE["spec"], "restartPolicy": "Never"}}
+                document = manifest("batch/v1", "Job", "example", spec=document | {"template": template})
+            if "kind" in document:
+                document["metadata"] |= {"namespace": "default"}
+                await terminal.run("kubectl apply --dry-run=server -f -", json.dumps(document))
+            elif document.keys() & {"settings", "webhook"}:
+                await terminal.run("helm template charts/cardledger --values -", json.dumps(document))
+            # HAMi's values and our own annotations have tests of their own.
+            elif not re.match(r"# hami-|cardledger\.io/", text):
+                parse_settings(json.dumps(document))
+
+
+def test_each_make_target_exists():
+    commands = (line for page in PAGES for step in steps(page) for line in step.script.splitlines())
+    targets = {line.split()[1] for line in commands if line.startswith("make ")}
+    assert {"run", "test", "sandbox"} <= targets
+    subprocess.run(["make", "--dry-run", *targets], cwd=REPOSITORY, check=True, capture_output=True)
+
+
+def test_each_link_leads_somewhere_and_the_readme_lists_each_page():
+    def anchors(path):
+        headings = re.findall(r"(?m)^#+ (.+)", path.read_text())
+        return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    broken = []
+    for page in PAGES.values():
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            if not path.exists() or (anchor and anchor not in anchors(path)):
+                broken.append(f"{page.name}: {target}#{anchor}")
+    assert broken == []
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"].read_text())) == PAGES.keys() - {
+        "README.md"
+    }

@@ -7,12 +7,12 @@ from tests.harness.polling import eventually
 from tests.harness.service import Service
 from tests.harness.workloads.examples import crd_for, example, install, uninstall
 
-MEMBER = {"schedulingGroup": {"podGroupName": "llama"}}
+
+def member_of(group):
+    return gpu_pod(group, uid=group, labels={"scheduling.x-k8s.io/pod-group": group})
 
 
 async def until_answered(service, member, text):
-    """The pod is only asked about: an API server before 1.36 drops the field that names its group."""
-
     async def is_answered():
         passed, refused = await service.filter(member, "a1")
         assert text in (refused.get("a1") or str(passed)), (passed, refused)
@@ -21,17 +21,16 @@ async def until_answered(service, member, text):
     await eventually(is_answered, text)
 
 
-async def test_kubernetes_pod_group_on_a_crd_of_its_shape_is_followed_as_that_comes_and_goes(start):
+async def test_a_kind_is_followed_as_its_crd_comes_and_goes(start):
     cluster = await start(*rack("a", 1, 16000))
-    group, member = example("podgroup-kubernetes")[0], gpu_pod("member", uid="member", **MEMBER)
-    await install(cluster.api, unknown := crd_for(group | {"apiVersion": "scheduling.k8s.io/v9"}))
+    group, member = example("podgroup-coscheduling")[0], member_of("llama")
+    await install(cluster.api, unknown := crd_for(group | {"apiVersion": "scheduling.x-k8s.io/v9"}))
     await until_answered(cluster.service, member, "and no other version is read")
     await uninstall(cluster.api, unknown)
     await install(cluster.api, crd := crd_for(group))
     try:
         await cluster.api.create(group)
-        later = gpu_pod("later", uid="later", schedulingGroup={"podGroupName": "later"})
-        await until_answered(cluster.service, later, "PodGroup later has not been seen yet")
+        await until_answered(cluster.service, member_of("later"), "PodGroup later has not been seen yet")
         await until_answered(cluster.service, member, "PodGroup llama: 1 of 4 pods exist")
     finally:
         await uninstall(cluster.api, crd)
@@ -48,7 +47,7 @@ async def test_the_lack_of_a_right_to_an_optional_kind_is_named_and_stops_nothin
     service = await Service(tmp_path, kubeconfig).start()
     try:
         assert await service.filter(gpu_pod("plain", 1000, uid="plain"), "a1") == (["a1"], {})
-        member = gpu_pod("member", uid="member", **MEMBER)
+        member = member_of("llama")
         await until_answered(service, member, 'cannot list resource "podgroups"')
     finally:
         service.kill()

@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from tests.harness.api import Api, collection_path
+from tests.harness.api import Api, ApiError, collection_path
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import Json, manifest, name_of
 from tests.harness.polling import eventually
@@ -33,20 +33,23 @@ def crd_for(obj: Json) -> Json:
         "names": {"kind": obj["kind"], "plural": plural},
         "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
     }
-    crd = manifest(CRD_API, "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
-    if group.endswith(".k8s.io"):
-        crd["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for tests"}
-    return crd
+    return manifest(CRD_API, "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
 
 
 async def install(api: Api, crd: Json) -> None:
     await api.create(crd)
 
-    async def is_established() -> bool:
-        conditions = (await api.request("GET", path_of(crd)))["status"].get("conditions") or []
-        return any(each["type"] == "Established" and each["status"] == "True" for each in conditions)
+    spec = crd["spec"]
+    version = next(each["name"] for each in spec["versions"] if each["storage"])
 
-    await eventually(is_established, f"{name_of(crd)} to be served")
+    async def is_served() -> bool:
+        try:
+            await api.request("GET", f"/apis/{spec['group']}/{version}/{spec['names']['plural']}")
+        except ApiError as error:
+            raise AssertionError(error) from error
+        return True
+
+    await eventually(is_served, f"{name_of(crd)} to be served")
 
 
 async def uninstall(api: Api, crd: Json) -> None:

@@ -25,15 +25,18 @@ _CALLS_SECONDS = 15
 
 
 def readers(bench: Bench) -> Iterator[Row]:
-    fleet, stop = Fleet.of(bench.nodes), threading.Event()
+    fleet, stop, statuses = Fleet.of(bench.nodes), threading.Event(), list[int]()
     with ExitStack() as stack:
         server = stack.enter_context(serving(bench.folder, bench.source(fleet)))
         driver = Driver(stack.enter_context(closing(Caller(server.url))), fleet, bench.mix)
         quiet = _placing_times(driver)
         stack.callback(stop.set)
         for route in itertools.islice(itertools.cycle(_ROUTES), _READERS):
-            threading.Thread(target=_poll, args=(server.url, route, stop), daemon=True).start()
+            threading.Thread(target=_poll, args=(server.url, route, stop, statuses), daemon=True).start()
         busy = _placing_times(driver)
+    if set(statuses) != {http.HTTPStatus.OK}:
+        raise WrongAnswerError("the readers were not answered", str(set(statuses)))
+    yield Row(f"Replies to the readers in {_CALLS_SECONDS} s", "", len(statuses))
     for percentile in (50, 99):
         during, before = (float(np.percentile(times, percentile)) for times in (busy, quiet))
         measure = f"Placing while {_READERS} readers poll, beside none, p{percentile}"
@@ -64,9 +67,9 @@ def _placing_times(driver: Driver) -> list[float]:
     return times
 
 
-def _poll(url: str, route: str, stop: threading.Event) -> None:
+def _poll(url: str, route: str, stop: threading.Event, statuses: list[int]) -> None:
     # The service is stopped under the last replies.
     with closing(Caller(url)) as caller, suppress(OSError, http.client.HTTPException):
         while not stop.is_set():
-            caller.call("GET", route)
+            statuses.append(caller.call("GET", route).status)
             stop.wait(_POLL_SECONDS)

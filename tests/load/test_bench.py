@@ -3,6 +3,7 @@
 import pytest
 
 from loadtest.bench.calls import refusing
+from loadtest.bench.churn import large_group
 from loadtest.bench.planning import planning
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.workload import read_mix
@@ -21,7 +22,9 @@ def test_a_row_says_whether_its_target_is_met(row, ending):
     assert str(row) == f"| m {ending}"
 
 
-@pytest.mark.parametrize(("benchmark", "nodes", "rows"), [(refusing, 600, 2), (planning, 40, 3)])
+@pytest.mark.parametrize(
+    ("benchmark", "nodes", "rows"), [(refusing, 600, 2), (planning, 40, 3), (large_group, 40, 1)]
+)
 def test_a_small_run_gets_right_answers(tmp_path, benchmark, nodes, rows):
     bench = Bench(tmp_path, read_mix(tmp_path), ("pack",), nodes=nodes, samples=10)
     assert len(list(benchmark(bench))) == rows

@@ -18,7 +18,8 @@ from extender.workloads.topology import has_topology_annotation
 DEFAULT_SCHEDULER = "default-scheduler"
 # The annotations that only a scheduler or a device plugin writes on a pod. The chart has the same pattern.
 _OWN_RECORDS = "cardledger[.]io/(wake|fence|preemption-room|queue|booking-.+)"
-RECORD = re.compile("|".join([*(each.records for each in SOURCES.values() if each.records), _OWN_RECORDS]))
+_PLUGIN_RECORDS = dict.fromkeys(each.records for each in SOURCES.values() if each.records)
+RECORD = re.compile("|".join([*_PLUGIN_RECORDS, _OWN_RECORDS]))
 
 
 class Edit(msgspec.Struct, frozen=True):

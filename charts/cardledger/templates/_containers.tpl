@@ -14,11 +14,11 @@
 {{- end -}}
 {{- end -}}
 {{- if hasKey $env "GPU_LIMITS" -}}
+{{- $_ := set $env "GPU_REQUESTS" $env.GPU_LIMITS -}}
 {{- $count := include "cardledger.countResource" . -}}
 {{- if and $env.GPU_LIMITS (not (hasPrefix (print $count "=") $env.GPU_LIMITS)) -}}
 {{- fail (printf "env.GPU_LIMITS is %q; write %s=N" $env.GPU_LIMITS $count) -}}
 {{- end -}}
-{{- $_ := set $env "GPU_REQUESTS" $env.GPU_LIMITS -}}
 {{- end -}}
 {{- range $name, $value := $env }}
 - name: {{ $name | quote }}

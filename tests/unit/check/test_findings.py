@@ -2,8 +2,8 @@
 
 import json
 import re
-import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -86,8 +86,11 @@ def offering(described, **changes):
     return described | {"status": {"allocatable": amounts}}
 
 
+NOW = 1_800_000_000.0
+
+
 def locked(holder, age=0):
-    return with_metadata(NODE, annotations={LOCK: format_lock(Holder("default", holder), time.time() - age)})
+    return with_metadata(NODE, annotations={LOCK: format_lock(Holder("default", holder), NOW - age)})
 
 
 def hard(**limits):
@@ -222,6 +225,7 @@ CASES = [
 
 @pytest.fixture
 def check(tmp_path, monkeypatch):
+    monkeypatch.setattr("extender.cli.check.time", SimpleNamespace(time=lambda: NOW))
     for name in ("GPU_LIMITS", "GPU_REQUESTS"):
         monkeypatch.delenv(name, raising=False)
 

@@ -86,6 +86,17 @@ class Binder:
         self._patches[task] = uid
         task.add_done_callback(self._patches.pop)
 
+    def would_disturb(self, uid: str) -> bool:
+        """Whether a patch of this pod, sent now, could land between its Binding and the plugin's patch."""
+        ledger = self._engine.ledger
+        if uid in self._running:
+            return ledger.node(self._running[uid][0]).source.is_easily_disturbed
+        if (claim := ledger.claims.get(uid)) is None:
+            return False
+        queue = self._engine.hand_overs.by_node.get(claim.node)
+        is_admitting = queue is not None and uid in queue.admitting
+        return is_admitting and ledger.node(claim.node).source.is_easily_disturbed
+
     def resume(self, uid: str) -> None:
         if uid in self._resumed:
             self._resumed[uid].set()

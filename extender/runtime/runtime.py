@@ -106,6 +106,8 @@ class Runtime:
         self._tasks: set[asyncio.Task[None]] = set()
         self._wakers = asyncio.Semaphore(_WAKES_AT_ONCE)
         self._search_wanted = asyncio.Event()
+        # Patches that wait for the end of their pod's hand-over.
+        self._postponed: list[Effect] = []
 
     def why_not_ready(self) -> str | None:
         if not self.engine.role.loaded:
@@ -141,6 +143,7 @@ class Runtime:
                 tasks.create_task(follow_namespaces(self.cluster, engine))
                 tasks.create_task(_repeat(partial(self._do, self.card_time.tend)))
                 tasks.create_task(_repeat(self._labeller.work))
+                tasks.create_task(_repeat(self._retry_postponed))
                 tasks.create_task(_repeat(partial(self._do, engine.tick)))
                 tasks.create_task(_repeat(partial(self._do, engine.waker.tend)))
                 tasks.create_task(_repeat(partial(self._do, engine.queue.make_room)))
@@ -167,6 +170,8 @@ class Runtime:
                 self._search_wanted.set()
             case LookFor(kind):
                 self.optional_kinds[kind].wanted.set()
+            case Wake(pod) | Record(pod) if self.binder.would_disturb(pod.uid):
+                self._postponed.append(effect)
             case Wake(pod):
                 self.binder.note_patch(pod.uid, self._spawn(self._wake(pod)))
             case Record(pod):
@@ -177,6 +182,11 @@ class Runtime:
                 self._spawn(self._evictor.restart(effect))
             case Examine():
                 self._spawn(examine(effect, self.cluster, self.driver, self.engine.locks))
+
+    async def _retry_postponed(self) -> None:
+        postponed, self._postponed = self._postponed, []
+        for effect in postponed:
+            self._carry_out(effect, 0)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from extender.engine.effects import Record, Wake
 from extender.model.settings import parse_settings
 from tests.harness import instances
 from tests.harness.fleet import MIG_ALLOCATIONS, STOCK, mig_card, mig_node, stock_node, with_instance
@@ -74,6 +75,29 @@ async def test_a_mig_pod_is_not_patched_until_it_is_admitted(story):
     assert (story.placements, story.cluster.patches["p"]) == ({"p": "m"}, 0)
     await story.wait(4)
     assert story.pods["p"]["metadata"]["labels"][ASSIGNED_NODE] == "m"
+
+
+@pytest.mark.parametrize("effect", [Record, Wake])
+@pytest.mark.parametrize("seconds", [2, 6], ids=["during the Binding", "during the admission"])
+@told
+async def test_a_write_that_comes_due_in_a_mig_hand_over_waits_for_its_end(story, effect, seconds):
+    await story.start(mig_node("m"))
+    story.cluster.hand_over_seconds, bind, engine = 8, story.cluster.bind, story.service.engine
+
+    async def slow_bind(*args, **options):
+        await asyncio.sleep(4)
+        await bind(*args, **options)
+
+    story.cluster.bind = slow_bind
+    await story.add(gpu_pod("p", 4000), wait=seconds)
+    uid = story.pods["p"]["metadata"]["uid"]
+    with story.service.driver.step():
+        engine.effects.append(effect((engine.ledger.claims.get(uid) or engine.ledger.holds[uid]).pod))
+    await story.wait(10 - seconds)
+    assert (story.placements, story.cluster.patches["p"]) == ({"p": "m"}, 0)
+    await story.wait(6)
+    # The write, and the label.
+    assert story.cluster.patches["p"] == 2
 
 
 @told

@@ -136,7 +136,7 @@ class Kubelet:
         try:
             await self._allocate(node_name, pod)
         except AllocateError as error:
-            if await self._exists(pod):
+            if not await self._failed_by_its_deletion(pod, error):
                 self.mix_ups.append(f"{records.key_of(pod)} failed admission: {error}")
             message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
             return {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
@@ -145,10 +145,14 @@ class Kubelet:
     async def _start_containers(self, pod: Json) -> None:
         await self._set_status(pod, _running(pod))
 
-    async def _exists(self, pod: Json) -> bool:
-        """A deletion that began while the pod was unbound has no grace period, even if a Binding slips in."""
+    async def _failed_by_its_deletion(self, pod: Json, error: AllocateError) -> bool:
         live = await persistently(lambda: self._api.find("Pod", name_of(pod), pod["metadata"]["namespace"]))
-        return live is not None and records.uid_of(live) == records.uid_of(pod)
+        # A deletion that began while the pod was unbound has no grace period, even if a Binding slips in.
+        if live is None or records.uid_of(live) != records.uid_of(pod):
+            return True
+        # A deletion is a write too, and so fails the plugin's conditional patch of a MIG pod.
+        is_conflict = isinstance(error.__cause__, ApiError) and error.__cause__.status == 409
+        return is_conflict and records.is_terminating(live)
 
     async def _allocate(self, node_name: str, pod: Json) -> None:
         uid, own = records.uid_of(pod), records.shares_of(pod)

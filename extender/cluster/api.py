@@ -20,6 +20,8 @@ EVENTS = Resource("api/v1", "events", "Event")
 QUOTAS = Resource("api/v1", "resourcequotas", "ResourceQuota")
 NAMESPACES = Resource("api/v1", "namespaces", "Namespace")
 BUDGETS = Resource("apis/policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
+# How the API server's refusal of a change to a pod's spec begins.
+SPEC_IS_FIXED = "pod updates may not change fields"
 
 
 class Page(msgspec.Struct, frozen=True):
@@ -98,3 +100,18 @@ async def fetch_pod(cluster: Cluster, namespace: str, name: str) -> kube.Pod | N
 async def patch_pod(cluster: Cluster, pod: PodFacts, metadata: Json) -> bytes:
     """The UID keeps the patch off a later pod of the same name."""
     return await cluster.patch(PODS, pod.namespace, pod.name, {"metadata": {"uid": pod.uid, **metadata}})
+
+
+async def annotate_waiting_pod(cluster: Cluster, pod: PodFacts, annotations: Json) -> None:
+    """A conflict if the pod is bound by then, since a change during its admission can fail it.
+
+    Removing `nodeName` changes nothing on a waiting pod and is forbidden on a bound one. So the API server
+    itself orders this write and the Binding, whoever binds and however old our view is.
+    """
+    patch = {"metadata": {"uid": pod.uid, "annotations": annotations}, "spec": {"nodeName": None}}
+    try:
+        await cluster.patch(PODS, pod.namespace, pod.name, patch)
+    except ApiError as error:
+        if SPEC_IS_FIXED in str(error):
+            raise ApiError(HTTPStatus.CONFLICT, f"pod {pod} is bound already") from None
+        raise

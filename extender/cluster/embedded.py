@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import orjson
 
-from extender.cluster.api import EVENTS, NODES, PODS, ApiError, Json, Page, WatchEvent
+from extender.cluster.api import EVENTS, NODES, PODS, SPEC_IS_FIXED, ApiError, Json, Page, WatchEvent
 from extender.cluster.store import Key, Store, Stores, merged
 from extender.devices import hami
 from extender.devices.lock import LOCK, Holder, parse_lock
@@ -80,7 +80,12 @@ class EmbeddedCluster:
         return self.stores[resource.kind].read((namespace, name))
 
     async def patch(self, resource: Resource, namespace: str | None, name: str, patch: Json) -> bytes:
-        return self.stores[resource.kind].patch((namespace, name), patch)
+        store, key = self.stores[resource.kind], (namespace, name)
+        if resource == PODS and "spec" in patch:
+            spec = store.load(key).get("spec", {})
+            if merged(spec, patch["spec"]) != spec:
+                raise ApiError(HTTPStatus.UNPROCESSABLE_ENTITY, SPEC_IS_FIXED)
+        return store.patch(key, patch)
 
     async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes:
         store = self.stores[resource.kind]

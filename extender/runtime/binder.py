@@ -61,8 +61,6 @@ class Binder:
     _resumed: dict[str, asyncio.Event] = field(default_factory=dict)
     _writers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_WRITERS))
     _draining: bool = False
-    # Our patches that are on their way, each with its pod's UID.
-    _patches: dict[asyncio.Task[None], str] = field(default_factory=dict)
 
     async def bind(self, pod: Holder, uid: str, node: str) -> str | None:
         """Returns the error, or None once the pod is bound to that node. `uid` may be empty."""
@@ -81,21 +79,6 @@ class Binder:
             return f"the API server is slow: pod {pod} is still being bound"
         except (BindError, ApiError) as error:
             return str(error)
-
-    def note_patch(self, uid: str, task: asyncio.Task[None]) -> None:
-        self._patches[task] = uid
-        task.add_done_callback(self._patches.pop)
-
-    def would_disturb(self, uid: str) -> bool:
-        """Whether a patch of this pod, sent now, could land between its Binding and the plugin's patch."""
-        ledger = self._engine.ledger
-        if uid in self._running:
-            return ledger.node(self._running[uid][0]).source.is_easily_disturbed
-        if (claim := ledger.claims.get(uid)) is None:
-            return False
-        queue = self._engine.hand_overs.by_node.get(claim.node)
-        is_admitting = queue is not None and uid in queue.admitting
-        return is_admitting and ledger.node(claim.node).source.is_easily_disturbed
 
     def resume(self, uid: str) -> None:
         if uid in self._resumed:
@@ -212,11 +195,6 @@ class Binder:
         """False if the pod must ask for its turn again."""
         if queue.unverified:
             await self._verify(queue)
-            return False
-        is_touchy = self._engine.ledger.node(queue.node).source.is_easily_disturbed
-        if is_touchy and (patches := [task for task, uid in self._patches.items() if uid == entry.uid]):
-            # One that landed after the Binding would fail the plugin's own patch, and so the pod.
-            await asyncio.wait(patches)
             return False
         claim, meta = self._check(entry, queue.node, last=True), entry.pod.metadata
         with queue.write() as version:

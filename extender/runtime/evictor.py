@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 
-from extender.cluster.api import ApiError, Cluster, patch_pod
+from extender.cluster.api import ApiError, Cluster, annotate_waiting_pod
 from extender.engine.effects import Evict, Restart
 from extender.engine.engine import Engine
 from extender.engine.work import failure
@@ -63,7 +63,7 @@ class Evictor:
     async def _record(self, pod: PodFacts) -> None:
         """Two writes for one pod may land in either order, so each looks again afterwards."""
         records = self._engine.records(pod.uid)
-        await patch_pod(self._cluster, pod, {"annotations": records})
+        await annotate_waiting_pod(self._cluster, pod, records)
         if self._engine.records(pod.uid) != records:
             await self._record(pod)
 

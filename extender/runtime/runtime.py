@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from extender.cluster.api import BUDGETS, NODES, PODS, QUOTAS, ApiError, Cluster, patch_pod
+from extender.cluster.api import BUDGETS, NODES, PODS, QUOTAS, ApiError, Cluster, annotate_waiting_pod
 from extender.engine.effects import (
     Charge,
     Count,
@@ -106,8 +106,6 @@ class Runtime:
         self._tasks: set[asyncio.Task[None]] = set()
         self._wakers = asyncio.Semaphore(_WAKES_AT_ONCE)
         self._search_wanted = asyncio.Event()
-        # Patches that wait for the end of their pod's hand-over.
-        self._postponed: list[Effect] = []
 
     def why_not_ready(self) -> str | None:
         if not self.engine.role.loaded:
@@ -143,7 +141,6 @@ class Runtime:
                 tasks.create_task(follow_namespaces(self.cluster, engine))
                 tasks.create_task(_repeat(partial(self._do, self.card_time.tend)))
                 tasks.create_task(_repeat(self._labeller.work))
-                tasks.create_task(_repeat(self._retry_postponed))
                 tasks.create_task(_repeat(partial(self._do, engine.tick)))
                 tasks.create_task(_repeat(partial(self._do, engine.waker.tend)))
                 tasks.create_task(_repeat(partial(self._do, engine.queue.make_room)))
@@ -170,12 +167,10 @@ class Runtime:
                 self._search_wanted.set()
             case LookFor(kind):
                 self.optional_kinds[kind].wanted.set()
-            case Wake(pod) | Record(pod) if self.binder.would_disturb(pod.uid):
-                self._postponed.append(effect)
             case Wake(pod):
-                self.binder.note_patch(pod.uid, self._spawn(self._wake(pod)))
+                self._spawn(self._wake(pod))
             case Record(pod):
-                self.binder.note_patch(pod.uid, self._spawn(self._evictor.record_quietly(pod)))
+                self._spawn(self._evictor.record_quietly(pod))
             case Evict():
                 self._spawn(self._evictor.carry_out(effect))
             case Restart():
@@ -183,15 +178,9 @@ class Runtime:
             case Examine():
                 self._spawn(examine(effect, self.cluster, self.driver, self.engine.locks))
 
-    async def _retry_postponed(self) -> None:
-        postponed, self._postponed = self._postponed, []
-        for effect in postponed:
-            self._carry_out(effect, 0)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
-        return task
 
     async def _do(self, chore: Callable[[float], Work[None]]) -> None:
         await self.driver.run(chore(self.driver.now()))
@@ -206,10 +195,10 @@ class Runtime:
         done = try_again = False
         try:
             async with self._wakers:
-                await patch_pod(self.cluster, pod, {"annotations": {names.WAKE: f"{time.time():.3f}"}})
+                await annotate_waiting_pod(self.cluster, pod, {names.WAKE: f"{time.time():.3f}"})
             done = True
         except ApiError as error:
-            if not ((try_again := error.is_transient) or error.is_missing):
+            if not ((try_again := error.is_transient) or error.is_missing or error.is_conflict):
                 log.warning("a pod was not woken", extra={"pod": str(pod), "cause": str(error)})
         finally:
             with self.driver.step() as now:

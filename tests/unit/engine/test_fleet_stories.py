@@ -22,6 +22,7 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
+from tests.harness.records import uid_of
 from tests.harness.room import needless_waits
 from tests.unit.ledgers import quota
 from tests.unit.scheduling import told
@@ -78,46 +79,31 @@ async def test_a_mig_pod_is_not_patched_until_it_is_admitted(story):
 
 
 @pytest.mark.parametrize("effect", [Record, Wake])
-@pytest.mark.parametrize("seconds", [2, 6], ids=["during the Binding", "during the admission"])
+@pytest.mark.parametrize("on_its_way", [0, 3], ids=["sent in the admission", "sent before the Binding"])
 @told
-async def test_a_write_that_comes_due_in_a_mig_hand_over_waits_for_its_end(story, effect, seconds):
+async def test_a_write_meant_for_a_waiting_pod_leaves_it_alone_once_it_is_bound(story, effect, on_its_way):
     await story.start(mig_node("m"))
-    story.cluster.hand_over_seconds, bind, engine = 8, story.cluster.bind, story.service.engine
-
-    async def slow_bind(*args, **options):
-        await asyncio.sleep(4)
-        await bind(*args, **options)
-
-    story.cluster.bind = slow_bind
-    await story.add(gpu_pod("p", 4000), wait=seconds)
-    uid = story.pods["p"]["metadata"]["uid"]
-    with story.service.driver.step():
-        engine.effects.append(effect((engine.ledger.claims.get(uid) or engine.ledger.holds[uid]).pod))
-    await story.wait(10 - seconds)
-    assert (story.placements, story.cluster.patches["p"]) == ({"p": "m"}, 0)
-    await story.wait(6)
-    # The write, and the label.
-    assert story.cluster.patches["p"] == 2
-
-
-@told
-async def test_a_slow_wake_lands_before_a_mig_pods_binding(story):
-    await story.start(mig_node("m"), small(0))
-    await story.add(gpu_pod("p"))
-    patch, bound_when_woken = story.cluster.patch, []
+    story.scheduler.paused, story.cluster.hand_over_seconds = True, 30
+    await story.add(gpu_pod("p", 4000))
+    waiting, patch = story.service.engine.pending.get(uid_of(story.pods["p"])).facts, story.cluster.patch
 
     async def slow_patch(resource, namespace, name, change):
-        if "cardledger.io/wake" in str(change):
-            # kube-scheduler comes back by itself meanwhile.
-            story.cluster.change("p", {"metadata": {"annotations": {"example.com/nudge": "1"}}})
-            await asyncio.sleep(3)
-            bound_when_woken.append("p" in story.placements)
+        await asyncio.sleep(on_its_way if name == "p" else 0)
         return await patch(resource, namespace, name, change)
 
+    def send():
+        with story.service.driver.step():
+            story.service.engine.effects.append(effect(waiting))
+
     story.cluster.patch = slow_patch
-    story.delete("r0")
+    if on_its_way:
+        send()
+    assert await story.bind("p", "m") is None
+    as_bound = story.pods["p"]
+    if not on_its_way:
+        send()
     await story.wait(10)
-    assert (story.placements, set(bound_when_woken)) == ({"p": "m"}, {False})
+    assert (story.cluster.patches["p"], story.pods["p"]) == (1, as_bound)
 
 
 @told

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from extender.devices.lock import Holder
 from extender.engine.effects import Count, Emit, Inform, Warn
-from extender.engine.groups.registry import Groups
+from extender.engine.groups.calls import MemberCalls
 from extender.engine.hand_over.locks import Locks
 from extender.engine.hand_over.queue import LockQueue
 from extender.engine.hand_over.queues import HandOvers
@@ -47,7 +47,7 @@ class Binds:
     _holds: Holds
     _pending: PendingPods
     _hand_overs: HandOvers
-    _groups: Groups
+    _members: MemberCalls
     _locks: Locks
     _upkeep: Upkeep
 
@@ -57,7 +57,7 @@ class Binds:
         outcome = entry.request
         if isinstance(outcome, Refusal):
             raise BindError(outcome)
-        refusal = self._groups.bind_refusal(entry, node, now, last=last) or self._rule_refusal(entry, node)
+        refusal = self._members.bind_refusal(entry, node, now, last=last) or self._rule_refusal(entry, node)
         if isinstance(claim := refusal or self._placer.claim(entry.facts, outcome, node), Refusal):
             raise BindError(claim)
         held = self._ledger.holds.get(entry.uid)
@@ -85,7 +85,7 @@ class Binds:
         where = {"pod": str(entry.facts), "node": node}
         if error is not None:
             self._holds.end(Transition.FAIL_BIND, entry.uid)
-            self._groups.bind_failed(entry, now)
+            self._members.bind_failed(entry, now)
             if isinstance(error, OutOfReachError):
                 return
             self._hand_overs.leave(entry.uid)

@@ -4,6 +4,7 @@ from collections import deque
 
 from extender.engine.binds import Binds
 from extender.engine.effects import Effect
+from extender.engine.groups.calls import MemberCalls
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.groups.registry import Groups
 from extender.engine.hand_over.locks import Locks
@@ -55,6 +56,7 @@ class Engine:
         self.plans = plans = GroupPlans(settings, ledger, placer, holds)
         self.catalog = Catalog(settings)
         self.groups = groups = Groups(settings, role, emit, ledger, pending, plans, self.catalog)
+        self.member_calls = members = MemberCalls(settings, emit, ledger, pending, plans, groups)
         self.protections = protections = Protections(settings, ledger, groups)
         self.searches = searches = Searches(settings, role, emit, ledger, groups)
         self.reservations = reservations = Reservations(
@@ -97,6 +99,7 @@ class Engine:
             pending,
             hand_overs,
             groups,
+            members,
             searches,
             preempt,
             pods,
@@ -104,7 +107,7 @@ class Engine:
         )
         self.upkeep = upkeep = Upkeep(emit, ledger, holds, pending, plans, groups, reservations)
         self.restarts = Restarts(settings, role, emit, groups, protections)
-        self.binds = Binds(emit, ledger, placer, holds, pending, hand_overs, groups, self.locks, upkeep)
+        self.binds = Binds(emit, ledger, placer, holds, pending, hand_overs, members, self.locks, upkeep)
         self._was_active = False
 
     def finish_loading(self, now: float) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise, repeat
 
 from extender.engine.effects import Count, Emit, Warn
+from extender.engine.groups.calls import MemberCalls
 from extender.engine.groups.registry import Groups
 from extender.engine.hand_over.queues import HandOvers
 from extender.engine.pending import PendingPod, PendingPods
@@ -49,6 +50,7 @@ class Verbs:
     _pending: PendingPods
     _hand_overs: HandOvers
     _groups: Groups
+    _members: MemberCalls
     _searches: Searches
     _preempt: PreemptVerb
     _pods: Pods
@@ -122,7 +124,7 @@ class Verbs:
         if not entry.observed:
             entry.observed = True
             self._placer.observe(request)
-        verdict = self._groups.filter(entry, candidates, now) or self._filter_single(
+        verdict = self._members.filter(entry, candidates, now) or self._filter_single(
             entry, request, candidates, now
         )
         if not verdict.passed:

@@ -89,7 +89,7 @@ def _explain_pending(engine: Engine, entry: PendingPod, now: float, *, brief: bo
     # The pod may have got its place while the nodes were tried.
     if (claim := claims.get(entry.uid)) is not None:
         explanation = _explain_claim(engine, claim, now)
-        if claim.kind is Kind.GROUP and (group := engine.groups.describe(entry, now)):
+        if claim.kind is Kind.GROUP and (group := engine.member_calls.describe(entry, now)):
             explanation.notes.append(group[0])
     is_pinned = request.asks and pinned_by_kueue(entry.pod, engine.settings.topology_levels)
     if explanation.state == "waiting" and not explanation.fitting and is_pinned:
@@ -194,7 +194,7 @@ def _as_member(
     engine: Engine, entry: PendingPod, group: Group, alone: Explanation, now: float, *, brief: bool
 ) -> Work[Explanation]:
     """The group's standing comes first. What stops this pod even alone is one more cause."""
-    (standing, reason), refusal = engine.groups.describe(entry, now) or ("", None), group.refusal
+    (standing, reason), refusal = engine.member_calls.describe(entry, now) or ("", None), group.refusal
     if refusal is not None and reason is refusal.reason:
         standing = group_verdict(str(group), refusal)
     advice = _GROUP_ADVICE.get(reason)

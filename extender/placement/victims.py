@@ -1,9 +1,10 @@
-"""Which pods to evict so that another fits: the least harm, the lowest top priority, then the fewest."""
+"""Which pods to evict so that another fits: those of the lowest `Cost`."""
 
 import enum
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations, islice
+from typing import NamedTuple
 
 import msgspec
 
@@ -28,30 +29,57 @@ class Harm(enum.IntEnum):
 
 
 class Victim(msgspec.Struct, frozen=True, eq=False):
-    """One pod, or all the running members of a group."""
+    """One pod, a replica that is of use only whole, or all the running members of a group."""
 
     claims: tuple[Claim, ...]
     harm: Harm = Harm.NONE
     # A disruption budget appears once for each of the pods that it covers.
     budgets: tuple[str, ...] = ()
+    # Beyond its group's minimum, so that the group runs on without it.
+    is_optional: bool = False
 
     @property
     def priority(self) -> int:
         return max(claim.pod.priority for claim in self.claims)
 
+    @property
+    def rank(self) -> tuple[int, bool]:
+        """Of equal priorities, the optional go first."""
+        return self.priority, not self.is_optional
+
+
+class Cost(NamedTuple):
+    """Of a set of victims. The earlier fields count first."""
+
+    harm: Harm
+    top_priority: float
+    # Whether any victim of that priority is not optional.
+    top_is_needed: bool
+    needed_pods: int
+    pods: int
+    total_priority: float
+
 
 Fits = Callable[[Sequence[Victim]], bool]
 # How many more pods each disruption budget lets go.
 Budgets = dict[str, int]
-Cost = tuple[Harm, float, int, int]
-FREE: Cost = (Harm.NONE, -float("inf"), 0, 0)
+# How far a search may reach: to which harm, and up to which `rank`.
+Ceiling = tuple[Harm, tuple[int, bool]]
+_FREE = Cost(Harm.NONE, -float("inf"), False, 0, 0, 0)
 
 
 def cost(victims: Sequence[Victim]) -> Cost:
     priorities = [claim.pod.priority for victim in victims for claim in victim.claims]
     if not priorities:
-        return FREE
-    return max(victim.harm for victim in victims), max(priorities), len(priorities), sum(priorities)
+        return _FREE
+    harm, top = max(victim.harm for victim in victims), max(victim.rank for victim in victims)
+    needed = sum(len(victim.claims) for victim in victims if not victim.is_optional)
+    return Cost(harm, *top, needed, len(priorities), sum(priorities))
+
+
+def least_cost(priority: float, *, is_optional: bool) -> Cost:
+    """That of one such pod, with no harm done."""
+    return Cost(Harm.NONE, priority, not is_optional, int(not is_optional), 1, priority)
 
 
 def within_budgets(victims: Iterable[Victim], budgets: Budgets) -> bool:
@@ -59,17 +87,17 @@ def within_budgets(victims: Iterable[Victim], budgets: Budgets) -> bool:
     return all(count <= budgets[name] for name, count in spent.items())
 
 
-def ceilings(victims: Sequence[Victim]) -> list[tuple[Harm, int]]:
-    """How far a search may reach, mildest first: to which harm, and up to which priority."""
+def ceilings(victims: Sequence[Victim]) -> list[Ceiling]:
+    """The mildest first."""
     found = set()
     for harm in {victim.harm for victim in victims}:
-        lowest = min(victim.priority for victim in victims if victim.harm is harm)
-        found |= {(harm, each.priority) for each in victims if each.harm <= harm and each.priority >= lowest}
+        lowest = min(victim.rank for victim in victims if victim.harm is harm)
+        found |= {(harm, each.rank) for each in victims if each.harm <= harm and each.rank >= lowest}
     return sorted(found)
 
 
-def below(victims: Iterable[Victim], ceiling: tuple[Harm, int]) -> list[Victim]:
-    return [victim for victim in victims if victim.harm <= ceiling[0] and victim.priority <= ceiling[1]]
+def below(victims: Iterable[Victim], ceiling: Ceiling) -> list[Victim]:
+    return [victim for victim in victims if victim.harm <= ceiling[0] and victim.rank <= ceiling[1]]
 
 
 def reprieve(victims: Sequence[Victim], fits_without: Fits) -> list[Victim]:
@@ -84,7 +112,10 @@ def reprieve(victims: Sequence[Victim], fits_without: Fits) -> list[Victim]:
 
 def dearest_first(victims: Iterable[Victim]) -> list[Victim]:
     """The order in which to spare. Keeping the small ones leaves few, large victims."""
-    return sorted(victims, key=lambda each: (not each.budgets, -each.harm, _memory(each), -each.priority))
+    return sorted(
+        victims,
+        key=lambda each: (not each.budgets, -each.harm, each.is_optional, _memory(each), -each.priority),
+    )
 
 
 def claims_of(victims: Iterable[Victim]) -> list[Claim]:
@@ -140,7 +171,8 @@ def _fewest(node: NodeState, pool: list[Victim], fits_without: Fits, budgets: Bu
     pools = [each for each in by_card if each and fits_without(each)] or [pool]
     found = (reprieve(each, fits_without) for each in pools)
     best = min((each for each in found if within_budgets(each, budgets)), key=cost, default=None)
-    for subset in islice(_subsets(pool, len(pool) if best is None else len(claims_of(best))), _MOST_SUBSETS):
+    largest = len(pool) if best is None else cost(best).needed_pods + sum(each.is_optional for each in pool)
+    for subset in islice(_subsets(pool, largest), _MOST_SUBSETS):
         if (
             (best is None or cost(subset) < cost(best))
             and within_budgets(subset, budgets)

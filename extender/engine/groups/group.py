@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 
-import msgspec
-
 from extender.engine.effects import Charge, Emit, Warn
-from extender.engine.eligibility import has_hidden_needs
 from extender.engine.groups.members import GroupSpec, Members
 from extender.engine.groups.placeholders import Placeholders
 from extender.engine.groups.plans import GroupPlans, order_matters
-from extender.engine.groups.records import LIVE, MemberState
+from extender.engine.groups.readiness import Readiness
 from extender.engine.groups.waves import Wave, next_waves
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.role import Role
@@ -17,14 +14,11 @@ from extender.engine.throttle import Throttle
 from extender.engine.work import failure
 from extender.ledger.ledger import Ledger
 from extender.model.group import Mode
-from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.refusal import Reason, Refusal
 from extender.placement.candidates import NodeSet
 from extender.placement.groups.gang import Gang
-from extender.workloads.catalog import Catalog, Outage
+from extender.workloads.catalog import Catalog
 
-# How long to wait for pods, or a controller, that may never come.
-_PATIENCE_SECONDS = 5
 # A look at this many members costs as much as a small plan, and each one that arrives calls for another.
 _LARGE = 200
 
@@ -43,7 +37,7 @@ class Group:
     ) -> None:
         self.members = members
         self.placeholders = Placeholders(members, pending)
-        self._catalog = catalog
+        self.readiness = Readiness(members, self.placeholders, plans, catalog, now, now)
         self._role, self._emit, self._ledger, self._pending, self._plans = role, emit, ledger, pending, plans
         # Members that have a hold may bind.
         self.planned = False
@@ -54,7 +48,6 @@ class Group:
         # Some members must be bound before others.
         self.ordered = False
         self.stranded_since: float | None = None
-        self.last_arrival = self._first_arrival = now
         self.victim_searches = Throttle()
         self._planning = Throttle()
         # After a time-out, holds are given only on real offers.
@@ -62,7 +55,6 @@ class Group:
         # When the holds end, unless a member binds; and how long that is after the last one did.
         self._timeout = 0.0
         self._deadline: float | None = None
-        self._look_again: float | None = None
         # The ledger's `openings` when the group was last found not to fit.
         self._openings: int | None = None
 
@@ -71,13 +63,11 @@ class Group:
 
     @property
     def started(self) -> bool:
-        """Bound members tie the rest to their domain."""
-        return self.members.count(MemberState.BOUND, ours_only=True) > 0
+        return self.members.started
 
     @property
     def under_way(self) -> bool:
-        """Too late for "all or nothing". A leader that went ahead of its workers does not make it so."""
-        return self.members.has_bound_followers(self.members.stage)
+        return self.members.under_way
 
     @property
     def is_unfinished(self) -> bool:
@@ -88,37 +78,13 @@ class Group:
         return self._openings is not None
 
     def spec(self, now: float) -> GroupSpec | Refusal | None:
-        """None if the members are placed singly, as they are where the size cannot be known."""
-        members = self.members
-        if members.is_no_group:
-            return None
-        if isinstance(spec := members.spec(), Refusal):
-            return spec
-        if members.is_sized_by_object:
-            size = sum(members.quorum(stage, 0).size for stage in members.stages())
-            spec = msgspec.structs.replace(spec, size=size)
-        elif not members.workload.sized_by_pods:
-            return self._unsized(now)
-        if spec.size is None:
-            return None
-        if spec.size > MAX_GROUP_SIZE:
-            return Reason.GROUP_INVALID.because(f"{self} has {spec.size} pods; the limit is {MAX_GROUP_SIZE}")
-        if spec.slices is not None and spec.slices.size > max(spec.size, members.live):
-            return Reason.GROUP_INVALID.because(
-                f"{self} has {spec.size} pods, but slices of {spec.slices.size}"
-            )
-        return spec
-
-    def why_unread(self) -> str | None:
-        """What keeps us from its object."""
-        known, trouble = self.members.known, self._catalog.troubles.get(self.members.key.kind)
-        if known is not None:
-            return known.error and f"{self} cannot be read: {known.error}"
-        return f"{self} has not been seen" + (f": {trouble.cause}" if trouble else " yet")
+        return self.readiness.spec(now)
 
     def has_news(self, now: float) -> bool:
         changed = self.dirty or self._openings not in (None, self._ledger.openings)
-        return changed or any(when is not None and now >= when for when in (self._look_again, self._deadline))
+        return changed or any(
+            when is not None and now >= when for when in (self.readiness.look_again, self._deadline)
+        )
 
     def is_due(self, now: float) -> bool:
         return self.has_news(now) and (self.planned or self._planning.allows(now))
@@ -129,8 +95,8 @@ class Group:
             self._openings = self._ledger.openings
 
     def note_arrival(self, now: float) -> None:
-        self.last_arrival, self._may_guess = now, True
-        self._first_arrival = min(self._first_arrival, now)
+        self.readiness.note_arrival(now)
+        self._may_guess = True
 
     def note_progress(self, now: float) -> None:
         if self._deadline is not None:
@@ -153,7 +119,7 @@ class Group:
             self._give_up(failure(self, error), now, reservations_too=True)
 
     def _settle(self, now: float) -> None:
-        self.dirty, self._look_again, self._openings = False, None, None
+        self.dirty, self.readiness.look_again, self._openings = False, None, None
         if self._deadline is not None and now >= self._deadline:
             self._time_out(now)
         spec = self.spec(now)
@@ -162,7 +128,7 @@ class Group:
             return
         if len(self.members.waiting) > _LARGE:
             self._emit(Charge(self._planning))
-            if (gathering := self._gathering(spec, now)) is not None:
+            if not self.planned and (gathering := self.readiness.gathering(spec, now)) is not None:
                 self._give_up(gathering, now, reservations_too=True)
                 return
         for wave in self._waves(spec):
@@ -170,26 +136,17 @@ class Group:
             if self.planned:
                 break
 
-    def _gathering(self, spec: GroupSpec, now: float) -> Refusal | None:
-        """The refusal while a new group's pods are still arriving, which needs no look at each of them."""
-        if self.started or self.planned or self.placeholders.leaders:
-            return None
-        quorum = self.members.quorum(self.members.stage, spec.size or 0)
-        if (missing := quorum.missing(self.members.by_role(LIVE))) and self._is_patient(now):
-            return self._incomplete(quorum.size - missing, quorum.size, "pods")
-        return None
-
     def _settle_wave(self, spec: GroupSpec, wave: Wave, now: float) -> None:
         if denial := next(filter(None, (entry.denied_at(now) for entry in wave.entries)), None):
             self._give_up(denial.refusal, now, reservations_too=True)
-            self._look_again = denial.until
+            self.readiness.look_again = denial.until
             self._warn_if_stranded(
                 wave.entries, f"{self} has started and cannot finish: {denial.refusal}", now
             )
             return
-        absent = self._absent(spec, wave, now)
+        absent = self.readiness.absent(spec, wave, now)
         goes_on = self.planned and self.under_way and wave.entries and not wave.is_beyond_minimum
-        delay = None if goes_on else absent or self._unoffered(wave.entries)
+        delay = None if goes_on else absent or self.readiness.unoffered(wave.entries)
         # A group that has started gets its holds even while it may not bind yet.
         has_first_claim = (
             self.started
@@ -211,7 +168,11 @@ class Group:
             return None
         wave = self._waves(spec)[0]
         offers = self._plans.offers(wave.entries, reach)
-        if self._absent(spec, wave, now) or len(offers) < len(wave.entries) or self._has_uncalled_members():
+        if (
+            self.readiness.absent(spec, wave, now)
+            or len(offers) < len(wave.entries)
+            or self.readiness.has_uncalled_members()
+        ):
             return None
         gang = self._plans.gang(self.members, spec, wave.everyone, offers)
         return gang if offers and gang.members else None
@@ -244,18 +205,6 @@ class Group:
                 domain = ledger.domains.numbers[level][ledger.rows[ledger.claims[uid].node]]
                 return int(ledger.columns.generation[ledger.domains.rows_of(level, domain)].max())
         return None
-
-    def _unsized(self, now: float) -> Refusal | None:
-        """Its pods wait for an object that can still come, and that they have not begun without."""
-        known, trouble = self.members.known, self._catalog.troubles.get(self.members.key.kind)
-        if known is not None:
-            return None if self.started else Reason.GROUP_INVALID.because(self.why_unread() or "")
-        if trouble is not None and trouble.outage is not Outage.FAILING:
-            # Its CRD, or our right to read it, may be moments old.
-            waits = self._is_patient(now, since=self._first_arrival)
-        else:
-            waits = self._is_patient(now) or not (self.started or self.members.workload.built_in)
-        return Reason.GROUP_INCOMPLETE.because(self.why_unread() or "") if waits else None
 
     def _waves(self, spec: GroupSpec) -> list[Wave]:
         return next_waves(self.members, spec.size or 0, self._ledger.holds)
@@ -324,51 +273,3 @@ class Group:
             self.stranded_since = now
         for entry in entries if self.started and self._role.active else ():
             self._emit(Warn(entry.facts, "GroupStranded", message))
-
-    def _absent(self, spec: GroupSpec, wave: Wave, now: float) -> Refusal | None:
-        """The refusal while members are missing that may yet come."""
-        members = self.members
-        quorum, live = members.quorum(members.stage, spec.size or 0), members.by_role(LIVE)
-        if missing := quorum.missing(live):
-            out_of_patience = not self._is_patient(now)
-            if self.placeholders.leaders_go_ahead(out_of_patience=out_of_patience):
-                expected = members.by_role((MemberState.EXPECTED,))
-                waits = members.workload.domain_per_role and quorum.missing(live + expected) > 0
-            else:
-                # A later wave is complete by the pods that succeeded, but is better placed together.
-                waits = not (out_of_patience and (self.under_way or quorum.is_later_wave(live)))
-            if waits or not wave.entries:
-                return self._incomplete(quorum.size - missing, quorum.size, "pods")
-        if wave.lacking:
-            size = members.role(members.records[wave.entries[0].uid].seat.role).replica_size
-            return self._incomplete(size - wave.lacking, size, "pods of a replica")
-        return None
-
-    def _incomplete(self, present: int, size: int, what: str) -> Refusal:
-        return Reason.GROUP_INCOMPLETE.because(f"{self}: {present} of {size} {what} exist")
-
-    def _is_patient(self, now: float, since: float | None = None) -> bool:
-        """While it is, the group is due again when that ends."""
-        ends = (self.last_arrival if since is None else since) + _PATIENCE_SECONDS
-        if now < ends:
-            self._look_again = ends
-        return now < ends
-
-    def _unoffered(self, wave: list[PendingPod]) -> Refusal | None:
-        following = set(self._plans.following(wave))
-        if hidden := next((each for each in wave if each in following and has_hidden_needs(each.pod)), None):
-            return Reason.RULE_UNKNOWN.because(
-                f"pod {hidden.facts} claims a volume or a device, which only kube-scheduler can judge, "
-                "and its affinity or spread keeps kube-scheduler from doing so before the group starts"
-            )
-        unoffered = next(
-            (entry for entry in wave if entry.candidates is None and entry not in following), None
-        )
-        if unoffered is None and not self._has_uncalled_members():
-            return None
-        pod = f"pod {unoffered.facts}" if unoffered else "one of its pods"
-        return Reason.GROUP_INCOMPLETE.because(f"{self} waits for kube-scheduler to offer nodes for {pod}")
-
-    def _has_uncalled_members(self) -> bool:
-        """Pods of a scheduler name that we do not serve, though it has brought others of the group."""
-        return self.members.count(MemberState.FOREIGN, ours_only=True) > 0

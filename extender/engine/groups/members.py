@@ -124,8 +124,15 @@ class Members:
     def live(self) -> int:
         return self.by_role(LIVE).total()
 
-    def has_bound_followers(self, stage: str) -> bool:
-        """Whether we have bound any of the stage's pods, other than leaders that went ahead."""
+    @property
+    def started(self) -> bool:
+        """Bound members tie the rest to their domain."""
+        return self.count(MemberState.BOUND, ours_only=True) > 0
+
+    @property
+    def under_way(self) -> bool:
+        """Too late for "all or nothing" in this stage. A leader that went ahead does not make it so."""
+        stage = self.stage
         return any(
             state is MemberState.BOUND and not leads and self.role(role).stage == stage and self.is_ours(by)
             for state, by, role, leads in self._states
@@ -143,6 +150,10 @@ class Members:
     def is_no_group(self) -> bool:
         """Whether its object says that the pods are placed singly: it has opted out, or has no GPU."""
         return self.known is not None and self.known.layout is None and self.known.error is None
+
+    def is_left_alone(self, uid: str) -> bool:
+        """Whether that member, or all of its workload, is to be treated as a single pod."""
+        return self.is_no_group or self.records[uid].state is MemberState.OPTED_OUT
 
     def role(self, name: str) -> Role:
         return self.layout.roles.get(name, _OPTIONAL) if self.layout else _OPTIONAL

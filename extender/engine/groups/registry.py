@@ -1,16 +1,16 @@
-"""Sorts pods into their groups, and answers for the members."""
+"""Sorts pods into their groups, and has each group settled when it is due."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from extender.engine.effects import Emit, LookFor, Warn
-from extender.engine.eligibility import leans, suits
+from extender.engine.effects import Emit, LookFor
+from extender.engine.eligibility import suits
+from extender.engine.groups.company import Company
 from extender.engine.groups.group import Group
 from extender.engine.groups.members import Members, Part
 from extender.engine.groups.placeholders import Replica, replica_of
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.groups.records import MemberState, read_record
-from extender.engine.groups.waves import beyond_minimum
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.retries import Retries
 from extender.engine.role import Role
@@ -20,19 +20,11 @@ from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.group import GroupKey, Membership
-from extender.model.refusal import Reason, Refusal
+from extender.model.refusal import Refusal
 from extender.model.settings import Settings
-from extender.placement.candidates import Candidates
-from extender.placement.placer import Verdict, only
-from extender.placement.refusals import refuse_all
 from extender.workloads.catalog import Catalog, ObjectKey, Trouble, opts_out
 from extender.workloads.kinds import WORKLOADS, group_key, read_seat
-from extender.workloads.pod_group import UNSIZED_ADVICE
-from extender.workloads.topology import has_topology_annotation, pinned_by_kueue
 from extender.workloads.workload import Controller
-
-_ELSEWHERE = Reason.NODE_NOT_PLANNED.because("the plan of the pod's group has another node for it")
-_SURPLUS = Reason.GROUP_INCOMPLETE.because("the pod waits until the members planned before it are bound")
 
 
 @dataclass
@@ -53,8 +45,10 @@ class Groups:
     # The groups with waiting members; and those of them that have started, with their last `domain_version`.
     _unfinished: dict[GroupKey, Group] = field(default_factory=dict)
     _started: dict[Group, int | None] = field(default_factory=dict)
-    # What `beyond_minimum` has said, until the group changes.
-    _optional: dict[Group, dict[str, list[str]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.by_uid: Mapping[str, Group] = self._by_uid
+        self.company = Company(self._ledger, self._by_uid)
 
     def uids(self) -> Iterable[str]:
         return self._by_uid
@@ -152,16 +146,6 @@ class Groups:
         group = self.group_of(entry, now)
         return list(group.members.waiting.values()) if group else [entry]
 
-    def describe(self, entry: PendingPod, now: float) -> tuple[str, Reason | None] | None:
-        """Where the pod's group stands, and the reason if that refuses the pod. It books nothing."""
-        if (group := self.group_of(entry, now)) is None:
-            return None
-        held = self._ledger.holds.get(entry.uid)
-        if group.planned and held is not None:
-            return f"{group} has a plan, which puts this pod on node {held.node}", None
-        refusal = group.refusal or (_SURPLUS if group.planned else None)
-        return (str(refusal), refusal.reason) if refusal else (f"{group} is about to be planned", None)
-
     def part_of(self, pod: kube.Pod, key: GroupKey, says: Membership) -> Part | None:
         """None for a pod that is placed singly."""
         members = self._by_key[key].members if key in self._by_key else self._new_members(key, pod)
@@ -175,73 +159,12 @@ class Groups:
         found = ((group, group.stranded_since) for group in waiting if group.under_way)
         return [(group, since) for group, since in found if since is not None]
 
-    def has_company(self, claim: Claim) -> bool:
-        """Whether other pods must go if this one is evicted."""
-        group = self._by_uid.get(uid := claim.pod.uid)
-        if group is None or group.members.live < 2 or _is_left_alone(group.members, uid):
-            return False
-        unit = self._beyond_minimum(group).get(uid)
-        return unit is None or len(unit) > 1
-
-    def placed_members(self, uid: str) -> list[Claim]:
-        """Of that pod's group, or its replica if that is beyond the minimum: those bound or about to be."""
-        group, claims = self._by_uid.get(uid), self._ledger.claims
-        if group is None:
-            return []
-        uids = self._beyond_minimum(group).get(uid) or group.members.records
-        placed = (claims[each] for each in uids if each in claims and each not in group.members.expected)
-        return [claim for claim in placed if claim.kind is not Kind.RESERVED]
-
-    def same_victim(self, uid: str) -> Iterable[str]:
-        """The members for which `placed_members` gives the same answer as for this one."""
-        optional = self._beyond_minimum(group := self._by_uid[uid])
-        return optional.get(uid) or group.members.records.keys() - optional.keys()
-
     def reserve_expected(self, claims: list[Claim]) -> list[Claim]:
         """Reserves those that are for placeholders, which have no pod to record it on. Returns the others."""
         for claim in claims:
             if self._pending.get(claim.pod.uid) is None:
                 self._plans.reserve(claim)
         return [claim for claim in claims if self._pending.get(claim.pod.uid) is not None]
-
-    def filter(self, entry: PendingPod, candidates: Candidates, now: float) -> Verdict | None:
-        """None for a pod that is placed singly."""
-        if (group := self.group_of(entry, now)) is None:
-            self._warn_if_unsized(entry)
-            return None
-        self._note_candidates(group, entry, candidates)
-        if group.is_due(now):
-            group.settle(now)
-        held = self._ledger.holds.get(entry.uid)
-        if (
-            group.planned
-            and held is not None
-            and held.node in candidates.names
-            and (not group.ordered or self._plans.may_go_next(entry, group.members.waiting.values()))
-        ):
-            entry.probed, entry.assumed = False, True
-            return only(held.node, candidates, _ELSEWHERE)
-        return Verdict([], refuse_all(candidates, group.refusal or _SURPLUS))
-
-    def bind_refusal(self, entry: PendingPod, node: str, now: float, *, last: bool) -> Refusal | None:
-        """`last`: nothing else is checked before the pod is bound."""
-        if (group := self.group_of(entry, now)) is None:
-            return None
-        if group.dirty and not group.under_way:
-            group.settle(now)
-        held = self._ledger.holds.get(entry.uid)
-        if not group.planned or held is None or entry.candidates is None:
-            return group.refusal or Reason.GROUP_INCOMPLETE.because(f"{group} has no plan for this pod yet")
-        if held.node != node:
-            return _ELSEWHERE
-        return group.final_refusal(now) if last and not group.under_way else None
-
-    def bind_failed(self, entry: PendingPod, now: float) -> None:
-        entry.assumed = False
-        if (group := self.group_of(entry, now)) is not None:
-            group.dirty, group.checked = True, False
-        if group is None or not group.planned:
-            self._plans.drop_hold(entry.uid)
 
     def become_leader(self, now: float) -> None:
         for group in self._unfinished.values():
@@ -336,7 +259,7 @@ class Groups:
 
     def _changed(self, group: Group, now: float, *, keeps_plan: bool, anew: bool = False) -> None:
         members = group.members
-        self._optional.pop(group, None)
+        self.company.note_change(group)
         for entry in members.sort_out(anew=anew):
             self._plans.drop_hold(entry.uid)
             self._pending.wake_soon(entry, now)
@@ -358,60 +281,11 @@ class Groups:
             if not self._by_object[members.object_key]:
                 del self._by_object[members.object_key]
 
-    def _beyond_minimum(self, group: Group) -> dict[str, list[str]]:
-        if group not in self._optional:
-            self._optional[group] = beyond_minimum(group.members)
-        return self._optional[group]
-
     def _has_domain_changed(self, group: Group, mark: int | None, now: float) -> bool:
         """A group that lacks room does not rest while its own domain changes."""
         return group.lacks_room and group.domain_version(now) != mark
 
-    def _note_candidates(self, group: Group, entry: PendingPod, candidates: Candidates) -> None:
-        # kube-scheduler first asks about a nominated node alone, which says nothing of the others.
-        names, holds, entry.assumed = candidates.names, self._ledger.holds, False
-        kept = self._plans.widened(entry, candidates.keep(), started=group.started)
-        # Until the other members are bound, an offer that lacks its node says nothing against that.
-        is_early = (
-            leans(entry.facts)
-            and entry.uid in holds
-            and any(uid in holds for uid in group.members.waiting if uid != entry.uid)
-        )
-        is_nominated = len(names) == 1 and names[0] == entry.pod.status.nominated_node_name
-        entry.probed = is_nominated and not entry.probed
-        if (entry.probed or is_early) and entry.candidates:
-            kept |= entry.candidates
-        group.dirty |= (kept != entry.candidates or leans(entry.facts)) and not group.planned
-        entry.candidates = kept
-        held = self._ledger.holds.get(entry.uid)
-        if (
-            held is None
-            or held.kind is not Kind.GROUP
-            or ((entry.probed or is_early) and held.node not in names)
-        ):
-            return
-        if held.node not in names or not self._plans.still_fits(entry, held):
-            self._plans.drop_hold(entry.uid)
-            group.dirty = True
-
-    def _warn_if_unsized(self, entry: PendingPod) -> None:
-        pod, group = entry.pod, self._by_uid.get(entry.uid)
-        if self._pending.get(entry.uid) is not entry:
-            return
-        if group is None:
-            is_unsized = entry.facts.group is None and has_topology_annotation(pod.metadata.annotations)
-            is_unsized &= not (opts_out(pod.metadata) or pinned_by_kueue(pod, self._settings.topology_levels))
-        else:
-            is_unsized = entry.uid in group.members.waiting and not _is_left_alone(group.members, entry.uid)
-        if is_unsized:
-            cause = group.why_unread() if group and not group.members.workload.sized_by_pods else None
-            self._emit(Warn(entry.facts, "GroupUnsized", "; ".join(filter(None, (cause, UNSIZED_ADVICE)))))
-
-
-def _is_left_alone(members: Members, uid: str) -> bool:
-    return members.is_no_group or members.records[uid].state is MemberState.OPTED_OUT
-
 
 def _precedence(group: Group) -> tuple[bool, int, float]:
     priority = min((entry.facts.priority for entry in group.members.waiting.values()), default=0)
-    return not group.started, -priority, group.last_arrival
+    return not group.started, -priority, group.readiness.last_arrival

@@ -59,7 +59,7 @@ class Decider:
     def choose(self, entry: PendingPod, now: float, respites: Iterable[str] = ()) -> Work[Found]:
         """The cheapest victims for a refused pod, or for its group. Nothing is done about them."""
         group, victims = self._groups.group_of(entry, now), self._victims
-        spared = {*respites, *(claim.pod.uid for claim in self._groups.placed_members(entry.uid))}
+        spared = {*respites, *(claim.pod.uid for claim in self._groups.company.placed_members(entry.uid))}
         return victims.for_group(group, spared, now) if group else victims.for_pod(entry, spared, now)
 
     def _may_preempt(self, entry: PendingPod, now: float) -> bool:

@@ -21,6 +21,7 @@ class Reach:
     """Whom one search may evict: pods and groups below these priorities, except the `spared` UIDs."""
 
     pods_below: int
+    # No higher than `pods_below`.
     groups_below: int
     spared: Collection[str]
 
@@ -63,23 +64,34 @@ class Protections:
 
     def victims_on(self, nodes: Iterable[NodeState], reach: Reach) -> list[Victim]:
         """A group is a victim only if all of its members may be, so not while some are still being bound."""
-        victims = []
+        victims, company = [], self._groups.company
         seen: set[object] = set()
         for claim in (claim for node in nodes for claim in node.claims.values()):
-            if not self._groups.has_company(claim):
-                if self._may_go(claim, reach.pods_below, reach.spared):
-                    victims.append(Victim((claim,), self.harm_of([claim]), self.budgets_of([claim])))
-            elif claim.pod.uid not in seen and self._may_go(claim, reach.groups_below, reach.spared):
-                members = self._groups.placed_members(claim.pod.uid)
-                seen.update(self._groups.same_victim(claim.pod.uid))
-                if all(self._may_go(each, reach.groups_below, reach.spared) for each in members):
-                    victims.append(Victim(tuple(members), self.harm_of(members), self.budgets_of(members)))
+            uid = claim.pod.uid
+            if uid in seen or not self._may_go(claim, reach.pods_below, reach.spared):
+                continue
+            is_optional, members = company.is_optional(uid), [claim]
+            if company.has_company(claim):
+                below = reach.pods_below if is_optional else reach.groups_below
+                if claim.pod.priority >= below:
+                    continue
+                members = company.placed_members(uid)
+                seen.update(company.same_victim(uid))
+                if not all(self._may_go(each, below, reach.spared) for each in members):
+                    continue
+            harm = self.harm_of(members)
+            # An optional replica goes whole, and its group runs on.
+            harm = Harm.NONE if is_optional and harm is Harm.ENDS_GROUP else harm
+            victims.append(Victim(tuple(members), harm, self.budgets_of(members), is_optional))
         return victims
+
+    def nodes_with_optional_pods(self) -> set[str]:
+        return self._groups.company.nodes_with_optional_pods()
 
     def harm_of(self, claims: Collection[Claim]) -> Harm:
         if self._groups.retries.run_out(claims):
             return Harm.FAILS_JOB
-        return Harm.ENDS_GROUP if any(map(self._groups.has_company, claims)) else Harm.NONE
+        return Harm.ENDS_GROUP if any(map(self._groups.company.has_company, claims)) else Harm.NONE
 
     def budgets_of(self, claims: Iterable[Claim]) -> tuple[str, ...]:
         return tuple(

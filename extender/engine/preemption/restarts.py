@@ -37,7 +37,9 @@ class Restarts:
 
     def _restart(self, group: Group) -> None:
         waiting = next(iter(group.members.waiting.values()))
-        running = [each for each in self._groups.placed_members(waiting.uid) if each.kind is Kind.BOUND]
+        running = [
+            each for each in self._groups.company.placed_members(waiting.uid) if each.kind is Kind.BOUND
+        ]
         if (cause := self._why_not(running)) is None:
             self._emit(Restart(str(group), running))
         else:

@@ -70,7 +70,7 @@ class PreemptVerb:
 
     def _choose(self, entry: PendingPod, proposed: VictimsByNode, now: float) -> Work[VictimsByNode]:
         self._searches.forget_blockers(entry)
-        own_group = {claim.pod.uid for claim in self._groups.placed_members(entry.uid)}
+        own_group = {claim.pod.uid for claim in self._groups.company.placed_members(entry.uid)}
         reach, workable, plans = Reach(entry.facts.priority, entry.facts.priority, own_group), {}, {}
         for name, uids in proposed.items():
             self._nominations.expect(entry, now)

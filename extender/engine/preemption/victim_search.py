@@ -3,7 +3,7 @@
 The ledger changes while a search yields, so the winner is worked out once more at the end.
 """
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -30,9 +30,19 @@ from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
 from extender.placement.placer import Placer
 from extender.placement.rules import is_concerned
-from extender.placement.victims import Cost, Harm, RulesAt, Victim, cheapest, claims_of, cost, within_budgets
+from extender.placement.victims import (
+    Cost,
+    Harm,
+    RulesAt,
+    Victim,
+    cheapest,
+    claims_of,
+    cost,
+    least_cost,
+    within_budgets,
+)
 
-# After this many places that work, only a lower top priority is still looked for.
+# After this many places that work, only a lower top `rank` is still looked for.
 _ENOUGH_NODES = 100
 _ENOUGH_DOMAINS = 10
 # Victims are sought on this many of a domain's nodes, and two more for each member.
@@ -86,13 +96,13 @@ class VictimSearch:
             useless = self._useless.setdefault(key, useless)
         best, works, everyone = None, 0, Reach(priority, priority, spared)
         fits_if_empty = _empty_fit(request)
-        for row, name, lowest in self._candidates(
+        for row, name, least in self._candidates(
             candidates.mask(ledger) & (useless != ledger.columns.generation), priority
         ):
             has_enough = works >= _ENOUGH_NODES
-            if best is not None and not _could_beat(best.cost, lowest, has_enough=has_enough):
+            if best is not None and not _could_beat(best.cost, least, has_enough=has_enough):
                 break
-            reach = everyone if best is None else _to_beat(best.cost, everyone, has_enough=has_enough)
+            reach = everyone if best is None else _to_beat(best.cost, least, everyone, has_enough=has_enough)
             if fits_if_empty(ledger.node(name)) and (choice := self.on_node(entry, name, reach)) is not None:
                 best, works = choice if best is None or choice.cost < best.cost else best, works + 1
             elif best is None and name not in self._searches.blockers(entry):
@@ -135,9 +145,9 @@ class VictimSearch:
         if (gang := group.gang_for_eviction(now, self._searches.nodes_in_reach)) is None:
             return None, now
         best, best_names, works = None, [], 0
-        for lowest, names in (yield from self._useful_nodes(gang)):
+        for least, names in (yield from self._useful_nodes(gang)):
             now = yield None
-            if best is not None and not _could_beat(best.cost, lowest, has_enough=works >= _ENOUGH_DOMAINS):
+            if best is not None and not _could_beat(best.cost, least, has_enough=works >= _ENOUGH_DOMAINS):
                 break
             if (choice := self._in_domain(group, names, spared, now)) is not None:
                 works += 1
@@ -145,20 +155,24 @@ class VictimSearch:
                     best, best_names = choice, names
         return None if best is None else self._in_domain(group, best_names, spared, now), now
 
-    def _candidates(self, offered: Mask, priority: int) -> list[tuple[int, str, float]]:
-        """Rows and names, with the lowest top priority that victims there could have; mildest first."""
+    def _candidates(self, offered: Mask, priority: int) -> Iterator[tuple[int, str, Cost]]:
+        """Rows and names, with the least that victims there could cost; mildest first."""
         ledger = self._ledger
         lowest = ledger.columns.lowest_priority.astype(np.float64)
         for name in self._reservations.nodes_being_left():
             if self._reservations.leaving(name, priority):
                 lowest[ledger.rows[name]] = -np.inf
         rows = np.flatnonzero(offered & (lowest < priority))
-        return [
-            (row, ledger.nodes[row].name, lowest[row])
-            for row in rows[np.argsort(lowest[rows], kind="stable")].tolist()
-        ]
+        has_optional = np.zeros(len(lowest), np.bool_)
+        has_optional[[ledger.rows[name] for name in self._protections.nodes_with_optional_pods()]] = True
+        in_order = rows[np.lexsort((~has_optional[rows], lowest[rows]))].tolist()
+        names = [ledger.nodes[row].name for row in in_order]
+        return (
+            (row, name, least_cost(lowest[row], is_optional=bool(has_optional[row])))
+            for row, name in zip(in_order, names, strict=True)
+        )
 
-    def _useful_nodes(self, gang: Gang) -> Work[list[tuple[float, list[str]]]]:
+    def _useful_nodes(self, gang: Gang) -> Work[list[tuple[Cost, list[str]]]]:
         """For each domain that the group could take, the nodes on which evictions could let a member in."""
         ledger = self._ledger
         priority = min(member.pod.priority for member in gang.members)
@@ -167,10 +181,10 @@ class VictimSearch:
             [candidates.mask(ledger) for candidates in {member.candidates for member in gang.members}]
         )
         numbers = self._domain_numbers(gang)
-        domains: dict[int, tuple[float, list[str]]] = {}
-        for row, name, lowest in self._candidates(offered, priority):
+        domains: dict[int, tuple[Cost, list[str]]] = {}
+        for row, name, least in self._candidates(offered, priority):
             yield None
-            names = domains.setdefault(int(numbers[row]), (lowest, []))[1]
+            names = domains.setdefault(int(numbers[row]), (least, []))[1]
             node = ledger.node(name)
             if (
                 len(names) < _NODES_PER_DOMAIN + 2 * len(gang.members)
@@ -226,18 +240,15 @@ def _empty_fit(request: Request) -> Callable[[NodeState], bool]:
     return fits_if_empty
 
 
-def _to_beat(best: Cost, everyone: Reach, *, has_enough: bool) -> Reach:
+def _to_beat(best: Cost, least: Cost, everyone: Reach, *, has_enough: bool) -> Reach:
     """Only victims that could be cheaper than the best are worth a look."""
-    harm, below = best[0], int(best[1]) + (not has_enough)
+    takes_equals = not has_enough or best.top_is_needed > least.top_is_needed
+    harm, below = best.harm, int(best.top_priority) + takes_equals
     if harm is Harm.NONE:
         return Reach(below, _NOBODY, everyone.spared)
     return replace(everyone, groups_below=below) if harm is Harm.ENDS_GROUP else everyone
 
 
-def _could_beat(best: Cost, lowest: float, *, has_enough: bool) -> bool:
-    """Whether a place whose victims have at least this priority could be cheaper."""
-    return (
-        best[:2] > (Harm.NONE, lowest)
-        if has_enough
-        else best > (Harm.NONE, lowest, 1, lowest) and best[2] > 0
-    )
+def _could_beat(best: Cost, least: Cost, *, has_enough: bool) -> bool:
+    """Whether a place whose victims cost at least that much could be cheaper."""
+    return best[:3] > least[:3] if has_enough else best > least and best.pods > 0

@@ -1,7 +1,6 @@
 """Each kind of workload through its life, in simulated time, with stand-ins for the controllers."""
 
 import asyncio
-import itertools
 
 import pytest
 
@@ -18,32 +17,27 @@ from tests.harness.objects import (
     already_bound,
     gpu_pod,
     name_of,
-    node,
     with_metadata,
 )
 from tests.harness.workloads.examples import example
 from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
 from tests.unit.scheduling import resident, told
-from tests.unit.workloads.builders import first_pods, job_set, lws, ours, pytorch, role, template, workload
+from tests.unit.workloads.builders import (
+    first_pods,
+    job_set,
+    lws,
+    ours,
+    pytorch,
+    ray,
+    role,
+    template,
+    workload,
+)
+from tests.unit.workloads.playing import placed, run
 
 KUEUE = "kueue.x-k8s.io/"
 IN_ONE_RACK = {REQUIRED_TOPOLOGY: RACK}
 POOL = "example.com/pool"
-
-
-async def run(story, *workloads, seconds=10):
-    """Plays their controllers, in turns, with no second try for a pod that is evicted."""
-    story.put(*(each for each in workloads if each["kind"] != "Job"))
-    for _ in range(seconds * 2):
-        due = [ours(pods_due(each, story.pods)) for each in workloads]
-        for pod in filter(None, itertools.chain(*itertools.zip_longest(*due))):
-            if name_of(pod) not in story.evicted:
-                await story.add(pod, wait=0.11)
-        await story.wait(0.5)
-
-
-def placed(story, prefix):
-    return sorted(node for name, node in story.placements.items() if name.startswith(prefix))
 
 
 def racks(story, prefix):
@@ -243,17 +237,6 @@ async def test_a_minimum_chooses_a_rack_that_the_rest_can_join(story):
     assert placed(story, "llama") == ["b1", "b2", "b3", "b4"]
 
 
-@pytest.mark.parametrize(("urgent", "evicted"), [(1, 1), (2, 2), (3, 4)])
-@told
-async def test_pods_beyond_the_minimum_are_evicted_first_and_alone(story, urgent, evicted):
-    await story.start(node("n", *[16000] * 4))
-    await run(story, pytorch(minimum=2))
-    await story.add(gpu_pod("urgent", gpus=urgent, priority=100), wait=20)
-    assert "urgent" in story.placements
-    assert len(story.evicted) == evicted
-    assert ("llama-master-0" in story.evicted) == (evicted == 4)
-
-
 @pytest.mark.parametrize("file", ["mpijob", "mpijob-v1"])
 @told
 async def test_an_mpi_jobs_minimum_counts_its_launcher(story, file):
@@ -263,12 +246,6 @@ async def test_an_mpi_jobs_minimum_counts_its_launcher(story, file):
     story.put(*rack("b", 1, 16000))
     await run(story, built)
     assert len(story.placements) == 5
-
-
-def ray(replicas, **group):
-    built = workload("raycluster", enableInTreeAutoscaling=True)
-    built["spec"]["workerGroupSpecs"][0] |= {"replicas": replicas, **group}
-    return built
 
 
 @told
@@ -283,16 +260,6 @@ async def test_ray_starts_on_its_min_replicas_and_adds_whole_replicas(story):
     assert await summary(story, name_of(first)) == "RayCluster llama: 1 of 2 pods of a replica exist."
     await story.add(second)
     assert len(story.placements) == 7
-
-
-@told
-async def test_a_multi_host_replica_is_evicted_whole_and_alone(story):
-    await story.start(*rack("a", 4, 16000))
-    await run(story, ray(2))
-    await story.add(
-        gpu_pod("urgent", priority=100, nodeSelector={HOSTNAME: story.placements["llama-gpu-1-0"]}), wait=20
-    )
-    assert story.evicted == {"llama-gpu-1-0", "llama-gpu-1-1"}
 
 
 @told

@@ -59,9 +59,9 @@ def random_victims(rng, ledger):
     while claims:
         taken = tuple(claims.pop() for _ in range(min(len(claims), rng.choice([1, 1, 1, 1, 2]))))
         if rng.random() < 0.9:
-            victims.append(
-                Victim(taken, Harm(len(taken) > 1), ("web",) * len(taken) if rng.random() < 0.25 else ())
-            )
+            budgets = ("web",) * len(taken) if rng.random() < 0.25 else ()
+            is_optional = rng.random() < 0.25
+            victims.append(Victim(taken, Harm(len(taken) > 1 and not is_optional), budgets, is_optional))
     return victims, {"web": rng.randint(0, 2)}
 
 
@@ -98,7 +98,7 @@ def test_on_a_node_the_pod_then_fits_and_no_other_victims_are_cheaper():
         evictions += bool(chosen)
         assert set(chosen) in map(set, working), seed
         assert not any(set(other) < set(chosen) for other in working), seed
-        assert cost(chosen)[:3] == min(cost(other)[:3] for other in working), seed
+        assert cost(chosen)[:5] == min(cost(other)[:5] for other in working), seed
     assert evictions > 80
 
 

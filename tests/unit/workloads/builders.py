@@ -37,6 +37,12 @@ def pytorch(name="llama", workers=3, minimum=None, annotations=None):
     return built
 
 
+def ray(replicas, **group):
+    built = workload("raycluster", enableInTreeAutoscaling=True)
+    built["spec"]["workerGroupSpecs"][0] |= {"replicas": replicas, **group}
+    return built
+
+
 def lws(size, replicas=1, *, leader=None, worker=None, annotations=None, **spec):
     both = {"size": size, "workerTemplate": worker or template()} | (
         {"leaderTemplate": leader} if leader else {}

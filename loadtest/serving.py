@@ -65,8 +65,13 @@ class Server(NamedTuple):
         return int(status[figure].split()[0]) / 1024
 
     def cpu_seconds(self) -> float:
-        """Of its main thread, by Linux's count."""
-        return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e9
+        return cpu_seconds(self.pid)
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, by Linux's count."""
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
 
 def offer_body(pod: Json, names: list[str]) -> bytes:
@@ -95,7 +100,7 @@ def running(folder: Path, *command: str | Path) -> Iterator[Server]:
     url, started = f"http://{LOOPBACK}:{port}", time.monotonic()
     process.start()
     try:
-        while not _is_ready(url):
+        while not is_ready(url):
             process.require_running()
             if time.monotonic() - started > _START_SECONDS:
                 raise TimeoutError(f"{command[0]} is not ready after {_START_SECONDS} s")
@@ -114,7 +119,7 @@ def serving(folder: Path, source: str, policy: str = "binpack") -> Iterator[Serv
         yield server
 
 
-def _is_ready(url: str) -> bool:
+def is_ready(url: str) -> bool:
     with closing(Caller(url)) as caller:
         try:
             return caller.call("GET", "/readyz").status == HTTPStatus.OK

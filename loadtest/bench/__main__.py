@@ -16,11 +16,12 @@ from loadtest.bench.odd_pods import odd_pods
 from loadtest.bench.planning import planning
 from loadtest.bench.readers import largest_body, readers
 from loadtest.bench.rows import HEADER, Bench, Row
+from loadtest.bench.throughput import throughput
 from loadtest.workload import POD_LIST, TRACES, read_mix
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "echo": calls.beside_echo,
-    "throughput": scheduling.throughput,
+    "throughput": throughput,
     "nodes": calls.by_nodes,
     "pods": calls.by_pods,
     "refusal": calls.refusing,

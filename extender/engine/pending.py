@@ -110,7 +110,9 @@ class PendingPods:
         if entry is None:
             entry = self.by_uid[pod.uid] = self.read(pod, now)
         elif pod != entry.pod and not _is_older(pod, entry.pod):
-            entry.pod, entry.facts, entry.request = pod, self._facts(pod), self._resolve(pod)
+            if not _asks_alike(pod, entry.pod):
+                entry.facts, entry.request = self._facts(pod), self._resolve(pod)
+            entry.pod = pod
         entry.last_heard, entry.called, entry.watched = now, entry.called or called, entry.watched or watched
         return entry
 
@@ -175,6 +177,12 @@ class PendingPods:
             except InputError as error:
                 return Reason.GROUP_INVALID.because(str(error))
         return request
+
+
+def _asks_alike(pod: kube.Pod, known: kube.Pod) -> bool:
+    """Whether only the status and the version differ, as after each of kube-scheduler's attempts."""
+    metadata = replace(pod.metadata, resource_version=known.metadata.resource_version)
+    return replace(pod, metadata=metadata, status=known.status) == known
 
 
 def _is_older(pod: kube.Pod, known: kube.Pod) -> bool:

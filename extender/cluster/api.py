@@ -78,7 +78,7 @@ class Cluster(Protocol):
     async def bind(
         self, namespace: str, name: str, node: str, metadata: Json, *, dry_run: bool = False
     ) -> None:
-        """`metadata` holds the Binding's preconditions, and annotations to merge into the pod."""
+        """`metadata` holds the Binding's preconditions, and what to merge into the pod."""
 
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None: ...
 

@@ -20,6 +20,7 @@ from extender.ledger.claim import Claim
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.runtime.driver import Driver
+from extender.runtime.labels import labels_for
 from extender.runtime.lock_keeper import set_lock
 from extender.runtime.meters import Meters
 from extender.runtime.mirror import PodMirror
@@ -219,7 +220,8 @@ class Binder:
         holder = Holder(pod.metadata.namespace, pod.metadata.name)
         source = self._engine.ledger.node(node).source
         annotations = source.binding_annotations(pod, node, claim.grants, time.time()) if claim.grants else {}
-        metadata = {"uid": entry.uid, "annotations": annotations}
+        # Before Kubernetes 1.35 the API server drops a Binding's labels, and the `Labeller` follows up.
+        metadata = {"uid": entry.uid, "annotations": annotations, "labels": labels_for(claim, source)}
         for tries_left in reversed(range(_BINDING_TRIES)):
             try:
                 guard = {"resourceVersion": lock.pod_version} if lock else {}

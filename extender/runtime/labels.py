@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from extender.cluster.api import ApiError, Cluster, patch_pod
+from extender.devices.sources import Source
 from extender.engine.engine import Engine
 from extender.ledger.claim import Claim
 from extender.model import kube, names
@@ -24,6 +25,11 @@ _RUSH_PODS = 32
 _LULL_SECONDS = 1
 _LONGEST_DELAY_SECONDS = 20
 _RETRY_SECONDS = 5
+
+
+def labels_for(claim: Claim, source: Source) -> dict[str, str]:
+    can_be_labelled = claim.grants and len(claim.node) <= _LONGEST_LABEL_VALUE
+    return {source.node_label: claim.node} if source.node_label and can_be_labelled else {}
 
 
 @dataclass
@@ -47,12 +53,13 @@ class Labeller:
         source = engine.ledger.node(pod.spec.node_name).source
         if source.is_easily_disturbed and awaits_admission(pod):
             return
-        label = source.node_label
-        if claim is None or label is None or pod.metadata.labels.get(label) == claim.node:
+        meta, labels = pod.metadata, labels_for(claim, source) if claim else {}
+        is_done = labels.items() <= meta.labels.items() and names.RESERVATION not in meta.annotations
+        if claim is None or not labels or is_done:
             self._unlabelled.pop(uid, None)
             self._failed.pop(uid, None)
             self._done.discard(uid)
-        elif claim.grants and len(claim.node) <= _LONGEST_LABEL_VALUE and not engine.role.shadow:
+        elif not engine.role.shadow:
             is_ours = claim.turn is not None or engine.settings.serves(pod.spec.scheduler_name)
             if is_ours and uid not in self._done and uid not in self._failed:
                 self._unlabelled.setdefault(uid, (claim, now))
@@ -72,8 +79,8 @@ class Labeller:
         return batch or [claim for claim, when in islice(self._failed.values(), _AT_ONCE) if when <= now]
 
     async def _label(self, claim: Claim) -> bool:
-        label = self._engine.ledger.node(claim.node).source.node_label
-        change = {"labels": {label: claim.node}, "annotations": {names.RESERVATION: None}}
+        labels = labels_for(claim, self._engine.ledger.node(claim.node).source)
+        change = {"labels": labels, "annotations": {names.RESERVATION: None}}
         uid, failed = claim.pod.uid, False
         try:
             await patch_pod(self._cluster, claim.pod, change)

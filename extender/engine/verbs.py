@@ -1,7 +1,7 @@
 """kube-scheduler's filter, prioritize and preempt calls."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, repeat
 
@@ -19,6 +19,7 @@ from extender.engine.queue.refusals import naming_earmarks
 from extender.engine.role import Role
 from extender.engine.work import Work, failure
 from extender.ledger.claim import Kind
+from extender.ledger.directory import Listing, Listings
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
 from extender.ledger.views import views_for
@@ -56,7 +57,7 @@ class Verbs:
     _pods: Pods
     _queue: Queue
     # kube-scheduler's next call is to prioritize these very nodes for this pod.
-    _last_ranking: tuple[kube.Pod, list[str]] | None = None
+    _last_ranking: tuple[kube.Pod, Sequence[str]] | None = None
 
     def filter(self, pod: kube.Pod, names: Sequence[str], now: float) -> Verdict:
         self._groups.settle_started(now)
@@ -73,7 +74,7 @@ class Verbs:
             return Verdict([], verdict.refused, unresolvable=True)
         return verdict
 
-    def prioritize(self, pod: kube.Pod, names: list[str], now: float) -> dict[str, int]:
+    def prioritize(self, pod: kube.Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
         try:
             return self._prioritize(pod, names, now)
         # The bind's own check then refuses the pod, with the cause.
@@ -81,7 +82,7 @@ class Verbs:
             failure(f"pod {pod.metadata.name}", error)
             return dict.fromkeys(names, 0)
 
-    def _prioritize(self, pod: kube.Pod, names: list[str], now: float) -> dict[str, int]:
+    def _prioritize(self, pod: kube.Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
         entry = self._pods.note_call(pod, now)
         ranked = self._ranking(entry, pod, names)
         held = self._ledger.claims.get(entry.uid)
@@ -89,17 +90,7 @@ class Verbs:
             top: str | None = held.node
         else:
             top = self._hold_first(entry, ranked, now)
-        scores = dict.fromkeys(names, 0)
-        others, bands = ranked.copy(), _RUNNER_UP_SCORE + 1
-        if top in others:
-            others.remove(top)
-        # The runners-up fall into equal bands, of which the last scores 0.
-        starts = [math.ceil(band * max(len(others), bands) / bands) for band in range(bands)]
-        for band, (start, end) in enumerate(pairwise(starts)):
-            scores.update(zip(others[start:end], repeat(_RUNNER_UP_SCORE - band)))
-        if top is not None:
-            scores[top] = TOP_SCORE
-        return scores
+        return _scores(names, ranked, top)
 
     def preempt(self, pod: kube.Pod, proposed: VictimsByNode, now: float) -> Work[VictimsByNode]:
         """The nodes that stay candidates, each with its victims, highest priority first."""
@@ -171,16 +162,16 @@ class Verbs:
                 break
         return verdict
 
-    def _ranking(self, entry: PendingPod, pod: kube.Pod, names: list[str]) -> list[str]:
+    def _ranking(self, entry: PendingPod, pod: kube.Pod, names: Sequence[str]) -> Sequence[str]:
         """The nodes on which the pod fits, best first."""
         last, self._last_ranking = self._last_ranking, None
-        if last is not None and last[0] == pod and (last[1] == names or set(last[1]) == set(names)):
+        if last is not None and last[0] == pod and _same_nodes(last[1], names):
             return last[1]
         if isinstance(entry.request, Refusal):
             return []
         return self._judge(entry, entry.request, Candidates(names, self._ledger), complete=True).passed
 
-    def _hold_first(self, entry: PendingPod, ranked: list[str], now: float) -> str | None:
+    def _hold_first(self, entry: PendingPod, ranked: Sequence[str], now: float) -> str | None:
         """Holds the first of the nodes that still has room, and returns it."""
         may_hold = (
             not self._role.shadow
@@ -220,3 +211,23 @@ class Verbs:
         self._queue.see_refusal(entry, refusals, now)
         self._searches.after_refusal(entry, now)
         return verdict
+
+
+def _same_nodes(passed: Sequence[str], offered: Sequence[str]) -> bool:
+    if isinstance(passed, Listing) and isinstance(offered, Listing) and passed.is_same(offered):
+        return True
+    return set(passed) == set(offered)
+
+
+def _scores(offered: Sequence[str], ranked: Sequence[str], top: str | None) -> Mapping[str, int]:
+    """The runners-up fall into equal bands, of which the last scores 0, as do the nodes that do not fit."""
+    others = ranked[1:] if ranked and ranked[0] == top else [name for name in ranked if name != top]
+    count = _RUNNER_UP_SCORE + 1
+    starts = [math.ceil(band * max(len(others), count) / count) for band in range(count + 1)]
+    spans = {_RUNNER_UP_SCORE - band: slice(*ends) for band, ends in enumerate(pairwise(starts))}
+    if isinstance(ranked, Listing) and isinstance(others, Listing) and len(ranked) == len(offered):
+        return Listings({TOP_SCORE: ranked[:1], **{score: others[span] for score, span in spans.items()}})
+    scores = dict.fromkeys(offered, 0)
+    for score, span in spans.items():
+        scores.update(zip(others[span], repeat(score)))
+    return scores if top is None else scores | {top: TOP_SCORE}

@@ -4,7 +4,8 @@ Decoding and hashing the names one by one would be most of a filter call's cost.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from extender.ledger.columns import Rows
 
+V = TypeVar("V")
 # One JSON string per line of the array, quotes included, padded with zeros.
 _Words = NDArray[np.uint64]
 
@@ -31,13 +33,15 @@ class Directory:
         self.rows = rows
         known = {name: row for name, row in rows.items() if name.isascii() and len(name) <= _LONGEST_NAME}
         places = np.array(list(known.values()), np.intp)
-        quoted = [msgspec.json.encode(name).decode() for name in known]
+        quoted = list(map(msgspec.json.encode, known))
         width = -(-max(map(len, quoted), default=1) // _WORD_BYTES)
         self._size = size = width * _WORD_BYTES
-        self.names, self.quoted = np.empty((2, places.max(initial=0) + 1), np.object_)
-        self.names[places], self.quoted[places] = list(known), quoted
+        self.names = np.empty(places.max(initial=0) + 1, np.object_)
+        self.names[places] = list(known)
         self._words = np.zeros((len(self.names), width), np.uint64)
-        self._words[places] = np.array(quoted, f"S{size}").view(np.uint64).reshape(-1, width)
+        # The same memory, as one JSON string for each row.
+        self.quoted = self._words.view(f"S{size}")[:, 0]
+        self.quoted[places] = quoted
         # By length: ones over that many bytes.
         self._masks = (np.tri(size + 1, size, -1, np.uint8) * np.uint8(255)).view(np.uint64)
         self._factors = np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
@@ -103,7 +107,8 @@ class Listing(Sequence[str]):
         return len(self.rows)
 
     def __getitem__(self, place: Any) -> Any:
-        return list(self)[place]
+        rows = self.rows[place]
+        return self.of_rows(rows) if isinstance(place, slice) else self._directory.names[rows]
 
     def __iter__(self) -> Iterator[str]:
         names: list[str] = self._directory.names.take(self.rows).tolist()
@@ -115,7 +120,29 @@ class Listing(Sequence[str]):
     def of_rows(self, rows: Rows) -> "Listing":
         return Listing(self._directory, rows)
 
-    def quoted(self) -> list[str]:
-        """Each name as a JSON string."""
-        quoted: list[str] = self._directory.quoted.take(self.rows).tolist()
-        return quoted
+    def is_same(self, other: "Listing") -> bool:
+        return other._directory is self._directory and np.array_equal(self.rows, other.rows)
+
+    def joined(self, separator: bytes) -> bytes:
+        """The names as JSON strings."""
+        return separator.join(self._directory.quoted.take(self.rows).tolist())
+
+
+class Listings(Mapping[str, V]):
+    """A value for each node, kept by value, from which a reply is written with no work per node."""
+
+    def __init__(self, by_value: Mapping[V, Listing]) -> None:
+        self.by_value = {value: names for value, names in by_value.items() if names}
+
+    @cached_property
+    def _by_name(self) -> dict[str, V]:
+        return {name: value for value, names in self.by_value.items() for name in names}
+
+    def __getitem__(self, name: str) -> V:
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.by_value.values()))

@@ -1,12 +1,13 @@
 """Places single pods: the fit rule, the quotas and the node policy, put together."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 import numpy as np
 
 from extender.ledger.claim import Claim, Kind, granted_claim
 from extender.ledger.columns import Columns, Mask, Rows, Scores
+from extender.ledger.directory import Listing
 from extender.ledger.ledger import Ledger, View
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import Correction, totals
@@ -39,7 +40,7 @@ Tolerations = tuple[Toleration, ...]
 
 class Verdict(msgspec.Struct, frozen=True):
     # Best first.
-    passed: list[str]
+    passed: Sequence[str]
     refused: Mapping[str, Refusal]
     # kube-scheduler is not to look for victims on the nodes that are refused.
     unresolvable: bool = False
@@ -189,7 +190,8 @@ class Placer:
             rows = rows if complete else self.best(view, request, rows, tolerations, _ASKED_FIRST)
             refusals = self.refusals.about(view, request, rows, SEARCH_BUDGET)
             rows, unsearched = rows[refusals.passing[rows]], refusals.unsearched(view, rows)
-        passed = _names(view, self.best(view, request, rows, tolerations, most))
+        best, offered = self.best(view, request, rows, tolerations, most), candidates.names
+        passed = offered.of_rows(best) if complete and isinstance(offered, Listing) else _names(view, best)
         return Verdict(passed, unsearched) if passed else None
 
 

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +10,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from extender.ledger.columns import Integers, Mask, Rows
-from extender.ledger.directory import Listing
+from extender.ledger.directory import Listing, Listings
 from extender.ledger.ledger import View
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
@@ -33,41 +32,21 @@ NOT_SEARCHED = Reason.NODE_NOT_SEARCHED.because("one call's search ended before 
 _NOT_TOGETHER = Reason.TOO_FEW_PASSED.because("each container fits alone, but not all of them together")
 
 
-class RefusedListings(Mapping[str, Refusal]):
-    """Each node's refusal, kept by refusal, from which a reply is written with no work per node."""
-
-    def __init__(self, by_refusal: dict[Refusal, Listing]) -> None:
-        self.by_refusal = by_refusal
-
-    @cached_property
-    def _by_name(self) -> dict[str, Refusal]:
-        return {name: refusal for refusal, names in self.by_refusal.items() for name in names}
-
-    def __getitem__(self, name: str) -> Refusal:
-        return self._by_name[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_name)
-
-    def __len__(self) -> int:
-        return sum(map(len, self.by_refusal.values()))
-
-
 def refuse_all(candidates: Candidates, refusal: Refusal) -> Mapping[str, Refusal]:
     if isinstance(candidates.names, Listing):
-        return RefusedListings({refusal: candidates.names.of_rows(np.flatnonzero(candidates.mask))})
+        return Listings({refusal: candidates.names.of_rows(np.flatnonzero(candidates.mask))})
     return dict.fromkeys(candidates.names, refusal)
 
 
 def tally(refused: Mapping[str, Refusal]) -> Counter[Refusal]:
     """How many nodes give each refusal."""
-    if isinstance(refused, RefusedListings):
-        return Counter({refusal: len(names) for refusal, names in refused.by_refusal.items()})
+    if isinstance(refused, Listings):
+        return Counter({refusal: len(names) for refusal, names in refused.by_value.items()})
     return Counter(refused.values())
 
 
 def distinct(refused: Mapping[str, Refusal]) -> set[Refusal]:
-    return set(refused.by_refusal if isinstance(refused, RefusedListings) else refused.values())
+    return set(refused.by_value if isinstance(refused, Listings) else refused.values())
 
 
 class Refusals:
@@ -146,7 +125,7 @@ class Refusals:
         rows = rows[np.argsort(self._numbers[rows], kind="stable")]
         ends = (np.flatnonzero(np.diff(self._numbers[rows])) + 1).tolist()
         alike = (rows[start:end] for start, end in pairwise([0, *ends, len(rows)]))
-        return RefusedListings({self.by_row[each[0]]: candidates.names.of_rows(each) for each in alike})
+        return Listings({self.by_row[each[0]]: candidates.names.of_rows(each) for each in alike})
 
 
 class RefusalMemory:

@@ -94,17 +94,17 @@ class ExtenderRoutes:
         else:
             result.failed_nodes = wire.failed_nodes(verdict.refused)
         if args.nodes is None:
-            result.node_names = verdict.passed
+            result.node_names = wire.node_names(verdict.passed)
             return result
         by_name = dict(zip(names, args.nodes.items or (), strict=True))
         return wire.filter_pieces(result, [by_name[name] for name in verdict.passed])
 
-    async def _prioritize(self, body: bytearray) -> list[wire.HostPriority]:
+    async def _prioritize(self, body: bytearray) -> object:
         args = kube.decode(body, wire.FilterArgs)
-        names = args.names()
+        names = args.offered(self._runtime.engine.ledger)
         with self._runtime.driver.step() as now:
             scores = self._verbs.prioritize(self._accept(args.read_pod(), args.pod), names, now)
-        return list(map(wire.HostPriority, scores, scores.values()))
+        return wire.host_priorities(scores)
 
     async def _bind(self, body: bytearray) -> wire.Outcome:
         args = kube.decode(body, wire.BindArgs)

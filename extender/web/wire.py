@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
+from extender.ledger.directory import Listing, Listings
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_NAMES_BYTES, MAX_OFFERED_NODES, MAX_POD_BYTES
 from extender.model.refusal import Refusal
-from extender.placement.refusals import RefusedListings
 
 _MANY_NAMES_BYTES = 8192
 _NULL = msgspec.Raw(b"null")
@@ -78,7 +78,7 @@ class FilterArgs(_AboutPod):
 
 class FilterResult(Message):
     nodes: NodeList | None = None
-    node_names: list[str] | None = None
+    node_names: msgspec.Raw = _NULL
     failed_nodes: msgspec.Raw = _NO_NODES
     failed_and_unresolvable_nodes: msgspec.Raw = _NO_NODES
     error: str = ""
@@ -94,20 +94,31 @@ def filter_pieces(result: FilterResult, nodes: list[msgspec.Raw]) -> Iterator[by
 
 
 def failed_nodes(refused: Mapping[str, Refusal]) -> msgspec.Raw:
-    if not isinstance(refused, RefusedListings):
+    if not isinstance(refused, Listings):
         texts = {refusal: str(refusal) for refusal in set(refused.values())}
         worded = zip(refused, map(texts.get, refused.values()), strict=True)
         return msgspec.Raw(msgspec.json.encode(dict(worded)))
     entries = []
-    for refusal, names in refused.by_refusal.items():
-        value = f":{msgspec.json.encode(str(refusal)).decode()}"
-        entries.append(f"{value},".join(names.quoted()) + value)
-    return msgspec.Raw(f"{{{','.join(entries)}}}")
+    for refusal, names in refused.by_value.items():
+        value = b":" + msgspec.json.encode(str(refusal))
+        entries.append(names.joined(value + b",") + value)
+    return msgspec.Raw(b"{%b}" % b",".join(entries))
 
 
-class HostPriority(Message):
-    host: str
-    score: int
+def node_names(names: Sequence[str]) -> msgspec.Raw:
+    if isinstance(names, Listing):
+        return msgspec.Raw(b"[%b]" % names.joined(b","))
+    return msgspec.Raw(msgspec.json.encode(names))
+
+
+def host_priorities(scores: Mapping[str, int]) -> object:
+    if not isinstance(scores, Listings):
+        return [{"Host": name, "Score": score} for name, score in scores.items()]
+    entries = []
+    for score, names in scores.by_value.items():
+        start, end = b'{"Host":', b',"Score":%d}' % score
+        entries.append(start + names.joined(b"%b,%b" % (end, start)) + end)
+    return msgspec.Raw(b"[%b]" % b",".join(entries))
 
 
 class BindArgs(Message):

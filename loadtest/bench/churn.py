@@ -1,7 +1,7 @@
 """What must not grow with the cluster's past or with a group's size. The engine runs in this process."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -37,7 +37,7 @@ class _Cluster:
             self.engine.pods.see(_decoded(each, kube.Pod), 0)
         self.engine.finish_loading(0)
 
-    def filter(self, pod: kube.Pod) -> list[str]:
+    def filter(self, pod: kube.Pod) -> Sequence[str]:
         engine, started = self.engine, time.process_time()
         engine.pods.see(pod, self._now)
         passed = engine.verbs.filter(

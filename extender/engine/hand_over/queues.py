@@ -113,11 +113,12 @@ class HandOvers:
 
     def admit(self, pod: PodFacts, verdict: Verdict, now: float) -> Verdict:
         """Refuses the nodes that a bind would not reach in time. If none is left, the pod joins a queue."""
-        crowded = (self.busy[name] for name in verdict.passed if name in self.busy)
+        fewer = min(verdict.passed, self.busy, key=len)
         far = {
             queue.node: _pause_refusal(queue, now) or _BUSY
-            for queue in crowded
+            for queue in filter(None, map(self.busy.get, fewer))
             if queue.pause(now) or not self._is_in_reach(queue, queue.ahead_of(pod), now)
+            if queue.node in verdict.passed
         }
         if not far:
             return verdict

@@ -1,6 +1,7 @@
 """`plan`, checked by adding the nodes to the engine that made it."""
 
 import json
+import os
 import random
 
 import msgspec
@@ -73,18 +74,29 @@ def random_queue(chance):
     return pods
 
 
-@pytest.mark.parametrize("policy", ["binpack", "spread", "pack"])
+# In these queues, room that a pod gives up when kube-scheduler brings it saves a node.
+LUCKY = {"binpack": (4, 20), "spread": (22,), "pack": (21, 83, 87)}
+
+
+@pytest.mark.parametrize("policy", LUCKY)
 def test_the_nodes_let_all_pods_bind_and_one_fewer_does_not(policy):
-    chance, tried = random.Random(policy), 0
-    for _ in range(4):
-        objects = [node_like("small", 0), node_like("large", 0), *random_queue(chance)]
-        for option in plan_of(settled(*objects, nodePolicy=policy)).nodes:
+    """`PLAN_QUEUES=100` tries that many queues for each policy."""
+    chance, wrong, tried = random.Random(policy), [], 0
+    chosen = {*range(int(os.environ.get("PLAN_QUEUES", 4))), *LUCKY[policy]}
+    queues = [random_queue(chance) for _ in range(max(chosen) + 1)]
+    for number in sorted(chosen):
+        objects = [node_like("small", 0), node_like("large", 0), *queues[number]]
+        plan = plan_of(settled(*objects, nodePolicy=policy))
+        assert number not in LUCKY[policy] or "are enough in any order" in plan.notes[0]
+        for option in plan.nodes:
             for count in (option.count, option.count - 1):
                 new = [node_like(option.like.removesuffix("-0"), at + 1) for at in range(count)]
                 left = waiting(add(settled(*objects, nodePolicy=policy), new))
-                assert bool(left) == (count < option.count), (option, count, left)
+                wrong += [(number, option, count, left)] * (bool(left) != (count < option.count))
             tried += 1
+    print(f"{policy}: {len(wrong)} of {tried} counts are wrong")
     assert tried >= 4
+    assert wrong == []
 
 
 def test_moves_come_before_nodes():

@@ -1,6 +1,8 @@
 """A copy of the cluster on which waiting pods are placed by the real rule, and to which nodes are added."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,10 +20,13 @@ from extender.model.rules import NodeRules
 from extender.placement.candidates import NodeSet
 from extender.placement.fit import claim_refusal
 from extender.placement.groups.check import RunningQuota
-from extender.placement.groups.gang import Gang, Member
+from extender.placement.groups.gang import Anchor, Gang, Member
 from extender.placement.groups.sections import planner_for
 from extender.placement.placer import Placer
 from extender.placement.rules import admitting, rules_for
+
+# A large group is planned again only as each of its last members comes.
+_MOST_ABSENT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,8 @@ class Model:
     def copy_cluster(self) -> Work[None]:
         """As it will be once the terminating pods have gone. Reserved cards count as free."""
         source, ledger = self._engine.ledger, self.ledger
+        # `pack` chooses by what it has learnt.
+        self._placer.policies = deepcopy(self._engine.placer.policies)
         ledger.neighbours.namespaces.update(source.neighbours.namespaces)
         for namespace, quotas in source.usage.quotas.items():
             for name, quota in quotas.items():
@@ -60,8 +67,20 @@ class Model:
                 self.put(claim for claim in node.claims.values() if lasts(claim))
             yield None
 
-    def observe(self, request: Request) -> None:
-        self._placer.observe(request)
+    def observe(self, member: Member) -> None:
+        """The engine learns of a pod when kube-scheduler first brings it."""
+        if (entry := self._engine.pending.get(member.pod.uid)) and not entry.observed:
+            self._placer.observe(member.request)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """`pack` may set its prices by the nodes of the moment, which must not outlast them."""
+        learnt = self._placer.policies
+        self._placer.policies = deepcopy(learnt)
+        try:
+            yield
+        finally:
+            self._placer.policies = learnt
 
     def put(self, claims: Iterable[Claim]) -> None:
         for claim in claims:
@@ -79,9 +98,41 @@ class Model:
 
     def place(self, waiter: Waiter) -> list[Claim]:
         """Books all of its pods, or none."""
-        claims = self._place_pod(waiter) if waiter.gang is None else self._place_group(waiter, waiter.gang)
+        gang = waiter.gang
+        claims = self._place_pod(waiter) if gang is None else self._plan(self._reaching(waiter, gang, {}))
         self.put(claims)
         return claims
+
+    def place_again(self, waiter: Waiter, held: list[Claim], new_nodes: Sequence[str]) -> Work[list[Claim]]:
+        """As the engine does when kube-scheduler brings a pod for which the queue has held room."""
+        if waiter.gang is None:
+            self.drop(held)
+            claims = self._place_pod(waiter) or held
+            self.put(claims)
+            return claims
+        # Members come one by one, and those yet to come were never offered the new nodes.
+        is_new = set(new_nodes)
+        for come in range(max(1, len(held) - _MOST_ABSENT), len(held)):
+            yield None
+            absent = {member.pod.uid for member in waiter.members[come:]}
+            gang = self._reaching(waiter, waiter.gang, dict.fromkeys(absent, new_nodes))
+            if not (lost := [each for each in held if each.pod.uid in absent and each.node in is_new]):
+                break
+            if claims := self._replan(gang, held, lost) or self._replan(gang, held, held):
+                return claims
+        return held
+
+    def _replan(self, gang: Gang, held: list[Claim], lost: list[Claim]) -> list[Claim]:
+        """Books other places for the `lost` around the rest, and gives all of them; or changes nothing."""
+        gone = {each.pod.uid for each in lost}
+        kept = {each.pod.uid: each for each in held if each.pod.uid not in gone}
+        staying = (m for m in gang.members if m.pod.uid in kept)
+        anchors = (*gang.anchors, *(Anchor(kept[m.pod.uid].node, m.rank, m.sliced, m) for m in staying))
+        lacking = tuple(m for m in gang.members if m.pod.uid not in kept)
+        self.drop(lost)
+        claims = self._plan(replace(gang, members=lacking, anchors=anchors))
+        self.put(claims or lost)
+        return [*kept.values(), *claims] if claims else []
 
     def _place_pod(self, waiter: Waiter) -> list[Claim]:
         (member,), (rules,) = waiter.members, waiter.rules
@@ -92,17 +143,23 @@ class Model:
         found = self._placer.place(self.ledger, request, rules.tolerations or (), np.flatnonzero(allowed))
         return [granted_claim(member.pod, found[0], Kind.BOUND, request, found[1])] if found else []
 
-    def _place_group(self, waiter: Waiter, gang: Gang) -> list[Claim]:
+    def _reaching(self, waiter: Waiter, gang: Gang, unoffered: Mapping[str, Sequence[str]]) -> Gang:
+        """The group with its members' nodes in this copy, less those `unoffered` to each, by UID."""
         reaches = {rules: NodeSet.of(self._reach(waiter, rules)) for rules in set(waiter.rules)}
-        pairs = zip(waiter.members, waiter.rules, strict=True)
-        members = tuple(replace(member, candidates=reaches[rules]) for member, rules in pairs)
+        members = []
+        for member, rules in zip(waiter.members, waiter.rules, strict=True):
+            without = unoffered.get(member.pod.uid)
+            reach = NodeSet.of(self._reach(waiter, rules, without)) if without else reaches[rules]
+            members.append(replace(member, candidates=reach))
         anchors = tuple(anchor for anchor in gang.anchors if anchor.node in self.ledger.rows)
-        gang, quota = replace(gang, members=members, anchors=anchors), RunningQuota(self.ledger.usage)
-        return planner_for(self.ledger, gang, self._placer.fit, quota).plan() or []
+        return replace(gang, members=tuple(members), anchors=anchors)
 
-    def _reach(self, waiter: Waiter, rules: NodeRules) -> Mask:
+    def _plan(self, gang: Gang) -> list[Claim]:
+        return planner_for(self.ledger, gang, self._placer.fit, RunningQuota(self.ledger.usage)).plan() or []
+
+    def _reach(self, waiter: Waiter, rules: NodeRules, without: Iterable[str] = ()) -> Mask:
         reach, rows = admitting(self.ledger, rules).copy(), self.ledger.rows
-        reach[[rows[name] for name in waiter.withheld if name in rows]] = False
+        reach[[rows[name] for name in (*waiter.withheld, *without) if name in rows]] = False
         return reach
 
 

@@ -25,7 +25,7 @@ def make_plan(engine: Engine, now: float) -> Work[Plan]:
         yield from model.copy_cluster()
     starting, rest, moves = list(waiters.held), [], []
     for member in (member for waiter in waiters.lacking_room for member in waiter.members):
-        model.observe(member.request)
+        model.observe(member)
         # It may have got its place while the cluster was copied.
         model.end(member.pod.uid)
         yield None
@@ -39,10 +39,10 @@ def make_plan(engine: Engine, now: float) -> Work[Plan]:
             rest.append(waiter)
     rules = {each for waiter in rest for each in waiter.rules}
     shapes = yield from find_shapes(model.ledger, rules, len(domain_levels(engine.settings)))
-    nodes, helped = yield from _alternatives(model, shapes[:_MOST_SHAPES], rest)
+    nodes, helped, doubts = yield from _alternatives(model, shapes[:_MOST_SHAPES], rest)
     for waiter, cause in (yield from causes_of(model.ledger, shapes, rest, set(helped))).items():
         waiters.causes.setdefault(cause, []).extend(waiter.pods)
-    notes = _notes(engine, moves, nodes, waiters.left_out, len(shapes) - _MOST_SHAPES)
+    notes = doubts + _notes(engine, moves, nodes, waiters.left_out, len(shapes) - _MOST_SHAPES)
     unhelped = [Unhelped(cause, _names(pods)) for cause, pods in waiters.causes.items()]
     return Plan(engine.role.stale, _names(starting), moves, nodes, unhelped, notes)
 
@@ -72,11 +72,11 @@ def _after_moves(engine: Engine, model: Model, waiter: Waiter) -> MovePlan | Non
 
 def _alternatives(
     model: Model, shapes: Sequence[NodeFacts], waiters: Sequence[Waiter]
-) -> Work[tuple[list[MoreNodes], list[Waiter]]]:
-    """Also gives the waiters that any shape helps. Shapes that help only some are a last resort."""
-    tried = []
+) -> Work[tuple[list[MoreNodes], list[Waiter], list[str]]]:
+    """Also gives the waiters that any shape helps, and notes. One that helps only some is a last resort."""
+    tried, sure = [], {}
     for like in shapes if waiters else ():
-        count, helped = yield from Purchase(model, like).needed(waiters)
+        count, sure[like.name], helped = yield from Purchase(model, like).needed(waiters)
         tried += [(like, count, set(helped))] if helped else []
     helpable = [waiter for waiter in waiters if any(waiter in helped for _, _, helped in tried)]
     nodes = []
@@ -85,7 +85,14 @@ def _alternatives(
         leaves = _names(pod for waiter in helpable if waiter not in served for pod in waiter.pods)
         nodes.append(MoreNodes(like.name, count, describe_shape(like), count * len(like.cards), pods, leaves))
     nodes.sort(key=lambda each: (len(each.leaves), each.count, each.cards))
-    return [each for each in nodes if not each.leaves] or nodes, helpable
+    nodes = [each for each in nodes if not each.leaves] or nodes
+    doubts = [
+        f"The count for {each.like} needs kube-scheduler to retry the pods in the queue's order. "
+        f"{sure[each.like]} nodes are enough in any order."
+        for each in nodes
+        if sure[each.like] > each.count
+    ]
+    return nodes, helpable, doubts
 
 
 def _notes(

@@ -1,8 +1,9 @@
 """The shapes of node that a cluster has, and how many more of one the waiting pods need."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,6 +25,16 @@ _PASSING_TAINTS = (
     "karpenter.sh/disrupted",
 )
 _GIBIBYTE = 2**30
+# More waiters than this will not all find room in what the others give up.
+_MOST_LEFT = 8
+
+
+class Need(NamedTuple):
+    # With one fewer, some pod is left waiting.
+    nodes: int
+    # So many are enough in whatever order kube-scheduler brings the pods.
+    in_any_order: int
+    helped: list[Waiter]
 
 
 def find_shapes(ledger: Ledger, rules: Collection[NodeRules], depth: int) -> Work[list[NodeFacts]]:
@@ -83,23 +94,28 @@ class Purchase:
     _made: int = 0
     _most: int = 0
 
-    def needed(self, waiters: Sequence[Waiter]) -> Work[tuple[int, list[Waiter]]]:
-        """The number of nodes, and the waiters that they let run. With one fewer, the model lacks room."""
-        helped = yield from self._add_as_needed(waiters)
+    def needed(self, waiters: Sequence[Waiter]) -> Work[Need]:
+        with self._model.trial():
+            helped = yield from self._add_as_needed(waiters)
         count = len(self._nodes)
         yield from self._undo()
-        # Nodes that are all there from the start may be filled in another way.
-        most = sum(len(waiter.members) for waiter in helped)
-        if (yield from self._suffice(count, helped)):
-            while count > 1 and (yield from self._suffice(count - 1, helped)):
-                count -= 1
-            return count, helped
-        too_few, enough = count, max(count, most)
+        count = sure = yield from self._fewest_to_hold(count, helped)
+        while count > 1 and (yield from self._suffice(count - 1, helped, brought=True)):
+            count -= 1
+        return Need(count, sure, helped)
+
+    def _fewest_to_hold(self, guess: int, waiters: Sequence[Waiter]) -> Work[int]:
+        """Nodes that are all there from the start may be filled in another way than those of the guess."""
+        if (yield from self._suffice(guess, waiters)):
+            while guess > 1 and (yield from self._suffice(guess - 1, waiters)):
+                guess -= 1
+            return guess
+        too_few, enough = guess, max(guess, sum(len(waiter.members) for waiter in waiters))
         while enough - too_few > 1:
             middle = (too_few + enough) // 2
-            is_enough = yield from self._suffice(middle, helped)
+            is_enough = yield from self._suffice(middle, waiters)
             too_few, enough = (too_few, middle) if is_enough else (middle, enough)
-        return enough, helped
+        return enough
 
     def _add_as_needed(self, waiters: Sequence[Waiter]) -> Work[list[Waiter]]:
         helped = []
@@ -116,16 +132,34 @@ class Purchase:
             helped += [waiter] if claims else []
         return helped
 
-    def _suffice(self, count: int, waiters: Sequence[Waiter]) -> Work[bool]:
+    def _suffice(self, count: int, waiters: Sequence[Waiter], *, brought: bool = False) -> Work[bool]:
+        """Whether the queue can hold room for all at once; with `brought`, whether all get it in the end."""
         yield from self._add(count)
-        all_fit = True
-        for waiter in waiters:
-            yield None
-            self._claims += (claims := self._model.place(waiter))
-            if not (all_fit := bool(claims)):
-                break
+        held, left = dict[Waiter, list[Claim]](), []
+        with self._model.trial():
+            for waiter in waiters:
+                yield None
+                held[waiter] = self._model.place(waiter)
+                left += [] if held[waiter] else [waiter]
+                if len(left) > _MOST_LEFT * brought:
+                    break
+            else:
+                left = yield from self._bring(held, left)
+        self._claims += (claim for claims in held.values() for claim in claims)
         yield from self._undo()
-        return all_fit
+        return not left
+
+    def _bring(self, held: dict[Waiter, list[Claim]], left: list[Waiter]) -> Work[list[Waiter]]:
+        """A pod is placed again when kube-scheduler brings it. Room that it gives up goes to those `left`."""
+        for waiter, before in held.items():
+            yield None
+            if before and left:
+                held[waiter] = yield from self._model.place_again(waiter, before, self._nodes)
+                for other in left if _places(held[waiter]) != _places(before) else ():
+                    yield None
+                    held[other] = self._model.place(other)
+                left = [other for other in left if not held[other]]
+        return left
 
     def _add(self, count: int) -> Work[None]:
         for _ in range(count):
@@ -145,3 +179,7 @@ class Purchase:
         while self._nodes:
             self._model.ledger.remove_node(self._nodes.pop())
             yield None
+
+
+def _places(claims: Iterable[Claim]) -> set[object]:
+    return {(claim.node, claim.uses) for claim in claims}

@@ -24,6 +24,7 @@ from extender.cluster.api import Cluster
 from extender.cluster.kubernetes import connect
 from extender.cluster.readonly import ReadOnlyCluster
 from extender.model.errors import InputError
+from extender.runtime.card_time_record import CardTimeRecord
 from extender.runtime.certificates import CertificateKeeper
 from extender.runtime.leadership import Leadership
 from extender.runtime.runtime import Runtime
@@ -34,6 +35,7 @@ from extender.web.tls import CertificateError, ServingCertificate
 log = logging.getLogger(__name__)
 
 _LEASE_SECONDS = 1
+_CARD_TIME_SECONDS = 5
 _CERTIFICATE_SECONDS = 2
 # Binds are drained first, so only a reader that has stalled is cut off.
 _SHUTDOWN_SECONDS = 2
@@ -93,6 +95,7 @@ class _Server:
             )
             self._chores.append(Chore("the Lease", _LEASE_SECONDS, lambda: leadership.sync(time.monotonic())))
             probes["/healthz/leader"] = leadership.why_step_down
+            self._keep_card_time(options.leader_lease)
         apps = Apps(self._runtime, probes)
         address = await self._listen(apps.everything(), options.listen)
         if options.status_listen is not None:
@@ -144,6 +147,15 @@ class _Server:
             cause = os.strerror(number) if number > 0 else str(error)
             raise InputError(f"cannot listen on {address}: {cause}") from None
         return Address(address.host, runner.addresses[0][1])
+
+    def _keep_card_time(self, lease: tuple[str, str]) -> None:
+        runtime = self._runtime
+        record = CardTimeRecord(self._cluster, lease, runtime.card_time)
+
+        async def sync() -> None:
+            await record.sync(may_count=runtime.engine.role.active and runtime.why_not_ready() is None)
+
+        self._chores.append(Chore("the record of card time", _CARD_TIME_SECONDS, sync))
 
     def _keep_certificate(self, webhook: WebhookOptions) -> None:
         source = webhook.certificate

@@ -23,6 +23,9 @@ def booking_key(uid: str) -> str:
     return f"{BOOKING_PREFIX}{zlib.crc32(uid.encode(errors='replace')):08x}"
 
 
+# On the standbys' Lease: the Unix time up to which card time has been counted
+COUNTED_TO = "cardledger.io/card-time-counted-to"
+
 # Written by users, on a pod and on a ResourceQuota
 MOVABLE = "cardledger.io/movable"
 GUARANTEE = "cardledger.io/guaranteed-gpumem"

@@ -23,6 +23,10 @@ LEASES = Resource("apis/coordination.k8s.io/v1", "leases", "Lease")
 STANDBY_SECONDS = 6
 
 
+def standby_lease(name: str) -> str:
+    return f"{name}.standby"
+
+
 class _Spec(kube.Object, frozen=True):
     holder_identity: str = ""
     renew_time: str | None = None
@@ -62,7 +66,7 @@ class Leadership:
         """`lease` is a namespace and a name."""
         self._cluster = cluster
         self._namespace, self._name = lease
-        self._standby_name = f"{self._name}.standby"
+        self._standby_name = standby_lease(self._name)
         self._hostname = hostname
         self._role, self._why_not_ready = role, why_not_ready
         self._leaders, self._standbys = _Renewals(), _Renewals()

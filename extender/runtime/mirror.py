@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from extender.engine.engine import Engine
+from extender.explain.card_time import CardTime
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.runtime.driver import Driver
@@ -58,6 +59,7 @@ class PodMirror:
     _engine: Engine
     _driver: Driver
     _labeller: Labeller
+    _card_time: CardTime
     _shadow: Shadow | None
     _unlisted: set[str] = field(default_factory=set)
     lists: int = 0
@@ -78,6 +80,7 @@ class PodMirror:
                 engine.pods.end(pod.uid, now, pod)
             else:
                 engine.pods.see(pod, now)
+                self._card_time.see_pod(pod, now)
             self._labeller.see(pod, now)
         if engine.role.loaded:
             # Left to the next call, a quiet hour's changes would all be paid for while kube-scheduler waits.

@@ -74,7 +74,7 @@ class Runtime:
         self.engine = engine = Engine(settings, gpu_mode, Role(shadow, active=not (shadow or standby)))
         self.driver = driver = Driver(engine, self._carry_out, self.why_not_ready)
         self.meters = Meters(settings.scheduler_name)
-        self.card_time = CardTime(engine)
+        self.card_time = CardTime(engine, on_record=standby)
         self.shadow = Shadow(engine, self.meters, recorder, driver.now()) if shadow else None
         self._recorder = recorder
         self.ready = asyncio.Event()
@@ -82,7 +82,7 @@ class Runtime:
         self._labeller = Labeller(engine, driver, cluster)
         self._evictor = Evictor(engine, driver, cluster)
         self._nodes = NamedMirror(kube.Node, self._see_node)
-        pods = PodMirror(engine, driver, self._labeller, self.shadow)
+        pods = PodMirror(engine, driver, self._labeller, self.card_time, self.shadow)
         self.binder = Binder(engine, driver, cluster, pods, self.meters)
         workloads = {
             each: NamedMirror(each.controller, partial(self._see_controller, each.kind))

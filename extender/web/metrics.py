@@ -193,7 +193,7 @@ class _Gauges(Collector):
     def _card_seconds(self) -> Metric:
         labels = ["scheduler", "namespace", "model"]
         family = CounterMetricFamily("cardledger_card_seconds", "Booked time in whole cards", labels=labels)
-        for account, seconds in self._runtime.card_time.seconds.items():
+        for account, seconds in self._runtime.card_time.for_scrape().items():
             family.add_metric([self._engine.settings.scheduler_name, *account], seconds)
         return family
 

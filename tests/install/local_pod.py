@@ -110,7 +110,7 @@ class LocalPod:
     async def metric(self, name: str) -> float:
         url = f"http://{LOOPBACK}:{self.port('status')}/metrics"
         async with aiohttp.request("GET", url, raise_for_status=True) as response:
-            (value,) = re.findall(rf"^{name}\b\S* (\S+)$", await response.text(), re.MULTILINE)
+            (value,) = re.findall(rf"^{name}\b.* (\S+)$", await response.text(), re.MULTILINE)
         return float(value)
 
     async def until_ready(self) -> None:

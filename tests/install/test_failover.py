@@ -1,7 +1,10 @@
 """Two replicas of the chart's pod, on kube-scheduler's real Lease."""
 
 import asyncio
+import time
 from collections import Counter
+
+import pytest
 
 from tests.harness import records, recount
 from tests.harness.auditor import Auditor
@@ -50,6 +53,36 @@ async def test_leader_stops_during_a_burst(api, kubelet, release):
     assert Counter(map(name_of, auditor.bound)) == Counter(map(name_of, created))
     assert not auditor.complaints
     assert not recount.locks_left(await api.items("Node"))
+
+
+async def test_card_time_goes_on_from_where_a_killed_replica_left_it(api, kubelet, release):
+    await api.create(node("n1", 16000))
+    await release.install()
+    replica = await release.run()
+    await until_routed(api, "cardledger")
+    await running(api, await api.create(users_gpu_pod("half", 8000)))
+
+    async def counted_to() -> float:
+        lease = await api.find("Lease", "cardledger.standby", release.namespace) or {"metadata": {}}
+        return float(lease["metadata"].get("annotations", {}).get("cardledger.io/card-time-counted-to", 0))
+
+    async def is_counted_past(moment: float) -> bool:
+        return await counted_to() > moment
+
+    started = time.time()
+    await eventually(lambda: is_counted_past(started))
+    replica.processes["extender"].kill()
+    left_at = await counted_to()
+    replica.start("extender")
+    await replica.until_ready()
+
+    async def has_counted_the_gap() -> bool:
+        await eventually(lambda: is_counted_past(left_at))
+        seconds = await replica.metric("cardledger_card_seconds_total")
+        assert seconds == pytest.approx((await counted_to() - left_at) / 2)
+        return True
+
+    await eventually(has_counted_the_gap)
 
 
 async def test_sigterm_drains_the_binds_in_flight(api, kubelet, release):

@@ -16,7 +16,9 @@ _STATE_STYLES = {"bound": "bold green", "held": "bold cyan", "waiting": "bold ye
 
 
 def explain(
-    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD")],
+    pod: Annotated[
+        str, typer.Argument(metavar="[NAMESPACE/]POD", help="A pod, or a job whose pods start together.")
+    ],
     namespace: Annotated[str, typer.Option("--namespace", "-n", help="For a pod given alone.")] = "default",
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,

@@ -44,15 +44,16 @@ def _options(
     pass
 
 
+# The list of commands cuts off what does not fit its line.
 app.command()(serve)
-app.command()(check)
-app.command()(scheduler_config)
-app.command()(top)
-app.command()(explain)
-app.command()(plan)
-app.command()(replay)
-app.command()(simulate)
-app.command()(ab)
+app.command(short_help="Say what a switch to cardledger would change.")(check)
+app.command(short_help="Print kube-scheduler's configuration.")(scheduler_config)
+app.command(short_help="Show the cards, their pods and the queue.")(top)
+app.command(short_help="Say why a pod waits, and what would make it fit.")(explain)
+app.command(short_help="Say which moves and nodes the waiting pods need.")(plan)
+app.command(short_help="Show how full a trace's pods get a cluster.")(replay)
+app.command(short_help="Show how long a trace's jobs would wait.")(simulate)
+app.command(short_help="Compare two settings files on the same pods.")(ab)
 
 
 def main() -> None:

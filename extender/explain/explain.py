@@ -1,5 +1,7 @@
 """Why a pod waits, or where it is."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from extender.devices import hami
@@ -23,6 +25,7 @@ from extender.explain.units import describe_units
 from extender.explain.wording import counted, describe_request, listed
 from extender.ledger.claim import Claim, Kind, is_unlimited
 from extender.model.kube import format_time
+from extender.model.pod import PodFacts
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.workloads.topology import pinned_by_kueue
@@ -49,31 +52,34 @@ _STANDINGS = {
 def explain(
     engine: Engine, namespace: str, name: str, now: float, *, brief: bool = False
 ) -> Work[Explanation | None]:
-    """None for a pod that is neither in the ledger nor waiting for us. `brief` seeks no remedies."""
-    entry = yield from _find_pending(engine, namespace, name)
-    if entry is None:
-        claim = yield from _find_claim(engine, namespace, name)
-        if claim is None:
-            return None
-        pod, explanation = claim.pod, _explain_claim(engine, claim, now)
+    """None for a pod that is neither in the ledger nor waiting for us. `brief` seeks no remedies.
+
+    Where no pod has the name, a group that has it is explained by one of its pods, a waiting one first.
+    """
+    found = yield from _find(engine, lambda pod: pod.name == name and pod.namespace == namespace)
+    if found is None:
+        found = yield from _find(
+            engine,
+            lambda pod: pod.group is not None and pod.group.name == name and pod.namespace == namespace,
+        )
+    if found is None:
+        return None
+    if isinstance(found, Claim):
+        pod, explanation = found.pod, _explain_claim(engine, found, now)
     else:
-        pod, explanation = entry.facts, (yield from _explain_pending(engine, entry, now, brief=brief))
+        pod, explanation = found.facts, (yield from _explain_pending(engine, found, now, brief=brief))
     return replace(explanation, stale=engine.role.stale, group=group_name(pod))
 
 
-def _find_pending(engine: Engine, namespace: str, name: str) -> Work[PendingPod | None]:
+def _find(engine: Engine, is_meant: Callable[[PodFacts], bool]) -> Work[PendingPod | Claim | None]:
     for entry in reversed(list(engine.pending.by_uid.values())):
         yield None
-        if entry.facts.name == name and entry.facts.namespace == namespace:
+        if is_meant(entry.facts):
             return entry
-    return None
-
-
-def _find_claim(engine: Engine, namespace: str, name: str) -> Work[Claim | None]:
     for node in engine.ledger.nodes.copy():
         yield None
         for claim in node.claims.values():
-            if claim.pod.name == name and claim.pod.namespace == namespace and not claim.kind.is_earmark:
+            if is_meant(claim.pod) and not claim.kind.is_earmark:
                 return claim
     return None
 

@@ -26,10 +26,8 @@ class WhatIfs:
         for change, relaxed in self._untried.items():
             if change not in self.found and fits(node, relaxed):
                 self.found[change] = f"{change}: it would then fit on {node.name}."
-        if node.is_stock and "whole" not in self.found and fits(node, _unsized(self._request)):
-            self.found["whole"] = (
-                f"Ask for a count alone, with no memory or cores: it would then fit on {node.name}."
-            )
+        if node.is_stock and "whole" not in self.found:
+            self._try_whole(node)
         if node.flow.stuck is not None and "lock" not in self.found:
             self._try_unlocked(node, node.flow.stuck)
         if node.facts is not None and node.facts.cards_refusal and "plugin" not in self.found:
@@ -38,6 +36,15 @@ class WhatIfs:
             self._try_without_unreadable(node)
         if "cards" not in self.found and any(card.closed in _MENDABLE for card in node.cards):
             self._try_mended(node)
+
+    def _try_whole(self, node: NodeState) -> None:
+        """A card that has less memory than the pod asks for is no remedy."""
+        largest = max((card.memory for card in node.cards), default=0)
+        is_enough = all(ask.memory.on(largest) <= largest for ask in self._request.asks)
+        if is_enough and fits(node, _unsized(self._request)):
+            self.found["whole"] = (
+                f"Ask for a count alone, with no memory or cores: it would then fit on {node.name}."
+            )
 
     def _try_unlocked(self, node: NodeState, stuck: Refusal) -> None:
         unlocked = node.copy()

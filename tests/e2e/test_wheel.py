@@ -1,9 +1,11 @@
 """The package, built and installed away from the checkout with only its declared dependencies."""
 
+import shutil
 import subprocess
 import sys
 import venv
 
+from extender.cli.main import app
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import gpu_pod, node
 from tests.harness.service import Service
@@ -15,12 +17,33 @@ def pip(*arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def installed_from_git(folder):
+    """From a repository of the working files, so that what is not committed yet counts too."""
+    source = folder / "repository"
+    shutil.copytree(REPOSITORY / "extender", source / "extender")
+    for name in (".gitignore", "pyproject.toml", "README.md"):
+        shutil.copy(REPOSITORY / name, source)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=All"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    pip("install", "--no-deps", "--no-compile", "--target", folder / "from-git", f"git+{source.as_uri()}")
+    return folder / "from-git"
+
+
+def package_in(folder):
+    files = [*folder.glob("extender/**/*.*"), *folder.glob("cardledger-*/[Me]*")]
+    return {each.relative_to(folder): each.read_bytes() for each in files}
+
+
 async def test_an_installed_wheel_schedules_a_pod_and_runs_each_command(start, tmp_path):
     pip("wheel", "--no-deps", "--wheel-dir", tmp_path, REPOSITORY)
     (wheel,) = tmp_path.glob("cardledger-*.whl")
     venv.create(tmp_path / "venv", symlinks=True)
     python, command = tmp_path / "venv/bin/python", str(tmp_path / "venv/bin/cardledger")
     pip("--python", python, "install", "--no-compile", "--constraint", REPOSITORY / "requirements.txt", wheel)
+    # The same code, data, requirements and entry point, so what follows holds for both.
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    assert package_in(installed_from_git(tmp_path)) == package_in(packages) != {}
 
     cluster = await start(node("n1", 16000), command=[command])
     (web,) = await cluster.run(gpu_pod("web", 4000))
@@ -33,7 +56,7 @@ async def test_an_installed_wheel_schedules_a_pod_and_runs_each_command(start, t
         assert "<title>cardledger" in await demo.get("/")
         trace = trace_flags(tmp_path, ["n1,64000,262144,2,T4"], ["a,1000,1024,1,500,,0,10"])
         dump = dump_flag(tmp_path, node("n1", 16000), gpu_pod("p", 4000))
-        for words in (
+        commands = (
             ["--version"],
             ["scheduler-config", f"--url={demo.url}"],
             *([*each, f"--url={demo.url}"] for each in (["top"], ["explain", "research/sweep"], ["plan"])),
@@ -41,7 +64,10 @@ async def test_an_installed_wheel_schedules_a_pod_and_runs_each_command(start, t
             ["replay", *trace],
             ["simulate", *trace, "--html=waits.html"],
             ["ab", *arm_flags(tmp_path, {}, {}), dump, "--fill", "--html=report.html"],
-        ):
+        )
+        offered = {each.callback.__name__.replace("_", "-") for each in app.registered_commands}
+        assert {words[0] for words in commands} == offered - {"serve"} | {"--version"}
+        for words in commands:
             assert subprocess.check_output([command, *words], cwd=tmp_path)
     finally:
         demo.kill()

@@ -17,6 +17,7 @@ from tests.harness.objects import card, gpu_pod, node
 from tests.harness.polling import eventually
 from tests.harness.processes import LOOPBACK, Process, free_port
 from tests.install.chart import render
+from tests.manual.pages import PAGES, blocks
 from tests.unit.ledgers import running
 
 METRIC = r"cardledger_\w+"
@@ -107,6 +108,8 @@ async def test_each_grafana_query_has_an_answer_and_a_standby_doubles_none(serve
     await sites[0].filter(objects[-1], "n1")
     variables = {"$scheduler": "cardledger", "$namespace": ".*", "$__range": "3s", "$__rate_interval": "3s"}
 
+    (in_the_manual,) = [text for page in PAGES for _, text in blocks(page, "promql")]
+
     def filled_in(query):
         return re.sub(r"\$\w+", lambda name: variables[name[0]], query)
 
@@ -120,6 +123,8 @@ async def test_each_grafana_query_has_an_answer_and_a_standby_doubles_none(serve
                 for each in result:
                     legend = target["legendFormat"].replace("{{", "{").replace("}}", "}")
                     shown[panel["title"], legend.format_map(each["metric"])] = float(each["value"][1])
+        (hours,) = (await read("query", query=in_the_manual))["result"]
+        assert hours["metric"] == {"namespace": "team"} and float(hours["value"][1]) > 0
         for by, name in (("namespace", "team"), ("model", "NVIDIA L4")):
             assert 0.8 < shown[f"Cards in use by {by}", name] < 1.2
             assert 0.8 < shown[f"Card-hours by {by}", name] * 3600 / 3 < 1.2

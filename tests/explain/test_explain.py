@@ -273,3 +273,12 @@ async def test_a_bound_pod_whose_cards_are_unknown(serve):
     told = await site.explain("p")
     assert counts(told) == {"NodeBookingUnreadable": 1}
     assert "default/bare" in told["remedies"][0]
+
+
+async def test_a_groups_name_stands_for_its_pods_unless_a_pod_has_it(serve):
+    members = in_group([gpu_pod(f"m{rank}", 8000) for rank in range(2)], "train")
+    site = await serve(node("n1", 8000), *members)
+    assert (await site.explain("train"))["pod"] in ("m0", "m1")
+    await site.get("explain/other/train", status=404)
+    site = await serve(node("n1", 8000), *members, running("train", "n1", 1000))
+    assert (await site.explain("train"))["pod"] == "train"

@@ -76,3 +76,8 @@ async def test_metrics(site):
 async def test_a_cordon_that_names_no_card_is_reported(serve):
     site = await serve(node("n", 16000, annotations={"hami.io/device-cordon": "0"}))
     assert "has '0', which is no card's UUID" in await run("top", "--url", site.url)
+
+
+async def test_a_whole_card_is_no_remedy_for_a_pod_that_needs_more_than_it_has(serve):
+    site = await serve(stock_node("t", 2), gpu_pod("huge", 204800), settings={"stockNodeSelector": STOCK})
+    assert [each for each in (await site.explain("huge"))["remedies"] if "count alone" in each] == []

@@ -58,14 +58,16 @@ class Server(NamedTuple):
     seconds_to_ready: float
 
     def memory(self, figure: str) -> float:
-        """In MiB, by Linux's count: `VmRSS` is resident now, and `VmHWM` the most so far."""
-        status = dict(
-            line.split(":", 1) for line in Path(f"/proc/{self.pid}/status").read_text().splitlines()
-        )
-        return int(status[figure].split()[0]) / 1024
+        return memory(self.pid, figure)
 
     def cpu_seconds(self) -> float:
         return cpu_seconds(self.pid)
+
+
+def memory(pid: int, figure: str) -> float:
+    """In MiB, by Linux's count: `VmRSS` is resident now, and `VmHWM` the most so far."""
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status[figure].split()[0]) / 1024
 
 
 def cpu_seconds(pid: int) -> float:

@@ -13,7 +13,7 @@ import orjson
 from extender.cluster.api import ApiError, Json, WatchEvent
 
 # A watcher that falls further behind than this must list again.
-_HISTORY = 20_000
+HISTORY = 20_000
 
 # The namespace, or None for a node, and the name.
 Key = tuple[str | None, str]
@@ -26,7 +26,7 @@ class Store:
         self.kind = kind
         self.objects: dict[Key, bytes] = {}
         self.version = 0
-        self._history: deque[WatchEvent] = deque(maxlen=_HISTORY)
+        self._history: deque[WatchEvent] = deque(maxlen=HISTORY)
         self._changed = asyncio.Event()
 
     def read(self, key: Key) -> bytes:

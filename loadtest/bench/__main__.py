@@ -10,8 +10,9 @@ from typing import get_args
 
 from extender.model.settings import NodePolicy
 from loadtest.bench import calls, scheduling
-from loadtest.bench.churn import churn, large_group
+from loadtest.bench.churn import churn
 from loadtest.bench.footprint import footprint
+from loadtest.bench.large_group import large_group
 from loadtest.bench.odd_pods import odd_pods
 from loadtest.bench.planning import planning
 from loadtest.bench.readers import largest_body, readers

@@ -1,108 +1,128 @@
-"""What must not grow with the cluster's past or with a group's size. The engine runs in this process."""
+"""Time and memory must not grow with the cluster's past. The service runs in a new process, with no HTTP."""
 
+import asyncio
+import itertools
+import multiprocessing
+import os
+import random
+import statistics
 import time
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import TypeVar
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 
-import numpy as np
 import orjson
+import uvloop
 
-from extender.engine.effects import Charge
-from extender.engine.engine import Engine
-from extender.engine.role import Role
+from extender.cluster import store
+from extender.cluster.api import NODES, PODS
+from extender.cluster.embedded import EmbeddedCluster
+from extender.devices.lock import Holder
 from extender.model import kube
-from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.settings import GpuCluster, Settings
-from loadtest.bench.driver import in_turns
+from extender.runtime.runtime import Runtime
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.books import WrongAnswerError
 from loadtest.clusters import CARD_MEMORY, CARDS, Fleet
-from tests.harness.objects import Json, gpu_pod, in_group, name_of, node
+from loadtest.serving import memory
+from loadtest.workload import NAMESPACE
+from tests.harness.objects import name_of, node, with_metadata
 
-T = TypeVar("T")
-
-_COME_AND_GONE = 3000
-# kube-scheduler's pace with pods that are refused.
-_SECONDS_PER_MEMBER = 0.01
-
-
-class _Cluster:
-    def __init__(self, fleet: Fleet) -> None:
-        self.engine = Engine(Settings(), GpuCluster(), Role())
-        self._names, self._now, self._count = orjson.dumps(fleet.names()), 0.0, 0
-        for each in fleet.nodes():
-            self.engine.nodes.see(name_of(each), _decoded(each, kube.Node), 0)
-        for each in fleet.pods():
-            self.engine.pods.see(_decoded(each, kube.Pod), 0)
-        self.engine.finish_loading(0)
-
-    def filter(self, pod: kube.Pod) -> Sequence[str]:
-        engine, started = self.engine, time.process_time()
-        engine.pods.see(pod, self._now)
-        passed = engine.verbs.filter(
-            pod, engine.ledger.directory.look_up(self._names) or (), self._now
-        ).passed
-        seconds = time.process_time() - started
-        self._now += seconds + _SECONDS_PER_MEMBER
-        while engine.effects:
-            if isinstance(effect := engine.effects.popleft(), Charge):
-                effect.throttle.charge(seconds, self._now)
-        return passed
-
-    def place(self) -> float:
-        """The CPU seconds from a pod's arrival to its hold."""
-        self._count += 1
-        pod = _decoded(gpu_pod(f"plain-{self._count}", 8000), kube.Pod)
-        started = time.process_time()
-        self.engine.verbs.prioritize(pod, self.filter(pod), self._now)
-        seconds = time.process_time() - started
-        self.engine.pods.end(pod.uid, self._now)
-        return seconds
-
-    def gather(self, size: int) -> float:
-        """The CPU seconds until a group has its plan."""
-        self._count += 1
-        name = f"group-{self._count}"
-        members = in_group([gpu_pod(f"{name}-{rank}", 1000) for rank in range(size)], name)
-        pods, started = [_decoded(each, kube.Pod) for each in members], time.process_time()
-        for pod in pods:
-            self.filter(pod)
-        self._now += 5
-        is_planned, seconds = self.filter(pods[0]), time.process_time() - started
-        if not is_planned:
-            raise WrongAnswerError("the group was not planned")
-        for pod in pods:
-            self.engine.pods.end(pod.uid, self._now)
-        return seconds
+# For each of the fleet's nodes: 100,000 pods and 3,000 nodes come and go on a fleet of 5,000.
+_PODS_PER_NODE = 20
+_BRIEF_NODES_PER_NODE = 0.6
+_LIVING_PODS = 200
+_LIVING_NODES = 10
+_REPLICAS = 10
 
 
-def churn(bench: Bench) -> Iterator[Row]:
-    fresh, aged = _Cluster(Fleet.of(bench.nodes)), _Cluster(Fleet.of(bench.nodes))
-    for stamp in range(_COME_AND_GONE):
+class _Service:
+    def __init__(self, bench: Bench) -> None:
+        fleet = Fleet.of(bench.nodes)
+        self._cluster = EmbeddedCluster(itertools.chain(fleet.nodes(), fleet.pods()))
+        self._runtime = Runtime(Settings(), GpuCluster(), self._cluster)
+        self._running = asyncio.create_task(self._runtime.run())
+        self._names, self._demands, self._chance = (
+            orjson.dumps(fleet.names()),
+            bench.mix.demands,
+            random.Random(1),
+        )
+        self._numbers = itertools.count()
+        self._pods, self._nodes = deque[str](), deque[str]()
+
+    async def warm_up(self) -> None:
+        await self._runtime.ready.wait()
+        for _ in range(2 * _LIVING_PODS):
+            await self.place()
+
+    async def place(self) -> float:
+        """The CPU milliseconds for a pod from its arrival to its start, and for an older one's end."""
+        number, runtime, verbs = next(self._numbers), self._runtime, self._runtime.engine.verbs
+        built = self._chance.choice(self._demands).as_pod(name := f"brief-{number}")
+        built = with_metadata(built, labels={"app": f"brief-{number // _REPLICAS}"})
+        started, pod = time.process_time(), kube.decode_pod(self._cluster.put(built))
+        with runtime.driver.step() as now:
+            passed = verbs.filter(pod, runtime.engine.ledger.directory.look_up(self._names) or (), now).passed
+            verbs.prioritize(pod, passed, now)
+        if passed and (error := await runtime.binder.bind(Holder(NAMESPACE, name), pod.uid, passed[0])):
+            raise WrongAnswerError("a bind failed", error)
+        self._pods.append(name)
+        if len(self._pods) > _LIVING_PODS:
+            self._cluster.delete(PODS, NAMESPACE, self._pods.popleft())
+        await _let_watches_run()
+        return 1000 * (time.process_time() - started)
+
+    async def replace_a_node(self, stamp: int) -> None:
+        """As an autoscaler does, with a taint that holds the time."""
         taint = {
             "key": "DeletionCandidateOfClusterAutoscaler",
             "value": str(stamp),
             "effect": "PreferNoSchedule",
         }
-        brief = node(f"brief-{stamp}", *[CARD_MEMORY] * CARDS, taints=[taint])
-        aged.engine.nodes.see(name_of(brief), _decoded(brief, kube.Node), 0)
-        if not aged.engine.ledger.columns.taint_set.any():
+        self._cluster.put(brief := node(f"brief-{stamp}", *[CARD_MEMORY] * CARDS, taints=[taint]))
+        await _let_watches_run()
+        if not self._runtime.engine.ledger.columns.taint_set.any():
             raise WrongAnswerError("the taint was not counted")
-        aged.engine.nodes.see(name_of(brief), None, 0)
-    after, before = np.median(in_turns(bench.samples // 4, aged.place, fresh.place), axis=1)
-    measure = f"Placing after {_COME_AND_GONE:,} tainted nodes have come and gone, beside before"
-    yield Row(measure, "ms", after, before, Target(1.1))
+        self._nodes.append(name_of(brief))
+        await self.remove_nodes(down_to=_LIVING_NODES)
+
+    async def remove_nodes(self, *, down_to: int) -> None:
+        while len(self._nodes) > down_to:
+            self._cluster.delete(NODES, None, self._nodes.popleft())
+        await _let_watches_run()
 
 
-def large_group(bench: Bench) -> Iterator[Row]:
-    size, cluster = min(MAX_GROUP_SIZE, 10 * bench.nodes), _Cluster(Fleet.of(bench.nodes))
-    small = partial(cluster.gather, size // 10)
-    first, large, last = sum(small() for _ in range(5)), cluster.gather(size), sum(small() for _ in range(5))
-    yield Row(
-        f"A group of {size:,} arrives, beside 10 of {size // 10:,}", "s", large, first + last, Target(1.5)
-    )
+async def _let_watches_run() -> None:
+    for _ in range(6):
+        await asyncio.sleep(0)
 
 
-def _decoded(built: Json, kind: type[T]) -> T:
-    return kube.decode(orjson.dumps(built), kind)
+def churn(bench: Bench) -> Iterator[Row]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield from process.submit(_in_own_loop, bench).result()
+
+
+def _in_own_loop(bench: Bench) -> list[Row]:
+    # The watch history stands in for the API server's, and is no part of the service's memory.
+    store.HISTORY = 100
+    return uvloop.run(_age(bench))
+
+
+async def _age(bench: Bench) -> list[Row]:
+    pods, nodes = _PODS_PER_NODE * bench.nodes, int(_BRIEF_NODES_PER_NODE * bench.nodes)
+    await (aged := _Service(bench)).warm_up()
+    at_start = memory(os.getpid(), "VmRSS")
+    for stamp in range(nodes):
+        await aged.replace_a_node(stamp)
+        for _ in range(pods * stamp // nodes, pods * (stamp + 1) // nodes):
+            await aged.place()
+    await aged.remove_nodes(down_to=0)
+    at_end = memory(os.getpid(), "VmRSS")
+    await (fresh := _Service(bench)).warm_up()
+    turns = [(await aged.place(), await fresh.place()) for _ in range(bench.samples)]
+    after, before = map(statistics.median, zip(*turns, strict=True))
+    past = f"after {pods:,} pods and {nodes:,} tainted nodes have come and gone, beside a fresh start"
+    return [
+        Row(f"A pod {past}", "ms", after, before, Target(1.1)),
+        Row(f"Resident memory {past}", "MiB", at_end, at_start, Target(1.1)),
+    ]

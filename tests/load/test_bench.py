@@ -3,7 +3,7 @@
 import pytest
 
 from loadtest.bench.calls import refusing
-from loadtest.bench.churn import large_group
+from loadtest.bench.large_group import large_group
 from loadtest.bench.planning import planning
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.workload import read_mix

@@ -37,7 +37,9 @@ sandbox: $(VENV)/.dev
 
 SEED ?= 1
 FAULTS ?= 210
-BROKEN_BUILD = $(if $(filter rules,$(BROKEN)),ruleless,careless)
+BROKEN_rules := ruleless
+BROKEN_events := noisy
+BROKEN_BUILD = $(or $(BROKEN_$(BROKEN)),careless)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.harness.soak --seed $(SEED) --faults $(FAULTS) \

@@ -1,5 +1,6 @@
 """What the service needs of a cluster. Objects travel as raw JSON, to be decoded by whoever reads them."""
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from http import HTTPStatus
 from typing import Any, Protocol
@@ -22,6 +23,7 @@ NAMESPACES = Resource("api/v1", "namespaces", "Namespace")
 BUDGETS = Resource("apis/policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
 # How the API server's refusal of a change to a pod's spec begins.
 SPEC_IS_FIXED = "pod updates may not change fields"
+_DENIED = re.compile(r"(admission webhook|ValidatingAdmissionPolicy) .* denied (the )?request")
 
 
 class Page(msgspec.Struct, frozen=True):
@@ -51,8 +53,9 @@ class ApiError(Exception):
 
     @property
     def is_denial(self) -> bool:
-        """By a missing right, an admission policy or a webhook."""
-        return self.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+        """By a missing right, or by an admission policy or webhook, which may choose any status."""
+        usual = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+        return self.status in usual or _DENIED.search(str(self)) is not None
 
     @property
     def is_transient(self) -> bool:

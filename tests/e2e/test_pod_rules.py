@@ -111,11 +111,17 @@ async def test_a_throttled_eviction_is_tried_again(start, proxy):
     assert throttled.struck == 2
 
 
-async def test_a_policy_that_denies_the_binding_costs_no_victim(start, api):
+@pytest.mark.parametrize("reason", ["Invalid", "RequestEntityTooLarge"], ids=["422", "413"])
+async def test_a_policy_that_denies_the_binding_costs_no_victim(start, api, reason):
     cluster = await start(*(nodes := rack("a", 1, 16000)))
     await cluster.run_already(*tenants(nodes))
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
-    denial = {"expression": "!object.metadata.name.startsWith('forbidden')", "message": "not this one"}
+    message = f"not this one: {reason}"
+    denial = {
+        "expression": "!object.metadata.name.startsWith('forbidden')",
+        "message": message,
+        "reason": reason,
+    }
     specs = {
         "validatingadmissionpolicies": {
             "matchConstraints": {"resourceRules": [rule]},
@@ -130,14 +136,14 @@ async def test_a_policy_that_denies_the_binding_costs_no_victim(start, api):
             api.request("POST", "/api/v1/namespaces/default/pods/forbidden/binding", binding),
             return_exceptions=True,
         )
-        return "not this one" in str(outcome)
+        return message in str(outcome)
 
     try:
         for plural, spec in specs.items():
             await api.request("POST", f"{POLICIES}/{plural}", {"metadata": {"name": "forbid"}, "spec": spec})
         await eventually(is_in_force)
         await cluster.submit(gpu_pod("forbidden", **URGENT))
-        assert "not this one" in await cluster.refused("forbidden", "BindingDenied")
+        assert message in await cluster.refused("forbidden", "BindingDenied")
         assert (cluster.removed, await cluster.service.holds()) == (set(), [])
     finally:
         for plural in specs:

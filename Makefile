@@ -68,7 +68,10 @@ node-test: $(VENV)/.dev
 node-run: $(VENV)/.dev
 	$(BIN)/python -m tests.node $(if $(TRACES),--traces $(TRACES)) $(ARGS)
 
-.PHONY: controller-test
+.PHONY: chart-kinds controller-test
+
+chart-kinds: $(VENV)/.dev
+	$(BIN)/python -m tests.install.chart_kinds
 
 # In a network of its own, since some controllers listen on every address. The first line fetches what it needs.
 controller-test: $(VENV)/.dev

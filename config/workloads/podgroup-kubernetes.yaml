@@ -1,5 +1,6 @@
-# Four pods that bind together. For Kubernetes 1.36, with the API server's feature gate GenericWorkload on.
-apiVersion: scheduling.k8s.io/v1alpha2
+# Four pods that bind together. The API server needs the feature gate GenericWorkload, and this version of
+# the API turned on. That is for Kubernetes 1.37: on 1.36, write v1alpha2.
+apiVersion: scheduling.k8s.io/v1beta1
 kind: PodGroup
 metadata:
   name: llama

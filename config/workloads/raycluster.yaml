@@ -1,5 +1,4 @@
 # A head with no GPU, and two replicas of two hosts each. All five pods bind together.
-# A RayJob or a RayService with this spec is placed in the same way.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

@@ -6,6 +6,8 @@ from extender.model.group import GroupKey
 from extender.model.kube import Container, Object, Pod, PodSpec, Quantity, Resource, Resources
 from extender.workloads.workload import Controller, Count, Layout, Template, Workload
 
+_NAME = "scheduling.x-k8s.io/pod-group"
+
 
 class PodGroupSpec(Object, frozen=True):
     min_member: Count = 1
@@ -29,8 +31,9 @@ class CoschedulingPodGroup(Workload):
     kind = CoschedulingObject.workload
     controller = CoschedulingObject
     resources = (Resource("apis/scheduling.x-k8s.io/v1alpha1", "podgroups", "PodGroup"),)
+    marks = (_NAME,)
     stands_apart = True
 
     def key(self, pod: Pod) -> GroupKey | None:
-        name = pod.metadata.labels.get("scheduling.x-k8s.io/pod-group")
+        name = pod.metadata.labels.get(_NAME)
         return GroupKey(self.kind, pod.metadata.namespace, name) if name else None

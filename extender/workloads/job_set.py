@@ -88,6 +88,7 @@ class JobSet(Workload):
     kind = JobSetObject.workload
     controller = JobSetObject
     resources = (Resource("apis/jobset.x-k8s.io/v1alpha2", "jobsets", kind),)
+    marks = (_NAME,)
     domain_per_role = True
     parents = ("TrainJob",)
 

@@ -25,6 +25,7 @@ from extender.workloads.workload import Workload
 
 # A pod belongs to the first kind that gives it a key. A PodGroup that an operator adds to its own kind
 # comes after that kind, as its minimum may count pods that cannot exist yet.
+# After a change here, `make chart-kinds` brings the chart up to date.
 _KINDS: tuple[Workload, ...] = (
     LeaderWorkerSet(),
     PodGroup(),

@@ -11,6 +11,7 @@ from extender.model.quantity import counting_number
 from extender.workloads.workload import Controller, Count, Layout, Role, Template, Workload, owned_key
 
 PREFIX = "training.kubeflow.org/"
+JOB_NAME = PREFIX + "job-name"
 # In the order of their ranks. The first that a job has is the one that the others report to.
 _LEADING_ROLES = ("master", "chief", "launcher")
 
@@ -68,6 +69,7 @@ class KubeflowObject(Controller, frozen=True):
 
 
 class KubeflowJob(Workload):
+    marks = (JOB_NAME,)
     domain_per_role = True
 
     def __init__(self, kind: str) -> None:

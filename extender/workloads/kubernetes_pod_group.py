@@ -24,6 +24,8 @@ class _Constraints(Object, frozen=True):
 class _Spec(Object, frozen=True):
     scheduling_policy: _Policy
     scheduling_constraints: _Constraints = _Constraints()
+    # "Pod" or "PodGroup" in 1.36, and then {"single": {}} or {"all": {}}.
+    disruption_mode: str | dict[str, object] = "Pod"
 
 
 class KubernetesObject(Controller, frozen=True):
@@ -34,8 +36,9 @@ class KubernetesObject(Controller, frozen=True):
     def layout(self) -> Layout | None:
         if (gang := self.spec.scheduling_policy.gang) is None:
             return None
-        levels = self.spec.scheduling_constraints.topology
-        return Layout(minimum=gang.min_count, cells=tuple(Cell(level.key) for level in levels))
+        cells = tuple(Cell(level.key) for level in self.spec.scheduling_constraints.topology)
+        is_whole = self.spec.disruption_mode in ("PodGroup", {"all": {}})
+        return Layout(minimum=gang.min_count, cells=cells, is_evicted_whole=is_whole)
 
 
 class KubernetesPodGroup(Workload):
@@ -45,6 +48,7 @@ class KubernetesPodGroup(Workload):
         Resource(f"apis/scheduling.k8s.io/{version}", "podgroups", "PodGroup")
         for version in ("v1beta1", "v1alpha3", "v1alpha2")
     )
+    spec_marks = ("schedulingGroup",)
     stands_apart = True
 
     def key(self, pod: Pod) -> GroupKey | None:

@@ -44,6 +44,7 @@ class LeaderWorkerSet(Workload):
     kind = LeaderWorkerSetObject.workload
     controller = LeaderWorkerSetObject
     resources = (Resource("apis/leaderworkerset.x-k8s.io/v1", "leaderworkersets", kind),)
+    marks = (_NAME,)
     sized_by_pods = True
 
     def key(self, pod: Pod) -> GroupKey | None:

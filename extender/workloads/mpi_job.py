@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from extender.model.group import GroupKey, Seat
 from extender.model.kube import Object, Pod, Resource
 from extender.model.quantity import counting_number
-from extender.workloads.kubeflow import PREFIX, ReplicaSpec, RunPolicy, replicas_layout
+from extender.workloads.kubeflow import JOB_NAME, PREFIX, ReplicaSpec, RunPolicy, replicas_layout
 from extender.workloads.workload import Controller, Layout, Workload, owned_key
 
-_NAME, _ROLE = PREFIX + "job-name", PREFIX + "job-role"
+_ROLE = PREFIX + "job-role"
 
 
 class _Spec(Object, frozen=True):
@@ -48,6 +48,7 @@ class MpiJob(Workload):
         Resource("apis/kubeflow.org/v2beta1", "mpijobs", kind),
         Resource("apis/kubeflow.org/v1", "mpijobs", kind),
     )
+    marks = (JOB_NAME,)
     domain_per_role = True
 
     def key(self, pod: Pod) -> GroupKey | None:
@@ -55,8 +56,8 @@ class MpiJob(Workload):
         labels = pod.metadata.labels
         if (key := owned_key(pod, self.kind)) is not None:
             return replace(key, owner_uid="")
-        if labels.get(_ROLE) == "launcher" and _NAME in labels and owned_key(pod, "Job"):
-            return GroupKey(self.kind, pod.metadata.namespace, labels[_NAME])
+        if labels.get(_ROLE) == "launcher" and JOB_NAME in labels and owned_key(pod, "Job"):
+            return GroupKey(self.kind, pod.metadata.namespace, labels[JOB_NAME])
         return None
 
     def seat(self, pod: Pod) -> Seat:

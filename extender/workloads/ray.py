@@ -55,6 +55,7 @@ class RayCluster(Workload):
     kind = RayClusterObject.workload
     controller = RayClusterObject
     resources = (Resource("apis/ray.io/v1", "rayclusters", kind),)
+    marks = ("ray.io/cluster",)
     domain_per_role = True
     parents = ("RayJob", "RayService")
 

@@ -31,6 +31,7 @@ class VolcanoPodGroup(Workload):
     kind = VolcanoObject.workload
     controller = VolcanoObject
     resources = (Resource("apis/scheduling.volcano.sh/v1beta1", "podgroups", "PodGroup"),)
+    marks = _NAMES
     stands_apart = True
 
     def key(self, pod: Pod) -> GroupKey | None:

@@ -54,6 +54,8 @@ class Layout(msgspec.Struct, frozen=True):
     cells: tuple[Cell, ...] = ()
     # Workers are created only once their leader runs.
     leaders_first: bool = False
+    # Not even a pod beyond the minimum may be evicted alone.
+    is_evicted_whole: bool = False
 
     @property
     def gives_size(self) -> bool:
@@ -90,7 +92,10 @@ class Workload(Protocol):
     controller: type[Controller] | None = None
     # The versions of its object that can be read, the preferred one first.
     resources: tuple[Resource, ...] = ()
-    # Whether every cluster serves them.
+    # A pod with no GPU is sent to the webhook if it has one of these labels or annotations, or spec fields.
+    marks: tuple[str, ...] = ()
+    spec_marks: tuple[str, ...] = ()
+    # Whether every cluster serves its object.
     built_in: bool = False
     # Whether its pods carry the group's size, so that they need not wait for the object.
     sized_by_pods: bool = False

@@ -5,7 +5,7 @@ from tests.e2e.test_missing_rights import FOLLOWED, reader_of
 from tests.harness.objects import gpu_pod
 from tests.harness.polling import eventually
 from tests.harness.service import Service
-from tests.harness.workloads.examples import crd_for, example, install, uninstall
+from tests.harness.workloads.examples import crd_for, example, install, remove
 
 
 def member_of(group):
@@ -26,14 +26,14 @@ async def test_a_kind_is_followed_as_its_crd_comes_and_goes(start):
     group, member = example("podgroup-coscheduling")[0], member_of("llama")
     await install(cluster.api, unknown := crd_for(group | {"apiVersion": "scheduling.x-k8s.io/v9"}))
     await until_answered(cluster.service, member, "and no other version is read")
-    await uninstall(cluster.api, unknown)
+    await remove(cluster.api, unknown)
     await install(cluster.api, crd := crd_for(group))
     try:
         await cluster.api.create(group)
         await until_answered(cluster.service, member_of("later"), "PodGroup later has not been seen yet")
         await until_answered(cluster.service, member, "PodGroup llama: 1 of 4 pods exist")
     finally:
-        await uninstall(cluster.api, crd)
+        await remove(cluster.api, crd)
     await until_answered(cluster.service, member, "['a1']")
     # It remembers pods that it was only asked about.
     cluster.service.kill()

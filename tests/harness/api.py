@@ -38,6 +38,7 @@ CLUSTER_SCOPED = {
     "ValidatingWebhookConfiguration",
     "ResourceFlavor",
     "ClusterQueue",
+    "ClusterTrainingRuntime",
 }
 UNREACHABLE = (aiohttp.ClientError, TimeoutError)
 PARALLEL_CREATES = 16

@@ -14,6 +14,7 @@ from extender.workloads.kinds import WORKLOADS
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import HOSTNAME, RACK, Json, name_of
 from tests.harness.service import CARDLEDGER
+from tests.install import chart_kinds
 from tests.install.chart import CHART, NAMESPACE, HelmError, Manifests, flags_of, helm, render, template
 
 CA = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
@@ -307,6 +308,10 @@ def test_exactly_the_kinds_that_are_on_may_be_read(ignored):
         for resource in each.resources
         for verb in ("list", "watch")
     }
+
+
+def test_the_charts_table_of_kinds_is_up_to_date():
+    assert chart_kinds.FILE.read_text() == chart_kinds.content(), "run `make chart-kinds`"
 
 
 def test_a_misspelt_kind_fails_the_render():

@@ -2,24 +2,35 @@
 
 import pytest
 
+from extender.model.names import PLACE_TOGETHER
+from extender.workloads.kinds import WORKLOADS
 from tests.e2e.racks import rack
+from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import RACK, name_of
 from tests.harness.polling import eventually
 from tests.harness.records import node_of
 from tests.harness.workloads import operators
 from tests.harness.workloads.examples import example
-from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
+from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, JOB_SET, LWS, inner_workload, pods_due
+from tests.workloads.site import is_ours
 
-# Each example takes four cards. By file: its controller, and how many pods it has.
+# Each example takes four cards. By file: its controllers, and how many pods it has.
 EXAMPLES = {
-    "jobset": (operators.JOB_SET, 5),
-    "pytorchjob": (operators.PYTORCH, 4),
-    "mpijob": (operators.MPI, 5),
-    "mpijob-v1": (operators.MPI_V1, 5),
-    "raycluster": (operators.RAY, 5),
-    "leaderworkerset": (operators.LWS, 4),
-    "podgroup-coscheduling": (None, 4),
-    "podgroup-volcano": (None, 4),
+    "jobset": ([operators.JOB_SET], 5),
+    "trainjob": ([operators.JOB_SET, operators.TRAINER], 4),
+    "pytorchjob": ([operators.training_operator("pytorchjob")], 4),
+    "tfjob": ([operators.training_operator("tfjob")], 5),
+    "xgboostjob": ([operators.training_operator("xgboostjob")], 5),
+    "paddlejob": ([operators.training_operator("paddlejob")], 4),
+    "jaxjob": ([operators.training_operator("jaxjob")], 4),
+    "mpijob": ([operators.MPI], 5),
+    "mpijob-v1": ([operators.training_operator("mpijob")], 5),
+    "raycluster": ([operators.RAY], 5),
+    "rayjob": ([operators.RAY], 5),
+    "rayservice": ([operators.RAY], 5),
+    "leaderworkerset": ([operators.LWS], 4),
+    "podgroup-coscheduling": ([], 4),
+    "podgroup-volcano": ([], 4),
 }
 
 
@@ -28,47 +39,82 @@ def needs(*wanted):
     return pytest.mark.skipif(bool(missing), reason=f"set {' and '.join(missing)}")
 
 
-async def one_runs_whole(site, count):
-    """Returns the names of the one that runs and the one that waits."""
-    first = await eventually(
-        lambda: next(filter(site.nodes_of, ("left", "right")), None), "a pod to be bound"
-    )
-    second = "right" if first == "left" else "left"
-    await site.until_running(first, count)
-    await site.until_told(second, "GroupNotFit")
-    assert site.nodes_of(second) == []
-    return first, second
-
-
-def assert_the_stand_in_agrees(site, name):
-    real = site.pods(name)
-    for workload in (each for each in site.workloads if name_of(each) == name):
-        for expected in pods_due(workload, {}):
-            labels = expected["metadata"]["labels"]
+async def assert_the_stand_in_agrees(site, name):
+    """Every pod that it would make has a real one with those labels and that kind of owner."""
+    real = [each["metadata"] for each in site.pods(name).values()]
+    for submitted in [each for each in site.workloads if name_of(each) == name]:
+        workload = inner_workload(submitted) or submitted
+        for inner in await site.inner_of(submitted):
+            assert inner["metadata"]["ownerReferences"][0]["uid"] == submitted["metadata"]["uid"]
+            identity = {key: inner["metadata"][key] for key in ("name", "uid")}
+            workload = workload | {"metadata": workload["metadata"] | identity}
+        for expected in (each["metadata"] for each in pods_due(workload, {})):
+            labels, owner = expected["labels"], expected["ownerReferences"][0]["kind"]
             labels.pop(LWS + "template-revision-hash", None)
-            owner = expected["metadata"]["ownerReferences"][0]["kind"]
             assert any(
-                labels.items() <= meta["labels"].items() and meta["ownerReferences"][0]["kind"] == owner
-                for meta in (each["metadata"] for each in real.values())
-            ), (labels, [each["metadata"]["labels"] for each in real.values()])
+                labels.items() <= each["labels"].items() and each["ownerReferences"][0]["kind"] == owner
+                for each in real
+            ), (labels, [each["labels"] for each in real])
+
+
+def test_each_kind_has_an_example_and_each_example_a_test():
+    files = {each.stem for each in (REPOSITORY / "config" / "workloads").iterdir()}
+    assert files == {*EXAMPLES, "podgroup-kubernetes"}
+    shown = {(each["apiVersion"].split("/")[0], each["kind"]) for file in files for each in example(file)}
+    for workload in WORKLOADS.values():
+        assert {(each.api.split("/")[1], each.kind) for each in workload.resources} <= shown
+        assert set(workload.parents) <= {kind for _, kind in shown}
 
 
 @pytest.mark.parametrize("file", EXAMPLES)
 async def test_of_two_jobs_with_room_for_one_one_runs_whole_and_then_the_other(site, file):
-    (operator, count), left, right = EXAMPLES[file], example(file, "left"), example(file, "right")
+    (wanted, count), left, right = EXAMPLES[file], example(file, "left"), example(file, "right")
     await site.add_nodes(*rack("a", 6, 16000))
-    async with site.controller(operator, left[0]):
-        # A PodGroup comes after the Job that names it.
-        await site.submit(*left[1:], *right[1:])
-        if left[1:]:
-            await site.until_told("right", "PodGroup right has not been seen")
-        await site.submit(left[0], right[0])
-        first, second = await one_runs_whole(site, count)
-        assert f"{left[0]['kind']} {second}" in site.messages(second)
-        assert_the_stand_in_agrees(site, first)
-        await site.end(first)
-        await site.until_running(second, count)
-        await site.end(second)
+    async with site.controller(wanted, left[0]), site.run_in_turn(left, right, count) as first:
+        await assert_the_stand_in_agrees(site, first)
+        if file == "rayjob":
+            submitters = await eventually(lambda: [p for p in site.pods().values() if not is_ours(p)])
+            assert [each["metadata"]["ownerReferences"][0]["name"] for each in submitters] == [first]
+
+
+@needs(operators.JOB_SET, operators.TRAINER)
+async def test_a_train_job_opts_out_through_a_runtime_patch(site):
+    (job,) = example("trainjob")
+    template = {"metadata": {"annotations": {PLACE_TOGETHER: "false"}}}
+    job["spec"]["runtimePatches"] = [
+        {"manager": "example.com/me", "trainingRuntimeSpec": {"template": template}}
+    ]
+    await site.add_nodes(*rack("a", 3, 16000))
+    async with site.real(operators.JOB_SET, operators.TRAINER):
+        await site.submit(job)
+        await eventually(lambda: len(site.nodes_of("llama")) == 3, "three of four pods to be bound")
+        await site.end("llama")
+
+
+@needs(operators.JOB_SET)
+async def test_a_job_set_that_restarts_waits_whole_again(site):
+    (job,) = example("jobset")
+    job["spec"]["failurePolicy"] = {"maxRestarts": 1}
+    job["spec"]["replicatedJobs"][1]["template"]["spec"]["backoffLimit"] = 0
+    await site.add_nodes(*rack("a", 4, 16000))
+    async with site.real(operators.JOB_SET):
+        await site.submit(job)
+        await site.until_running("llama", 5)
+        await site.api.patch("Node", "a1", {"spec": {"unschedulable": True}})
+        await site.kubelet.end(next(iter(site.pods("llama-worker").values())), "Failed")
+
+        async def waits_whole():
+            await site.collect_deleted("Job")
+            attempts = [
+                each["metadata"]["labels"][JOB_SET + "restart-attempt"] for each in site.pods().values()
+            ]
+            return attempts == ["1"] * 5 and "GroupNotFit: JobSet llama" in site.messages("llama")
+
+        await eventually(waits_whole, "the second attempt to wait")
+        assert site.nodes_of("llama") == []
+        await site.add_nodes(*rack("b", 1, 16000))
+        await site.until_running("llama", 5)
+        await site.end("llama")
 
 
 @needs(operators.JOB_SET)
@@ -79,8 +125,7 @@ async def test_each_job_of_an_exclusive_job_set_gets_a_rack(site):
     await site.add_nodes(*rack("a", 1, 16000), *(node for name in "bcd" for node in rack(name, 2, 16000)))
     async with site.real(operators.JOB_SET):
         await site.submit(*jobs)
-        first = await eventually(lambda: next(filter(site.nodes_of, ("left", "right")), None))
-        second = "right" if first == "left" else "left"
+        first, second = await site.first_and_second()
         await site.until_running(first, 5)
         racks = [{node[0] for node in site.nodes_of(f"{first}-worker-{index}")} for index in (0, 1)]
         assert [len(each) for each in racks] == [1, 1]

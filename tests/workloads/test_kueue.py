@@ -17,7 +17,7 @@ from tests.harness.objects import (
 from tests.harness.polling import eventually
 from tests.harness.workloads import operators
 from tests.harness.workloads.examples import example
-from tests.workloads.conftest import KUEUE_WORKLOADS
+from tests.workloads.site import KUEUE_WORKLOADS
 from tests.workloads.test_kinds import needs
 
 pytestmark = needs(operators.KUEUE, operators.JOB_SET, operators.LWS)
@@ -98,7 +98,7 @@ async def serving(site):
 
 async def test_the_recipe(site):
     await site.add_nodes(*rack("a", 1, *[16000] * 4), *rack("b", 2, 16000, 16000))
-    async with site.real(operators.JOB_SET), site.real(operators.LWS), site.real(operators.KUEUE):
+    async with site.real(operators.JOB_SET, operators.LWS, operators.KUEUE):
         for each in yaml.safe_load_all((REPOSITORY / "config" / "kueue" / "queues.yaml").read_text()):
             await site.create(each)
         await borrowing_and_reclaiming(site)

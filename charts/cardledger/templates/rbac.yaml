@@ -35,9 +35,11 @@ rules:
     resources: [jobs]
     verbs: [list, watch]
   {{- range include "cardledger.workloads" . | fromJsonArray }}
+  {{- range .resources }}
   - apiGroups: [{{ .group }}]
-    resources: [{{ .resource }}]
+    resources: [{{ .plural }}]
     verbs: [list, watch]
+  {{- end }}
   {{- end }}
   {{- if not .Values.shadow }}
   # The node lock; fencing, waking and labelling pods.

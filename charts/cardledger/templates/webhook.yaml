@@ -76,8 +76,10 @@ webhooks:
       {{- include "cardledger.namesNoOtherScheduler" . | nindent 6 }}
   {{- end }}
   {{- $marks := list }}
+  {{- $specMarks := list }}
   {{- range include "cardledger.workloads" . | fromJsonArray }}
   {{- $marks = concat $marks .marks | uniq }}
+  {{- $specMarks = concat $specMarks .specMarks | uniq }}
   {{- end }}
   # A head or launcher that asks for no GPU is planned with its workers. Without this edit it runs all the same.
   - name: members.cardledger.io
@@ -91,7 +93,9 @@ webhooks:
           {{ toJson $marks }}.exists(key,
             has(object.metadata.labels) && key in object.metadata.labels ||
             has(object.metadata.annotations) && key in object.metadata.annotations)
-          || has(object.spec.schedulingGroup)
+          {{- range $specMarks }}
+          || has(object.spec.{{ . }})
+          {{- end }}
   # CPU pods and other schedulers' pods can carry an earlier run's records too. They never wait either.
   - name: records.cardledger.io
     failurePolicy: Ignore

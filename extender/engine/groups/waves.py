@@ -60,7 +60,7 @@ def next_waves(members: Members, size: int, held: Collection[str]) -> list[Wave]
 
 def beyond_minimum(members: Members) -> dict[str, list[str]]:
     """By UID, each bound pod that the group can do without, with the UIDs of those that must go with it."""
-    if not members.is_sized_by_object:
+    if (layout := members.layout) is None or not layout.gives_size or layout.is_evicted_whole:
         return {}
     bound = {uid: record for uid, record in members.records.items() if record.state is MemberState.BOUND}
     in_order = [(bound[uid].seat.role, uid) for uid in sorted(bound, key=lambda uid: _seniority(bound[uid]))]

@@ -6,7 +6,7 @@ import yaml
 
 from tests.harness.api import Api, ApiError, collection_path
 from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import Json, manifest, name_of
+from tests.harness.objects import Json, manifest, name_of, with_metadata
 from tests.harness.polling import eventually
 
 CRD_API = "apiextensions.k8s.io/v1"
@@ -33,7 +33,9 @@ def crd_for(obj: Json) -> Json:
         "names": {"kind": obj["kind"], "plural": plural},
         "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
     }
-    return manifest(CRD_API, "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
+    crd = manifest(CRD_API, "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
+    # A group of Kubernetes' own is refused without this.
+    return with_metadata(crd, annotations={"api-approved.kubernetes.io": "unapproved, for a test"})
 
 
 async def install(api: Api, crd: Json) -> None:
@@ -52,12 +54,12 @@ async def install(api: Api, crd: Json) -> None:
     await eventually(is_served, f"{name_of(crd)} to be served")
 
 
-async def uninstall(api: Api, crd: Json) -> None:
-    await api.request("DELETE", path_of(crd))
+async def remove(api: Api, obj: Json) -> None:
+    """Waits for its finalizers. What it owns is left."""
+    await api.request("DELETE", path_of(obj), {"propagationPolicy": "Background"})
+    selector = {"fieldSelector": f"metadata.name={name_of(obj)}"}
 
     async def is_gone() -> bool:
-        listed = await api.request("GET", path_of(crd).rpartition("/")[0], params={"fieldSelector": selector})
-        return not listed["items"]
+        return not (await api.request("GET", path_of(obj).rpartition("/")[0], params=selector))["items"]
 
-    selector = f"metadata.name={name_of(crd)}"
-    await eventually(is_gone, f"{name_of(crd)} to be gone")
+    await eventually(is_gone, f"{name_of(obj)} to be gone")

@@ -17,7 +17,7 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.objects import Json, manifest
 from tests.harness.polling import eventually
 from tests.harness.processes import LOOPBACK, Process, free_port
-from tests.harness.workloads.examples import install, path_of, uninstall
+from tests.harness.workloads.examples import install, path_of, remove
 
 _START_SECONDS = 120
 _DEFAULT_CERTIFICATES = Path("/tmp/k8s-webhook-server/serving-certs")
@@ -34,6 +34,8 @@ class Operator:
     config: Json = field(default_factory=dict)
     # Where it expects its webhook's Secret to be mounted, if that cannot be configured.
     certificates: Path | None = None
+    # What it is shipped with, such as a training runtime.
+    objects: str | None = None
 
     @property
     def variable(self) -> str:
@@ -53,7 +55,7 @@ def _configuration(group: str) -> Json:
     return {"apiVersion": f"config.{group}.x-k8s.io/v1alpha1", "kind": "Configuration"}
 
 
-def _training_operator(kind: str) -> Operator:
+def training_operator(kind: str) -> Operator:
     flags = [
         "--metrics-bind-address=0",
         "--health-probe-bind-address={probe}",
@@ -76,7 +78,18 @@ KUEUE = Operator("kueue", *_COMPONENTS, config=_KUEUE)
 LWS = Operator(
     "lws", "config/crd/bases/*.yaml", "config/webhook/manifests.yaml", config=_configuration("lws")
 )
-PYTORCH, MPI_V1 = _training_operator("pytorchjob"), _training_operator("mpijob")
+# It runs beside JobSet's controller, whose certificate it finds. Its webhooks are not called.
+TRAINER = Operator(
+    "trainer",
+    "manifests/base/crds/trainer.*.yaml",
+    config={
+        "apiVersion": "config.trainer.kubeflow.org/v1alpha1",
+        "kind": "Configuration",
+        "certManagement": {"enable": False},
+    },
+    certificates=_DEFAULT_CERTIFICATES,
+    objects="manifests/base/runtimes/torch_distributed.yaml",
+)
 MPI = Operator("mpi-operator", "manifests/base/*_mpijobs.yaml", flags=["--lock-namespace=default"])
 RAY = Operator(
     "kuberay",
@@ -95,8 +108,9 @@ async def running(operator: Operator, plane: ControlPlane, api: Api, folder: Pat
     certificates = operator.certificates or folder / f"{name}-certificates"
     flags = [each.format(port=port, probe=probe) for each in operator.flags]
     if operator.config:
+        own_folder = {} if operator.certificates else {"certDir": str(certificates)}
         local = {
-            "webhook": {"host": LOOPBACK, "port": port, "certDir": str(certificates)},
+            "webhook": {"host": LOOPBACK, "port": port, **own_folder},
             "health": {"healthProbeBindAddress": probe},
             "metrics": {"bindAddress": "0"},
             "leaderElection": {"leaderElect": False},
@@ -125,6 +139,9 @@ async def running(operator: Operator, plane: ControlPlane, api: Api, folder: Pat
 
         if operator is not MPI:
             await eventually(is_ready, f"{name} to be ready", timeout=_START_SECONDS)
+        for each in operator.read(operator.objects) if operator.objects else ():
+            await api.create(each)
+            stack.push_async_callback(remove, api, each)
         yield
 
 
@@ -143,7 +160,7 @@ async def _install(operator: Operator, api: Api, port: int, stack: AsyncExitStac
         await install(api, crd)
         # Kueue's objects keep finalizers that only it removes. Nothing else has kinds of those names.
         if operator is not KUEUE:
-            stack.push_async_callback(uninstall, api, crd)
+            stack.push_async_callback(remove, api, crd)
     for configuration in operator.read(operator.webhooks) if operator.webhooks else ():
         configuration["metadata"] = {"name": f"{name}-{configuration['metadata']['name']}"}
         for webhook in configuration["webhooks"]:

@@ -3,12 +3,14 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 
-from tests.harness.objects import Json, annotations_of, name_of, with_metadata
+from tests.harness.objects import Json, annotations_of, manifest, name_of, with_metadata
 from tests.harness.records import node_of, phase_of
 
 JOB_SET, KUBEFLOW, LWS = "jobset.sigs.k8s.io/", "training.kubeflow.org/", "leaderworkerset.sigs.k8s.io/"
 EXCLUSIVE_JOBS = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+# KubeRay's is random.
+_RAY_SUFFIX = "x7k2p"
 # The pods that exist, by name.
 Pods = Mapping[str, Json]
 
@@ -19,11 +21,35 @@ def pods_due(workload: Json, pods: Pods) -> list[Json]:
     return [each for each in controller(workload, pods) if name_of(each) not in pods] if controller else []
 
 
-def _pod(name: str, template: Json, owner: Json, labels: Mapping[str, str]) -> Json:
+def inner_workload(outer: Json) -> Json | None:
+    """The JobSet that is made of a TrainJob, or the RayCluster of a RayJob or a RayService."""
+    name, spec = name_of(outer), outer["spec"]
+    if outer["kind"] == "TrainJob":
+        # As from the runtime torch-distributed.
+        trainer = spec["trainer"]
+        container = {"name": "node", "image": "pytorch/pytorch", "resources": trainer["resourcesPerNode"]}
+        job = dict.fromkeys(("parallelism", "completions"), trainer["numNodes"])
+        job["template"] = {"spec": {"containers": [container]}}
+        roles = [{"name": "node", "replicas": 1, "template": {"spec": job}}]
+        built = manifest(
+            "jobset.x-k8s.io/v1alpha2", "JobSet", name, "default", spec={"replicatedJobs": roles}
+        )
+    elif cluster := spec.get("rayClusterSpec") or spec.get("rayClusterConfig"):
+        built = manifest("ray.io/v1", "RayCluster", f"{name}-{_RAY_SUFFIX}", "default", spec=cluster)
+        built = with_metadata(built, annotations=annotations_of(outer))
+    else:
+        return None
+    return built | {"metadata": built["metadata"] | _owned_by(outer)}
+
+
+def _owned_by(owner: Json) -> Json:
     reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"name": name_of(owner)}
-    reference |= {"uid": owner["metadata"]["uid"], "controller": True}
+    return {"ownerReferences": [reference | {"uid": owner["metadata"].get("uid"), "controller": True}]}
+
+
+def _pod(name: str, template: Json, owner: Json, labels: Mapping[str, str]) -> Json:
     metadata = template.get("metadata", {}) | {"name": name, "namespace": "default"}
-    built = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | {"ownerReferences": [reference]}}
+    built = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | _owned_by(owner)}
     return with_metadata(built | {"spec": copy.deepcopy(template["spec"])}, labels=labels)
 
 
@@ -79,11 +105,14 @@ def _job_set(job_set: Json, pods: Pods) -> Iterator[Json]:
 
 def _kubeflow(job: Json, _pods: Pods) -> Iterator[Json]:
     (specs,) = (value for key, value in job["spec"].items() if key.endswith("ReplicaSpecs"))
+    leading = next((role for role in specs if role in ("Master", "Chief")), None)
+    if leading is None and job["kind"] != "PaddleJob":
+        leading = "Worker"
     for role, spec in specs.items():
         for index in range(spec["replicas"]):
             own = {"job-name": name_of(job), "operator-name": f"{job['kind'].lower()}-controller"}
             own |= {"replica-type": role.lower(), "replica-index": str(index)}
-            own |= {"job-role": "master"} if role in ("Master", "Chief") else {}
+            own |= {"job-role": "master"} if (role, index) == (leading, 0) else {}
             labels = {KUBEFLOW + key: value for key, value in own.items()}
             yield _pod(f"{name_of(job)}-{role.lower()}-{index}", spec["template"], job, labels)
 
@@ -130,6 +159,16 @@ def _ray_cluster(cluster: Json, _pods: Pods) -> Iterator[Json]:
                 yield pod(f"{group['groupName']}-{replica}-{host}", group["template"], own)
 
 
+def _ray_job(job: Json, pods: Pods) -> Iterator[Json]:
+    """Its submitter."""
+    name, cluster = name_of(job), inner_workload(job)
+    assert cluster is not None
+    if _are(("Running",), list(_ray_cluster(cluster, pods)), pods):
+        template = {"spec": {"containers": [{"name": "ray-job-submitter", "image": "rayproject/ray"}]}}
+        owner = _child(job, "batch/v1", "Job", name)
+        yield _pod(f"{name}-submitter", template, owner, {"batch.kubernetes.io/job-name": name})
+
+
 def _leader_worker_set(lws: Json, pods: Pods) -> Iterator[Json]:
     spec, both = lws["spec"], lws["spec"]["leaderWorkerTemplate"]
     size, subgroup = both["size"], both.get("subGroupPolicy", {}).get("subGroupSize")
@@ -164,5 +203,6 @@ _CONTROLLERS: dict[str, Callable[[Json, Pods], Iterator[Json]]] = {
     **dict.fromkeys(("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob"), _kubeflow),
     "MPIJob": _mpi_job,
     "RayCluster": _ray_cluster,
+    "RayJob": _ray_job,
     "LeaderWorkerSet": _leader_worker_set,
 }

@@ -13,6 +13,7 @@ from tests.harness.objects import (
     name_of,
     node,
 )
+from tests.harness.workloads.examples import example
 from tests.unit.scheduling import resident, told
 from tests.unit.workloads.builders import first_pods, pytorch, ray
 from tests.unit.workloads.playing import run
@@ -39,6 +40,20 @@ async def test_a_multi_host_replica_is_evicted_whole_and_alone(story):
         gpu_pod("urgent", priority=100, nodeSelector={HOSTNAME: story.placements["llama-gpu-1-0"]}), wait=20
     )
     assert story.evicted == {"llama-gpu-1-0", "llama-gpu-1-1"}
+
+
+@pytest.mark.parametrize(
+    ("mode", "evicted"), [("Pod", 1), ("PodGroup", 4), ({"single": {}}, 1), ({"all": {}}, 4)]
+)
+@told
+async def test_a_pod_group_may_ask_to_be_evicted_only_whole(story, mode, evicted):
+    group, job = example("podgroup-kubernetes")
+    group["spec"] = {"schedulingPolicy": {"gang": {"minCount": 2}}, "disruptionMode": mode}
+    job["metadata"]["uid"] = "job"
+    await story.start(node("n", *[16000] * 4), group)
+    await run(story, job)
+    await story.add(gpu_pod("urgent", priority=100), wait=20)
+    assert len(story.evicted) == evicted
 
 
 async def start_beside_single_pods(story, taken, free, built, priority=0):

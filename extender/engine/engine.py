@@ -15,6 +15,7 @@ from extender.engine.pods import Pods
 from extender.engine.preemption.decider import Decider
 from extender.engine.preemption.evictions import Evictions
 from extender.engine.preemption.nominations import Nominations
+from extender.engine.preemption.prospects import Prospects
 from extender.engine.preemption.protections import Protections
 from extender.engine.preemption.reservations import Reservations
 from extender.engine.preemption.restarts import Restarts
@@ -63,7 +64,7 @@ class Engine:
             settings, role, emit, ledger, placer, holds, pending, searches
         )
         nominations = Nominations(role, ledger, placer, pending, reservations)
-        victims = VictimSearch(ledger, placer, plans, protections, searches, reservations)
+        victims = VictimSearch(ledger, placer, plans, protections, searches, reservations, Prospects(ledger))
         self.evictions = evictions = Evictions(role, emit, ledger, pending, searches, reservations)
         self.decider = Decider(
             settings, role, emit, ledger, placer, pending, groups, searches, nominations, victims, evictions

@@ -96,9 +96,15 @@ class Columns:
 
     def copy(self) -> "Columns":
         """For a draft, which changes claims and never what is registered."""
+        return self.booked_as(self)
+
+    def booked_as(self, other: "Columns") -> "Columns":
+        """A copy with the claims of the other, which may be an older and smaller one."""
         twin = copy.copy(self)
-        twin._booked, twin._host = self._booked.copy(), self._host.copy()
-        twin._totals, twin._ratios = self._totals.copy(), self._ratios.copy()
+        twin._booked = _padded(other._booked, self._booked.shape)
+        twin._host = _padded(other._host, self._host.shape)
+        twin._totals = _padded(other._totals, self._totals.shape)
+        twin._ratios = _padded(other._ratios, self._ratios.shape)
         twin._name_views()
         return twin
 
@@ -240,6 +246,8 @@ def node_usage(node: NodeState) -> float:
 
 
 def _padded(array: NDArray[_Element], shape: tuple[int, ...]) -> NDArray[_Element]:
+    if array.shape == shape:
+        return array.copy()
     larger = np.zeros(shape, array.dtype)
     larger[tuple(slice(size) for size in array.shape)] = array
     return larger

@@ -73,7 +73,7 @@ def as_seen_by(
     lifted = {uid: claims[uid] for uid in uids if uid in claims}
     for holds in _outranked(ledger, pods) if outrank else ():
         lifted |= holds if node is None else {uid: claims[uid] for uid in claims if uid in holds}
-    if ledger.earmarks:
+    if ledger.earmarks and (node is None or any(each.kind.is_earmark for each in claims.values())):
         lifted |= {each.pod.uid: each for each in _open_to(ledger, pods, outrank) if each.pod.uid in claims}
     return Draft(ledger, lifted.values()) if lifted else ledger
 

@@ -11,12 +11,14 @@ from extender.ledger.columns import Rows
 from extender.ledger.node_state import Load, NodeState
 from extender.model.allocation import CardUse, Grant, Grants
 from extender.model.node import Card, Links
-from extender.model.refusal import Refusal
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, Request, Role, Weights
 from extender.placement.card_rule import ask_refusal, card_refusal, copies_on_card, rivals
+from extender.placement.packing_bound import PackingBound
 
 # Bounds the search for pods with many containers. Past it the node is refused, never over-booked.
 _MOST_STEPS = 2000
+_CUT_SHORT = Reason.TOO_FEW_PASSED.because("the search for cards for all of its containers was cut short")
 
 # For each ask so far, the positions of its cards.
 Picks = tuple[tuple[int, ...], ...]
@@ -30,10 +32,15 @@ class CardSearch:
     def __init__(self, node: NodeState, request: Request) -> None:
         self._node = node
         self._request = request
-        self.steps = 0
+        self._steps = 0
         self._is_hopeless = False
+        self._bound: PackingBound | None = None
         # Why the first choice led nowhere.
         self.dead_end: Refusal | None = None
+
+    @property
+    def steps(self) -> int:
+        return self._steps + (self._bound.tries if self._bound else 0)
 
     def __iter__(self) -> Iterator[Grants]:
         return (grants_for(self._node, self._request, picks) for picks in self._extend(()))
@@ -50,16 +57,28 @@ class CardSearch:
         pools = self._pools(loads, passing, ask, picks)
         if not pools and self.dead_end is None:
             self.dead_end = ask_refusal(node.cards, loads, ask, request)
-            self._is_hopeless = bool(picks) and self._lacks_room()
+            self._is_hopeless = bool(picks) and (self._lacks_room() or self._leads_nowhere((), node.loads))
+        is_checked = False
         for pool in pools:
             for chosen in self._subsets(pool, ask.count, picks):
-                if self._is_hopeless or self.steps >= _MOST_STEPS:
+                if self._is_hopeless:
                     return
-                self.steps += 1
+                # Until a choice has failed, going on is quicker than looking ahead.
+                if self.dead_end is not None and not is_checked and self._leads_nowhere(picks, loads):
+                    return
+                is_checked = self.dead_end is not None
+                if self._steps >= _MOST_STEPS:
+                    self.dead_end = _CUT_SHORT
+                    return
+                self._steps += 1
                 if len(picks) + 1 == len(request.asks):
                     yield (*picks, chosen)
                 else:
                     yield from self._extend((*picks, chosen))
+
+    def _leads_nowhere(self, picks: Picks, loads: Sequence[Load]) -> bool:
+        self._bound = self._bound or PackingBound(self._node, self._request)
+        return self._bound.rules_out(len(picks), loads)
 
     def _lacks_room(self) -> bool:
         """Spares trying every order of containers that are too many in any order."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 
 from extender.ledger.claim import Claim
 from extender.ledger.node_state import NodeState
@@ -62,8 +62,28 @@ def _first_within_quota(
     return over_quota or search.dead_end or Refusal(Reason.TOO_FEW_PASSED)
 
 
-def fits(node: NodeState, request: Request) -> bool:
-    return not isinstance(fit(node, request), Refusal)
+def fits(node: NodeState, request: Request, effort: Effort | None = None) -> bool:
+    """Whether `fit` gives cards. Where counting tells, that spares the search and the refusal."""
+    if request.asks and node.cards and not node.in_units:
+        if effort is not None:
+            effort.spent += len(node.cards)
+        if _is_short_of_cards(node, request):
+            return False
+        if len(request.asks) == 1 and request.allowance is None and not request.numa_bind:
+            return (_node_refusal(node, request) or _host_refusal(node, request)) is None
+    return not isinstance(fit(node, request, effort=effort), Refusal)
+
+
+def _is_short_of_cards(node: NodeState, request: Request) -> bool:
+    cards, loads = node.cards, node.loads
+    if len(request.asks) > 1:
+        free = sum([max(0, card.memory - load.memory) for card, load in zip(cards, loads, strict=True)])
+        if total_asked(request, min([card.memory for card in cards]))[0] > free:
+            return True
+    return any(
+        list(map(card_refusal, cards, loads, repeat(ask), repeat(request))).count(None) < ask.count
+        for ask in request.asks
+    )
 
 
 def claim_refusal(node: NodeState, request: Request, claim: Claim) -> Refusal | None:

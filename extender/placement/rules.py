@@ -42,12 +42,10 @@ def admitting(view: View, rules: NodeRules) -> Mask:
     return view.neighbours.nodes_where(rules, lambda node: admits(node, rules))
 
 
-def is_concerned(view: View, pod: PodFacts) -> bool:
-    """Whether the pod has rules about other pods, or another pod's may be about it."""
-    return (
-        pod.rules is not None
-        or any(view.neighbours.maybe_repelling(pod))
-        or any(claim and claim.pod.rules for claim in view.changes.values())
+def is_concerned(view: View, *pods: PodFacts) -> bool:
+    """Whether one of the pods has rules about other pods, or another pod's may be about it."""
+    return any(pod.rules is not None or any(view.neighbours.maybe_repelling(pod)) for pod in pods) or any(
+        claim and claim.pod.rules for claim in view.changes.values()
     )
 
 

@@ -74,7 +74,7 @@ class PreemptVerb:
         reach, workable, plans = Reach(entry.facts.priority, entry.facts.priority, own_group), {}, {}
         for name, uids in proposed.items():
             self._nominations.expect(entry, now)
-            if victims := self._victims_on(entry, name, uids, reach):
+            if victims := (yield from self._victims_on(entry, name, uids, reach, now)):
                 workable[name] = victims
             now = yield None
         chosen = self._sparing_groups(workable)
@@ -90,13 +90,15 @@ class PreemptVerb:
             self._searches.adopt(entry, proposed, now)
         return chosen
 
-    def _victims_on(self, entry: PendingPod, name: str, uids: list[str], reach: Reach) -> list[str]:
+    def _victims_on(
+        self, entry: PendingPod, name: str, uids: list[str], reach: Reach, now: float
+    ) -> Work[list[str]]:
         """kube-scheduler's victims, and those that the cards need besides. Empty if the node will not do."""
         theirs = self._claims_on(name, uids)
         running = (claim.pod for claim in theirs if not claim.pod.terminating)
         if any(pod.uid in reach.spared or self._protections.is_exempt(pod) for pod in running):
             return []
-        choice = self._victims.on_node(entry, name, reach, theirs)
+        choice, _ = yield from self._victims.on_node(entry, name, reach, now, theirs)
         if choice is None or (choice.victims and self._settings.preemption != "evict"):
             return []
         added = claims_of(choice.victims)

@@ -3,6 +3,7 @@
 The ledger changes while a search yields, so the winner is worked out once more at the end.
 """
 
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +14,7 @@ from extender.engine.eligibility import can_make_room, is_reachable
 from extender.engine.groups.group import Group
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.pending import PendingPod
+from extender.engine.preemption.prospects import Prospects
 from extender.engine.preemption.protections import Protections, Reach
 from extender.engine.preemption.reservations import Reservations
 from extender.engine.preemption.searches import Searches
@@ -33,7 +35,9 @@ from extender.placement.rules import is_concerned
 from extender.placement.victims import (
     Cost,
     Harm,
+    PauseError,
     RulesAt,
+    Trials,
     Victim,
     cheapest,
     claims_of,
@@ -47,6 +51,8 @@ _ENOUGH_NODES = 100
 _ENOUGH_DOMAINS = 10
 # Victims are sought on this many of a domain's nodes, and two more for each member.
 _NODES_PER_DOMAIN = 64
+# After this many nodes that were of no use, the arrays are asked about the rest.
+_MISSES = 8
 _REMEMBERED_REQUESTS = 32
 _REMEMBER_SECONDS = 30
 # No priority is below this one.
@@ -78,6 +84,7 @@ class VictimSearch:
     _protections: Protections
     _searches: Searches
     _reservations: Reservations
+    _prospects: Prospects
     # For a request and priority, the generation at which each node was found to be of no use.
     _useless: FIFOCache[tuple[object, ...], Integers] = field(
         default_factory=lambda: FIFOCache(_REMEMBERED_REQUESTS)
@@ -88,32 +95,63 @@ class VictimSearch:
         if candidates is None or isinstance(entry.request, Refusal):
             return None, now
         priority, request = entry.facts.priority, self._placer.under_quota(entry.facts, entry.request)
-        size, period = len(ledger.columns), now // _REMEMBER_SECONDS
-        key = (request, priority, frozenset(spared), self._protections.version, size, period)
-        useless = np.zeros(size, np.int64)
-        # Under pod rules, a node can become of use through a change to another.
-        if not is_concerned(ledger, entry.facts):
-            useless = self._useless.setdefault(key, useless)
-        best, works, everyone = None, 0, Reach(priority, priority, spared)
-        fits_if_empty = _empty_fit(request)
-        for row, name, least in self._candidates(
-            candidates.mask(ledger) & (useless != ledger.columns.generation), priority
-        ):
-            has_enough = works >= _ENOUGH_NODES
+        useless = self._useless_for(entry, request, spared, now)
+        left = candidates.mask(ledger) & (useless != ledger.columns.generation)
+        best, works, misses, everyone = None, 0, 0, Reach(priority, priority, spared)
+        fits_if_empty, nodes, sifted_for = _empty_fit(request), self._candidates(left, priority), math.inf
+        has_optional = bool(self._protections.nodes_with_optional_pods())
+        while (found := next(nodes, None)) is not None:
+            row, name, least = found
+            left[row], has_enough, choice = False, works >= _ENOUGH_NODES, None
             if best is not None and not _could_beat(best.cost, least, has_enough=has_enough):
                 break
             reach = everyone if best is None else _to_beat(best.cost, least, everyone, has_enough=has_enough)
-            if fits_if_empty(ledger.node(name)) and (choice := self.on_node(entry, name, reach)) is not None:
+            if fits_if_empty(ledger.node(name)):
+                choice, now = yield from self.on_node(entry, name, reach, now)
+            if choice is not None:
                 best, works = choice if best is None or choice.cost < best.cost else best, works + 1
             elif best is None and name not in self._searches.blockers(entry):
                 useless[row] = ledger.node(name).generation
+            # On a node with optional pods, the reach takes in one more priority.
+            below = min(priority, reach.pods_below + has_optional)
+            if (misses := misses + (choice is None)) >= _MISSES and below < sifted_for:
+                left, sifted_for = (yield from self._sifted(left, request, below)), below
+                nodes = self._candidates(left, priority)
             now = yield None
-        return None if best is None else self.on_node(entry, best.claims[0].node, everyone), now
+        if best is None:
+            return None, now
+        return (yield from self.on_node(entry, best.claims[0].node, everyone, now))
 
     def on_node(
-        self, entry: PendingPod, name: str, reach: Reach, gone: Collection[Claim] = ()
+        self, entry: PendingPod, name: str, reach: Reach, now: float, gone: Collection[Claim] = ()
+    ) -> Work[Found]:
+        """The `gone` are evicted by someone else. After each pause it reads the ledger anew."""
+        trials = Trials()
+        while True:
+            try:
+                return self._on_node(entry, name, reach, gone, trials), now
+            except PauseError:
+                now = yield None
+
+    def _useless_for(
+        self, entry: PendingPod, request: Request, spared: Collection[str], now: float
+    ) -> Integers:
+        size, period = len(self._ledger.columns), now // _REMEMBER_SECONDS
+        key = (request, entry.facts.priority, frozenset(spared), self._protections.version, size, period)
+        fresh = np.zeros(size, np.int64)
+        # Under pod rules, a node can become of use through a change to another.
+        return fresh if is_concerned(self._ledger, entry.facts) else self._useless.setdefault(key, fresh)
+
+    def _sifted(self, nodes: Mask, request: Request, below: int) -> Work[Mask]:
+        """Pods that are leaving make room whatever their priority."""
+        possible = yield from self._prospects.among(nodes, request, below)
+        rows = (self._ledger.rows[name] for name in self._reservations.nodes_being_left())
+        possible[[row for row in rows if row < len(nodes) and nodes[row]]] = True
+        return possible
+
+    def _on_node(
+        self, entry: PendingPod, name: str, reach: Reach, gone: Collection[Claim], trials: Trials
     ) -> Choice | None:
-        """The `gone` are evicted by someone else."""
         protections = self._protections
         if isinstance(entry.request, Refusal) or not can_make_room(self._ledger.node(name), entry.pod):
             return None
@@ -128,7 +166,8 @@ class VictimSearch:
             return None
         budgets = protections.budgets_after([*gone, *claims_of(forced)])
         rules = self._reservations.future_rules(entry, name, [*gone, *claims_of(forced)], reach.spared)
-        more = cheapest(node, request, [each for each in possible if each not in forced], budgets, rules)
+        others = [each for each in possible if each not in forced]
+        more = cheapest(node, trials.resume(node, request), others, budgets, rules)
         if more is None:
             return None
         grants = self._placer.fit(vacated(node, claims_of(more)), request)
@@ -145,7 +184,7 @@ class VictimSearch:
         if (gang := group.gang_for_eviction(now, self._searches.nodes_in_reach)) is None:
             return None, now
         best, best_names, works = None, [], 0
-        for least, names in (yield from self._useful_nodes(gang)):
+        for least, names in (domains := (yield from self._useful_nodes(gang))):
             now = yield None
             if best is not None and not _could_beat(best.cost, least, has_enough=works >= _ENOUGH_DOMAINS):
                 break
@@ -153,7 +192,11 @@ class VictimSearch:
                 works += 1
                 if best is None or choice.cost < best.cost:
                     best, best_names = choice, names
-        return None if best is None else self._in_domain(group, best_names, spared, now), now
+        if best is not None and best_names is not domains[-1][1]:
+            # Only the last domain's answer has had no time to grow old.
+            now = yield None
+            best = self._in_domain(group, best_names, spared, now)
+        return best, now
 
     def _candidates(self, offered: Mask, priority: int) -> Iterator[tuple[int, str, Cost]]:
         """Rows and names, with the least that victims there could cost; mildest first."""
@@ -162,7 +205,7 @@ class VictimSearch:
         for name in self._reservations.nodes_being_left():
             if self._reservations.leaving(name, priority):
                 lowest[ledger.rows[name]] = -np.inf
-        rows = np.flatnonzero(offered & (lowest < priority))
+        rows = np.flatnonzero(offered & (lowest[: len(offered)] < priority))
         has_optional = np.zeros(len(lowest), np.bool_)
         has_optional[[ledger.rows[name] for name in self._protections.nodes_with_optional_pods()]] = True
         in_order = rows[np.lexsort((~has_optional[rows], lowest[rows]))].tolist()

@@ -78,7 +78,7 @@ class Demand:
         rows = asked[reach.mask(view)[asked]].tolist()
         if rows and (rules := rules_for(view, member.pod)) is not None and not rules.unknown:
             rows = list(compress(rows, rules.allowed(np.array(rows))))
-        if 1 < len(rows) <= FEW_NODES:
+        if len(rows) <= FEW_NODES:
             rows = [row for row in rows if fits(view.nodes[row], request)]
         if len(rows) > 1:
             found = self._placer.place(view, request, self.job.first.pod.spec.tolerations, np.array(rows))

@@ -15,9 +15,9 @@ from extender.engine.queue.offers import Offers
 from extender.engine.queue.order import Job, Order, Rank, Shape
 from extender.engine.work import failure
 from extender.ledger.claim import Claim, Kind
-from extender.ledger.ledger import UNKNOWN_ROW, Ledger
+from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
-from extender.ledger.views import as_seen_by, vacated
+from extender.ledger.views import Draft, as_seen_by, vacated
 from extender.model.request import Request
 from extender.placement.feasibility import feasible
 from extender.placement.fit import fits
@@ -39,6 +39,7 @@ class _Room:
         self.yielding = [claim for claim in holds if claim.kind in _YIELDING]
         self._answers: dict[Request, list[int]] = {}
         self._outranked: dict[int, list[NodeState]] = {}
+        self._view: Draft | None = None
         self._nodes: list[tuple[int, NodeState]] | None = None
         if len(self.rows) <= FEW_NODES:
             self._nodes = [(row, vacated(ledger.nodes[row], self.yielding)) for row in self.rows]
@@ -56,10 +57,18 @@ class _Room:
     def _find(self, request: Request) -> list[int]:
         if self._nodes is not None:
             return [row for row, node in self._nodes if fits(node, request)]
-        among, passing = np.array(self.rows), feasible(self._ledger, request)
-        passing[[self._ledger.rows.get(claim.node, UNKNOWN_ROW) for claim in self.yielding]] = True
-        rows: list[int] = among[passing[among]].tolist()
+        among = np.array(self.rows)
+        rows: list[int] = among[feasible(self._cleared(), request)[among]].tolist()
         return rows
+
+    def _cleared(self) -> Draft:
+        """A job that takes such a hold may take the node's other holds too."""
+        if self._view is None:
+            ledger = self._ledger
+            rows = {ledger.rows[claim.node] for claim in self.yielding}.intersection(self.rows)
+            claims = (claim for row in rows for claim in ledger.nodes[row].claims.values())
+            self._view = Draft(ledger, (claim for claim in claims if claim.kind is not Kind.BOUND))
+        return self._view
 
     def eviction_might_help(self, priority: int, request: Request) -> bool:
         if self._nodes is None:
@@ -221,10 +230,17 @@ class Openings:
         ledger, pods = self._ledger, demand.pods
         node = ledger.nodes[rows[0]].name if len(rows) == 1 and demand.gang is None else None
         claims = demand.place(as_seen_by(ledger, pods, outrank=False, node=node), rows)
-        outranks = any(priority < demand.job.shape.priority for priority in ledger.yielding)
-        if claims is None and (outranks or ledger.earmarks):
+        if claims is None and self._may_take_more(demand.job, node):
             claims = demand.place(as_seen_by(ledger, pods, self._drains.behind(demand.job), node=node), rows)
         return claims
+
+    def _may_take_more(self, job: Job, node: str | None) -> bool:
+        """Whether any earmark, or a hold that the job outranks, is on that node or on any."""
+        ledger, priority = self._ledger, job.shape.priority
+        if node is None:
+            return bool(ledger.earmarks) or any(each < priority for each in ledger.yielding)
+        holds = (claim for claim in ledger.node(node).claims.values() if claim.kind is not Kind.BOUND)
+        return any(claim.kind.is_earmark or claim.pod.priority < priority for claim in holds)
 
     def _ask_for_victims(self, room: _Room, now: float, *, everyone: bool) -> None:
         """One pod of a shape searches. Its victims' end is the opening that sends the next."""

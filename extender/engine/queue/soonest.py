@@ -3,10 +3,8 @@
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
-
-from cachetools import FIFOCache
 
 from extender.engine.queue.blockers import Cost, blockers, rank_nodes
 from extender.engine.queue.demand import Demand, Demands
@@ -21,7 +19,6 @@ from extender.placement.fit import claim_refusal, fits
 from extender.placement.rules import rules_for
 
 _YOUNG_SECONDS = 60
-_REMEMBERED_NODES = 4096
 
 
 class Wait(NamedTuple):
@@ -39,9 +36,6 @@ class Soonest:
     _ledger: Ledger
     _demands: Demands
     _running: Running
-    _when_empty: FIFOCache[tuple[str, Request, int], bool] = field(
-        default_factory=lambda: FIFOCache(_REMEMBERED_NODES)
-    )
 
     def find(
         self,
@@ -56,7 +50,7 @@ class Soonest:
         request = demand.largest.request
 
         def cost(node: NodeState) -> Cost | None:
-            if node.name in shunned or not self._fits_empty(node, request):
+            if node.name in shunned or not fits(NodeState(node.name, node.facts), request):
                 return None
             staying, going = self._split(node, lifted, now)
             found = blockers(node, request, staying, going, lambda claims: self._cost(claims, now))
@@ -116,11 +110,6 @@ class Soonest:
             return plans[count] is not None
 
         return plans[bisect_left(range(len(going)), True, key=fits_after)] if fits_after(len(going)) else None
-
-    def _fits_empty(self, node: NodeState, request: Request) -> bool:
-        if (key := (node.name, request, self._ledger.registrations)) not in self._when_empty:
-            self._when_empty[key] = fits(NodeState(node.name, node.facts), request)
-        return self._when_empty[key]
 
     def _split(self, node: NodeState, lifted: Collection[str], now: float) -> tuple[list[Claim], list[Claim]]:
         """The node's claims that stay for good, and the others with the last to end first."""

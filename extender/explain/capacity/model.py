@@ -28,6 +28,8 @@ from extender.placement.rules import admitting, rules_for
 # A large group is planned again only as each of its last members comes.
 _MOST_ABSENT = 8
 
+_ROWS_AT_ONCE = 32
+
 
 @dataclass(frozen=True, eq=False)
 class Waiter:
@@ -65,6 +67,9 @@ class Model:
                 ledger.set_node(node.facts)
                 ledger.set_flow(name, replace(node.flow, paused=None, crowding=0))
                 self.put(claim for claim in node.claims.values() if lasts(claim))
+            if len(ledger.nodes) % _ROWS_AT_ONCE == 0:
+                # The arrays would otherwise be written in one step, for the first pod.
+                _ = ledger.columns
             yield None
 
     def observe(self, member: Member) -> None:

@@ -19,7 +19,6 @@ from extender.placement.victims import (
     ceilings,
     claims_of,
     dearest_first,
-    reprieve,
     within_budgets,
 )
 
@@ -52,14 +51,14 @@ class GroupEviction:
     def _cheapest_of(
         self, victims: list[Victim], budgets: Budgets
     ) -> tuple[list[Victim], list[Claim]] | None:
-        if self._plan(victims) is None:
+        if (with_all := self._plan(victims)) is None:
             return None
         for ceiling in ceilings(victims):
             pool = dearest_first(below(victims, ceiling))
             for allowed in (pool, _as_budgets_allow(pool, budgets)):
-                if (found := self._fewest(allowed)) is None:
+                if (plan := with_all if len(allowed) == len(victims) else self._plan(allowed)) is None:
                     break
-                if within_budgets(found[0], budgets):
+                if within_budgets((found := self._fewest(allowed, plan))[0], budgets):
                     return found
         return None
 
@@ -67,22 +66,16 @@ class GroupEviction:
         view = Draft(self._view, claims_of(victims))
         return planner_for(view, self._gang, self._by_policy, self._quota, self._within).plan()
 
-    def _fewest(self, pool: list[Victim]) -> tuple[list[Victim], list[Claim]] | None:
+    def _fewest(self, pool: list[Victim], plan: list[Claim]) -> tuple[list[Victim], list[Claim]]:
         """First with room to choose among all of the pool, where the group is small enough to replan."""
-        if (plan := self._plan(pool)) is None:
-            return None
         replans = _REPLANNING_WORK // len(plan)
         doomed = pool if len(pool) <= replans else self._needed_by(plan, pool)
-
-        def fits_without(rest: Sequence[Victim]) -> bool:
-            nonlocal plan, replans
-            replans -= 1
-            other = self._plan(rest) if replans >= 0 else None
-            plan = other or plan
-            return other is not None
-
-        doomed = reprieve(doomed, fits_without)
-        return self._needed_by(plan, doomed), plan
+        is_minimal = doomed is not pool
+        for victim in doomed[:replans]:
+            rest = [other for other in doomed if other is not victim]
+            if (other_plan := self._plan(rest)) is not None:
+                doomed, plan, is_minimal = rest, other_plan, False
+        return doomed if is_minimal and not self._rules.kinds else self._needed_by(plan, doomed), plan
 
     def _needed_by(self, plan: list[Claim], pool: list[Victim]) -> list[Victim]:
         """Spares each victim that these very claims can do without."""

@@ -19,7 +19,7 @@ class MemberRules:
         # Both are empty if no rule concerns any member.
         self.kinds: dict[Rules, PodFacts] = {}
         self._by_uid: dict[str, Rules] = {}
-        if not any(is_concerned(view, pod) for pod in pods):
+        if not is_concerned(view, *pods):
             return
         others = (claim.pod for claim in view.changes.values() if claim)
         distinct = {pod.rules or NO_RULES for pod in (*pods, *others)}

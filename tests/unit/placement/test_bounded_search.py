@@ -1,18 +1,21 @@
 """What spares a search never changes its answer, and a search that is cut short says so."""
 
 import random
+from itertools import islice
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 
+from extender.ledger.views import vacated
 from extender.model.refusal import Reason
 from extender.placement.card_search import CardSearch
 from extender.placement.feasibility import feasible, surely_fitting
 from extender.placement.fit import Effort, fit, fits
 from extender.placement.refusals import NOT_SEARCHED
-from extender.placement.victims import cheapest
-from tests.harness.objects import card, container, node, pod
+from extender.placement.victims import PauseError, Trials, Victim, cheapest, claims_of
+from tests.harness.objects import CARD_POLICY, card, container, gpu_pod, node, pod
 from tests.unit.ledgers import judge, ledger_of, placer_of, request_of, running
 from tests.unit.placement.test_feasibility_properties import Scene
 from tests.unit.random_clusters import randoms
@@ -39,9 +42,10 @@ def test_the_bounds_enclose_fit(rng):
     for request in (scene.request() for _ in range(12)):
         outcomes = [fit(state, request) for state in scene.ledger.nodes]
         fitting = np.array([isinstance(each, tuple) for each in outcomes])
+        assert [fits(state, request) for state in scene.ledger.nodes] == fitting.tolist()
         assert fitting[surely_fitting(scene.ledger, request)].all()
         assert feasible(scene.ledger, request)[fitting].all()
-        with patch.object(CardSearch, "_lacks_room", return_value=False):
+        with patch.multiple(CardSearch, _lacks_room=lambda *_: False, _leads_nowhere=lambda *_: False):
             assert [fit(state, request) for state in scene.ledger.nodes] == outcomes
 
 
@@ -101,3 +105,67 @@ async def test_no_victims_are_sought_on_a_node_that_would_be_too_small_even_if_e
         await story.add(pod_of(6000, 6000, priority=100))
     assert {call.args[0].name for call in sought.call_args_list} == {"large"}
     assert [each.victim for each in story.cluster.evictions] == ["on-large"]
+
+
+def tight_case(seed):
+    """A node, and a pod whose containers need about all that is free."""
+    chance = random.Random(seed)
+    cards = [card(chance.choice((16000, 24000)), numa=at // 2) for at in range(4)]
+    tenants = [running(f"t{at}", "n", chance.randrange(1, 4000), 10 * at, card=at) for at in range(3)]
+    sizes = ({"gpumem": chance.randrange(3000, 14000)} if at else {"percent": 30} for at in range(6))
+    asks = [
+        container(f"c{at}", gpus=chance.choice((1, 1, 2)), cores=chance.choice((0, 20, 50)), **size)
+        for at, size in enumerate(sizes)
+    ]
+    annotations = chance.choice(({}, {CARD_POLICY: "binpack"}, {"nvidia.com/numa-bind": "true"}))
+    asking = pod("p", *asks[1:], init=asks[:1], annotations=annotations)
+    return ledger_of(node("n", *cards), *tenants).node("n"), request_of(asking)
+
+
+def test_looking_ahead_spares_steps_and_loses_no_way():
+    ways = spared = 0
+    for seed in range(60):
+        pruned, plain = CardSearch(*tight_case(seed)), CardSearch(*tight_case(seed))
+        found = list(islice(pruned, 20))
+        with patch.object(CardSearch, "_leads_nowhere", return_value=False):
+            assert list(islice(plain, 20)) == found, seed
+        ways, spared = ways + bool(found), spared + (not found and pruned.steps < plain.steps)
+    assert ways > 10 and spared > 5
+
+
+def test_a_search_of_one_node_that_is_cut_short_says_so():
+    state, request = ledger_of(node("n", 16000, 16000)).node("n"), request_of(pod_of(7000, 7000, 16000))
+    assert fits(state, request)
+    with patch("extender.placement.card_search._MOST_STEPS", 2):
+        assert "cut short" in str(fit(state, request))
+
+
+@told
+async def test_nodes_whose_lower_pods_would_not_make_room_are_not_searched_until_they_change(story):
+    names = [f"n{number}" for number in range(30)]
+    await story.start(
+        *(node(name, 16000) for name in names),
+        *(resident(f"large-{name}", 200, name, 9000) for name in names),
+        *(resident(f"small-{name}", 0, name, 7000) for name in names),
+    )
+    with patch("extender.engine.preemption.victim_search.cheapest", wraps=cheapest) as sought:
+        await story.add(gpu_pod("first", 10000, priority=100))
+    assert (sought.call_count, story.evicted) == (8, set())
+    story.delete("first", "large-n29")
+    await story.add(node("late", 16000), resident("on-late", 50, "late", 9000))
+    await story.add(*(gpu_pod(f"next-{at}", 10001 + at, priority=100) for at in range(2)))
+    assert story.evicted == {"small-n29", "on-late"}
+
+
+def test_a_search_for_victims_pauses_and_forgets_what_it_knew_of_a_node_that_has_changed():
+    ledger = ledger_of(
+        node("n", 16000, 16000), *(running(f"t{at}", "n", 7000, card=at % 2) for at in range(4))
+    )
+    state, request = ledger.node("n"), request_of(pod_of(8000, 8000))
+    with patch("extender.placement.victims._EFFORT_AT_ONCE", 1):
+        trials = Trials()
+    victims = [Victim((claim,)) for claim in state.claims.values()]
+    with pytest.raises(PauseError):
+        cheapest(state, trials.resume(state, request), victims, {})
+    state = vacated(state, claims_of(victims[:2]))
+    assert cheapest(state, trials.resume(state, request), victims[2:], {}) == []

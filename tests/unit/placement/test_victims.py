@@ -1,6 +1,7 @@
 """Whom to evict, on one node and for a whole group."""
 
 import random
+from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
@@ -11,7 +12,16 @@ from extender.placement.fit import fits
 from extender.placement.groups.check import RunningQuota, unfit_members
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.placer import Placer
-from extender.placement.victims import Harm, Victim, cheapest, claims_of, cost, within_budgets
+from extender.placement.victims import (
+    Harm,
+    PauseError,
+    Trials,
+    Victim,
+    cheapest,
+    claims_of,
+    cost,
+    within_budgets,
+)
 from tests.harness.objects import container, gpu_pod, node, pod
 from tests.unit.exhaustive import random_case
 from tests.unit.gangs import cluster, planner_for
@@ -22,8 +32,15 @@ def victim(ledger, *names, budgets=()):
     return Victim(tuple(ledger.claims[f"default/{name}"] for name in names), Harm(len(names) > 1), budgets)
 
 
+def cheapest_at_last(state, request, victims, budgets):
+    trials = Trials()
+    while True:
+        with suppress(PauseError):
+            return cheapest(state, trials.resume(state, request), victims, budgets)
+
+
 def evicted(ledger, wanted, victims, budgets=None):
-    chosen = cheapest(ledger.node("n1"), request_of(wanted), victims, budgets or {})
+    chosen = cheapest_at_last(ledger.node("n1"), request_of(wanted), victims, budgets or {})
     return chosen and {claim.pod.name for claim in claims_of(chosen)}
 
 
@@ -91,7 +108,7 @@ def test_on_a_node_the_pod_then_fits_and_no_other_victims_are_cheaper():
         working = [
             s for s in subsets if within_budgets(s, budgets) and fits(vacated(state, claims_of(s)), request)
         ]
-        chosen = cheapest(state, request, victims, budgets)
+        chosen = cheapest_at_last(state, request, victims, budgets)
         if chosen is None:
             assert working == [], seed
             continue

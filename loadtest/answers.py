@@ -40,6 +40,22 @@ def check_refused(books: Books, demand: Demand, refused: dict[str, str], asked_a
             raise WrongAnswerError("filter refuses a node that has room", f"{demand} on {node}: {reason}")
 
 
+def keeps_room_for_others(report: Json, uid: str) -> bool:
+    """Whether a node's report shows freed room that is offered to another waiting pod."""
+    bookings = (each for card in report["cards"] for each in card["bookings"])
+    return any(each["hold"] == "offered" and each["uid"] != uid for each in bookings)
+
+
+def check_member(passed: list[str], *, is_due: bool | None) -> None:
+    """`is_due` is None for the member that completes its group, which may or may not have room."""
+    if len(passed) > 1:
+        raise WrongAnswerError("filter passes several nodes for a group's member")
+    if passed and is_due is False:
+        raise WrongAnswerError("filter passes a member of a group that is not complete")
+    if not passed and is_due:
+        raise WrongAnswerError("filter refuses a member of a group that has started")
+
+
 def read_top(reply: list[Json], passed: list[str]) -> str:
     scores = {each["Host"]: each["Score"] for each in reply}
     if scores.keys() != set(passed) or not all(0 <= score <= TOP_SCORE for score in scores.values()):

@@ -2,12 +2,15 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from loadtest.workload import Demand
 from tests.harness.objects import Json
+
+# By card, the percentages of one pod's containers on it.
+Seating = dict[str, tuple[int, ...]]
 
 
 class WrongAnswerError(Exception):
@@ -30,11 +33,13 @@ class Card:
         self.shares = shares
         self.used = Share(*map(sum, zip(Share(0, 0, 0), *shares.values(), strict=True)))
 
-    def due(self, demand: Demand) -> Share:
-        return Share(max(1, self.size.memory * demand.percent // 100), demand.percent)
+    def due(self, percents: Sequence[int]) -> Share:
+        """What containers of those percentages book on it."""
+        memory = sum(max(1, self.size.memory * each // 100) for each in percents)
+        return Share(memory, sum(percents), len(percents))
 
-    def takes(self, demand: Demand) -> bool:
-        amounts = zip(self.used, self.due(demand), self.size, strict=True)
+    def takes(self, percents: Sequence[int]) -> bool:
+        amounts = zip(self.used, self.due(percents), self.size, strict=True)
         return self.is_open and all(used + more <= size for used, more, size in amounts)
 
 
@@ -67,7 +72,7 @@ class Books:
         return not self._under_way[node] and self._last_change[node] < since
 
     def has_cards_for(self, node: str, demand: Demand) -> bool:
-        return sum(card.takes(demand) for card in self.nodes[node].values()) >= demand.cards
+        return next(_seatings(self.nodes[node], demand, Card.takes), None) is not None
 
     def most_idle_cards(self) -> int:
         """On any one node."""
@@ -77,14 +82,18 @@ class Books:
         """Takes from the node's report only which cards the pod got. The amounts are worked out here."""
         cards = self.nodes[report["name"]]
         given = {card["uuid"]: shares[uid] for card in report["cards"] if uid in (shares := _shares_in(card))}
-        if len(given) != demand.cards:
+        seatings = _seatings({uuid: cards[uuid] for uuid in given}, demand, lambda *_: True)
+        ways = [each for each in seatings if each.keys() == given.keys()]
+        if not ways:
             raise WrongAnswerError("a bound pod has the wrong number of cards", f"{demand} has {given}")
-        full = [uuid for uuid in given if not cards[uuid].takes(demand)]
+        right = [way for way in ways if given == {uuid: cards[uuid].due(way[uuid]) for uuid in way}]
+        way = (right or ways)[0]
+        full = [uuid for uuid in given if not cards[uuid].takes(way[uuid])]
         for uuid in given:
-            cards[uuid].keep(cards[uuid].shares | {uid: cards[uuid].due(demand)})
+            cards[uuid].keep(cards[uuid].shares | {uid: cards[uuid].due(way[uuid])})
         if full:
             raise WrongAnswerError("a pod was bound to a card that has no room", f"{demand} on {full}")
-        if any(share != cards[uuid].due(demand) for uuid, share in given.items()):
+        if not right:
             raise WrongAnswerError("a bound pod has other than it asked for", f"{demand} has {given}")
 
     def strike(self, uid: str, node: str) -> None:
@@ -101,6 +110,25 @@ class Books:
             elif (_used_in(shown[uuid]), _shares_in(shown[uuid])) != (card.used, card.shares):
                 complaints.append(f"{uuid}: the service has {_used_in(shown[uuid])}, the recount {card.used}")
         return complaints
+
+
+def _seatings(
+    cards: dict[str, Card], demand: Demand, takes: Callable[[Card, Sequence[int]], bool]
+) -> Iterator[Seating]:
+    """Every way to put the pod's containers on the cards."""
+
+    def extend(seating: Seating, asks: list[tuple[int, int]]) -> Iterator[Seating]:
+        if not asks:
+            yield seating
+            return
+        count, percent = asks[0]
+        fuller = {uuid: (*seating.get(uuid, ()), percent) for uuid in cards}
+        roomy = [uuid for uuid, card in cards.items() if takes(card, fuller[uuid])]
+        for chosen in itertools.combinations(roomy, count):
+            yield from extend(seating | {uuid: fuller[uuid] for uuid in chosen}, asks[1:])
+
+    asks = [(demand.cards, demand.percent), *((1, percent) for percent in demand.more)]
+    return extend({}, sorted(asks, key=lambda ask: -ask[1]))
 
 
 def over_bookings(reports: list[Json]) -> list[str]:

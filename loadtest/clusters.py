@@ -1,19 +1,23 @@
 """Generated clusters of 8-card nodes, unevenly booked."""
 
+import itertools
 import random
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
+from loadtest.workload import Demand, Mix
 from tests.harness.objects import ASSIGNED_NODE, Json, already_bound, card, gpu_pod, node, with_metadata
 
 CARDS = 8
 CARD_MEMORY = 81920
 _NODES_PER_RACK, _NODES_PER_BLOCK = 20, 500
 _REPLICAS = 20
+# Ordinary pods for which a `FullFleet` still has room.
+SMALL_SHARES = Mix("small shares", [Demand(1, percent) for percent in range(5, 30, 5)])
 
 
 class Fleet(NamedTuple):
@@ -56,14 +60,39 @@ class Fleet(NamedTuple):
                 share = fill / len(numbers) * chance.uniform(0.7, 1)
                 yield number, name, index, int(share * CARD_MEMORY), int(share * 100)
 
-    def write_dump(self, path: Path) -> Path:
+    def write_dump(self, path: Path, *more: Json) -> Path:
         """For `serve --cluster`."""
-        items = b",".join(orjson.dumps(each) for kind in (self.nodes(), self.pods()) for each in kind)
+        items = b",".join(orjson.dumps(each) for kind in (self.nodes(), self.pods(), more) for each in kind)
         path.write_bytes(b'{"kind":"List","items":[%b]}' % items)
         return path
 
 
-def _tenant(number: int, node_name: str, index: int, memory: int, cores: int) -> Json:
+class FullFleet(Fleet):
+    """Each card has a large pod. Two on each node also have a small one, of a lower priority."""
+
+    LARGE, SMALL = 100, 0
+
+    @classmethod
+    def of(cls, size: int) -> "FullFleet":
+        return cls(size, size * (CARDS + 2))
+
+    def pods(self) -> Iterator[Json]:
+        for share in self._shares():
+            is_large = share[0] % (CARDS + 2) < CARDS
+            yield _tenant(*share, priority=self.LARGE if is_large else self.SMALL)
+
+    def _shares(self) -> Iterator[tuple[int, str, int, int, int]]:
+        chance, numbers = random.Random(1), itertools.count()
+        for name in self.names():
+            shared = chance.sample(range(CARDS), 2)
+            for index in range(CARDS):
+                memory = 1000 * chance.randrange(45 if index in shared else 47, 70)
+                yield next(numbers), name, index, memory, 40
+            for index in shared:
+                yield next(numbers), name, index, 1000 * chance.randrange(2, 8), 10
+
+
+def _tenant(number: int, node_name: str, index: int, memory: int, cores: int, **spec: Any) -> Json:
     app = f"model-{number // _REPLICAS}"
     unbound = gpu_pod(
         f"{app}-7d9c6b5f48-{number:06}",
@@ -72,6 +101,7 @@ def _tenant(number: int, node_name: str, index: int, memory: int, cores: int) ->
         cpu=f"{250 * (1 + number % 4)}m",
         namespace=f"team-{number // _REPLICAS % 200}",
         uid=str(uuid.UUID(int=number)),
+        **spec,
     )
     labels = {"app": app, "pod-template-hash": "7d9c6b5f48", ASSIGNED_NODE: node_name}
     bound = with_metadata(already_bound(unbound, node_name, (index, memory, cores)), labels=labels)

@@ -5,7 +5,7 @@ import itertools
 import random
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from contextlib import closing
 from http import HTTPStatus
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from tests.harness.objects import Json
 MOST_PODS = 100_000
 _NARROW_OFFERS = 0.1
 _SETTLE_SECONDS = 2
+_POOL_NODES = 4
 
 
 class TargetError(Exception):
@@ -53,6 +54,9 @@ class Run:
         self.cycle = threading.Lock()
         self.outcomes: Counter[str] = Counter()
         self.is_filled = self.is_live
+        # The backlog's pods are for these nodes alone, so that they wait however large the cluster is.
+        self.pool = list(self.books.nodes)[:_POOL_NODES]
+        self.backlog: deque[tuple[Json, Demand]] = deque()
         self._placed: list[Placed] = []
         self._prefix, self._numbers = f"load-{time.time_ns():x}", itertools.count()
 
@@ -87,6 +91,9 @@ class Run:
         """Compares the cards with the books, ends the run's pods, and compares again."""
         if self.is_live:
             return over_bookings(self._reports())
+        with closing(Caller(self._url)) as caller:
+            while self.backlog:
+                caller.call("DELETE", pod_path(self.backlog.pop()[0]))
         complaints = self._complaints()
         with closing(Caller(self._url)) as caller:
             while placed := self.take_ended(early=True):

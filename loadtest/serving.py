@@ -2,8 +2,9 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
@@ -12,13 +13,15 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from tests.harness.objects import Json
+from tests.harness.objects import BLOCK, RACK, Json
 from tests.harness.processes import LOOPBACK, Process, free_port
 
 REPOSITORY = Path(__file__).parent.parent
 _CARDLEDGER = Path(sys.executable).with_name("cardledger")
 _START_SECONDS = 300
 _CALL_SECONDS = 300
+_IDLE_SHARE = 0.03
+_IDLE_WITHIN_SECONDS = 120
 
 
 class Reply(NamedTuple):
@@ -62,6 +65,19 @@ class Server(NamedTuple):
 
     def cpu_seconds(self) -> float:
         return cpu_seconds(self.pid)
+
+    def cpu_milliseconds(self, act: Callable[[], object], times: int = 1) -> float:
+        """What each of that many acts costs it."""
+        before = self.cpu_seconds()
+        for _ in range(times):
+            act()
+        return 1000 * (self.cpu_seconds() - before) / times
+
+    def wait_until_idle(self, seconds: float) -> None:
+        """Until it has had next to nothing to do for that long, or for two minutes."""
+        give_up, pause = time.monotonic() + _IDLE_WITHIN_SECONDS, partial(time.sleep, seconds)
+        while self.cpu_milliseconds(pause) > 1000 * seconds * _IDLE_SHARE and time.monotonic() < give_up:
+            pass
 
 
 def memory(pid: int, figure: str) -> float:
@@ -113,10 +129,10 @@ def running(folder: Path, *command: str | Path) -> Iterator[Server]:
 
 
 @contextmanager
-def serving(folder: Path, source: str, policy: str = "binpack") -> Iterator[Server]:
-    """`source` is the flag that names the cluster."""
+def serving(folder: Path, source: str, policy: str = "binpack", **more: object) -> Iterator[Server]:
+    """`source` is the flag that names the cluster. Further keywords are settings."""
     settings = folder / f"{policy}.yaml"
-    settings.write_text(f"nodePolicy: {policy}\ntopologyLevels: [example.com/block, example.com/rack]\n")
+    settings.write_bytes(orjson.dumps({"nodePolicy": policy, "topologyLevels": [BLOCK, RACK], **more}))
     with running(folder, _CARDLEDGER, "serve", source, f"--config={settings}") as server:
         yield server
 

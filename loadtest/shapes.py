@@ -17,6 +17,8 @@ class Shape(NamedTuple):
     in_step: bool
     # In seconds. A pod that would stay for ever is deleted when another is refused.
     lifetime: float
+    # Whether odd pods, groups and a backlog come between the ordinary pods.
+    is_mixed: bool = False
 
 
 SHAPES = {
@@ -24,6 +26,7 @@ SHAPES = {
     for shape in (
         Shape("steady", users=10, period=0.1, in_step=False, lifetime=2),
         Shape("burst", users=64, period=1, in_step=True, lifetime=2),
+        Shape("mixed", users=10, period=0.1, in_step=False, lifetime=2, is_mixed=True),
         Shape("full", users=8, period=0, in_step=False, lifetime=math.inf),
     )
 }

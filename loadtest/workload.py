@@ -2,6 +2,7 @@
 
 import csv
 import math
+import random
 import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,13 +20,16 @@ class Demand(NamedTuple):
     percent: int
     millicpus: int = 4000
     mebibytes: int = 16384
+    # The percentages of further containers, of one card each.
+    more: tuple[int, ...] = ()
 
     def as_pod(self, name: str, **spec: Any) -> Json:
         share: Json = {"gpus": self.cards, "percent": self.percent, "cores": self.percent}
         main = container(
             cpu=f"{self.millicpus}m", memory=f"{self.mebibytes}Mi", **(share if self.cards else {})
         )
-        return pod(name, main, namespace=NAMESPACE, uid=str(uuid.uuid4()), **spec)
+        others = (container(f"c{at}", gpus=1, percent=each, cores=each) for at, each in enumerate(self.more))
+        return pod(name, main, *others, namespace=NAMESPACE, uid=str(uuid.uuid4()), **spec)
 
 
 class Mix(NamedTuple):
@@ -40,6 +44,12 @@ _BUILT_IN = [
     Demand(2, 100, 16000, 65536),
     Demand(8, 100, 64000, 262144),
 ]
+
+
+def odd_demand(chance: random.Random) -> Demand:
+    """Of several unequal containers, and seldom of a shape seen before."""
+    more = tuple(chance.randint(5, 95) for _ in range(chance.randint(1, 3)))
+    return Demand(chance.choice((1, 1, 2, 4)), chance.randint(5, 95), more=more)
 
 
 def read_mix(traces: Path) -> Mix:

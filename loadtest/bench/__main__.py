@@ -10,6 +10,7 @@ from typing import get_args
 
 from extender.model.settings import NodePolicy
 from loadtest.bench import calls, scheduling
+from loadtest.bench.backlog import backlog
 from loadtest.bench.churn import churn
 from loadtest.bench.footprint import footprint
 from loadtest.bench.large_group import large_group
@@ -17,6 +18,7 @@ from loadtest.bench.odd_pods import odd_pods
 from loadtest.bench.planning import planning
 from loadtest.bench.readers import largest_body, readers
 from loadtest.bench.rows import HEADER, Bench, Row
+from loadtest.bench.stalls import stalls
 from loadtest.bench.throughput import throughput
 from loadtest.workload import POD_LIST, TRACES, read_mix
 
@@ -27,6 +29,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "pods": calls.by_pods,
     "refusal": calls.refusing,
     "odd": odd_pods,
+    "backlog": backlog,
+    "stalls": stalls,
     "churn": churn,
     "group": large_group,
     "readers": readers,

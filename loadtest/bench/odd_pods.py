@@ -3,7 +3,6 @@
 import itertools
 import json
 import random
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -16,7 +15,7 @@ from loadtest.answers import read_filter, read_top, require_success
 from loadtest.bench.driver import Driver
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.books import WrongAnswerError
-from loadtest.clusters import CARD_MEMORY, Fleet
+from loadtest.clusters import CARD_MEMORY, SMALL_SHARES, Fleet, FullFleet
 from loadtest.serving import Caller, Server, bind_body, offer_body, pod_path, serving
 from loadtest.workload import Demand
 from tests.harness import objects
@@ -25,7 +24,7 @@ from tests.harness.objects import CARD_POLICY, GPU_MEMORY, RACK, Json, card, car
 _PODS = 8
 _PLAIN_PER_POD = 5
 _RANDOM_PODS = 40
-# A refused pod lives for a tick of the service, so that the work which it puts off is counted.
+# A refused pod lives until the service has been idle for a tick, so that work that is put off counts.
 _REFUSED_SECONDS = 0.3
 _SEVEN = [f"seven-{number}" for number in range(100)]
 _LINKED = [f"linked-{number}" for number in range(100)]
@@ -70,21 +69,54 @@ _CASES = {
 }
 
 
+# On a `FullFleet`, above its small pods alone or above all.
+_LOW, _HIGH = {"priority": FullFleet.LARGE - 1}, {"priority": FullFleet.LARGE + 1}
+_OUTRANKING = {
+    "Outranks pods whose end would not help": Case([(1, 60000)], _LOW, fits=False),
+    "Needs one victim": Case([(1, 60000)], _HIGH, fits=False),
+    "Eight cards, needs eight victims": Case([(8, 60000)], _HIGH, fits=False),
+    "Eight unequal containers, needs victims": Case(
+        [(1, 38000 + 3000 * at) for at in range(8)], _HIGH, fits=False
+    ),
+}
+
+
 def odd_pods(bench: Bench) -> Iterator[Row]:
+    yield from _of_equal_priority(bench)
+    yield from _outranking(bench)
+
+
+def _outranking(bench: Bench) -> Iterator[Row]:
+    """Victims are chosen and only reported, so that each pod meets the same cluster."""
+    fleet, pods = FullFleet.of(bench.nodes), min(_PODS, bench.samples)
+    with (
+        serving(bench.folder, bench.source(fleet), bench.policies[0], preemption="report") as server,
+        closing(Caller(server.url)) as caller,
+    ):
+        driver = Driver(caller, fleet, SMALL_SHARES)
+        server.cpu_milliseconds(driver.place, _PLAIN_PER_POD * pods)
+        for name, case in _OUTRANKING.items():
+            schedule = partial(_schedule, server, caller, fleet, case)
+            (first, *odd), plain = _beside_plain(server, driver, [schedule] * (1 + pods))
+            yield Row(f"{name}: the first", "ms", first, plain, Target(10))
+            yield Row(f"{name}: the next {pods}", "ms", sum(odd) / pods, plain, Target(10))
+
+
+def _of_equal_priority(bench: Bench) -> Iterator[Row]:
     fleet, chance = Fleet.of(bench.nodes), random.Random(1)
     source = f"--cluster={_write_dump(fleet, bench.folder / 'odd.json')}"
     for policy in bench.policies:
         with serving(bench.folder, source, policy) as server, closing(Caller(server.url)) as caller:
-            driver, schedule = Driver(caller, fleet, bench.mix), partial(_schedule, caller, fleet)
+            driver, schedule = Driver(caller, fleet, bench.mix), partial(_schedule, server, caller, fleet)
             pods = min(_PODS, bench.samples)
-            _cpu(server, driver.place, _PLAIN_PER_POD * pods)
+            server.cpu_milliseconds(driver.place, _PLAIN_PER_POD * pods)
             for name, case in _CASES.items():
                 odd, plain = _beside_plain(server, driver, [partial(schedule, case)] * pods)
                 yield Row(f"{name}: {policy}", "ms", sum(odd) / pods, plain, Target(10))
-            soft = partial(_schedule_soft, caller, fleet)
+            soft = partial(_schedule_soft, server, caller, fleet)
             odd, plain = _beside_plain(server, driver, [soft] * pods)
             yield Row(f"Preferred affinity alone: {policy}", "ms", sum(odd) / pods, plain, Target(2))
-            cases = [_random_case(chance) for _ in range(min(_RANDOM_PODS, bench.samples))]
+            cases = [random_case(chance) for _ in range(min(_RANDOM_PODS, bench.samples))]
             odd, plain = _beside_plain(server, driver, [partial(schedule, case) for case in cases])
             yield Row(f"The slowest of {len(odd)} random pods: {policy}", "ms", max(odd), plain, Target(10))
 
@@ -92,28 +124,21 @@ def odd_pods(bench: Bench) -> Iterator[Row]:
 def _beside_plain(
     server: Server, driver: Driver, pods: list[Callable[[], None]]
 ) -> tuple[list[float], float]:
-    turns = [(_cpu(server, each, 1), _cpu(server, driver.place, _PLAIN_PER_POD)) for each in pods]
+    cpu = server.cpu_milliseconds
+    turns = [(cpu(each), cpu(driver.place, _PLAIN_PER_POD)) for each in pods]
     return [odd for odd, _ in turns], sum(plain for _, plain in turns) / len(turns)
 
 
-def _cpu(server: Server, act: Callable[[], object], times: int) -> float:
-    """The server's milliseconds for each."""
-    before = server.cpu_seconds()
-    for _ in range(times):
-        act()
-    return 1000 * (server.cpu_seconds() - before) / times
+def _schedule_soft(server: Server, caller: Caller, fleet: Fleet) -> None:
+    _live(server, caller, Demand(1, 30).as_pod(f"soft-{next(_numbers)}", affinity=_PREFERENCE), fleet.names())
 
 
-def _schedule_soft(caller: Caller, fleet: Fleet) -> None:
-    _live(caller, Demand(1, 30).as_pod(f"soft-{next(_numbers)}", affinity=_PREFERENCE), fleet.names())
-
-
-def _schedule(caller: Caller, fleet: Fleet, case: Case) -> None:
-    if case.fits not in (None, _live(caller, case.new_pod(), case.names or fleet.names())):
+def _schedule(server: Server, caller: Caller, fleet: Fleet, case: Case) -> None:
+    if case.fits not in (None, _live(server, caller, case.new_pod(), case.names or fleet.names())):
         raise WrongAnswerError("an odd pod got the wrong verdict", str(case.sizes))
 
 
-def _live(caller: Caller, pod: Json, names: list[str]) -> bool:
+def _live(server: Server, caller: Caller, pod: Json, names: list[str]) -> bool:
     """From the pod's filter call to its deletion. Returns whether it was bound."""
     passed, _ = read_filter(caller.call("POST", "/filter", offer_body(pod, names)).json(), names)
     if len(passed) > 1:
@@ -121,12 +146,12 @@ def _live(caller: Caller, pod: Json, names: list[str]) -> bool:
     if passed:
         require_success(caller.call("POST", "/bind", bind_body(pod, passed[0])).json())
     else:
-        time.sleep(_REFUSED_SECONDS)
+        server.wait_until_idle(_REFUSED_SECONDS)
     caller.call("DELETE", pod_path(pod)).json()
     return bool(passed)
 
 
-def _random_case(chance: random.Random) -> Case:
+def random_case(chance: random.Random) -> Case:
     count = chance.choice((1, 2, 3, 4, 8, 16))
     sizes = [(chance.choice((1, 1, 1, 2, 4)), chance.randrange(1000, 70000)) for _ in range(count)]
     annotations = {CARD_POLICY: chance.choice(("spread", "binpack", "topology-aware", "mutex"))}

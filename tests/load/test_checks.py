@@ -53,6 +53,23 @@ def test_scores_name_one_best_node(scores):
         answers.read_top([{"Host": host, "Score": score} for host, score in scores.items()], ["a", "b"])
 
 
+@pytest.mark.parametrize(
+    ("passed", "is_due", "mistake"),
+    [(["a", "b"], None, "several nodes"), (["a"], False, "not complete"), ([], True, "has started")],
+)
+def test_a_group_goes_whole_and_to_its_planned_nodes(passed, is_due, mistake):
+    with pytest.raises(WrongAnswerError, match=mistake):
+        answers.check_member(passed, is_due=is_due)
+
+
+def test_a_pods_containers_are_counted_together():
+    books = Books([report(("t", 100, 10))])
+    assert books.has_cards_for("n", Demand(1, 50, more=(40,)))
+    assert not books.has_cards_for("n", Demand(1, 50, more=(41,)))
+    with pytest.raises(WrongAnswerError, match="other than it asked"):
+        books.enter("p", Demand(1, 50, more=(40,)), report(("p", 500, 50)))
+
+
 @pytest.mark.parametrize("tenant", [("t", 501, 0), ("t", 1, 51)])
 def test_passing_a_full_card_is_wrong(tenant):
     with pytest.raises(WrongAnswerError, match="no room"):

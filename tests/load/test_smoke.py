@@ -51,6 +51,7 @@ async def test_every_shape_passes(tmp_path):
     status, output = await load_test(tmp_path, "--nodes=110")
     assert status == 0, output
     assert re.search(r"[1-9]\d* pods placed, \d+ refused; the recount has 0 complaints", output)
+    assert re.search(r"[1-9]\d* odd pods, \d+ groups", output)
     assert "recount" in (tmp_path / "report.html").read_text()
 
 

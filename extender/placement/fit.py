@@ -74,13 +74,17 @@ def fits(node: NodeState, request: Request, effort: Effort | None = None) -> boo
     return not isinstance(fit(node, request, effort=effort), Refusal)
 
 
+def memory_lacking(node: NodeState, request: Request) -> int:
+    """The MiB, over all of its shared cards, that the node must free before the pod can fit."""
+    if node.in_units or not node.cards:
+        return 0
+    free = sum([max(0, card.memory - load.memory) for card, load in zip(node.cards, node.loads, strict=True)])
+    return total_asked(request, min([card.memory for card in node.cards]))[0] - free
+
+
 def _is_short_of_cards(node: NodeState, request: Request) -> bool:
     cards, loads = node.cards, node.loads
-    if len(request.asks) > 1:
-        free = sum([max(0, card.memory - load.memory) for card, load in zip(cards, loads, strict=True)])
-        if total_asked(request, min([card.memory for card in cards]))[0] > free:
-            return True
-    return any(
+    return (len(request.asks) > 1 and memory_lacking(node, request) > 0) or any(
         list(map(card_refusal, cards, loads, repeat(ask), repeat(request))).count(None) < ask.count
         for ask in request.asks
     )

@@ -23,9 +23,9 @@ from extender.model.refusal import Refusal
 from extender.model.reservation import Reservation, format_reservation, parse_reservation
 from extender.model.settings import Settings
 from extender.placement.fit import card_names, claim_refusal, named_grants
+from extender.placement.node_eviction import RulesAt
 from extender.placement.placer import Placer
 from extender.placement.rules import Rules, is_concerned
-from extender.placement.victims import RulesAt
 
 log = logging.getLogger(__name__)
 

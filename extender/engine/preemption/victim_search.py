@@ -6,6 +6,7 @@ The ledger changes while a search yields, so the winner is worked out once more 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from cachetools import FIFOCache
@@ -30,21 +31,10 @@ from extender.model.request import Request
 from extender.placement.fit import fits
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
+from extender.placement.node_eviction import NodeEviction, PauseError, RulesAt, Trials
 from extender.placement.placer import Placer
 from extender.placement.rules import is_concerned
-from extender.placement.victims import (
-    Cost,
-    Harm,
-    PauseError,
-    RulesAt,
-    Trials,
-    Victim,
-    cheapest,
-    claims_of,
-    cost,
-    least_cost,
-    within_budgets,
-)
+from extender.placement.victims import Cost, Harm, Victim, claims_of, cost, least_cost, within_budgets
 
 # After this many places that work, only a lower top `rank` is still looked for.
 _ENOUGH_NODES = 100
@@ -67,7 +57,7 @@ class Choice:
     # The pods that are leaving anyway.
     leaving: list[Claim]
 
-    @property
+    @cached_property
     def cost(self) -> Cost:
         return cost(self.victims)
 
@@ -107,7 +97,9 @@ class VictimSearch:
                 break
             reach = everyone if best is None else _to_beat(best.cost, least, everyone, has_enough=has_enough)
             if fits_if_empty(ledger.node(name)):
-                choice, now = yield from self.on_node(entry, name, reach, now)
+                choice, now = yield from self.on_node(
+                    entry, name, reach, now, to_beat=best.cost if best else None
+                )
             if choice is not None:
                 best, works = choice if best is None or choice.cost < best.cost else best, works + 1
             elif best is None and name not in self._searches.blockers(entry):
@@ -123,13 +115,19 @@ class VictimSearch:
         return (yield from self.on_node(entry, best.claims[0].node, everyone, now))
 
     def on_node(
-        self, entry: PendingPod, name: str, reach: Reach, now: float, gone: Collection[Claim] = ()
+        self,
+        entry: PendingPod,
+        name: str,
+        reach: Reach,
+        now: float,
+        gone: Collection[Claim] = (),
+        to_beat: Cost | None = None,
     ) -> Work[Found]:
         """The `gone` are evicted by someone else. After each pause it reads the ledger anew."""
         trials = Trials()
         while True:
             try:
-                return self._on_node(entry, name, reach, gone, trials), now
+                return self._on_node(entry, name, reach, gone, trials, to_beat), now
             except PauseError:
                 now = yield None
 
@@ -150,7 +148,13 @@ class VictimSearch:
         return possible
 
     def _on_node(
-        self, entry: PendingPod, name: str, reach: Reach, gone: Collection[Claim], trials: Trials
+        self,
+        entry: PendingPod,
+        name: str,
+        reach: Reach,
+        gone: Collection[Claim],
+        trials: Trials,
+        to_beat: Cost | None,
     ) -> Choice | None:
         protections = self._protections
         if isinstance(entry.request, Refusal) or not can_make_room(self._ledger.node(name), entry.pod):
@@ -167,7 +171,7 @@ class VictimSearch:
         budgets = protections.budgets_after([*gone, *claims_of(forced)])
         rules = self._reservations.future_rules(entry, name, [*gone, *claims_of(forced)], reach.spared)
         others = [each for each in possible if each not in forced]
-        more = cheapest(node, trials.resume(node, request), others, budgets, rules)
+        more = NodeEviction(node, request, budgets, trials, rules, to_beat).cheapest(others)
         if more is None:
             return None
         grants = self._placer.fit(vacated(node, claims_of(more)), request)

@@ -13,8 +13,9 @@ from extender.model.refusal import Reason
 from extender.placement.card_search import CardSearch
 from extender.placement.feasibility import feasible, surely_fitting
 from extender.placement.fit import Effort, fit, fits
+from extender.placement.node_eviction import NodeEviction, PauseError, Trials
 from extender.placement.refusals import NOT_SEARCHED
-from extender.placement.victims import PauseError, Trials, Victim, cheapest, claims_of
+from extender.placement.victims import Victim, claims_of
 from tests.harness.objects import CARD_POLICY, card, container, gpu_pod, node, pod
 from tests.unit.ledgers import judge, ledger_of, placer_of, request_of, running
 from tests.unit.placement.test_feasibility_properties import Scene
@@ -101,7 +102,7 @@ async def test_no_victims_are_sought_on_a_node_that_would_be_too_small_even_if_e
         *(node(name, size) for name, size in sizes.items()),
         *(resident(f"on-{name}", 0, name, 8000) for name in sizes),
     )
-    with patch("extender.engine.preemption.victim_search.cheapest", wraps=cheapest) as sought:
+    with patch("extender.engine.preemption.victim_search.NodeEviction", wraps=NodeEviction) as sought:
         await story.add(pod_of(6000, 6000, priority=100))
     assert {call.args[0].name for call in sought.call_args_list} == {"large"}
     assert [each.victim for each in story.cluster.evictions] == ["on-large"]
@@ -148,7 +149,7 @@ async def test_nodes_whose_lower_pods_would_not_make_room_are_not_searched_until
         *(resident(f"large-{name}", 200, name, 9000) for name in names),
         *(resident(f"small-{name}", 0, name, 7000) for name in names),
     )
-    with patch("extender.engine.preemption.victim_search.cheapest", wraps=cheapest) as sought:
+    with patch("extender.engine.preemption.victim_search.NodeEviction", wraps=NodeEviction) as sought:
         await story.add(gpu_pod("first", 10000, priority=100))
     assert (sought.call_count, story.evicted) == (8, set())
     story.delete("first", "large-n29")
@@ -162,10 +163,10 @@ def test_a_search_for_victims_pauses_and_forgets_what_it_knew_of_a_node_that_has
         node("n", 16000, 16000), *(running(f"t{at}", "n", 7000, card=at % 2) for at in range(4))
     )
     state, request = ledger.node("n"), request_of(pod_of(8000, 8000))
-    with patch("extender.placement.victims._EFFORT_AT_ONCE", 1):
+    with patch("extender.placement.node_eviction._EFFORT_AT_ONCE", 1):
         trials = Trials()
     victims = [Victim((claim,)) for claim in state.claims.values()]
     with pytest.raises(PauseError):
-        cheapest(state, trials.resume(state, request), victims, {})
+        NodeEviction(state, request, {}, trials).cheapest(victims)
     state = vacated(state, claims_of(victims[:2]))
-    assert cheapest(state, trials.resume(state, request), victims[2:], {}) == []
+    assert NodeEviction(state, request, {}, trials).cheapest(victims[2:]) == []

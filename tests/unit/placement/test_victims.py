@@ -11,13 +11,11 @@ from extender.ledger.views import Draft, vacated
 from extender.placement.fit import fits
 from extender.placement.groups.check import RunningQuota, unfit_members
 from extender.placement.groups.eviction import GroupEviction
+from extender.placement.node_eviction import NodeEviction, PauseError, Trials
 from extender.placement.placer import Placer
 from extender.placement.victims import (
     Harm,
-    PauseError,
-    Trials,
     Victim,
-    cheapest,
     claims_of,
     cost,
     within_budgets,
@@ -32,15 +30,15 @@ def victim(ledger, *names, budgets=()):
     return Victim(tuple(ledger.claims[f"default/{name}"] for name in names), Harm(len(names) > 1), budgets)
 
 
-def cheapest_at_last(state, request, victims, budgets):
+def cheapest(state, request, victims, budgets, to_beat=None):
     trials = Trials()
     while True:
         with suppress(PauseError):
-            return cheapest(state, trials.resume(state, request), victims, budgets)
+            return NodeEviction(state, request, budgets, trials, to_beat=to_beat).cheapest(victims)
 
 
 def evicted(ledger, wanted, victims, budgets=None):
-    chosen = cheapest_at_last(ledger.node("n1"), request_of(wanted), victims, budgets or {})
+    chosen = cheapest(ledger.node("n1"), request_of(wanted), victims, budgets or {})
     return chosen and {claim.pod.name for claim in claims_of(chosen)}
 
 
@@ -108,7 +106,7 @@ def test_on_a_node_the_pod_then_fits_and_no_other_victims_are_cheaper():
         working = [
             s for s in subsets if within_budgets(s, budgets) and fits(vacated(state, claims_of(s)), request)
         ]
-        chosen = cheapest_at_last(state, request, victims, budgets)
+        chosen = cheapest(state, request, victims, budgets)
         if chosen is None:
             assert working == [], seed
             continue
@@ -117,6 +115,22 @@ def test_on_a_node_the_pod_then_fits_and_no_other_victims_are_cheaper():
         assert not any(set(other) < set(chosen) for other in working), seed
         assert cost(chosen)[:5] == min(cost(other)[:5] for other in working), seed
     assert evictions > 80
+
+
+def test_a_node_is_passed_over_only_if_it_cannot_beat_the_best():
+    passed_over, rival = 0, None
+    for seed in range(300):
+        rng = random.Random(seed)
+        state = crowded_node(rng).node("n1")
+        asks = (container(name, gpus=1, gpumem=rng.randint(5, 14) * 1000) for name in rng.choice(["a", "ab"]))
+        request, victims = request_of(pod("urgent", *asks)), [Victim((c,)) for c in state.claims.values()]
+        if not (exact := cheapest(state, request, victims, {})):
+            continue
+        hurried = cheapest(state, request, victims, {}, rival)
+        assert fits(vacated(state, claims_of(hurried)), request), seed
+        assert hurried == exact or min(cost(exact), cost(hurried)) >= rival, seed
+        passed_over, rival = passed_over + (set(hurried) != set(exact)), cost(exact)
+    assert passed_over > 30
 
 
 def test_a_group_then_fits_whole_and_no_victim_could_be_spared():

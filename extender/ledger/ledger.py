@@ -211,7 +211,7 @@ class Ledger(View):
             self._registered.add(row)
             self._changed.add(row)
             self._domains = self._directory = None
-            self.neighbours.nodes_changed()
+            self.neighbours.node_changed(row)
         return self.rows[name]
 
     def _register(self, row: int, facts: NodeFacts | None) -> None:
@@ -229,7 +229,7 @@ class Ledger(View):
         if (old.facts and old.facts.path) != (facts and facts.path):
             self._domains = None
         if (old.facts and (old.facts.labels, old.facts.taints)) != (facts and (facts.labels, facts.taints)):
-            self.neighbours.nodes_changed()
+            self.neighbours.node_changed(row)
         self._registered.add(row)
         self._changed.add(row)
 

@@ -39,6 +39,8 @@ class Neighbours:
         self._repelling: dict[Label | None, dict[Term, set[str]]] = {}
         self._domains = LRUCache[str, Rows](_REMEMBERED)
         self._masks = LRUCache[Hashable, Mask](_REMEMBERED)
+        # For each of those, the rows that have changed since.
+        self._outdated: dict[Hashable, set[int]] = {}
 
     def replace(self, old: Claim | None, new: Claim | None) -> None:
         if old is not None and (self._by_label or old.pod.rules):
@@ -46,10 +48,12 @@ class Neighbours:
         if new is not None and (self._by_label or new.pod.rules):
             self._file(new.pod, _add)
 
-    def nodes_changed(self) -> None:
+    def node_changed(self, row: int) -> None:
         """A node has come or gone, or has other labels or taints."""
         self._domains.clear()
-        self._masks.clear()
+        self._outdated = {each: self._outdated.get(each, set()) for each in self._masks}
+        for rows in self._outdated.values():
+            rows.add(row)
 
     def claim(self, uid: str) -> Claim:
         return self._claims[uid]
@@ -85,8 +89,15 @@ class Neighbours:
 
     def nodes_where(self, question: Hashable, holds: Callable[[NodeFacts], bool]) -> Mask:
         """For a question about labels and taints alone. The answer is shared, so never changed."""
-        if question not in self._masks:
-            self._masks[question] = np.array([bool(each.facts and holds(each.facts)) for each in self._nodes])
+        rows: Iterable[int] = self._outdated.pop(question, ())
+        if (known := self._masks.get(question)) is None or rows:
+            mask = self._masks[question] = np.zeros(len(self._nodes), np.bool_)
+            if known is None:
+                rows = range(len(mask))
+            else:
+                mask[: len(known)] = known
+            facts = (self._nodes[row].facts for row in rows)
+            mask[list(rows)] = [each is not None and holds(each) for each in facts]
         return self._masks[question]
 
     def _index(self, key: str) -> dict[str, set[str]]:

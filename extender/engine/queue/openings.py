@@ -20,7 +20,7 @@ from extender.ledger.node_state import NodeState
 from extender.ledger.views import Draft, as_seen_by, vacated
 from extender.model.request import Request
 from extender.placement.feasibility import feasible
-from extender.placement.fit import fits
+from extender.placement.fit import fits, total_asked
 
 # Bounds one call's work. The rest of a large opening is handed out by the next calls.
 _OFFERS_AT_ONCE = 32
@@ -157,10 +157,13 @@ class Openings:
         order, may_borrow = self._order, any(claim.kind is Kind.DRAINING for claim in room.yielding)
         # Quota that is freed on one node can be used on any.
         anywhere = _Room(self._ledger, None) if refunded else room
+        smallest = self._ledger.columns.smallest_card() if refunded else 0
         for request, shapes in order.by_request.items():
             if room.fitting(request) or refunded:
                 for shape, jobs in shapes.items():
                     where = anywhere if shape.namespace in refunded else room
+                    if where is not room and self._is_still_over_quota(jobs[0], smallest):
+                        continue
                     if rows := where.fitting(request):
                         yield _Line(iter(jobs), rows, may_borrow or where is not room)
         for job in order.groups.values():
@@ -175,6 +178,16 @@ class Openings:
         for job in filter(None, map(order.by_uid.get, owners)):
             if job.group is None and (rows := room.fitting(job.shape.request)):
                 yield _Line(iter([job]), rows)
+
+    def _is_still_over_quota(self, job: Job, smallest_card: int) -> bool:
+        """Spares a look at every node. A preemptor's own reservation would have to be refunded first."""
+        ledger, request = self._ledger, job.shape.request
+        if not request.asks or any(
+            each.pod.namespace == job.shape.namespace for each in ledger.reservations.values()
+        ):
+            return False
+        allowance = ledger.usage.allowance(job.first.facts)
+        return allowance is not None and allowance.refusal(*total_asked(request, smallest_card)) is not None
 
     def _serve(self, lines: list[_Line], now: float) -> bool:
         """False if it stopped before the end."""

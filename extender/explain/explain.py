@@ -14,7 +14,7 @@ from extender.engine.work import Work
 from extender.explain.causes import gate_verdict, group_verdict, ordered_refusals, verdict
 from extender.explain.exemptions import exemptions_for
 from extender.explain.group_remedies import GroupRemedies
-from extender.explain.groups import group_name
+from extender.explain.groups import group_name, group_title, is_in_group_called
 from extender.explain.nearness import describe_miss
 from extender.explain.nodes import card_reports, node_report
 from extender.explain.remedies import remedies_for
@@ -60,7 +60,7 @@ def explain(
     if found is None:
         found = yield from _find(
             engine,
-            lambda pod: pod.group is not None and pod.group.name == name and pod.namespace == namespace,
+            lambda pod: pod.namespace == namespace and is_in_group_called(engine, pod, name),
         )
     if found is None:
         return None
@@ -68,7 +68,9 @@ def explain(
         pod, explanation = found.pod, _explain_claim(engine, found, now)
     else:
         pod, explanation = found.facts, (yield from _explain_pending(engine, found, now, brief=brief))
-    return replace(explanation, stale=engine.role.stale, group=group_name(pod))
+    return replace(
+        explanation, stale=engine.role.stale, group=group_name(pod), group_title=group_title(engine, pod)
+    )
 
 
 def _find(engine: Engine, is_meant: Callable[[PodFacts], bool]) -> Work[PendingPod | Claim | None]:

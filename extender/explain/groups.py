@@ -1,7 +1,7 @@
 """Groups as the read-only API reports them."""
 
 from extender.engine.engine import Engine
-from extender.engine.groups.members import GroupSpec
+from extender.engine.groups.members import GroupSpec, Members
 from extender.engine.work import Work
 from extender.explain.reports import GroupMember, GroupReport
 from extender.ledger.claim import Kind
@@ -14,6 +14,23 @@ def group_name(pod: PodFacts) -> str | None:
     """The name by which the API finds the pod's group."""
     key = pod.group
     return None if key is None else f"{key.kind}/{key.namespace}/{key.name}"
+
+
+def group_title(engine: Engine, pod: PodFacts) -> str | None:
+    """The pod's group as its user knows it: a RayJob, say, and not the RayCluster that was made of it."""
+    group = engine.groups.by_uid.get(pod.uid)
+    return None if group is None else _title(group.members)
+
+
+def is_in_group_called(engine: Engine, pod: PodFacts, name: str) -> bool:
+    if (group := engine.groups.by_uid.get(pod.uid)) is None:
+        return pod.group is not None and pod.group.name == name
+    return name in (group.members.key.name, group.members.title[1], group.members.object_key[2])
+
+
+def _title(members: Members) -> str:
+    kind, name = members.title
+    return f"{kind} {members.key.namespace}/{name}"
 
 
 def group_report(
@@ -36,5 +53,7 @@ def group_report(
     members.sort(key=lambda each: (each.state != "waiting", len(each.pod), each.pod))
     size = spec.size if isinstance(spec, GroupSpec) else None
     bound = sum(each.state == "bound" for each in members)
-    report = GroupReport(engine.role.stale, size, len(members), bound, members[:_MOST_LISTED])
+    report = GroupReport(
+        engine.role.stale, size, len(members), bound, members[:_MOST_LISTED], _title(group.members)
+    )
     return report if members else None

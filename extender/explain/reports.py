@@ -149,6 +149,7 @@ class WaitingPod(Report, frozen=True):
     # As `KIND/NAMESPACE/NAME`.
     group: str | None = None
     turn: Turn | None = None
+    group_title: str | None = None
 
 
 class GroupMember(Report, frozen=True):
@@ -166,6 +167,7 @@ class GroupReport(Report, frozen=True):
     total: int
     bound: int
     members: list[GroupMember]
+    title: str
 
 
 class WaitingList(Report, frozen=True):
@@ -208,6 +210,7 @@ class Explanation(Report, frozen=True):
     queue_place: int | None = None
     turn: Turn | None = None
     group: str | None = None
+    group_title: str | None = None
 
 
 class Move(Report, frozen=True):

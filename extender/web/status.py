@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 
 from extender.explain.capacity.plan import make_plan
 from extender.explain.explain import explain
-from extender.explain.groups import group_name, group_report
+from extender.explain.groups import group_name, group_report, group_title
 from extender.explain.nodes import hold_report, node_report
 from extender.explain.overview import find_nodes, find_waiting, summarise
 from extender.explain.reports import WaitingPod
@@ -144,6 +144,7 @@ class _Api:
                 entry.pod.metadata.creation_timestamp,
                 group_name(pod),
                 turn_of(self._engine, entry, places),
+                group_title(self._engine, pod),
             )
             for entry, pod in ((each, each.facts) for each in query.page(entries))
         )

@@ -38,8 +38,8 @@ class Known(msgspec.Struct, frozen=True):
     # None if its pods are placed singly, or if there is an `error`.
     layout: Layout | None = None
     error: str | None = None
-    # The owner by which users know it, such as "TrainJob llama".
-    parent: str | None = None
+    # The kind and name of the owner by which users know it, such as a TrainJob.
+    parent: tuple[str, str] | None = None
     # Whether it is known to have GPU pods that come to us.
     brings_gpus: bool = False
 
@@ -74,7 +74,7 @@ class Catalog:
 
     def _read(self, kind: str, seen: Controller) -> Known:
         meta, layout = seen.metadata, seen.layout()
-        parents = (f"{o.kind} {o.name}" for o in meta.owner_references if o.kind in WORKLOADS[kind].parents)
+        parents = ((o.kind, o.name) for o in meta.owner_references if o.kind in WORKLOADS[kind].parents)
         parent = next(parents, None)
         if layout is None or any(map(opts_out, (meta, *(each.metadata for each in layout.templates)))):
             return Known(meta.uid, parent=parent)

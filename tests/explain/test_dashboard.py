@@ -18,6 +18,7 @@ from tests.harness.fleet import STOCK
 from tests.harness.objects import RACK, card, gpu_pod, in_group, node
 from tests.harness.polling import PATIENCE, eventually
 from tests.unit.ledgers import running
+from tests.unit.workloads.builders import first_pods, workload
 
 PHONE = {"width": 390, "height": 760}
 # The tests share one browser, and so one event loop.
@@ -182,6 +183,18 @@ async def test_a_group_has_a_link(page):
         await expect(page.locator("#group .summary")).to_contain_text("is not ready")
         await page.locator("#group").get_by_role("link", name="default/m1").click()
         await expect(page.locator("#pod")).to_contain_text("A member of group default/pair")
+
+
+async def test_a_group_is_shown_by_the_name_that_its_user_gave(page):
+    built = workload("raycluster", "tune-x7k2p")
+    built["metadata"]["ownerReferences"] = [{"kind": "RayJob", "name": "tune"}]
+    async with served(*two_racks(2), built, *first_pods(built)[:2], settings=RACKS) as site:
+        assert (await site.explain("tune"))["groupTitle"] == "RayJob default/tune"
+        await page.goto(site.url)
+        await named(page, "RayJob default/tune").first.click()
+        await expect(page.locator("#group h2")).to_contain_text("RayJob default/tune")
+        await page.locator("#group").get_by_role("link", name="default/tune-x7k2p-head").click()
+        await expect(page.locator("#pod")).to_contain_text("A member of RayJob default/tune")
 
 
 async def test_the_capacity_plan(page):

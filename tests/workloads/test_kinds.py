@@ -10,7 +10,7 @@ from tests.harness.objects import RACK, name_of
 from tests.harness.polling import eventually
 from tests.harness.records import node_of
 from tests.harness.workloads import operators
-from tests.harness.workloads.examples import example
+from tests.harness.workloads.examples import example, path_of
 from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, JOB_SET, LWS, inner_workload, pods_due
 from tests.workloads.site import is_ours
 
@@ -148,6 +148,45 @@ async def test_four_replicas_of_two_pods_on_four_cards(site, exclusive):
         await eventually(lambda: len(site.nodes_of("serve")) == 4, "four pods to be bound")
         assert sorted(len(site.nodes_of(f"serve-{index}")) for index in range(4)) == [0, 0, 2, 2]
         await site.end("serve")
+
+
+@needs(operators.LWS)
+async def test_a_rollout_replaces_a_replica_whole_on_a_full_cluster(site):
+    (serve,) = example("leaderworkerset", "serve")
+    both = serve["spec"]["leaderWorkerTemplate"]
+    await site.add_nodes(*rack("a", 4, 16000))
+    async with site.real(operators.LWS):
+        await site.submit(serve)
+        await site.until_running("serve", 4)
+        both["workerTemplate"]["spec"]["containers"][0]["image"] = "newer"
+        await site.api.request("PATCH", path_of(serve), {"spec": {"leaderWorkerTemplate": both}})
+        await site.until_told("serve", "GroupNotFit: LeaderWorkerSet serve-0")
+        assert node_of(site.pods()["serve-0"]) is None
+        # The garbage collector would do this, as the old leader owned them.
+        await site.api.delete("StatefulSet", "serve-0")
+        for name in site.pods("serve-0-"):
+            await site.api.delete("Pod", name)
+        await eventually(lambda: node_of(site.pods()["serve-0"]), "the new leader to be bound")
+        await site.until_running("serve", 4)
+        assert {each["spec"]["containers"][0]["image"] for each in site.pods().values()} == {"newer"}
+        await site.end("serve")
+
+
+@needs(*EXAMPLES["pytorchjob"][0])
+async def test_a_job_starts_on_min_available_with_its_master_and_then_grows(site):
+    (job,) = example("pytorchjob")
+    job["spec"]["runPolicy"] = {"schedulingPolicy": {"minAvailable": 2}}
+    await site.add_nodes(*rack("a", 1, 16000))
+    async with site.real(*EXAMPLES["pytorchjob"][0]):
+        await site.submit(job)
+        await site.until_told("llama", "GroupNotFit")
+        assert site.nodes_of("llama") == []
+        await site.add_nodes(*rack("b", 1, 16000))
+        await eventually(lambda: len(site.nodes_of("llama")) == 2, "the minimum to be bound")
+        assert site.nodes_of("llama-master")
+        await site.add_nodes(*rack("c", 2, 16000))
+        await site.until_running("llama", 4)
+        await site.end("llama")
 
 
 @needs(operators.LWS)

@@ -64,10 +64,14 @@ class Members:
         self._states: Counter[tuple[MemberState, str, str, bool]] = Counter()
 
     def __str__(self) -> str:
-        """As its user knows it."""
+        return " ".join(self.title)
+
+    @property
+    def title(self) -> tuple[str, str]:
+        """The kind and the name by which its user knows it."""
         resources = self.workload.resources
         kind = resources[0].kind if resources else self.key.kind
-        return (self.known and self.known.parent) or f"{kind} {self.key.name}"
+        return (self.known and self.known.parent) or (kind, self.key.name)
 
     def put(self, uid: str, record: MemberRecord | None, entry: PendingPod | None = None) -> bool:
         """None removes the pod. Returns whether anything changed; if so, `sort_out` is due."""
@@ -191,9 +195,9 @@ class Members:
     def is_anchor(self, record: MemberRecord) -> bool:
         return record.state is MemberState.BOUND and self.is_ours(record.scheduler)
 
-    def position(self, says: Membership, spec: GroupSpec) -> Position:
+    def position(self, says: Membership, spec: GroupSpec, section: Section | None = None) -> Position:
         shared = self.layout.cells if self.layout else ()
-        return Position(spec.sections.get(says.section), (*shared, *says.cells))
+        return Position(section or spec.sections.get(says.section), (*shared, *says.cells))
 
     def part(self, seat: Seat, says: Membership) -> Part:
         """A plain group has one stage and one domain, so a role that needs its own is one by itself."""

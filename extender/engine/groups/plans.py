@@ -8,6 +8,7 @@ import numpy as np
 
 from extender.engine.eligibility import has_hidden_needs, leans, not_yet_offered
 from extender.engine.groups.members import GroupSpec, Members
+from extender.engine.groups.straddling import eased_sections
 from extender.engine.pending import PendingPod
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.columns import Mask
@@ -15,7 +16,7 @@ from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger, View
 from extender.ledger.views import as_seen_by, view_for_keeping, views_for
 from extender.model import names
-from extender.model.group import Membership
+from extender.model.group import Membership, Mode, Topology
 from extender.model.kube import Pod
 from extender.model.refusal import Refusal
 from extender.model.rules import NO_RULES, node_rules
@@ -48,6 +49,7 @@ class GroupPlans:
         """Members that are bound or being bound are anchors. One not yet offered gets the likely nodes."""
         ledger = self._ledger
         members, anchors = [], []
+        eased = eased_sections(group, spec, ledger) if group.started else {}
         for entry in wave:
             says = group.records[entry.uid].membership
             assert isinstance(says, Membership) and not isinstance(entry.request, Refusal)
@@ -56,7 +58,12 @@ class GroupPlans:
             if candidates is None:
                 candidates = self._likely_candidates(entry.pod)
             member = Member(
-                entry.facts, entry.request, candidates, says.rank, sliced, group.position(says, spec)
+                entry.facts,
+                entry.request,
+                candidates,
+                says.rank,
+                sliced,
+                group.position(says, spec, eased.get(entry.uid)),
             )
             held = ledger.holds.get(entry.uid)
             if held is not None and held.kind is Kind.BINDING:
@@ -66,8 +73,10 @@ class GroupPlans:
         for uid, record in group.records.items():
             says = record.membership
             if group.is_anchor(record) and isinstance(says, Membership) and uid in ledger.claims:
-                node, position = ledger.claims[uid].node, group.position(says, spec)
+                node, position = ledger.claims[uid].node, group.position(says, spec, eased.get(uid))
                 anchors.append(Anchor(node, says.rank, says.slices is not None, position=position))
+        if eased:
+            return Gang(tuple(members), tuple(anchors), Topology(Mode.UNCONSTRAINED))
         return Gang(tuple(members), tuple(anchors), spec.topology, spec.slices)
 
     def quota_for(self, members: Sequence[Member]) -> RunningQuota:

@@ -27,15 +27,15 @@ export async function showPod({ place, show }) {
   const told = await read(["explain", namespace, name.join("/")]);
   show("pod", [
     detailHeading(place.pod, told && h("span.tag", null, told.state)),
-    told?.group && h("p.quiet", null, "A member of ", groupLink(told.group)),
+    told?.group && h("p.quiet", null, "A member of ", groupLink(told)),
     told ? explanation(told) : h("p.empty", null, "There is no such pod: it has ended, or it is another scheduler's."),
   ]);
 }
 
 export async function showGroup({ place, show }) {
   if (!place.group) return show("group", null);
-  const heading = detailHeading(groupTitle(place.group));
   const group = await read(["groups", ...place.group.split("/")]);
+  const heading = detailHeading(group?.title ?? groupTitle(place.group));
   if (!group) return show("group", [heading, h("p.empty", null, "There is no such group: none of its pods is left.")]);
   const waiting = group.members.find((member) => member.state === "waiting");
   const told = waiting && (await read(["explain", waiting.namespace, waiting.pod]));

@@ -25,7 +25,7 @@ export const nodeLink = (name) => detailLink("node", name);
 export const podLink = (key) => detailLink("pod", key);
 // A group is named `KIND/NAMESPACE/NAME`.
 export const groupTitle = (name) => name.replace("/", " ");
-export const groupLink = (name) => detailLink("group", name, groupTitle(name));
+export const groupLink = (pod) => detailLink("group", pod.group, pod.groupTitle ?? groupTitle(pod.group));
 
 export const warning = (text) => text && h("span.tag.warning", null, text);
 export const detailHeading = (title, ...tags) =>

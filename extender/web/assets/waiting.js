@@ -45,7 +45,7 @@ function row(pod, open) {
     "article.pod",
     { "data-key": podKey(pod), "aria-current": open || null },
     h(".heading", null, h("h3", null, podLink(podKey(pod))), h("span.quiet", null, facts.join(", "))),
-    pod.group && h("p.quiet", null, "A member of ", groupLink(pod.group)),
+    pod.group && h("p.quiet", null, "A member of ", groupLink(pod)),
     pod.turn?.reservedOn.length > 0 && reservation(pod.turn),
     h("p.summary", null, summaries.get(podKey(pod)) ?? "Working it out…"),
   );

@@ -56,7 +56,7 @@ class Pods:
 
     def uids(self) -> set[str]:
         """Every pod of which something is kept. One that a new list lacks has ended."""
-        return {*self._ledger.claims, *self._pending.by_uid, *self._groups.uids(), *self._early_choices}
+        return {*self._ledger.claims, *self._pending.by_uid, *self._groups.by_uid, *self._early_choices}
 
     def see(self, pod: kube.Pod, now: float) -> None:
         try:

@@ -76,9 +76,12 @@ async def counting(site):
         assert assignment["resourceUsage"] == counted
         await site.end(name)
     await site.submit(job("sized", {GPU: 1, GPU_MEMORY: "4Gi"}))
-    refused = await eventually(lambda: workload_of(site, "sized"))
-    assert "admission" not in refused["status"]
-    assert f"insufficient quota for {MEMORY}" in str(refused["status"]["conditions"])
+
+    async def is_refused():
+        return f"insufficient quota for {MEMORY}" in str(await workload_of(site, "sized"))
+
+    await eventually(is_refused, "Kueue to refuse it")
+    assert "admission" not in (await workload_of(site, "sized"))["status"]
     await site.end("sized")
 
 

@@ -1,6 +1,5 @@
 """Sorts pods into their groups, and has each group settled when it is due."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from extender.engine.effects import Emit, LookFor
@@ -41,20 +40,16 @@ class Groups:
     retries: Retries = field(default_factory=Retries)
     _by_object: dict[ObjectKey, dict[GroupKey, Group]] = field(default_factory=dict)
     _by_key: dict[GroupKey, Group] = field(default_factory=dict)
-    _by_uid: dict[str, Group] = field(default_factory=dict)
+    by_uid: dict[str, Group] = field(default_factory=dict)
     # The groups with waiting members; and those of them that have started, with their last `domain_version`.
     _unfinished: dict[GroupKey, Group] = field(default_factory=dict)
     _started: dict[Group, int | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.by_uid: Mapping[str, Group] = self._by_uid
-        self.company = Company(self._ledger, self._by_uid)
-
-    def uids(self) -> Iterable[str]:
-        return self._by_uid
+        self.company = Company(self._ledger, self.by_uid)
 
     def see_pending(self, entry: PendingPod, now: float) -> None:
-        if entry.facts.group is None and entry.uid not in self._by_uid:
+        if entry.facts.group is None and entry.uid not in self.by_uid:
             return
         ours = entry.called or self._settings.serves(entry.pod.spec.scheduler_name)
         self._see(
@@ -72,7 +67,7 @@ class Groups:
         self._see(pod, group_key(pod), MemberState.FOREIGN, now)
 
     def forget(self, uid: str, now: float) -> None:
-        if (group := self._by_uid.get(uid)) is not None:
+        if (group := self.by_uid.get(uid)) is not None:
             record = group.members.records[uid]
             self._remove(group, uid)
             if group.placeholders.forget(uid, record):
@@ -119,7 +114,7 @@ class Groups:
         ledger = self._ledger
         node = ledger.node(name)
         for claim in [each for each in node.claims.values() if each.kind in (Kind.GROUP, Kind.BINDING)]:
-            if (group := self._by_uid.get(claim.pod.uid)) is not None:
+            if (group := self.by_uid.get(claim.pod.uid)) is not None:
                 group.dirty, group.checked = True, False
                 self._plans.drop_hold(claim.pod.uid)
         for group in self._unfinished.values() if node.facts else ():
@@ -129,7 +124,7 @@ class Groups:
 
     def group_of(self, entry: PendingPod, now: float) -> Group | None:
         """None for a pod that is placed singly."""
-        group = self._by_uid.get(entry.uid)
+        group = self.by_uid.get(entry.uid)
         if group is None or entry.uid not in group.members.waiting or group.spec(now) is None:
             return None
         return group
@@ -195,12 +190,12 @@ class Groups:
     ) -> None:
         if key is not None and key.kind in self._settings.ignored_workloads:
             key = None
-        group = self._by_uid.get(pod.uid)
+        group = self.by_uid.get(pod.uid)
         if group is not None and group.members.key != key:
             self.forget(pod.uid, now)
         if key is None:
             return
-        group = self._by_uid[pod.uid] = self._by_key.get(key) or self._open(key, pod, now)
+        group = self.by_uid[pod.uid] = self._by_key.get(key) or self._open(key, pod, now)
         members, record = group.members, read_record(pod, key.kind, state, entry, self._settings)
         was_waiting, was_loose = pod.uid in members.waiting, pod.uid in members.loose
         if not members.put(pod.uid, record, entry):
@@ -237,7 +232,7 @@ class Groups:
         is_placeholder = uid in group.members.expected
         if is_placeholder:
             del group.placeholders.by_seat[group.members.records[uid].seat]
-        del self._by_uid[uid]
+        del self.by_uid[uid]
         self._plans.drop_hold(uid, reservation_too=is_placeholder)
         group.members.put(uid, None)
 
@@ -254,7 +249,7 @@ class Groups:
             if replica_of(seat) == replica and not is_same:
                 self._remove(group, uid)
         for uid, (record, entry) in wanted.items():
-            self._by_uid[uid], by_seat[record.seat] = group, uid
+            self.by_uid[uid], by_seat[record.seat] = group, uid
             group.dirty |= members.put(uid, record, entry)
 
     def _changed(self, group: Group, now: float, *, keeps_plan: bool, anew: bool = False) -> None:

@@ -75,7 +75,7 @@ def random_queue(chance):
 
 
 # In these queues, room that a pod gives up when kube-scheduler brings it saves a node.
-LUCKY = {"binpack": (4, 20), "spread": (22,), "pack": (21, 83, 87)}
+LUCKY = {"binpack": (4, 20), "spread": (22,), "pack": (21, 83, 87, 121)}
 
 
 @pytest.mark.parametrize("policy", LUCKY)

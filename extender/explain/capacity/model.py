@@ -72,10 +72,11 @@ class Model:
                 _ = ledger.columns
             yield None
 
-    def observe(self, member: Member) -> None:
+    def observe(self, waiter: Waiter) -> None:
         """The engine learns of a pod when kube-scheduler first brings it."""
-        if (entry := self._engine.pending.get(member.pod.uid)) and not entry.observed:
-            self._placer.observe(member.request)
+        for member in waiter.members:
+            if (entry := self._engine.pending.get(member.pod.uid)) and not entry.observed:
+                self._placer.observe(member.request)
 
     @contextmanager
     def trial(self) -> Iterator[None]:

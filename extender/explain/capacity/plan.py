@@ -25,7 +25,6 @@ def make_plan(engine: Engine, now: float) -> Work[Plan]:
         yield from model.copy_cluster()
     starting, rest, moves = list(waiters.held), [], []
     for member in (member for waiter in waiters.lacking_room for member in waiter.members):
-        model.observe(member)
         # It may have got its place while the cluster was copied.
         model.end(member.pod.uid)
         yield None

@@ -153,6 +153,7 @@ class Purchase:
         """A pod is placed again when kube-scheduler brings it. Room that it gives up goes to those `left`."""
         for waiter, before in held.items():
             yield None
+            self._model.observe(waiter)
             if before and left:
                 held[waiter] = yield from self._model.place_again(waiter, before, self._nodes)
                 for other in left if _places(held[waiter]) != _places(before) else ():

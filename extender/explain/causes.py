@@ -66,6 +66,7 @@ def group_verdict(name: str, refusal: Refusal) -> str:
     if refusal.reason is Reason.GROUP_INCOMPLETE and is_workload and refusal.detail.startswith(f"{name}: "):
         return f"{refusal.detail}."
     detail = in_words(refusal).removeprefix(name).lstrip(": ")
+    detail = detail.replace("; then ", ". The others are stopped by ", 1)
     standing = {
         Reason.GROUP_NOT_FIT: "does not fit",
         Reason.GROUP_INCOMPLETE: "is not ready",

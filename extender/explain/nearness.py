@@ -113,7 +113,7 @@ def _card_shortfalls(
     lacks = _lacks(node, card, load, ask, most_free)
     lacks = lacks or [f"cannot join card {card.index} of {node.name}: {meaning(reasons[-1])}"]
     if ask.count > 1:
-        having = f"needs {ask.count} cards; {node.name} has room on {reasons.count(None)}"
+        having = f"needs {ask.count} cards; {node.name} has room on {reasons.count(None) or 'none'}"
         return [f"{having}. On each it {', and '.join(lacks)}"]
     return lacks
 

@@ -360,3 +360,17 @@ async def test_a_waiting_pod_shows_its_place_and_its_reservation(page):
         await expect(wide.first).to_contain_text("number 1 in the queue")
         await expect(wide.first).to_contain_text("Cards are reserved on n1; free by")
         await expect(small.first).to_contain_text("number 2 in the queue")
+
+
+async def test_a_group_gives_its_cause_once_and_eight_cards_share_a_row_on_a_phone(page):
+    members = in_group([gpu_pod(f"m{rank}", 8000, gpus=8, uid=f"m{rank}") for rank in range(2)], "pair")
+    await page.set_viewport_size(PHONE)
+    async with served(node("n1", *[8000] * 8), node("n2", 8000), *members) as site:
+        for member in members:
+            await site.filter(member, "n1", "n2")
+        await page.goto(site.url)
+        await expect(page.locator("#waiting .pod")).to_contain_text(["does not fit", "the same cause"])
+        tops = await page.locator(".cell").evaluate_all("all => all.map(each => each.offsetTop)")
+        assert len(set(tops[:8])) == 1
+        await page.get_by_role("link", name="default/m0").click()
+        await expect(page.locator("#pod code")).to_have_text("cardledger plan")

@@ -57,6 +57,9 @@ export async function showGroup({ place, show }) {
   ]);
 }
 
+// The service marks commands with backticks.
+const withCode = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", null, part) : part));
+
 function explanation(told) {
   const place = (title, where) => where && section([title, nodeLink(where.node)], where.cards.map(cardDetail));
   const refusals = told.refusals.map((each) =>
@@ -71,11 +74,11 @@ function explanation(told) {
     ".explanation",
     null,
     h("p.summary", null, told.summary),
-    list("What would make it fit", told.remedies),
+    list("What would make it fit", told.remedies.map(withCode)),
     list("Asks for", told.asks),
     place(told.state === "bound" ? "Bound to " : "Held on ", told.place),
     refusals.length > 0 && section("Refused for", h("table", null, refusals)),
     place("Nearest miss: ", told.nearest),
-    list("Also", told.notes),
+    list("Also", told.notes.map(withCode)),
   );
 }

@@ -33,12 +33,14 @@ function waiting(place) {
   return [
     h(".heading", null, h("h2", null, "Waiting pods"), h("span.quiet", null, number(listing.total))),
     listing.total > 0 && h("p.quiet", null, h("a", { href: openLink("plan", "open") }, "What would let them run?")),
-    listing.pods.length ? listing.pods.map((pod) => row(pod, podKey(pod) === place.pod)) : none,
+    listing.pods.length ? listing.pods.map((pod, at) => row(pod, podKey(pod) === place.pod, listing.pods[at - 1])) : none,
     pager("podPage", place.podPage, PODS_PER_PAGE, listing.total),
   ];
 }
 
-function row(pod, open) {
+function row(pod, open, above) {
+  const summary = summaries.get(podKey(pod));
+  const isRepeat = summary && pod.group && pod.group === above?.group && summary === summaries.get(podKey(above));
   const created = Date.parse(pod.created);
   const facts = [pod.turn && `number ${number(pod.turn.place)} in the queue`, pod.priority && `priority ${pod.priority}`, created && age(created)].filter(Boolean);
   return h(
@@ -47,7 +49,7 @@ function row(pod, open) {
     h(".heading", null, h("h3", null, podLink(podKey(pod))), h("span.quiet", null, facts.join(", "))),
     pod.group && h("p.quiet", null, "A member of ", groupLink(pod)),
     pod.turn?.reservedOn.length > 0 && reservation(pod.turn),
-    h("p.summary", null, summaries.get(podKey(pod)) ?? "Working it out…"),
+    isRepeat ? h("p.quiet", null, "It waits for the same cause.") : h("p.summary", null, summary ?? "Working it out…"),
   );
 }
 

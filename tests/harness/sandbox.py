@@ -40,7 +40,7 @@ SANDBOX_CONTROLLERS = (
 
 WELCOME = """\
 The sandbox is ready: {nodes} fake GPU nodes behind a real kube-scheduler. No container will run.
-In another terminal:
+Follow the README in another terminal, or start with:
 
   source {environment}
   kubectl apply -f {examples}
@@ -125,7 +125,8 @@ def main() -> None:
     print("Starting etcd and kube-apiserver; the first run downloads them.", flush=True)
     with (
         tempfile.TemporaryDirectory(prefix="cardledger-sandbox-") as folder,
-        ControlPlane(Path(folder)) as plane,
+        # As in a real cluster, where device plugins need it. No container runs here.
+        ControlPlane(Path(folder), apiserver_flags=["--allow-privileged=true"]) as plane,
     ):
         asyncio.run(run_until_interrupted(plane, environment))
 

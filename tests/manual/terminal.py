@@ -17,7 +17,7 @@ class Terminal:
     def __init__(self, folder):
         self.folder = folder
         (folder / ".cache").mkdir()
-        for name in ("config", "charts"):
+        for name in ("config", "charts", "Dockerfile"):
             (folder / name).symlink_to(REPOSITORY / name)
         self.failures = []
         self.variables = {"HOME": str(folder), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}

@@ -11,26 +11,39 @@ from extender.model.settings import parse_settings
 from tests.harness.binaries import REPOSITORY
 from tests.harness.objects import container, manifest
 from tests.harness.polling import eventually
+from tests.manual.hami import hami_installed
 from tests.manual.pages import PAGES, blocks, lacking, steps
 from tests.manual.terminal import Terminal
 from tests.simulation.commands import trace_flags
 
-# The commands that cannot run in the sandbox, and why. docs/testing.md lists them too.
+# The commands that are left to other tests. docs/testing.md lists them too.
 NOT_RUN = {
     r"make ": "each starts a suite of its own, so only the target is checked",
-    r"docker ": "there is no container engine",
-    r"kubectl .*(port-forward|logs) ": "no container runs",
-    r"helm upgrade hami |kubectl .* deployment/hami-scheduler": "HAMi is not installed",
     r"kubectl apply -f config/ab/pods.yaml": "tests/install/test_install.py applies it, with both arms up",
 }
+# kubectl finds the pod, and its port or container. It then needs a kubelet, and fake nodes have no address.
+UP_TO_THE_KUBELET = r"(?m)^(kubectl .* (?:port-forward|logs) .*)$"
+FAILS_ONLY_THERE = (
+    r'if said=$(\1 2>&1); then false; fi; grep "no preferred addresses" <<<$said || ! echo $said'
+)
+# There is no container engine. tests/install/test_image.py runs the Dockerfile's steps.
+DOCKER = """
+docker() {
+  case "$1 $2" in
+    "build --tag") test -f "$4/Dockerfile" && echo "$3" > built ;;
+    "push $(cat built)") mv built pushed ;;
+    *) false ;;
+  esac
+}
+"""
 # Their examples are of the cluster that `make run` serves.
 ON_THE_DEMO = ("operating.md", "capacity.md")
-# These change the install, so they come last. Each is given the releases that must first be gone.
+# These change the install, so they come last. Each is given the release that must first be gone.
 INSTALLING = {
     "upgrading.md": "",
     "moving-from-hami.md": "",
-    "install.md": "cardledger",
-    "comparing.md": "arm-b",
+    "install.md": "hami --namespace kube-system",
+    "comparing.md": "arm-b --namespace cardledger",
 }
 TEMPLATE = {"metadata": {"labels": {"app": "a"}}, "spec": {"containers": [container(gpumem=1000)]}}
 
@@ -62,10 +75,13 @@ async def test_a_reader_can_follow_the_manual(terminal):
     for page in sorted(PAGES.keys() - {"README.md", *ON_THE_DEMO, *INSTALLING}):
         await follow(terminal, page)
     await follow(terminal, "comparing.md", only="cardledger ")
-    for page, gone in INSTALLING.items():
-        await terminal.run(f"helm uninstall --namespace cardledger {gone}" if gone else "")
-        await follow(terminal, page, only="(?!cardledger )" if page == "comparing.md" else "")
+    async with hami_installed(terminal):
+        for page, gone in INSTALLING.items():
+            await terminal.run(f"helm uninstall {gone}" if gone else "")
+            await follow(terminal, page, DOCKER, only="(?!cardledger )" if page == "comparing.md" else "")
     assert not terminal.failures, "\n\n".join(terminal.failures)
+    image = "kubectl -n cardledger get deployment cardledger -o jsonpath={..containers[0].image}"
+    assert (terminal.folder / "pushed").read_text().strip() == await terminal.run(image)
 
 
 def save_readers_files(terminal):
@@ -83,6 +99,7 @@ async def follow(terminal, page, prelude="", only=""):
     for script, shown in (step for step in steps(page) if re.match(only, step.script.lstrip())):
         lines = [line for line in script.splitlines() if not any(re.match(each, line) for each in NOT_RUN)]
         script = re.sub(r"\bNODE\b(?= )", "gpu-a1", "\n".join(lines))
+        script = re.sub(UP_TO_THE_KUBELET, FAILS_ONLY_THERE, script)
         if script.startswith("cardledger check"):
             # It exits with 1 on a blocker, as the sandbox's stock node is under the reader's settings.
             script, shown = f"{script} || [ $? = 1 ]", "8 nodes and … pods: …"
@@ -148,7 +165,7 @@ async def check_manifests(terminal, page):
                 await terminal.run("kubectl apply --dry-run=server -f -", json.dumps(document))
             elif document.keys() & {"settings", "webhook"}:
                 await terminal.run("helm template charts/cardledger --values -", json.dumps(document))
-            # HAMi's values and our own annotations have tests of their own.
+            # HAMi's values go through its chart later, and our own annotations have tests of their own.
             elif not re.match(r"# hami-|cardledger\.io/", text):
                 parse_settings(json.dumps(document))
 

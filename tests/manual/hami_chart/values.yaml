@@ -1,0 +1,2 @@
+scheduler:
+  replicas: 1

@@ -23,6 +23,8 @@ _ENDS = 10
 _PLAIN_PER_END = 10
 # Longer than the rest between two reviews of the reservations, so that what is put off is counted.
 _AFTERMATH_SECONDS = 1.5
+# Longer than a throttle's longest rest, so that the backlog's own arrival is not counted.
+_SETTLING_SECONDS = 7
 _CAPPED = "team-0"
 _SETTINGS: dict[str, Json] = {
     "default settings": {},
@@ -94,7 +96,7 @@ def _time_ends(
             reply = caller.call("POST", "/filter", offer_body(pod, names))
             if number % _SHAPES == 0 and read_filter(reply.json(), names)[0]:
                 raise WrongAnswerError("a pod that fits nowhere was passed")
-        server.wait_until_idle(2 * _AFTERMATH_SECONDS)
+        server.wait_until_idle(_SETTLING_SECONDS)
         turns = [
             (server.cpu_milliseconds(partial(_end, server, caller, pod, by_uid, names)), plain())
             for pod in ending

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -69,6 +70,25 @@ class _Room:
             claims = (claim for row in rows for claim in ledger.nodes[row].claims.values())
             self._view = Draft(ledger, (claim for claim in claims if claim.kind is not Kind.BOUND))
         return self._view
+
+    def is_over_quota(self, job: Job) -> bool:
+        """A quick look, for a single pod. A preemptor's own reservation would have to be refunded first."""
+        ledger, shape = self._ledger, job.shape
+        if (
+            job.group
+            or not shape.request.asks
+            or (allowance := ledger.usage.allowance(job.first.facts)) is None
+        ):
+            return False
+        is_reserving = any(each.pod.namespace == shape.namespace for each in ledger.reservations.values())
+        return (
+            not is_reserving
+            and allowance.refusal(*total_asked(shape.request, self._smallest_card)) is not None
+        )
+
+    @cached_property
+    def _smallest_card(self) -> int:
+        return self._ledger.columns.smallest_card()
 
     def eviction_might_help(self, priority: int, request: Request) -> bool:
         if self._nodes is None:
@@ -157,12 +177,11 @@ class Openings:
         order, may_borrow = self._order, any(claim.kind is Kind.DRAINING for claim in room.yielding)
         # Quota that is freed on one node can be used on any.
         anywhere = _Room(self._ledger, None) if refunded else room
-        smallest = self._ledger.columns.smallest_card() if refunded else 0
         for request, shapes in order.by_request.items():
-            if room.fitting(request) or refunded:
+            if refunded or room.fitting(request):
                 for shape, jobs in shapes.items():
                     where = anywhere if shape.namespace in refunded else room
-                    if where is not room and self._is_still_over_quota(jobs[0], smallest):
+                    if where is not room and room.is_over_quota(jobs[0]):
                         continue
                     if rows := where.fitting(request):
                         yield _Line(iter(jobs), rows, may_borrow or where is not room)
@@ -178,16 +197,6 @@ class Openings:
         for job in filter(None, map(order.by_uid.get, owners)):
             if job.group is None and (rows := room.fitting(job.shape.request)):
                 yield _Line(iter([job]), rows)
-
-    def _is_still_over_quota(self, job: Job, smallest_card: int) -> bool:
-        """Spares a look at every node. A preemptor's own reservation would have to be refunded first."""
-        ledger, request = self._ledger, job.shape.request
-        if not request.asks or any(
-            each.pod.namespace == job.shape.namespace for each in ledger.reservations.values()
-        ):
-            return False
-        allowance = ledger.usage.allowance(job.first.facts)
-        return allowance is not None and allowance.refusal(*total_asked(request, smallest_card)) is not None
 
     def _serve(self, lines: list[_Line], now: float) -> bool:
         """False if it stopped before the end."""
@@ -266,8 +275,10 @@ class Openings:
             return helps[question]
 
         for jobs in self._order.lines():
+            if jobs[0].shape.priority <= lowest or room.is_over_quota(jobs[0]):
+                continue
             # Free room for one member can make it worth evicting for the others.
-            if jobs[0].shape.priority > lowest and any(
+            if any(
                 might_help(jobs[0].shape, each) or (jobs[0].group and room.fitting(each))
                 for each in jobs[0].requests
             ):

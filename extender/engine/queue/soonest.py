@@ -53,8 +53,13 @@ class Soonest:
             if node.name in shunned or not fits(NodeState(node.name, node.facts), request):
                 return None
             staying, going = self._split(node, lifted, now)
-            found = blockers(node, request, staying, going, lambda claims: self._cost(claims, now))
-            return None if found is None else self._cost(found, now)
+            endings = {claim.pod.uid: self._ending(claim, now) for claim in going}
+
+            def price(claims: list[Claim]) -> Cost:
+                return _cost([endings[claim.pod.uid] for claim in claims], now)
+
+            found = blockers(node, request, staying, going, price)
+            return None if found is None else price(found)
 
         draining = {self._ledger.claims[uid].node for uid in lifted if uid in self._ledger.claims}
         for names in (yield from rank_nodes(self._ledger, demand, cost, draining)):
@@ -123,11 +128,11 @@ class Soonest:
         end = self._running.end_of(claim, now)
         return (math.inf, self._running.age(claim.pod.uid, now)) if end is None else (end, 0)
 
-    def _cost(self, claims: list[Claim], now: float) -> Cost:
-        endings = [self._ending(claim, now) for claim in claims]
-        # Their number counts for more than their age: each must end, and a young one may yet last.
-        burden = sum(math.sqrt(max(0, age) + _YOUNG_SECONDS) for end, age in endings if math.isinf(end))
-        return max((end for end, _ in endings), default=now), burden, len(claims)
+
+def _cost(endings: list[tuple[float, float]], now: float) -> Cost:
+    # Their number counts for more than their age: each must end, and a young one may yet last.
+    burden = sum([math.sqrt(max(0, age) + _YOUNG_SECONDS) for end, age in endings if end == math.inf])
+    return max(endings)[0] if endings else now, burden, len(endings)
 
 
 def _all_fit(node: NodeState, claims: list[Claim], requests: Mapping[str, Request]) -> bool:

@@ -71,6 +71,8 @@ class Stepper:
         # As the runtime does before it is ready.
         _ = engine.ledger.columns, engine.ledger.directory
         gc.freeze()
+        # The first tick looks at every node's lock, whatever the load.
+        self.wait(1)
 
     def filter(self, pods: Iterable[Json]) -> list[str]:
         """The nodes that pass the last."""

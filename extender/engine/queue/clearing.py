@@ -1,7 +1,7 @@
 """Finds the fewest pods whose leaving lets a job run, among those that a move or a reclaim may take."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
 
@@ -67,21 +67,28 @@ class Clearing:
         claims = [claim for uid, claim in node.claims.items() if uid not in gone]
         if self._in_the_way(node, request, claims, self._might_go) is None:
             return None
-        going = {claim.pod.uid: claim for claim in claims_of(self._victims_on(node))}
-        found = self._in_the_way(node, request, claims, lambda claim: claim.pod.uid in going)
+        victims = self._victims_on(node)
+        going = {claim.pod.uid: claim for claim in claims_of(victims)}
+        optional = {claim.pod.uid for each in victims if each.is_optional for claim in each.claims}
+        found = self._in_the_way(node, request, claims, lambda claim: claim.pod.uid in going, optional)
         if found is None or not fits(vacated(node, (*self.gone, *going.values())), request):
             return None
-        return len(found), sum(totals(claim, node)[0] for claim in found)
+        return *_counts(found, optional), sum(totals(claim, node)[0] for claim in found)
 
     def _in_the_way(
-        self, node: NodeState, request: Request, claims: list[Claim], may_go: Callable[[Claim], bool]
+        self,
+        node: NodeState,
+        request: Request,
+        claims: list[Claim],
+        may_go: Callable[[Claim], bool],
+        optional: Collection[str] = (),
     ) -> list[Claim] | None:
         staying: list[Claim] = []
         going: list[Claim] = []
         for claim in claims:
             (going if may_go(claim) else staying).append(claim)
-        going.sort(key=lambda claim: totals(claim, node))
-        return blockers(node, request, staying, going, lambda found: (len(found),))
+        going.sort(key=lambda claim: (claim.pod.uid in optional, totals(claim, node)))
+        return blockers(node, request, staying, going, lambda found: _counts(found, optional))
 
     def _for_group(
         self, members: Sequence[Member], names: list[str], *, one_each: bool
@@ -129,11 +136,11 @@ class Clearing:
             return needed if self.allowed([*chosen, *needed]) else None
         found = (reprieve(each, frees) for each in _orders(node, pool) if frees(each))
         best = min((each for each in found if self.allowed([*chosen, *each])), key=_harm, default=None)
-        optional = [each for each in pool if each not in needed]
+        others = [each for each in pool if each not in needed]
         subsets = (
             more
             for size in range(1, len(best or pool) - len(needed) + 1)
-            for more in combinations(optional, size)
+            for more in combinations(others, size)
         )
         for victims in ([*needed, *more] for more in islice(subsets, _MOST_SUBSETS)):
             if (
@@ -149,16 +156,24 @@ def _orders(node: NodeState, pool: list[Victim]) -> Iterator[list[Victim]]:
     """Pools in the order in which to spare them: all, with crowded cards first; and each card's own."""
     cards = {each: {use.uuid for claim in each.claims for use in claim.uses} for each in pool}
     crowds = Counter(uuid for uuids in cards.values() for uuid in uuids)
-    small_first = sorted(pool, key=lambda each: (len(each.claims) == 1, totals(each.claims[0], node)))
+    small_first = sorted(
+        pool, key=lambda each: (each.is_optional, len(each.claims) == 1, totals(each.claims[0], node))
+    )
     yield sorted(small_first, key=lambda each: -max((crowds[uuid] for uuid in cards[each]), default=0))
     for card in node.cards:
         yield [each for each in small_first if card.uuid in cards[each]]
 
 
-def _harm(victims: Sequence[Victim]) -> tuple[int, int, int]:
+def _counts(claims: Sequence[Claim], optional: Collection[str]) -> tuple[int, int]:
+    """Pods beyond their group's minimum count only between otherwise equal choices."""
+    return sum(claim.pod.uid not in optional for claim in claims), len(claims)
+
+
+def _harm(victims: Sequence[Victim]) -> tuple[int, ...]:
     claims = claims_of(victims)
     return (
         max((each.harm for each in victims), default=0),
+        sum(len(each.claims) for each in victims if not each.is_optional),
         len(claims),
         sum(claim.pod.priority for claim in claims),
     )

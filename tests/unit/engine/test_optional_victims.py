@@ -9,6 +9,7 @@ from tests.harness.objects import (
     REQUIRED_TOPOLOGY,
     already_bound,
     gpu_pod,
+    guarantee,
     in_group,
     name_of,
     node,
@@ -115,3 +116,21 @@ async def test_a_group_takes_them_first_too(story, topology):
     await story.add(*in_group(urgent, "urgent"), wait=30)
     assert story.evicted == OPTIONAL
     assert {"urgent-0", "urgent-1"} <= story.placements.keys()
+
+
+@pytest.mark.parametrize("layout", ["another node", "the same node"])
+@told
+async def test_a_guarantee_is_reclaimed_from_them_first(story, layout):
+    nodes = (
+        [node("a", 16000), node("m", *[16000] * 4)] if layout == "another node" else [node("a", *[16000] * 5)]
+    )
+    await story.start(*nodes, resident("single", 0, "a"), guarantee("default", 0), guarantee("owner", 16000))
+    await run(story, pytorch(minimum=2))
+    story.scheduler.paused = True
+    story.put(owed := gpu_pod("owed", namespace="owner"))
+    await story.wait(1)
+    assert story.filter(name_of(owed)).passed == []
+    await story.wait(5)
+    story.filter(name_of(owed))
+    await story.wait(5)
+    assert len(story.evicted) == len(story.evicted & OPTIONAL) == 1

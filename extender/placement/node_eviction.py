@@ -45,18 +45,19 @@ class Trials:
         self._about: tuple[object, ...] = ()
         self._answers: dict[frozenset[str], bool] = {}
         self._turn = _EFFORT_AT_ONCE
+        self.effort = Effort()
 
     def resume(self, node: NodeState, request: Request) -> Fits:
-        about, effort = (request, node.facts, node.flow, node.claims.copy()), Effort()
+        about, effort = (request, node.facts, node.flow, node.claims.copy()), self.effort
         if self._about not in ((), about):
             # Longer turns, so that a node which keeps changing cannot put the end off for ever.
             self._answers, self._turn = {}, 2 * self._turn
-        self._about = about
+        self._about, pause_at = about, effort.spent + self._turn
 
         def has_room(victims: Sequence[Victim]) -> bool:
             gone = frozenset([claim.pod.uid for victim in victims for claim in victim.claims])
             if gone not in self._answers:
-                if effort.spent >= self._turn:
+                if effort.spent >= pause_at:
                     raise PauseError
                 self._answers[gone] = fits(vacated(node, claims_of(victims)), request, effort)
             return self._answers[gone]

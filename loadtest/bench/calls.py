@@ -29,7 +29,7 @@ def beside_echo(bench: Bench) -> Iterator[Row]:
             closing(Caller(server.url)) as caller,
         ):
             echo = partial(_echo, Driver(caller, fleet, bench.mix))
-            yield from _compare(bench, f"Placing, beside an echo: {policy}", driver.place, echo, 3)
+            yield from _compare(bench, f"Placing, beside an echo: {policy}", driver.place, echo, 2.5, 3)
 
 
 def by_nodes(bench: Bench) -> Iterator[Row]:
@@ -61,12 +61,17 @@ def _two_fleets(bench: Bench, measure: str, one: Fleet, other: Fleet, limit: flo
 
 
 def _compare(
-    bench: Bench, measure: str, subject: Callable[[], float], baseline: Callable[[], float], limit: float
+    bench: Bench,
+    measure: str,
+    subject: Callable[[], float],
+    baseline: Callable[[], float],
+    limit: float,
+    tail_limit: float | None = None,
 ) -> Iterator[Row]:
     times = in_turns(bench.samples, subject, baseline)
-    for percentile in (50, 99):
+    for percentile, most in ((50, limit), (99, tail_limit or limit)):
         result, beside = np.percentile(times, percentile, axis=1)
-        yield Row(f"{measure}, p{percentile}", "ms", result, beside, Target(limit))
+        yield Row(f"{measure}, p{percentile}", "ms", result, beside, Target(most))
 
 
 def _echo(driver: Driver) -> float:

@@ -34,7 +34,7 @@ async def test_following_the_explanation_starts_the_pod(start):
 async def test_the_nodes_that_plan_asks_for_let_the_pods_bind_and_one_fewer_does_not(start):
     cluster = await start(node("n0", 16000, 16000))
     await cluster.run(gpu_pod("resident", 16000, gpus=2))
-    pods = await cluster.submit(*(gpu_pod(f"p{at}", size) for at, size in enumerate([9000] * 5 + [6000] * 3)))
+    pods = await cluster.submit(*(gpu_pod(f"p{at}", size) for at, size in enumerate([9000] * 5 + [3500] * 2)))
     for each in pods:
         await cluster.refused(each, "CardInsufficientMemory")
     (option,) = (await cluster.service.get("/api/v1/plan"))["nodes"]

@@ -19,6 +19,7 @@ from extender.model.refusal import Refusal
 from extender.model.settings import Settings
 from extender.placement.candidates import Candidates
 from extender.placement.fit import fits
+from extender.placement.node_eviction import Trials
 from extender.placement.victims import Harm, claims_of
 
 # kube-scheduler's whole queue waits meanwhile.
@@ -98,7 +99,7 @@ class PreemptVerb:
         running = (claim.pod for claim in theirs if not claim.pod.terminating)
         if any(pod.uid in reach.spared or self._protections.is_exempt(pod) for pod in running):
             return []
-        choice, _ = yield from self._victims.on_node(entry, name, reach, now, theirs)
+        choice, _ = yield from self._victims.on_node(entry, name, reach, Trials(), now, theirs)
         if choice is None or (choice.victims and self._settings.preemption != "evict"):
             return []
         added = claims_of(choice.victims)

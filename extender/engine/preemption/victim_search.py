@@ -39,6 +39,8 @@ from extender.placement.victims import Cost, Harm, Victim, claims_of, cost, leas
 # After this many places that work, only a lower top `rank` is still looked for.
 _ENOUGH_NODES = 100
 _ENOUGH_DOMAINS = 10
+# For a pod of several containers, this much `Effort` is enough too, once one node works.
+_ENOUGH_EFFORT = 12_000
 # Victims are sought on this many of a domain's nodes, and two more for each member.
 _NODES_PER_DOMAIN = 64
 # After this many nodes that were of no use, the arrays are asked about the rest.
@@ -90,18 +92,21 @@ class VictimSearch:
         best, works, misses, everyone = None, 0, 0, Reach(priority, priority, spared)
         fits_if_empty, nodes, sifted_for = _empty_fit(request), self._candidates(left, priority), math.inf
         has_optional = bool(self._protections.nodes_with_optional_pods())
+        spent, best_trials = 0, Trials()
         while (found := next(nodes, None)) is not None:
             row, name, least = found
-            left[row], has_enough, choice = False, works >= _ENOUGH_NODES, None
+            left[row], has_enough, choice = False, works >= _ENOUGH_NODES or spent >= _ENOUGH_EFFORT, None
             if best is not None and not _could_beat(best.cost, least, has_enough=has_enough):
                 break
             reach = everyone if best is None else _to_beat(best.cost, least, everyone, has_enough=has_enough)
             if fits_if_empty(ledger.node(name)):
-                choice, now = yield from self.on_node(
-                    entry, name, reach, now, to_beat=best.cost if best else None
-                )
+                trials, to_beat = Trials(), best.cost if best else None
+                choice, now = yield from self.on_node(entry, name, reach, trials, now, to_beat=to_beat)
+                spent += trials.effort.spent if len(request.asks) > 1 else 0
             if choice is not None:
-                best, works = choice if best is None or choice.cost < best.cost else best, works + 1
+                works += 1
+                if best is None or choice.cost < best.cost:
+                    best, best_trials = choice, trials
             elif best is None and name not in self._searches.blockers(entry):
                 useless[row] = ledger.node(name).generation
             # On a node with optional pods, the reach takes in one more priority.
@@ -112,19 +117,19 @@ class VictimSearch:
             now = yield None
         if best is None:
             return None, now
-        return (yield from self.on_node(entry, best.claims[0].node, everyone, now))
+        return (yield from self.on_node(entry, best.claims[0].node, everyone, best_trials, now))
 
     def on_node(
         self,
         entry: PendingPod,
         name: str,
         reach: Reach,
+        trials: Trials,
         now: float,
         gone: Collection[Claim] = (),
         to_beat: Cost | None = None,
     ) -> Work[Found]:
         """The `gone` are evicted by someone else. After each pause it reads the ledger anew."""
-        trials = Trials()
         while True:
             try:
                 return self._on_node(entry, name, reach, gone, trials, to_beat), now

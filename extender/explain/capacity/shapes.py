@@ -56,7 +56,7 @@ def find_shapes(ledger: Ledger, rules: Collection[NodeRules], depth: int) -> Wor
         free[facts.path and facts.path[:depth]] += room
 
     def merit(facts: NodeFacts) -> tuple[bool, bool, int]:
-        is_as_new = facts.taints == new_node(facts, 0).taints
+        is_as_new = not any(taint.key.startswith(_PASSING_TAINTS) for taint in facts.taints)
         return is_as_new, facts.path is not None, free[facts.path and facts.path[:depth]]
 
     return [max(nodes, key=merit) for nodes in sorted(alike.values(), key=len, reverse=True)]

@@ -1,5 +1,6 @@
 """A simulation's figures as tables, for the terminal and for an HTML page."""
 
+from extender.explain.wording import counted
 from extender.simulation.chart import Series, line_chart
 from extender.simulation.page import document, table
 from extender.simulation.queueing.figures import LARGE_CARDS, Figures, Simulation, Waits
@@ -33,7 +34,7 @@ def summary_rows(simulation: Simulation) -> list[Row]:
         "Pods moved",
     )
     rows = zip(titles, column(simulation.engine), column(simulation.baseline), strict=True)
-    return [(f"{simulation.pods:,} pods", "These settings", "Plain queue"), *rows]
+    return [(counted(simulation.pods, "pod"), "These settings", "Plain queue"), *rows]
 
 
 def wait_rows(simulation: Simulation) -> list[Row]:

@@ -170,3 +170,18 @@ def test_a_search_for_victims_pauses_and_forgets_what_it_knew_of_a_node_that_has
         NodeEviction(state, request, {}, trials).cheapest(victims)
     state = vacated(state, claims_of(victims[:2]))
     assert NodeEviction(state, request, {}, trials).cheapest(victims[2:]) == []
+
+
+@pytest.mark.parametrize(("sizes", "nodes"), [((9000,), 30), ((9000, 9000), 1)], ids=["one container", "two"])
+@told
+async def test_only_a_pod_of_several_containers_has_its_nodes_compared_within_a_budget(story, sizes, nodes):
+    names = [f"n{number}" for number in range(30)]
+    tenants = (resident(f"t{at}-{name}", 0, name, 4000, card=at % 2) for name in names for at in range(8))
+    await story.start(*(node(name, 16000, 16000) for name in names), *tenants)
+    with (
+        patch("extender.engine.preemption.victim_search._ENOUGH_EFFORT", 1),
+        patch("extender.engine.preemption.victim_search.NodeEviction", wraps=NodeEviction) as sought,
+    ):
+        await story.add(pod_of(*sizes, priority=100), wait=20)
+    assert len({call.args[0].name for call in sought.call_args_list}) == nodes
+    assert ("p" in story.placements, len(story.evicted)) == (True, 3 * len(sizes))

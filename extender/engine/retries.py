@@ -19,5 +19,5 @@ class Retries:
 
     def run_out(self, evicted: Iterable[Claim]) -> bool:
         """Whether the eviction of these pods would fail an owner of theirs."""
-        lost = Counter(claim.pod.owner for claim in evicted if claim.pod.owner in self._left)
-        return any(count > self._left[owner] for owner, count in lost.items())
+        owners = [claim.pod.owner for claim in evicted if claim.pod.owner in self._left]
+        return bool(owners) and any(lost > self._left[owner] for owner, lost in Counter(owners).items())

@@ -38,6 +38,25 @@ class PauseError(Exception):
     """The search has had its turn. Asked again with the same `Trials`, it gets further."""
 
 
+class _Leaving:
+    """Most trials spare few of the pods, so it is quicker to put those back on the emptiest node so far."""
+
+    def __init__(self, node: NodeState) -> None:
+        self._node = self._emptiest = node
+
+    def without(self, gone: frozenset[str]) -> NodeState:
+        claims, staying = self._node.claims, self._node.claims.keys() - gone
+        back = staying - self._emptiest.claims.keys()
+        if staying.issuperset(self._emptiest.claims) and len(back) < len(claims) - len(staying):
+            node = self._emptiest.copy()
+            for uid in back:
+                node.add(claims[uid])
+        else:
+            node = vacated(self._node, (claims[uid] for uid in gone if uid in claims))
+        self._emptiest = min(self._emptiest, node, key=lambda each: len(each.claims))
+        return node
+
+
 class Trials:
     """The fit rule's answers about one node, for each set of pods that might leave it."""
 
@@ -53,13 +72,14 @@ class Trials:
             # Longer turns, so that a node which keeps changing cannot put the end off for ever.
             self._answers, self._turn = {}, 2 * self._turn
         self._about, pause_at = about, effort.spent + self._turn
+        leaving = _Leaving(node)
 
         def has_room(victims: Sequence[Victim]) -> bool:
             gone = frozenset([claim.pod.uid for victim in victims for claim in victim.claims])
             if gone not in self._answers:
                 if effort.spent >= pause_at:
                     raise PauseError
-                self._answers[gone] = fits(vacated(node, claims_of(victims)), request, effort)
+                self._answers[gone] = fits(leaving.without(gone), request, effort)
             return self._answers[gone]
 
         return has_room

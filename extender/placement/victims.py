@@ -3,6 +3,7 @@
 import enum
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -18,7 +19,7 @@ class Harm(enum.IntEnum):
     FAILS_JOB = 2
 
 
-class Victim(msgspec.Struct, frozen=True, eq=False):
+class Victim(msgspec.Struct, frozen=True, eq=False, dict=True):
     """One pod, a replica that is of use only whole, or all the running members of a group."""
 
     claims: tuple[Claim, ...]
@@ -28,16 +29,16 @@ class Victim(msgspec.Struct, frozen=True, eq=False):
     # Beyond its group's minimum, so that the group runs on without it.
     is_optional: bool = False
 
-    @property
+    @cached_property
     def priority(self) -> int:
         return max([claim.pod.priority for claim in self.claims])
 
-    @property
+    @cached_property
     def memory(self) -> int:
         """MiB; a use with no limit counts for more than any card has."""
         return sum([use.memory or 2**31 for claim in self.claims for use in claim.uses])
 
-    @property
+    @cached_property
     def rank(self) -> tuple[int, bool]:
         """Of equal priorities, the optional go first."""
         return self.priority, not self.is_optional

@@ -110,6 +110,8 @@ def _of_equal_priority(bench: Bench) -> Iterator[Row]:
             driver, schedule = Driver(caller, fleet, bench.mix), partial(_schedule, server, caller, fleet)
             pods = min(_PODS, bench.samples)
             server.cpu_milliseconds(driver.place, _PLAIN_PER_POD * pods)
+            # It first labels the pods of the file.
+            server.wait_until_idle(_REFUSED_SECONDS)
             for name, case in _CASES.items():
                 odd, plain = _beside_plain(server, driver, [partial(schedule, case)] * pods)
                 yield Row(f"{name}: {policy}", "ms", sum(odd) / pods, plain, Target(10))

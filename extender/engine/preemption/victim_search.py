@@ -179,6 +179,9 @@ class VictimSearch:
         more = NodeEviction(node, request, budgets, trials, rules, to_beat).cheapest(others)
         if more is None:
             return None
+        if to_beat is not None and cost(forced + more) >= to_beat:
+            # The node works, but will not be chosen, so it needs no cards.
+            return Choice(forced + more, [], [])
         grants = self._placer.fit(vacated(node, claims_of(more)), request)
         assert not isinstance(grants, Refusal)
         leaving = self._reservations.leaving(name, entry.facts.priority, reach.spared)

@@ -46,7 +46,7 @@ class EmbeddedCluster:
     def adopt(self, pod: kube.Pod, raw: msgspec.Raw) -> None:
         """Creates a pod that a filter call brings, since no one else can. A new UID replaces the old pod."""
         key, pods = (pod.metadata.namespace, pod.metadata.name), self.stores[PODS.kind]
-        if key in pods.objects and kube.decode(pods.objects[key], kube.Pod).uid == pod.uid:
+        if key in pods.objects and kube.decode(pods.objects[key], kube.Identified).metadata.uid == pod.uid:
             return
         try:
             # The fields that `pod` skipped are unchecked, and the store must be able to write them all.

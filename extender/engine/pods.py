@@ -28,8 +28,10 @@ from extender.placement.placer import Placer
 
 log = logging.getLogger(__name__)
 
-# Longer than any call or read that could still bring news of a pod that has ended.
-_REMEMBER_ENDED_SECONDS = 600
+# A late read or call may still show a pod that has ended. All are remembered for far longer than a read can
+# take, and the latest few for longer than kube-scheduler's view can be behind.
+_ALL_ENDED_SECONDS = 60
+_LATEST_ENDED, _LATEST_ENDED_SECONDS = 10_000, 600
 _UNWATCHED_SECONDS = 600
 _TIDY_SECONDS = 10
 
@@ -88,7 +90,9 @@ class Pods:
     def tidy(self, now: float) -> None:
         if now - self._tidied > _TIDY_SECONDS:
             self._tidied = now
-            while self._ended and now - next(iter(self._ended.values())) > _REMEMBER_ENDED_SECONDS:
+            while self._ended and now - next(iter(self._ended.values())) > (
+                _ALL_ENDED_SECONDS if len(self._ended) > _LATEST_ENDED else _LATEST_ENDED_SECONDS
+            ):
                 self._ended.popitem(last=False)
             for entry in list(self._pending.by_uid.values()):
                 if not entry.watched and now - entry.last_heard > _UNWATCHED_SECONDS:

@@ -1,0 +1,22 @@
+"""A late call about a pod that has ended leaves nothing behind, and the memory for that is bounded."""
+
+import pytest
+
+from extender.engine.engine import Engine
+from extender.engine.role import Role
+from extender.model.settings import GpuCluster, Settings
+from tests.harness.objects import gpu_pod
+from tests.unit.ledgers import decoded
+
+
+@pytest.mark.parametrize(
+    ("others", "seconds", "is_remembered"),
+    [(0, 590, True), (0, 610, False), (9_999, 590, True), (10_000, 55, True), (10_000, 65, False)],
+)
+def test_an_ended_pod_is_remembered_for_ten_minutes_or_for_one_in_a_flood(others, seconds, is_remembered):
+    engine = Engine(Settings(), GpuCluster(), Role())
+    for uid in ("late", *map(str, range(others))):
+        engine.pods.end(uid, 0)
+    engine.pods.tidy(seconds)
+    engine.pods.note_call(decoded(gpu_pod("late", uid="late")), seconds)
+    assert (engine.pending.get("late") is None) == is_remembered

@@ -64,20 +64,23 @@ class Moves:
 
     def find_places(self, victims: list[Claim], claims: list[Claim], own: list[Claim]) -> list[Claim] | None:
         """Room that is free now beside the job's `claims`, or that is the job's `own` to give."""
-        view = Draft(self._ledger, own)
+        # The victims keep their room until they have ended, but their rules then bind nobody.
+        view, afterwards = Draft(self._ledger, own), Draft(self._ledger, [*own, *victims])
         for claim in claims:
             view.add(claim)
+            afterwards.add(claim)
         places = []
         for victim in sorted(victims, key=lambda each: totals(each, view.node(each.node)), reverse=True):
             movable = self._running.movable[victim.pod.uid]
-            reach, rules = self._reach(movable, victim), rules_for(Draft(view, victims), victim.pod)
+            reach, rules = self._reach(movable, victim), rules_for(afterwards, victim.pod)
             rows = np.flatnonzero(reach if rules is None else reach & rules.allowed())
             if (
                 found := self._placer.place(view, movable.request, movable.pod.spec.tolerations, rows)
             ) is None:
                 return None
             places.append(granted_claim(victim.pod, found[0], Kind.DESTINATION, movable.request, found[1]))
-            view.add(stand_in(places[-1]))
+            view.add(held := stand_in(places[-1]))
+            afterwards.add(held)
         return places
 
     def is_within_rate(self, count: int, now: float) -> bool:

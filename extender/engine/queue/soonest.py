@@ -1,13 +1,13 @@
 """Finds the cards that will be free soonest for a job, and when given cards will be."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from extender.engine.queue.blockers import Cost, blockers, rank_nodes
 from extender.engine.queue.demand import Demand, Demands
+from extender.engine.queue.order import Job
 from extender.engine.queue.running import Running
 from extender.engine.work import Work
 from extender.ledger.claim import Claim
@@ -66,11 +66,10 @@ class Soonest:
             now = yield None
             if waits and math.isinf(before) and waits.keys() == set(names[: len(waits)]):
                 break
-            if not demand.job.pods or (current := self._demands.of(demand.job, now)) is None:
-                break
-            if (claims := self._on_nodes(current, names, lifted, before, now)) is not None:
+            going = self._in_order_of_ending(names, lifted, before, now)
+            if (claims := (yield from self._first_room(demand.job, names, lifted, going, now))) is not None:
                 return claims
-            if math.isfinite(before) and current.domains() is None:
+            if math.isfinite(before) and demand.domains() is None:
                 break
         return None
 
@@ -91,30 +90,42 @@ class Soonest:
                 in_the_way.append(node.remove(claim.pod.uid))
         return Wait(self._ending(in_the_way[0], now)[0] if in_the_way else now, len(in_the_way))
 
-    def _on_nodes(
-        self, demand: Demand, names: list[str], lifted: Collection[str], before: float, now: float
-    ) -> list[Claim] | None:
-        """Lets the pods of those nodes end one after the other, and takes the first room that appears."""
-        ledger = self._ledger
-        rows = [ledger.rows[name] for name in names if name in ledger.rows]
-        base = Draft(ledger, (ledger.claims[uid] for uid in lifted if uid in ledger.claims))
-        # Where no deadline tells, the nodes drain in the order of their rank.
+    def _in_order_of_ending(
+        self, names: list[str], lifted: Collection[str], before: float, now: float
+    ) -> list[str]:
+        """The UIDs of those nodes' pods. Where no deadline tells, the nodes drain in the order given."""
         turns = [
-            ((end, place if math.isinf(end) else 0, age), claim)
-            for place, row in enumerate(rows)
-            for claim in base.nodes[row].claims.values()
-            if not claim.kind.is_earmark
+            ((end, place if math.isinf(end) else 0, age), uid)
+            for place, name in enumerate(names)
+            for uid, claim in self._ledger.node(name).claims.items()
+            if not claim.kind.is_earmark and uid not in lifted
             for end, age in [self._ending(claim, now)]
             if end < before or math.isinf(before)
         ]
-        going = [claim for _, claim in sorted(turns, key=lambda turn: turn[0])]
-        plans: dict[int, list[Claim] | None] = {}
+        return [uid for _, uid in sorted(turns, key=lambda turn: turn[0])]
 
-        def fits_after(count: int) -> bool:
-            plans[count] = demand.place(Draft(base, going[:count]), rows)
-            return plans[count] is not None
+    def _first_room(
+        self, job: Job, names: list[str], lifted: Collection[str], going: list[str], now: float
+    ) -> Work[list[Claim] | None]:
+        """Lets the pods end one after the other, and takes the first room that appears."""
+        ledger = self._ledger
 
-        return plans[bisect_left(range(len(going)), True, key=fits_after)] if fits_after(len(going)) else None
+        def plan_after(count: int, now: float) -> list[Claim] | None:
+            if not job.pods or (demand := self._demands.of(job, now)) is None:
+                return None
+            gone = (ledger.claims[uid] for uid in (*lifted, *going[:count]) if uid in ledger.claims)
+            return demand.place(Draft(ledger, gone), [ledger.rows[n] for n in names if n in ledger.rows])
+
+        if (plan := plan_after(len(going), now)) is None:
+            return None
+        too_few, enough = -1, len(going)
+        while enough - too_few > 1:
+            now = yield None
+            middle = (too_few + 1 + enough) // 2
+            plan = plan_after(middle, now)
+            too_few, enough = (middle, enough) if plan is None else (too_few, middle)
+        # A plan from before the last pause may no longer hold.
+        return plan or plan_after(enough, now) or plan_after(len(going), now)
 
     def _split(self, node: NodeState, lifted: Collection[str], now: float) -> tuple[list[Claim], list[Claim]]:
         """The node's claims that stay for good, and the others with the last to end first."""

@@ -14,6 +14,7 @@ from extender.engine.pending import PendingPods
 from extender.engine.pods import Pods
 from extender.engine.preemption.decider import Decider
 from extender.engine.preemption.evictions import Evictions
+from extender.engine.preemption.group_search import GroupSearch
 from extender.engine.preemption.nominations import Nominations
 from extender.engine.preemption.prospects import Prospects
 from extender.engine.preemption.protections import Protections
@@ -64,11 +65,13 @@ class Engine:
             settings, role, emit, ledger, placer, holds, pending, searches
         )
         nominations = Nominations(role, ledger, placer, pending, reservations)
-        victims = VictimSearch(ledger, placer, plans, protections, searches, reservations, Prospects(ledger))
+        victims = VictimSearch(ledger, placer, protections, searches, reservations, Prospects(ledger))
+        for_groups = GroupSearch(ledger, placer, plans, protections, searches, reservations, victims)
         self.evictions = evictions = Evictions(role, emit, ledger, pending, searches, reservations)
         self.decider = Decider(
-            settings, role, emit, ledger, placer, pending, groups, searches, nominations, victims, evictions
-        )
+            settings, role, emit, ledger, placer, pending, groups, searches, nominations,
+            victims, for_groups, evictions,
+        )  # fmt: skip
         preempt = PreemptVerb(settings, ledger, plans, groups, protections, searches, nominations, victims)
         preemption = protections, searches, nominations, evictions
         self.queue = queue = assemble_queue(

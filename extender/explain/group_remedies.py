@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from extender.explain.remedies import once_ended, raised_quotas
 from extender.explain.wording import counted, describe_size, listed
 from extender.ledger.claim import Claim, Kind
 from extender.ledger.columns import Mask
+from extender.ledger.ledger import View
 from extender.ledger.usage import NamespaceUsage, totals
 from extender.model.group import Mode, Topology
 from extender.model.refusal import Reason
@@ -130,10 +132,16 @@ class GroupRemedies:
                 if claim.kind is Kind.BOUND and claim.pod.uid not in self._group.members.records
                 if may_end(claim)
             ]
-            found = GroupEviction(view, gang, engine.placer.fit, _no_quota(), within).cheapest(victims, {})
+            look = partial(self._look, gang, within)
+            found = yield from GroupEviction(look, gang, engine.placer.fit, _no_quota()).cheapest(victims, {})
             if found is not None and found[0]:
                 return claims_of(found[0]), found[1]
         return None
+
+    def _look(self, gang: Gang, within: Mask) -> tuple[View, Mask]:
+        """Nodes that have come since are left out."""
+        view = self._engine.plans.view_for(gang.members)
+        return view, np.pad(within, (0, len(view.nodes) - len(within)))
 
     def _roomiest(self, gang: Gang, place: int) -> Mask | None:
         """The nodes of the domain with the most free card memory, or of the next ones."""

@@ -9,6 +9,7 @@ from extender.engine.eligibility import suits
 from extender.engine.groups.registry import Groups
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.preemption.evictions import Evictions, listed
+from extender.engine.preemption.group_search import GroupSearch
 from extender.engine.preemption.nominations import Nominations
 from extender.engine.preemption.searches import QueuedSearch, Searches
 from extender.engine.preemption.victim_search import Choice, Found, VictimSearch
@@ -36,6 +37,7 @@ class Decider:
     _searches: Searches
     _nominations: Nominations
     _victims: VictimSearch
+    _group_victims: GroupSearch
     _evictions: Evictions
 
     def tend(self, now: float) -> Work[None]:
@@ -58,9 +60,10 @@ class Decider:
 
     def choose(self, entry: PendingPod, now: float, respites: Iterable[str] = ()) -> Work[Found]:
         """The cheapest victims for a refused pod, or for its group. Nothing is done about them."""
-        group, victims = self._groups.group_of(entry, now), self._victims
         spared = {*respites, *(claim.pod.uid for claim in self._groups.company.placed_members(entry.uid))}
-        return victims.for_group(group, spared, now) if group else victims.for_pod(entry, spared, now)
+        if (group := self._groups.group_of(entry, now)) is not None:
+            return self._group_victims.find(group, spared, now)
+        return self._victims.for_pod(entry, spared, now)
 
     def _may_preempt(self, entry: PendingPod, now: float) -> bool:
         if self._pending.get(entry.uid) is not entry or not self._role.active or self._role.stale:

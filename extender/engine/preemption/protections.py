@@ -63,10 +63,13 @@ class Protections:
         )
 
     def victims_on(self, nodes: Iterable[NodeState], reach: Reach) -> list[Victim]:
+        return self.victims_among((claim for node in nodes for claim in node.claims.values()), reach)
+
+    def victims_among(self, claims: Iterable[Claim], reach: Reach) -> list[Victim]:
         """A group is a victim only if all of its members may be, so not while some are still being bound."""
         victims, company = [], self._groups.company
         seen: set[object] = set()
-        for claim in (claim for node in nodes for claim in node.claims.values()):
+        for claim in claims:
             uid = claim.pod.uid
             if uid in seen or not self._may_go(claim, reach.pods_below, reach.spared):
                 continue

@@ -1,4 +1,4 @@
-"""Looks through the cluster for the cheapest victims, without holding up kube-scheduler's calls.
+"""Looks through the cluster for a single pod's cheapest victims, without holding up kube-scheduler's calls.
 
 The ledger changes while a search yields, so the winner is worked out once more at the end.
 """
@@ -11,9 +11,7 @@ from functools import cached_property
 import numpy as np
 from cachetools import FIFOCache
 
-from extender.engine.eligibility import can_make_room, is_reachable
-from extender.engine.groups.group import Group
-from extender.engine.groups.plans import GroupPlans
+from extender.engine.eligibility import can_make_room
 from extender.engine.pending import PendingPod
 from extender.engine.preemption.prospects import Prospects
 from extender.engine.preemption.protections import Protections, Reach
@@ -25,24 +23,18 @@ from extender.ledger.columns import Integers, Mask
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
-from extender.model.group import Mode
 from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.fit import fits
-from extender.placement.groups.eviction import GroupEviction
-from extender.placement.groups.gang import Gang
 from extender.placement.node_eviction import NodeEviction, PauseError, RulesAt, Trials
 from extender.placement.placer import Placer
 from extender.placement.rules import is_concerned
 from extender.placement.victims import Cost, Harm, Victim, claims_of, cost, least_cost, within_budgets
 
-# After this many places that work, only a lower top `rank` is still looked for.
+# After this many nodes that work, only a lower top `rank` is still looked for.
 _ENOUGH_NODES = 100
-_ENOUGH_DOMAINS = 10
 # For a pod of several containers, this much `Effort` is enough too, once one node works.
 _ENOUGH_EFFORT = 12_000
-# Victims are sought on this many of a domain's nodes, and two more for each member.
-_NODES_PER_DOMAIN = 64
 # After this many nodes that were of no use, the arrays are asked about the rest.
 _MISSES = 8
 _REMEMBERED_REQUESTS = 32
@@ -72,7 +64,6 @@ Found = tuple[Choice | None, float]
 class VictimSearch:
     _ledger: Ledger
     _placer: Placer
-    _plans: GroupPlans
     _protections: Protections
     _searches: Searches
     _reservations: Reservations
@@ -90,15 +81,17 @@ class VictimSearch:
         useless = self._useless_for(entry, request, spared, now)
         left = candidates.mask(ledger) & (useless != ledger.columns.generation)
         best, works, misses, everyone = None, 0, 0, Reach(priority, priority, spared)
-        fits_if_empty, nodes, sifted_for = _empty_fit(request), self._candidates(left, priority), math.inf
+        fits_if_empty, nodes, sifted_for = _empty_fit(request), self.mildest_nodes(left, priority), math.inf
         has_optional = bool(self._protections.nodes_with_optional_pods())
         spent, best_trials = 0, Trials()
         while (found := next(nodes, None)) is not None:
             row, name, least = found
             left[row], has_enough, choice = False, works >= _ENOUGH_NODES or spent >= _ENOUGH_EFFORT, None
-            if best is not None and not _could_beat(best.cost, least, has_enough=has_enough):
+            if best is not None and not could_beat(best.cost, least, has_enough=has_enough):
                 break
-            reach = everyone if best is None else _to_beat(best.cost, least, everyone, has_enough=has_enough)
+            reach = (
+                everyone if best is None else reach_to_beat(best.cost, least, everyone, has_enough=has_enough)
+            )
             if fits_if_empty(ledger.node(name)):
                 trials, to_beat = Trials(), best.cost if best else None
                 choice, now = yield from self.on_node(entry, name, reach, trials, now, to_beat=to_beat)
@@ -113,7 +106,7 @@ class VictimSearch:
             below = min(priority, reach.pods_below + has_optional)
             if (misses := misses + (choice is None)) >= _MISSES and below < sifted_for:
                 left, sifted_for = (yield from self._sifted(left, request, below)), below
-                nodes = self._candidates(left, priority)
+                nodes = self.mildest_nodes(left, priority)
             now = yield None
         if best is None:
             return None, now
@@ -192,25 +185,7 @@ class VictimSearch:
     def rules_at(self, entry: PendingPod, name: str) -> RulesAt | None:
         return self._reservations.future_rules(entry, name)
 
-    def for_group(self, group: Group, spared: Collection[str], now: float) -> Work[Found]:
-        if (gang := group.gang_for_eviction(now, self._searches.nodes_in_reach)) is None:
-            return None, now
-        best, best_names, works = None, [], 0
-        for least, names in (domains := (yield from self._useful_nodes(gang))):
-            now = yield None
-            if best is not None and not _could_beat(best.cost, least, has_enough=works >= _ENOUGH_DOMAINS):
-                break
-            if (choice := self._in_domain(group, names, spared, now)) is not None:
-                works += 1
-                if best is None or choice.cost < best.cost:
-                    best, best_names = choice, names
-        if best is not None and best_names is not domains[-1][1]:
-            # Only the last domain's answer has had no time to grow old.
-            now = yield None
-            best = self._in_domain(group, best_names, spared, now)
-        return best, now
-
-    def _candidates(self, offered: Mask, priority: int) -> Iterator[tuple[int, str, Cost]]:
+    def mildest_nodes(self, offered: Mask, priority: int) -> Iterator[tuple[int, str, Cost]]:
         """Rows and names, with the least that victims there could cost; mildest first."""
         ledger = self._ledger
         lowest = ledger.columns.lowest_priority.astype(np.float64)
@@ -226,57 +201,6 @@ class VictimSearch:
             (row, name, least_cost(lowest[row], is_optional=bool(has_optional[row])))
             for row, name in zip(in_order, names, strict=True)
         )
-
-    def _useful_nodes(self, gang: Gang) -> Work[list[tuple[Cost, list[str]]]]:
-        """For each domain that the group could take, the nodes on which evictions could let a member in."""
-        ledger = self._ledger
-        priority = min(member.pod.priority for member in gang.members)
-        requests = {member.request for member in gang.members}
-        offered = np.logical_or.reduce(
-            [candidates.mask(ledger) for candidates in {member.candidates for member in gang.members}]
-        )
-        numbers = self._domain_numbers(gang)
-        domains: dict[int, tuple[Cost, list[str]]] = {}
-        for row, name, least in self._candidates(offered, priority):
-            yield None
-            names = domains.setdefault(int(numbers[row]), (least, []))[1]
-            node = ledger.node(name)
-            if (
-                len(names) < _NODES_PER_DOMAIN + 2 * len(gang.members)
-                and node.facts
-                and is_reachable(node.facts)
-            ):
-                lower = [claim for claim in node.claims.values() if claim.pod.priority < priority]
-                emptied = vacated(node, [*lower, *self._reservations.leaving(name, priority)])
-                if any(fits(emptied, request) for request in requests):
-                    names.append(name)
-        return [each for each in domains.values() if each[1]]
-
-    def _domain_numbers(self, gang: Gang) -> Integers:
-        ledger, topology = self._ledger, gang.topology
-        if topology.mode is Mode.REQUIRED and topology.level is not None:
-            return ledger.domains.numbers[topology.level]
-        return np.zeros(len(ledger.nodes), np.int64)
-
-    def _in_domain(
-        self, group: Group, names: list[str], spared: Collection[str], now: float
-    ) -> Choice | None:
-        gang = group.gang_for_eviction(now, self._searches.nodes_in_reach)
-        if gang is None or names[0] not in self._ledger.rows:
-            return None
-        priority, numbers = min(member.pod.priority for member in gang.members), self._domain_numbers(gang)
-        within = numbers == numbers[self._ledger.rows[names[0]]]
-        within &= self._ledger.neighbours.nodes_where(is_reachable, is_reachable)
-        emptying = [name for name in self._reservations.nodes_being_left() if within[self._ledger.rows[name]]]
-        leaving = [c for name in sorted(emptying) for c in self._reservations.leaving(name, priority, spared)]
-        view = self._plans.view_for(gang.members, leaving)
-        reach = Reach(priority, priority, {*spared, *(claim.pod.uid for claim in leaving)})
-        victims = self._protections.victims_on(map(view.node, names), reach)
-        eviction = GroupEviction(view, gang, self._placer.fit, self._plans.quota_for(gang.members), within)
-        if (found := eviction.cheapest(victims, self._protections.budgets)) is None:
-            return None
-        taken = {claim.node for claim in found[1]}
-        return Choice(*found, [claim for claim in leaving if claim.node in taken])
 
 
 def _empty_fit(request: Request) -> Callable[[NodeState], bool]:
@@ -295,7 +219,7 @@ def _empty_fit(request: Request) -> Callable[[NodeState], bool]:
     return fits_if_empty
 
 
-def _to_beat(best: Cost, least: Cost, everyone: Reach, *, has_enough: bool) -> Reach:
+def reach_to_beat(best: Cost, least: Cost, everyone: Reach, *, has_enough: bool) -> Reach:
     """Only victims that could be cheaper than the best are worth a look."""
     takes_equals = not has_enough or best.top_is_needed > least.top_is_needed
     harm, below = best.harm, int(best.top_priority) + takes_equals
@@ -304,6 +228,6 @@ def _to_beat(best: Cost, least: Cost, everyone: Reach, *, has_enough: bool) -> R
     return replace(everyone, groups_below=below) if harm is Harm.ENDS_GROUP else everyone
 
 
-def _could_beat(best: Cost, least: Cost, *, has_enough: bool) -> bool:
+def could_beat(best: Cost, least: Cost, *, has_enough: bool) -> bool:
     """Whether a place whose victims cost at least that much could be cheaper."""
     return best[:3] > least[:3] if has_enough else best > least and best.pods > 0

@@ -1,11 +1,13 @@
 """The victims whose end lets a whole group fit within some set of nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
 
 from extender.ledger.claim import Claim
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
 from extender.ledger.views import Draft, vacated
+from extender.model.request import Request
 from extender.placement.fit import claim_refusal
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.filling import Fit
@@ -25,87 +27,141 @@ from extender.placement.victims import (
 # Members planned, over all attempts to spare one more victim by placing the group differently.
 _REPLANNING_WORK = 2000
 
+T = TypeVar("T")
+# The cluster may change at every yield.
+Steps = Generator[None, Any, T]
+# The cluster as it is now, without the members' own holds and the pods that are leaving anyway;
+# and the nodes that the group may use.
+Look = Callable[[], tuple[View, Mask]]
+# The victims, and the plan that holds once they are gone.
+Clearance = tuple[list[Victim], list[Claim]]
 
-class GroupEviction:
-    """`view` must count neither the members' own holds nor the pods that are leaving anyway."""
 
-    def __init__(self, view: View, gang: Gang, by_policy: Fit, quota: RunningQuota, within: Mask) -> None:
-        self._view = view
-        self._gang = gang
-        self._by_policy = by_policy
-        self._quota = quota
-        self._within = within
-        self._requests = {member.pod.uid: member.request for member in gang.members}
-        self._rules = MemberRules(view, [member.pod for member in gang.members])
+class _PlannedNodes:
+    """Copies of a plan's nodes without the doomed pods, to which those that are spared return."""
 
-    def cheapest(self, victims: list[Victim], budgets: Budgets) -> tuple[list[Victim], list[Claim]] | None:
-        """The victims, and the plan that holds once they are gone."""
-        if (plan := self._plan([])) is not None:
-            return [], plan
-        victims = [victim for victim in victims if within_budgets([victim], budgets)]
-        # With every victim gone, those that a member must join would be gone too.
-        others = [victim for victim in victims if not self._rules.need(victim.claims)]
-        found = self._cheapest_of(others, budgets)
-        return found if found or len(others) == len(victims) else self._cheapest_of(victims, budgets)
-
-    def _cheapest_of(
-        self, victims: list[Victim], budgets: Budgets
-    ) -> tuple[list[Victim], list[Claim]] | None:
-        if (with_all := self._plan(victims)) is None:
-            return None
-        for ceiling in ceilings(victims):
-            pool = dearest_first(below(victims, ceiling))
-            for allowed in (pool, _as_budgets_allow(pool, budgets)):
-                if (plan := with_all if len(allowed) == len(victims) else self._plan(allowed)) is None:
-                    break
-                if within_budgets((found := self._fewest(allowed, plan))[0], budgets):
-                    return found
-        return None
-
-    def _plan(self, victims: Sequence[Victim]) -> list[Claim] | None:
-        view = Draft(self._view, claims_of(victims))
-        return planner_for(view, self._gang, self._by_policy, self._quota, self._within).plan()
-
-    def _fewest(self, pool: list[Victim], plan: list[Claim]) -> tuple[list[Victim], list[Claim]]:
-        """First with room to choose among all of the pool, where the group is small enough to replan."""
-        replans = _REPLANNING_WORK // len(plan)
-        doomed = pool if len(pool) <= replans else self._needed_by(plan, pool)
-        is_minimal = doomed is not pool
-        for victim in doomed[:replans]:
-            rest = [other for other in doomed if other is not victim]
-            if (other_plan := self._plan(rest)) is not None:
-                doomed, plan, is_minimal = rest, other_plan, False
-        return doomed if is_minimal and not self._rules.kinds else self._needed_by(plan, doomed), plan
-
-    def _needed_by(self, plan: list[Claim], pool: list[Victim]) -> list[Victim]:
-        """Spares each victim that these very claims can do without."""
-        by_node: dict[str, list[Claim]] = {}
+    def __init__(
+        self, view: View, plan: list[Claim], doomed: Sequence[Victim], requests: dict[str, Request]
+    ) -> None:
+        self._requests = requests
+        self._planned: dict[str, list[Claim]] = {}
         for claim in plan:
-            by_node.setdefault(claim.node, []).append(claim)
-        doomed: dict[str, list[Victim]] = {name: [] for name in by_node}
-        for victim in pool:
-            for name in {claim.node for claim in victim.claims} & by_node.keys():
-                doomed[name].append(victim)
-        needed: list[Victim] = []
-        for done, victim in enumerate(pool, start=1):
-            names = {claim.node for claim in victim.claims} & by_node.keys()
-            rest = {name: [other for other in doomed[name] if other is not victim] for name in names}
-            if all(self._claims_fit(by_node[name], rest[name]) for name in names) and not (
-                self._rules.minds(victim.claims)
-                and broken_rules(Draft(self._view, claims_of(needed + pool[done:])), plan)
-            ):
-                doomed |= rest
-            else:
-                needed.append(victim)
-        return needed
+            self._planned.setdefault(claim.node, []).append(claim)
+        self._nodes = {name: view.node(name).copy() for name in self._planned}
+        # Two victims share a pod that is beyond its group's minimum.
+        self._doomed: dict[str, dict[Victim, list[Claim]]] = {name: {} for name in self._planned}
+        for victim in doomed:
+            for claim in victim.claims:
+                if claim.node in self._doomed:
+                    self._doomed[claim.node].setdefault(victim, []).append(claim)
 
-    def _claims_fit(self, claims: list[Claim], victims: list[Victim]) -> bool:
-        node = vacated(self._view.node(claims[0].node), claims_of(victims))
-        for claim in claims:
+    def have_room_for(self, victim: Victim) -> bool:
+        return all(self._has_room(name, victim) for name in self._names(victim))
+
+    def spare(self, victim: Victim) -> None:
+        for name in self._names(victim):
+            del self._doomed[name][victim]
+
+    def _names(self, victim: Victim) -> set[str]:
+        return {claim.node for claim in victim.claims} & self._nodes.keys()
+
+    def _has_room(self, name: str, spared: Victim) -> bool:
+        gone = (each for victim, own in self._doomed[name].items() if victim is not spared for each in own)
+        node = vacated(self._nodes[name], gone)
+        for claim in self._planned[name]:
             if claim_refusal(node, self._requests[claim.pod.uid], claim) is not None:
                 return False
             node.add(claim)
         return True
+
+
+class GroupEviction:
+    def __init__(self, look: Look, gang: Gang, by_policy: Fit, quota: RunningQuota) -> None:
+        self._look = look
+        self._gang = gang
+        self._by_policy = by_policy
+        self._quota = quota
+        self._requests = {member.pod.uid: member.request for member in gang.members}
+        self._rules = MemberRules(look()[0], [member.pod for member in gang.members])
+
+    def cheapest(self, victims: list[Victim], budgets: Budgets) -> Steps[Clearance | None]:
+        """Pauses between plans, so its answer must be confirmed before anyone is evicted."""
+        if (plan := (yield from self._next_plan([]))) is not None:
+            return [], plan
+        victims = [victim for victim in victims if within_budgets([victim], budgets)]
+        # With every victim gone, those that a member must join would be gone too.
+        others = [victim for victim in victims if not self._rules.need(victim.claims)]
+        if (found := (yield from self._cheapest_of(others, budgets))) or len(others) == len(victims):
+            return found
+        return (yield from self._cheapest_of(victims, budgets))
+
+    def needed_among(self, victims: list[Victim]) -> Steps[Clearance | None]:
+        """One plan, and those of the victims that it needs. The earlier are spared first."""
+        plan = yield from self._next_plan(victims)
+        return None if plan is None else ((yield from self._needed_by(plan, victims)), plan)
+
+    def _cheapest_of(self, victims: list[Victim], budgets: Budgets) -> Steps[Clearance | None]:
+        if not victims or (with_all := (yield from self._next_plan(victims))) is None:
+            return None
+        yield
+        for ceiling in ceilings(victims):
+            pool = dearest_first(below(victims, ceiling))
+            for allowed in (pool, _as_budgets_allow(pool, budgets)):
+                plan = with_all if len(allowed) == len(victims) else (yield from self._next_plan(allowed))
+                if plan is None:
+                    break
+                if within_budgets((found := (yield from self._fewest(allowed, plan)))[0], budgets):
+                    return found
+        return None
+
+    def _next_plan(self, victims: Sequence[Victim]) -> Steps[list[Claim] | None]:
+        yield
+        view, within = self._look()
+        return planner_for(_without(view, victims), self._gang, self._by_policy, self._quota, within).plan()
+
+    def _fewest(self, pool: list[Victim], plan: list[Claim]) -> Steps[Clearance]:
+        """First with room to choose among all of the pool, where the group is small enough to replan."""
+        replans = _REPLANNING_WORK // len(plan)
+        doomed = pool if len(pool) <= replans else (yield from self._needed_by(plan, pool))
+        is_minimal, nodes = doomed is not pool, self._planned_nodes(plan, doomed)
+        for victim in doomed[:replans]:
+            yield
+            rest = [other for other in doomed if other is not victim]
+            if not self._rules.minds(victim.claims) and nodes.have_room_for(victim):
+                nodes.spare(victim)
+                doomed = rest
+            elif (other_plan := (yield from self._next_plan(rest))) is not None:
+                doomed, plan, is_minimal = rest, other_plan, False
+                nodes = self._planned_nodes(plan, doomed)
+        if not is_minimal or self._rules.kinds:
+            doomed = yield from self._needed_by(plan, doomed)
+        return doomed, plan
+
+    def _needed_by(self, plan: list[Claim], pool: list[Victim]) -> Steps[list[Victim]]:
+        """Spares each victim that these very claims can do without."""
+        yield
+        nodes, needed = self._planned_nodes(plan, pool), list[Victim]()
+        for done, victim in enumerate(pool, start=1):
+            yield
+            if nodes.have_room_for(victim) and not (
+                self._rules.minds(victim.claims) and self._breaks_rules(plan, needed + pool[done:])
+            ):
+                nodes.spare(victim)
+            else:
+                needed.append(victim)
+        return needed
+
+    def _planned_nodes(self, plan: list[Claim], doomed: list[Victim]) -> _PlannedNodes:
+        return _PlannedNodes(self._look()[0], plan, doomed, self._requests)
+
+    def _breaks_rules(self, plan: list[Claim], doomed: list[Victim]) -> bool:
+        view = _without(self._look()[0], doomed)
+        return any(claim.node not in view.rows for claim in plan) or bool(broken_rules(view, plan))
+
+
+def _without(view: View, victims: Sequence[Victim]) -> View:
+    """Some may have ended by themselves since they were listed."""
+    return Draft(view, (each for each in claims_of(victims) if each.pod.uid in view.node(each.node).claims))
 
 
 def _as_budgets_allow(pool: list[Victim], budgets: Budgets) -> list[Victim]:
@@ -114,4 +170,5 @@ def _as_budgets_allow(pool: list[Victim], budgets: Budgets) -> list[Victim]:
     for victim in reversed(pool):
         if victim.budgets and within_budgets([*guarded, victim], budgets):
             guarded.append(victim)
-    return [victim for victim in pool if not victim.budgets or victim in guarded]
+    kept = set(guarded)
+    return [victim for victim in pool if not victim.budgets or victim in kept]

@@ -3,10 +3,12 @@
 import random
 from contextlib import suppress
 from itertools import combinations
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from extender.engine.work import finish
 from extender.ledger.views import Draft, vacated
 from extender.placement.fit import fits
 from extender.placement.groups.check import RunningQuota, unfit_members
@@ -141,7 +143,8 @@ def test_a_group_then_fits_whole_and_no_victim_could_be_spared():
         gang, quota = case.gang(ledger), RunningQuota(ledger.usage)
         victims, budgets = random_victims(random.Random(seed), ledger)
         everywhere = np.ones(len(ledger.nodes), np.bool_)
-        found = GroupEviction(ledger, gang, Placer(ledger).fit, quota, everywhere).cheapest(victims, budgets)
+        eviction = GroupEviction(Mock(return_value=(ledger, everywhere)), gang, Placer(ledger).fit, quota)
+        found = finish(eviction.cheapest(victims, budgets), 0)
         if found is None:
             unguarded = claims_of(each for each in victims if not each.budgets)
             assert planner_for(Draft(ledger, unguarded), gang).plan() is None, seed

@@ -1,5 +1,6 @@
-"""Tells the card search early that the containers which are left cannot all be placed."""
+"""Tells a search early that the containers which are left cannot all be placed."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
@@ -84,6 +85,20 @@ class PackingBound:
             if self._may_pack(containers[1:], left):
                 return True
         return False
+
+
+def might_share(node: NodeState, requests: Sequence[Request]) -> bool:
+    """False where bare numbers show that the pods cannot all be on the node."""
+    host = Counter({"pods": len(requests)})
+    for request in requests:
+        host.update(dict(request.host))
+    if any(value > node.free(name) for name, value in host.items()):
+        return False
+    if node.in_units or not node.cards:
+        return True
+    # One pod of all the containers, with no wishes about its cards, has every way that they have.
+    merged = Request(tuple(ask for request in requests for ask in request.asks), ())
+    return not PackingBound(node, merged).rules_out(0, node.loads)
 
 
 def _adds_up(containers: tuple[_Container, ...], rooms: tuple[_Room, ...]) -> bool:

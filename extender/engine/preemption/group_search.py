@@ -90,9 +90,12 @@ class GroupSearch:
         )
         numbers = self._domain_numbers(gang).tolist()
         domains: dict[int, _Domain] = {}
+        is_one_domain = min(numbers) == max(numbers)
         for row, name, least in self._victims.mildest_nodes(offered, priority):
             domain, node = domains.setdefault(numbers[row], _Domain(least, [])), ledger.node(name)
             is_full = len(domain.names) >= _NODES_PER_DOMAIN + 2 * len(gang.members)
+            if is_full and is_one_domain:
+                break
             if not is_full and node.facts and is_reachable(node.facts):
                 lower = [claim for claim in node.claims.values() if claim.pod.priority < priority]
                 emptied = vacated(node, [*lower, *self._reservations.leaving(name, priority)])

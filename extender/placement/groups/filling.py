@@ -11,6 +11,7 @@ from extender.model.request import Request
 from extender.placement.card_rule import copies_on_card
 from extender.placement.fit import fit
 from extender.placement.groups.gang import Member
+from extender.placement.packing_bound import might_share
 
 Fit = Callable[[NodeState, Request], Grants | Refusal]
 
@@ -25,15 +26,27 @@ class Filler:
         self._by_policy = by_policy
         # How often the fit rule has been asked, by which the planner bounds its work.
         self.work = 0
+        # A search comes back to the same members on the same node again and again.
+        self._known: dict[tuple[int, tuple[Request, ...]], tuple[list[Grants], int]] = {}
 
     def fill(self, node: NodeState, members: Sequence[Member]) -> list[Claim]:
         """Claims for the members, or for as many of the first as fit."""
+        key, before = (node.generation, tuple([member.request for member in members])), self.work
+        if key not in self._known:
+            claims = self._fill(node, members)
+            self._known[key] = [claim.grants for claim in claims], self.work - before
+            return claims
+        grants, work = self._known[key]
+        self.work += work
+        return [_claim(node, member, each) for member, each in zip(members, grants, strict=False)]
+
+    def _fill(self, node: NodeState, members: Sequence[Member]) -> list[Claim]:
         best = self._in_turn(node, members, self._by_policy)
-        if not best or len(best) == len(members):
+        if not best or not _might_be_bettered(best, node, members):
             return best
         # The policy's choice for one pod can leave the next no way, as when it drains two of three cards.
         best = max(best, self._in_turn(node, members, _evenly), key=len)
-        if len(best) < len(members) <= _LONGEST_SEARCH:
+        if len(members) <= _LONGEST_SEARCH and _might_be_bettered(best, node, members):
             best = max(best, self._search(node, members, self.work + _MOST_BACKTRACKING), key=len)
         return best
 
@@ -63,6 +76,11 @@ class Filler:
             if len(best) == len(members) or self.work > give_up:
                 break
         return best
+
+
+def _might_be_bettered(claims: list[Claim], node: NodeState, members: Sequence[Member]) -> bool:
+    one_more = members[: len(claims) + 1]
+    return len(one_more) > len(claims) and might_share(node, [member.request for member in one_more])
 
 
 def _claim(node: NodeState, member: Member, grants: Grants) -> Claim:

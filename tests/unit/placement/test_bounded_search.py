@@ -10,14 +10,17 @@ from hypothesis import given, settings
 
 from extender.ledger.views import vacated
 from extender.model.refusal import Reason
+from extender.placement.candidates import NodeSet
 from extender.placement.card_search import CardSearch
 from extender.placement.feasibility import feasible, surely_fitting
 from extender.placement.fit import Effort, fit, fits
+from extender.placement.groups.filling import Filler
+from extender.placement.groups.gang import Member
 from extender.placement.node_eviction import NodeEviction, PauseError, Trials
 from extender.placement.refusals import NOT_SEARCHED
 from extender.placement.victims import Victim, claims_of
 from tests.harness.objects import CARD_POLICY, card, container, gpu_pod, node, pod
-from tests.unit.ledgers import judge, ledger_of, placer_of, request_of, running
+from tests.unit.ledgers import facts_of, judge, ledger_of, placer_of, request_of, running
 from tests.unit.placement.test_feasibility_properties import Scene
 from tests.unit.random_clusters import randoms
 from tests.unit.scheduling import resident, told
@@ -132,6 +135,32 @@ def test_looking_ahead_spares_steps_and_loses_no_way():
             assert list(islice(plain, 20)) == found, seed
         ways, spared = ways + bool(found), spared + (not found and pruned.steps < plain.steps)
     assert ways > 10 and spared > 5
+
+
+def test_a_node_takes_the_same_members_whether_or_not_hopeless_searches_are_spared():
+    spared = 0
+    for seed in range(150):
+        chance, (state, _) = random.Random(seed), tight_case(seed)
+        sizes = ({"gpumem": chance.randrange(3000, 14000)}, {"percent": 30}, {"gpumem": 2000, "cores": 60})
+        pods = [
+            pod(
+                f"m{rank}",
+                container(gpus=chance.choice((1, 2, 3)), cpu=chance.choice((1, 8)), **chance.choice(sizes)),
+                init=[container("first", gpus=1, gpumem=9000)] * (chance.random() < 0.2),
+                annotations=chance.choice(
+                    ({}, {}, {}, {CARD_POLICY: "mutex"}, {"nvidia.com/numa-bind": "true"})
+                ),
+            )
+            for rank in range(6)
+        ]
+        members = [Member(facts_of(each), request_of(each), NodeSet(0)) for each in pods]
+        pruned, plain = Filler(fit), Filler(fit)
+        claims = pruned.fill(state, members)
+        with patch("extender.placement.groups.filling.might_share", return_value=True):
+            assert plain.fill(state, members) == claims, seed
+        spared += pruned.work < plain.work
+        assert pruned.fill(state, members) == claims, seed
+    assert spared > 30
 
 
 def test_a_search_of_one_node_that_is_cut_short_says_so():

@@ -20,7 +20,8 @@ def random_group(chance: random.Random, name: str, priority: int) -> list[Json]:
         ]
         for _ in range(chance.choice((1, 1, 2, 3)))
     ]
-    fields = chance.choice([{}, {}, {}, *_rules(name)]) | {"priority": priority, "labels": {"job": name}}
+    fields: Json = {"priority": priority, "labels": {"job": name}}
+    fields |= chance.choice([{}, {}, {}, *_rules(name)])
     members = [
         pod(f"{name}-{rank}", *shapes[rank % len(shapes)], uid=f"{name}-{rank}", **fields)
         for rank in range(chance.choice((2, 4, 8, 16, 32)))

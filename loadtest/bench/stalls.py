@@ -16,17 +16,20 @@ from extender.engine.engine import Engine
 from extender.engine.role import Role
 from extender.engine.work import Work
 from extender.explain.capacity.plan import make_plan
+from extender.explain.explain import explain
 from extender.model import kube
 from extender.model.settings import GpuCluster, Queue, Settings
 from loadtest.bench.backlog import timing_plain, waiting_pods
+from loadtest.bench.odd_groups import random_group
 from loadtest.bench.odd_pods import random_case
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.books import WrongAnswerError
 from loadtest.clusters import FullFleet
 from tests.harness.fleet import mig_card, mig_node
-from tests.harness.objects import BLOCK, HOSTNAME, MOVABLE, RACK, Json, gpu_pod, in_group, name_of
+from tests.harness.objects import BLOCK, HOSTNAME, MOVABLE, NAMESPACE, RACK, Json, gpu_pod, in_group, name_of
 
 _RANDOM_PODS = 60
+_RANDOM_GROUPS = 20
 _MOST_MEMBERS = 2000
 _WAITING = 200
 # Each is cut short by its throttle.
@@ -141,6 +144,21 @@ def _random_pods(stepper: Stepper) -> None:
     stepper.require("evictions")
 
 
+def _random_groups(stepper: Stepper) -> None:
+    """Each preempts if it may, is explained, and waits until it has cards reserved."""
+    chance = random.Random(1)
+    for number in range(_RANDOM_GROUPS):
+        stepper.filter(members := random_group(chance, f"odd-{number}", chance.choice((0, 50, _ABOVE_ALL))))
+        stepper.now += 5
+        stepper.filter(members[:1])
+        stepper.wait(1)
+        stepper.run(explain(stepper.engine, NAMESPACE, name_of(members[0]), stepper.now))
+        stepper.wait(600)
+        stepper.clear()
+    stepper.require("evictions")
+    stepper.require("reservations")
+
+
 def _group(stepper: Stepper, name: str, memory: int, priority: int = 0) -> list[str]:
     size = min(_MOST_MEMBERS, 2 * stepper.size)
     members = [gpu_pod(f"{name}-{at}", memory, uid=f"{name}-{at}", priority=priority) for at in range(size)]
@@ -177,6 +195,7 @@ def _plan(stepper: Stepper) -> None:
 
 LOADS: dict[str, Callable[[Stepper], None]] = {
     f"{_RANDOM_PODS} random pods, with priorities and pod rules": _random_pods,
+    f"{_RANDOM_GROUPS} random groups of 2 to 32": _random_groups,
     "a group of {members:,} is planned": _planned_group,
     "a group of {members:,} preempts": _preempting_group,
     f"reservations and moves for {_WAITING} pods": _backlog,
@@ -190,6 +209,7 @@ def stalls(bench: Bench) -> Iterator[Row]:
     with timing_plain(bench, fleet, bench.source(fleet)) as plain:
         for name, load in LOADS.items():
             stepper.longest = 0
+            stepper.counts.clear()
             load(stepper)
             stepper.clear()
             measure = f"The longest step: {name.format(members=members)}"

@@ -26,7 +26,7 @@ from loadtest.bench.rows import Bench, Row, Target
 from loadtest.books import WrongAnswerError
 from loadtest.clusters import FullFleet
 from tests.harness.fleet import mig_card, mig_node
-from tests.harness.objects import BLOCK, HOSTNAME, MOVABLE, NAMESPACE, RACK, Json, gpu_pod, in_group, name_of
+from tests.harness.objects import BLOCK, HOSTNAME, MOVABLE, RACK, Json, gpu_pod, in_group, name_of
 
 _RANDOM_PODS = 60
 _RANDOM_GROUPS = 20
@@ -152,7 +152,8 @@ def _random_groups(stepper: Stepper) -> None:
         stepper.now += 5
         stepper.filter(members[:1])
         stepper.wait(1)
-        stepper.run(explain(stepper.engine, NAMESPACE, name_of(members[0]), stepper.now))
+        first = members[0]["metadata"]
+        stepper.run(explain(stepper.engine, first["namespace"], first["name"], stepper.now))
         stepper.wait(600)
         stepper.clear()
     stepper.require("evictions")

@@ -86,7 +86,10 @@ class VictimSearch:
         spent, best_trials = 0, Trials()
         while (found := next(nodes, None)) is not None:
             row, name, least = found
-            left[row], has_enough, choice = False, works >= _ENOUGH_NODES or spent >= _ENOUGH_EFFORT, None
+            # Only a lower top `rank` can beat a lone victim, so its equals need not be compared.
+            is_lone = best is not None and best.cost.pods == 1
+            has_enough = is_lone or works >= _ENOUGH_NODES or spent >= _ENOUGH_EFFORT
+            left[row], choice = False, None
             if best is not None and not could_beat(best.cost, least, has_enough=has_enough):
                 break
             reach = (

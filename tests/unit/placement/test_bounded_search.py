@@ -214,3 +214,17 @@ async def test_only_a_pod_of_several_containers_has_its_nodes_compared_within_a_
         await story.add(pod_of(*sizes, priority=100), wait=20)
     assert len({call.args[0].name for call in sought.call_args_list}) == nodes
     assert ("p" in story.placements, len(story.evicted)) == (True, 3 * len(sizes))
+
+
+@told
+async def test_nodes_that_could_only_equal_a_lone_victim_are_passed_over_but_not_a_milder_one(story):
+    names = [f"n{number:02}" for number in range(30)]
+    await story.start(
+        *(node(name, 16000) for name in names),
+        *(resident(f"large-{name}", 4 if name == "n29" else 5, name, 9000) for name in names),
+        *(resident(f"small-{name}", 0, name, 2000) for name in names),
+    )
+    with patch("extender.engine.preemption.victim_search.NodeEviction", wraps=NodeEviction) as sought:
+        await story.add(gpu_pod("urgent", 10000, priority=100), wait=20)
+    assert story.evicted == {"large-n29"}
+    assert len({call.args[0].name for call in sought.call_args_list}) == 10

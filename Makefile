@@ -10,8 +10,10 @@ export KUBERNETES_VERSION
 run: $(VENV)/.runtime
 	$(BIN)/cardledger serve --demo
 
+# The tests start the service many times, and spend much of their time waiting: three keep two cores busy.
 test: lint browser
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/python -m compileall -q extender
+	$(BIN)/pytest --numprocesses 3
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

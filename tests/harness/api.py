@@ -183,7 +183,8 @@ class Api:
 
     async def clear(self) -> None:
         """Removes nodes and workloads at once, so that the next test can share this API server."""
-        for kind in ("Job", "ReplicaSet", "PodDisruptionBudget", "ResourceQuota", "Node"):
+        # Nodes go before quotas, whose end would have room offered to the pods that they held back.
+        for kind in ("Job", "ReplicaSet", "PodDisruptionBudget", "Node", "ResourceQuota"):
             await asyncio.gather(*(self._remove(kind, obj) for obj in await self.items(kind)))
         # A controller may still create a pod for an owner that has just gone.
         while pods := await self.items("Pod"):

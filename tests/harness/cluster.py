@@ -12,6 +12,8 @@ from tests.harness.objects import Json, name_of
 from tests.harness.polling import eventually
 from tests.harness.service import Service
 
+_NUDGE_AGAIN_SECONDS = 5
+
 
 class Cluster:
     """Pods are named without their namespace, so a test keeps the names distinct."""
@@ -86,11 +88,19 @@ class Cluster:
         (name,) = _names([pod])
         await self.refused(name, "nodes are available")
         namespace = self.pod(name)["metadata"]["namespace"]
-        nudge = {"example.com/nudge": str(next(self._nudges))}
         await self.api.patch("Pod", name, {"status": {"conditions": None}}, namespace, status=True)
+        await self._nudge(name, namespace)
+        try:
+            await eventually(lambda: why_waiting(self.pod(name)), timeout=_NUDGE_AGAIN_SECONDS)
+        except AssertionError:
+            # A try that was under way writes no message if it still saw the old one, and misses the nudge.
+            await self._nudge(name, namespace)
+        return await self.refused(name, cause)
+
+    async def _nudge(self, name: str, namespace: str) -> None:
+        nudge = {"example.com/nudge": str(next(self._nudges))}
         await self.api.annotate("Pod", name, nudge, namespace)
         await eventually(lambda: nudge.items() <= self.pod(name)["metadata"].get("annotations", {}).items())
-        return await self.refused(name, cause)
 
     async def delete(self, *pods: Json | str) -> None:
         """Deletes gracefully; a bound pod goes once the stand-in kubelet lets it."""

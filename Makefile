@@ -4,15 +4,16 @@ BIN := $(VENV)/bin
 
 # Another release of Kubernetes for the tests, as in `make e2e KUBERNETES_VERSION=1.30.3`.
 export KUBERNETES_VERSION
+# The tests start the service hundreds of times, and would compile it anew each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint unit e2e
 
 run: $(VENV)/.runtime
 	$(BIN)/cardledger serve --demo
 
-# The tests start the service many times, and spend much of their time waiting: three keep two cores busy.
+# The tests spend much of their time waiting, so it takes three to keep two cores busy.
 test: lint browser
-	$(BIN)/python -m compileall -q extender
 	$(BIN)/pytest --numprocesses 3
 
 lint: $(VENV)/.dev

@@ -72,12 +72,20 @@ class GroupSearch:
                 break
             if best is not None and has_enough:
                 reach = reach_to_beat(cost(best), domain.least, everyone, has_enough=True)
-            if (found := (yield from self._cheapest(gang, domain.names, reach))) is not None:
+            claims = self._claims_on(domain.names)
+            if (found := (yield from self._cheapest(claims, gang, domain.names, reach))) is not None:
                 works += 1
                 if best is None or cost(found[0]) < cost(best):
                     best, best_names = found[0], domain.names
+        if best is None:
+            return None, (yield None)
+        # Room may have appeared since its domain was searched, so that fewer will do.
+        if (
+            found := (yield from self._cheapest(self._still_there(best), gang, best_names, everyone))
+        ) is not None:
+            best = found[0]
         now = yield None
-        if best is None or (gang := group.gang_for_eviction(now, self._searches.nodes_in_reach)) is None:
+        if (gang := group.gang_for_eviction(now, self._searches.nodes_in_reach)) is None:
             return None, now
         return self._confirm(gang, best_names, best, spared, now), now
 
@@ -106,8 +114,9 @@ class GroupSearch:
             yield None
         return sorted((each for each in domains.values() if each.names), key=lambda each: each.least)
 
-    def _cheapest(self, gang: Gang, names: list[str], reach: Reach) -> Work[Clearance | None]:
-        claims = (claim for name in names for claim in self._ledger.node(name).claims.values())
+    def _cheapest(
+        self, claims: Iterable[Claim], gang: Gang, names: list[str], reach: Reach
+    ) -> Work[Clearance | None]:
         victims = self._victims_among(claims, gang, names, reach)
         eviction = self._eviction(gang, names, reach.spared)
         return (yield from eviction.cheapest(victims, self._protections.budgets.copy()))
@@ -116,23 +125,21 @@ class GroupSearch:
         self, gang: Gang, names: list[str], chosen: list[Victim], spared: Collection[str], now: float
     ) -> Choice | None:
         """Tries the same victims, then their equals on their nodes too, and then the whole domain."""
-        ledger, reach = self._ledger, Reach(_priority(gang), _priority(gang), spared)
-        eviction, doomed = self._eviction(gang, names, spared), claims_of(chosen)
+        reach, eviction = Reach(_priority(gang), _priority(gang), spared), self._eviction(gang, names, spared)
         order = {frozenset(claim.pod.uid for claim in each.claims): at for at, each in enumerate(chosen)}
         ceiling = (cost(chosen).harm, max((each.rank for each in chosen), default=(0, False)))
 
         def place(victim: Victim) -> int:
             return order.get(frozenset(claim.pod.uid for claim in victim.claims), -1)
 
-        same = (ledger.claims[each.pod.uid] for each in doomed if each.pod.uid in ledger.claims)
-        nodes = sorted({claim.node for claim in doomed})
-        for claims in (same, (claim for name in nodes for claim in ledger.node(name).claims.values())):
+        nodes = sorted({claim.node for claim in claims_of(chosen)})
+        for claims in (self._still_there(chosen), self._claims_on(nodes)):
             pool = dearest_first(below(self._victims_among(claims, gang, names, reach), ceiling))
             found = finish(eviction.needed_among(sorted(pool, key=place)), now)
             if found is not None and within_budgets(found[0], self._protections.budgets):
                 break
         else:
-            found = finish(self._cheapest(gang, names, reach), now)
+            found = finish(self._cheapest(self._claims_on(names), gang, names, reach), now)
         if found is None:
             return None
         taken = {claim.node for claim in found[1]}
@@ -144,6 +151,12 @@ class GroupSearch:
             return view, self._within(gang, names)
 
         return GroupEviction(look, gang, self._placer.fit, self._plans.quota_for(gang.members))
+
+    def _claims_on(self, names: list[str]) -> Iterable[Claim]:
+        return (claim for name in names for claim in self._ledger.node(name).claims.values())
+
+    def _still_there(self, victims: list[Victim]) -> Iterable[Claim]:
+        return filter(None, (self._ledger.claims.get(claim.pod.uid) for claim in claims_of(victims)))
 
     def _victims_among(
         self, claims: Iterable[Claim], gang: Gang, names: list[str], reach: Reach

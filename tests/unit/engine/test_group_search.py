@@ -160,3 +160,18 @@ def test_a_pod_that_takes_the_room_meanwhile_is_a_victim_too_with_no_new_search(
         choice = run(work, just_before_the_end)
     assert {claim.pod.uid for claim in claims_of(choice.victims)} == {"p0", "p1", "p2"}
     assert planned.call_count == 2
+
+
+@pytest.mark.parametrize("ending", ["p0", "p1", "p2", "p3"])
+def test_room_that_appears_while_other_racks_are_searched_spares_a_victim(ending):
+    racks = Racks("ab", 2)
+    for name, card in itertools.product(list(racks.nodes), range(2)):
+        racks.start(name, card, 9000, 5)
+    with patch(PLANNER, wraps=planner_for) as planned:
+
+        def once_the_first_rack_is_done():
+            if ending in racks.pods and len({call.args[4].tobytes() for call in planned.call_args_list}) > 1:
+                racks.end(ending)
+
+        choice = run(racks.search(workers("g", 2, 10000, priority=URGENT)), once_the_first_rack_is_done)
+    assert (ending in racks.pods, len(choice.victims)) == (False, 1)

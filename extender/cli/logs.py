@@ -1,7 +1,9 @@
 """Structured logs: one JSON object a line, on standard error."""
 
+import asyncio
 import logging
 from datetime import UTC, datetime
+from typing import Any
 
 import orjson
 
@@ -30,3 +32,14 @@ def start_logging(scheduler: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter(scheduler))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+
+
+def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Logs every error that the event loop reports, but for one false alarm.
+
+    When a call is cancelled during its TLS handshake, uvloop closes the connection and may then
+    try to finish the handshake on it. Nothing is lost, since nobody waits for that call.
+    """
+    is_about_tls = context["message"] == "Fatal error on SSL protocol"
+    if not (is_about_tls and str(context.get("exception")).endswith("the handler is closed")):
+        loop.default_exception_handler(context)

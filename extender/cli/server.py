@@ -18,7 +18,7 @@ from aiohttp import web
 
 from extender.cli.chores import Chore
 from extender.cli.demo import greeting
-from extender.cli.logs import start_logging
+from extender.cli.logs import log_loop_error, start_logging
 from extender.cli.options import Address, ServeOptions, WebhookOptions
 from extender.cluster.api import Cluster
 from extender.cluster.kubernetes import connect
@@ -49,9 +49,10 @@ def run_server(options: ServeOptions, embedded: Cluster | None) -> None:
 
 
 async def _serve(options: ServeOptions, embedded: Cluster | None) -> None:
-    stopping = asyncio.Event()
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    loop.set_exception_handler(log_loop_error)
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        loop.add_signal_handler(number, stopping.set)
     cluster = embedded or await connect(options.kubeconfig)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(cluster.close)

@@ -33,8 +33,8 @@ async def failure(kubeconfig, *flags):
         subprocess.run, command, capture_output=True, text=True, timeout=START_SECONDS
     )
     assert done.returncode == 1
-    (line,) = done.stderr.splitlines()
-    return line
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    return done.stderr.strip()
 
 
 @pytest.mark.parametrize(

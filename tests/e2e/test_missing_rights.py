@@ -33,8 +33,9 @@ async def failure(kubeconfig, *flags):
         subprocess.run, command, capture_output=True, text=True, timeout=START_SECONDS
     )
     assert done.returncode == 1
-    assert len(done.stderr.splitlines()) == 1, done.stderr
-    return done.stderr.strip()
+    lines = done.stderr.splitlines()
+    assert len(lines) == 1, done.stderr
+    return lines[0]
 
 
 @pytest.mark.parametrize(

@@ -29,8 +29,7 @@ async def cancel_a_handshake(handler):
     loop = asyncio.get_running_loop()
     loop.set_exception_handler(handler)
     pair = issue([HOST], datetime.now(UTC))
-    trust = ssl.create_default_context()
-    trust.check_hostname, trust.verify_mode = False, ssl.CERT_NONE
+    trust = ssl.create_default_context(cadata=pair.certificate.decode())
     ours, theirs = socket.socketpair()
     server = threading.Thread(target=answer_handshake, args=(theirs, pair))
     server.start()

@@ -31,12 +31,12 @@ e2e: $(VENV)/.dev
 .PHONY: browser
 
 browser: $(VENV)/.dev
-	$(BIN)/python -m tests.harness.browser
+	$(BIN)/python -m dev.browser
 
 .PHONY: sandbox soak trace-run
 
 sandbox: $(VENV)/.dev
-	$(BIN)/python -m tests.harness.sandbox .cache/sandbox.env
+	$(BIN)/python -m dev.sandbox .cache/sandbox.env
 
 SEED ?= 1
 FAULTS ?= 210
@@ -45,11 +45,11 @@ BROKEN_events := noisy
 BROKEN_BUILD = $(or $(BROKEN_$(BROKEN)),careless)
 
 soak: $(VENV)/.dev
-	$(BIN)/python -m tests.harness.soak --seed $(SEED) --faults $(FAULTS) \
+	$(BIN)/python -m dev.soak --seed $(SEED) --faults $(FAULTS) \
 		$(if $(BROKEN),--command "$(abspath $(BIN))/python $(CURDIR)/tests/$(BROKEN_BUILD).py")
 
 trace-run: $(VENV)/.dev
-	$(BIN)/python -m tests.harness.trace_run $(if $(TRACES),--traces $(TRACES))
+	$(BIN)/python -m dev.trace_run $(if $(TRACES),--traces $(TRACES))
 
 .PHONY: differential engine-soak
 
@@ -74,11 +74,11 @@ node-run: $(VENV)/.dev
 .PHONY: chart-kinds controller-test
 
 chart-kinds: $(VENV)/.dev
-	$(BIN)/python -m tests.install.chart_kinds
+	$(BIN)/python -m dev.chart.kinds
 
 # In a network of its own, since some controllers listen on every address. The first line fetches what it needs.
 controller-test: $(VENV)/.dev
-	$(BIN)/python -c 'from tests.harness.binaries import binary; binary("etcd")'
+	$(BIN)/python -c 'from dev.binaries import binary; binary("etcd")'
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/workloads $(ARGS)'
 
 .PHONY: packing mig-placement

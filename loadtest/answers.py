@@ -1,8 +1,8 @@
 """What makes an extender's answer wrong. Each check raises `WrongAnswerError`."""
 
+from dev.objects import Json
 from loadtest.books import Books, WrongAnswerError
 from loadtest.workload import Demand
-from tests.harness.objects import Json
 
 FULL_ACCOUNT = 100
 TOP_SCORE = 10

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from dev.objects import Json
 from loadtest.workload import Demand
-from tests.harness.objects import Json
 
 # By card, the percentages of one pod's containers on it.
 Seating = dict[str, tuple[int, ...]]

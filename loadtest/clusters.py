@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from dev.objects import ASSIGNED_NODE, Json, already_bound, card, gpu_pod, node, with_metadata
 from loadtest.workload import Demand, Mix
-from tests.harness.objects import ASSIGNED_NODE, Json, already_bound, card, gpu_pod, node, with_metadata
 
 CARDS = 8
 CARD_MEMORY = 81920

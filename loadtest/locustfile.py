@@ -15,13 +15,13 @@ from gevent.pool import Group  # type: ignore[import-untyped]
 from locust import FastHttpUser, LoadTestShape, events, task
 from locust.env import Environment
 
+from dev.objects import Json, in_group
 from loadtest import answers
 from loadtest.books import WrongAnswerError
 from loadtest.run import Placed, Run, TargetError
 from loadtest.serving import bind_body, offer_body, pod_path
 from loadtest.shapes import SHAPES, add_options, shape_at
 from loadtest.workload import Demand, odd_demand, read_mix
-from tests.harness.objects import Json, in_group
 
 log = logging.getLogger("loadtest")
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import orjson
 
+from dev.fleet import A100, mig_card, mig_node
 from extender.devices.reading import read_node
 from extender.ledger.claim import Kind, granted_claim
 from extender.ledger.node_state import NodeState
@@ -22,7 +23,6 @@ from extender.model.refusal import Refusal
 from extender.model.request import Ask, FixedMemory, Request
 from extender.model.settings import Settings
 from extender.placement.fit import fit
-from tests.harness.fleet import A100, mig_card, mig_node
 
 SEEDS = 300
 # How often each of the A100's profiles is asked for.

@@ -20,12 +20,12 @@ import uvloop
 from aiohttp import web
 from prometheus_client import REGISTRY
 
+from dev.objects import BLOCK, RACK, Json, already_bound, gpu_pod, node
+from dev.processes import LOOPBACK, free_port
 from extender.cluster.embedded import EmbeddedCluster
 from extender.model.settings import GpuCluster, Settings
 from extender.runtime.runtime import Runtime
 from extender.web.app import Apps
-from tests.harness.objects import BLOCK, RACK, Json, already_bound, gpu_pod, node
-from tests.harness.processes import LOOPBACK, free_port
 
 CARDS, PODS_PER_NODE = 8, 30
 ROUTES = (

@@ -10,11 +10,11 @@ from contextlib import closing
 from http import HTTPStatus
 from typing import NamedTuple
 
+from dev.objects import Json
 from loadtest.answers import FULL_ACCOUNT
 from loadtest.books import Books, over_bookings
 from loadtest.serving import Caller, pod_path
 from loadtest.workload import Demand, Mix
-from tests.harness.objects import Json
 
 MOST_PODS = 100_000
 _NARROW_OFFERS = 0.1

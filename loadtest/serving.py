@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from tests.harness.objects import BLOCK, RACK, Json
-from tests.harness.processes import LOOPBACK, Process, free_port
+from dev.objects import BLOCK, RACK, Json
+from dev.processes import LOOPBACK, Process, free_port
 
 REPOSITORY = Path(__file__).parent.parent
 _CARDLEDGER = Path(sys.executable).with_name("cardledger")

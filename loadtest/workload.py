@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tests.harness.objects import Json, container, pod
+from dev.objects import Json, container, pod
 
 TRACES = Path(__file__).parent.parent.parent / "shared" / "traces"
 POD_LIST = "openb_pod_list_default.csv"

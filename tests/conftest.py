@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.api import Api
-from tests.harness.control_plane import ControlPlane
-from tests.harness.kubelet import Kubelet
-from tests.harness.processes import log_tail
+from dev.api import Api
+from dev.control_plane import ControlPlane
+from dev.kubelet import Kubelet
+from dev.processes import log_tail
 
 # The size of each shared log when the test began.
 LOG_OFFSETS = pytest.StashKey[dict[Path, int]]()

@@ -11,9 +11,9 @@ import orjson
 import uvloop
 from aiohttp import web
 
+from dev.objects import Json
 from loadtest.bench.realistic import realistic_node, realistic_pod
 from loadtest.clusters import Fleet
-from tests.harness.objects import Json
 
 _PAGE_SIZE = 500
 

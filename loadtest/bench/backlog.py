@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from dev.objects import GPU_MEMORY, Json, gpu_pod, manifest
 from loadtest.answers import read_filter, require_success
 from loadtest.bench.driver import Driver
 from loadtest.bench.rows import Bench, Row, Target
@@ -15,7 +16,6 @@ from loadtest.books import WrongAnswerError
 from loadtest.clusters import SMALL_SHARES, FullFleet
 from loadtest.serving import Caller, Server, bind_body, offer_body, pod_path, serving
 from loadtest.workload import NAMESPACE
-from tests.harness.objects import GPU_MEMORY, Json, gpu_pod, manifest
 
 _WAITING, _WAITING_PER_NODE = 5000, 25
 _SHAPES, _OUTRANKING_SHAPES = 100, 40

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from dev.objects import Json, gpu_pod
 from loadtest.answers import read_filter
 from loadtest.bench.driver import Driver, driving, in_turns
 from loadtest.bench.rows import Bench, Row, Target
@@ -15,7 +16,6 @@ from loadtest.books import WrongAnswerError
 from loadtest.clusters import CARD_MEMORY, Fleet
 from loadtest.serving import Caller, running
 from loadtest.workload import NAMESPACE, Demand
-from tests.harness.objects import Json, gpu_pod
 
 _WAITING = 20
 

@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 import orjson
 import uvloop
 
+from dev.objects import name_of, node, with_metadata
 from extender.cluster import store
 from extender.cluster.api import NODES, PODS
 from extender.cluster.embedded import EmbeddedCluster
@@ -26,7 +27,6 @@ from loadtest.books import WrongAnswerError
 from loadtest.clusters import CARD_MEMORY, CARDS, Fleet
 from loadtest.serving import memory
 from loadtest.workload import NAMESPACE
-from tests.harness.objects import name_of, node, with_metadata
 
 # For each of the fleet's nodes: 100,000 pods and 3,000 nodes come and go on a fleet of 5,000.
 _PODS_PER_NODE = 20

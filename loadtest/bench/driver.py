@@ -7,12 +7,12 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
+from dev.objects import Json
 from loadtest.answers import read_filter, read_top, require_success
 from loadtest.bench.rows import Bench
 from loadtest.clusters import Fleet
 from loadtest.serving import Caller, Reply, bind_body, offer_body, pod_path, serving
 from loadtest.workload import Mix
-from tests.harness.objects import Json
 
 # A pod is deleted once this many more are bound, so the cluster keeps changing and never fills.
 _LIVING = 200

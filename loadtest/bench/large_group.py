@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import orjson
 
+from dev.objects import Json, gpu_pod, in_group, name_of
 from extender.engine.effects import Charge
 from extender.engine.engine import Engine
 from extender.engine.role import Role
@@ -16,7 +17,6 @@ from extender.model.settings import GpuCluster, Settings
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.books import WrongAnswerError
 from loadtest.clusters import Fleet
-from tests.harness.objects import Json, gpu_pod, in_group, name_of
 
 T = TypeVar("T")
 

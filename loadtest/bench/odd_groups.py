@@ -2,7 +2,7 @@
 
 import random
 
-from tests.harness.objects import BLOCK, HOSTNAME, RACK, Json, container, in_group, pod, with_metadata
+from dev.objects import BLOCK, HOSTNAME, RACK, Json, container, in_group, pod, with_metadata
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _SLICES = {

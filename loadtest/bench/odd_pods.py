@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import orjson
 
+from dev import objects
+from dev.objects import CARD_POLICY, GPU_MEMORY, RACK, Json, card, card_id, container, name_of
 from loadtest.answers import read_filter, read_top, require_success
 from loadtest.bench.driver import Driver
 from loadtest.bench.rows import Bench, Row, Target
@@ -18,8 +20,6 @@ from loadtest.books import WrongAnswerError
 from loadtest.clusters import CARD_MEMORY, SMALL_SHARES, Fleet, FullFleet
 from loadtest.serving import Caller, Server, bind_body, offer_body, pod_path, serving
 from loadtest.workload import Demand
-from tests.harness import objects
-from tests.harness.objects import CARD_POLICY, GPU_MEMORY, RACK, Json, card, card_id, container, name_of
 
 _PODS = 8
 _PLAIN_PER_POD = 5

@@ -7,6 +7,7 @@ from functools import partial
 
 import orjson
 
+from dev.objects import BLOCK, RACK
 from extender.devices.reading import read_node, resolve_request
 from extender.ledger.claim import recorded_claim
 from extender.ledger.ledger import Ledger
@@ -24,7 +25,6 @@ from loadtest.bench.rows import Bench, Row, Target
 from loadtest.books import WrongAnswerError
 from loadtest.clusters import Fleet
 from loadtest.workload import Demand
-from tests.harness.objects import BLOCK, RACK
 
 _SETTINGS = Settings(topology_levels=(BLOCK, RACK))
 _MEMBERS = 512

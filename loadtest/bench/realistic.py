@@ -2,8 +2,8 @@
 
 from zlib import crc32
 
-from tests.harness.objects import BIND_TIME, RACK, Json, name_of, with_metadata
-from tests.harness.pod_rules import apart, spread
+from dev.objects import BIND_TIME, RACK, Json, name_of, with_metadata
+from dev.pod_rules import apart, spread
 
 _TIME = "2025-01-01T00:00:00Z"
 _IMAGE = "registry.example.com/ml/inference-server"

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import yaml
 
+from dev.control_plane import ControlPlane
+from dev.objects import GPU, GPU_CORES, GPU_MEMORY, GPU_PERCENT, Json
+from dev.polling import eventually
+from dev.processes import LOOPBACK, Process, free_port
+from dev.service import START_SECONDS, Service, kube_scheduler
 from loadtest.serving import is_ready
-from tests.harness.control_plane import ControlPlane
-from tests.harness.objects import GPU, GPU_CORES, GPU_MEMORY, GPU_PERCENT, Json
-from tests.harness.polling import eventually
-from tests.harness.processes import LOOPBACK, Process, free_port
-from tests.harness.service import START_SECONDS, Service, kube_scheduler
 
 _HAMI_DEVICES = {
     "resourceCountName": GPU,

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 
 import uvloop
 
+from dev.api import Api
+from dev.control_plane import ControlPlane
+from dev.fault_proxy import ANY_WRITE, BINDING, FaultProxy
+from dev.kubelet import Kubelet
+from dev.objects import Json, gpu_pod
+from dev.polling import eventually
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.bench.schedulers import with_cardledger
 from loadtest.books import WrongAnswerError
 from loadtest.clusters import Fleet
-from tests.harness.api import Api
-from tests.harness.control_plane import ControlPlane
-from tests.harness.fault_proxy import ANY_WRITE, BINDING, FaultProxy
-from tests.harness.kubelet import Kubelet
-from tests.harness.objects import Json, gpu_pod
-from tests.harness.polling import eventually
 
 _PATIENCE_SECONDS = 600
 _PODS_FOR_ONE_NODE = 48

@@ -11,6 +11,8 @@ from typing import Any
 
 import orjson
 
+from dev.fleet import mig_card, mig_node
+from dev.objects import BLOCK, HOSTNAME, MOVABLE, RACK, Json, gpu_pod, in_group, name_of
 from extender.engine.effects import Count, Evict, Wake
 from extender.engine.engine import Engine
 from extender.engine.role import Role
@@ -25,8 +27,6 @@ from loadtest.bench.odd_pods import random_case
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.books import WrongAnswerError
 from loadtest.clusters import FullFleet
-from tests.harness.fleet import mig_card, mig_node
-from tests.harness.objects import BLOCK, HOSTNAME, MOVABLE, RACK, Json, gpu_pod, in_group, name_of
 
 _RANDOM_PODS = 60
 _RANDOM_GROUPS = 20

@@ -13,18 +13,18 @@ from typing import NamedTuple
 
 import uvloop
 
+from dev import records
+from dev.api import Api
+from dev.control_plane import ControlPlane
+from dev.kubelet import admitted
+from dev.mirror import Mirror
+from dev.objects import ASSIGNED_NODE, LOCK, Json, annotations_of, name_of
+from dev.polling import eventually
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.bench.schedulers import Schedulers, with_cardledger, with_hami, with_no_extender
 from loadtest.clusters import Fleet
 from loadtest.serving import cpu_seconds
 from loadtest.workload import NAMESPACE, Demand
-from tests.harness import records
-from tests.harness.api import Api
-from tests.harness.control_plane import ControlPlane
-from tests.harness.kubelet import admitted
-from tests.harness.mirror import Mirror
-from tests.harness.objects import ASSIGNED_NODE, LOCK, Json, annotations_of, name_of
-from tests.harness.polling import eventually
 
 _NODES = 1000
 _PODS = 1000

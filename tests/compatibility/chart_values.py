@@ -6,10 +6,10 @@ from pathlib import Path
 
 import yaml
 
+from dev.chart.helm import render
+from dev.objects import Json, name_of
 from tests.compatibility.product import CHECKOUT
 from tests.compatibility.surface import SETTINGS, leaves
-from tests.harness.objects import Json, name_of
-from tests.install.chart import render
 
 CHART = CHECKOUT / "charts" / "cardledger"
 

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import Json
-from tests.harness.service import CARDLEDGER, Service
+from dev.binaries import REPOSITORY
+from dev.objects import Json
+from dev.service import CARDLEDGER, Service
 
 FIXTURES = Path(__file__).with_name("release")
 # Another checkout, with its own .venv, to use in place of this one.

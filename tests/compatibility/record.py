@@ -9,13 +9,11 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from tests.compatibility import chart_values, replays, stored, surface
-from tests.compatibility.product import CHECKOUT, FIXTURES, doc, serving
-from tests.harness.api import Api
-from tests.harness.binaries import REPOSITORY
-from tests.harness.control_plane import ControlPlane
-from tests.harness.kubelet import Kubelet
-from tests.harness.objects import (
+from dev.api import Api
+from dev.binaries import REPOSITORY
+from dev.control_plane import ControlPlane
+from dev.kubelet import Kubelet
+from dev.objects import (
     GPU_MEMORY,
     PREEMPTION_ROOM,
     Json,
@@ -27,8 +25,10 @@ from tests.harness.objects import (
     node,
     pod,
 )
-from tests.harness.polling import eventually
-from tests.harness.service import Service
+from dev.polling import eventually
+from dev.service import Service
+from tests.compatibility import chart_values, replays, stored, surface
+from tests.compatibility.product import CHECKOUT, FIXTURES, doc, serving
 
 
 def write(name: str, content: object) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.harness.objects import (
+from dev.objects import (
     BIND_PHASE,
     BLOCK,
     CARD_POLICY,
@@ -24,8 +24,8 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
-from tests.harness.polling import eventually
-from tests.harness.service import Service
+from dev.polling import eventually
+from dev.service import Service
 
 SETTINGS = {"nodeSelector": {"pool": "gpu"}, "topologyLevels": [BLOCK, RACK], "timeouts": {"stuckLock": 0.1}}
 # A pod with a new UID replaces the last one of its name.

@@ -3,9 +3,9 @@
 import hashlib
 from pathlib import Path
 
+from dev.binaries import REPOSITORY
+from dev.objects import Json
 from tests.compatibility.product import cardledger_json
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import Json
 
 FOLDER = REPOSITORY.parent / "shared" / "traces"
 NODES = FOLDER / "openb_node_list_gpu_node.csv"

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from dev.objects import Json
+from dev.service import Service
 from tests.compatibility.product import FIXTURES, cardledger_json, saved
-from tests.harness.objects import Json
-from tests.harness.service import Service
 
 
 async def bookings(service: Service) -> list[str]:

@@ -8,14 +8,14 @@ from pathlib import Path
 import aiohttp
 import yaml
 
+from dev.api import Api
+from dev.control_plane import ControlPlane
+from dev.objects import already_bound, gpu_pod, node
+from dev.polling import eventually
+from dev.processes import LOOPBACK, free_port
+from dev.service import Service
 from tests.compatibility import refusals
 from tests.compatibility.product import cardledger, cardledger_json, saved, serving
-from tests.harness.api import Api
-from tests.harness.control_plane import ControlPlane
-from tests.harness.objects import already_bound, gpu_pod, node
-from tests.harness.polling import eventually
-from tests.harness.processes import LOOPBACK, free_port
-from tests.harness.service import Service
 
 COMMANDS = ("serve", "scheduler-config", "top", "explain", "replay", "ab")
 # Together these give every setting, and every choice of one, a value other than its default.

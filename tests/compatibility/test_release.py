@@ -4,9 +4,9 @@ import json
 import shutil
 import time
 
+from dev.objects import PREEMPTION_ROOM, annotations_of
 from tests.compatibility import chart_values, refusals, stored, surface
 from tests.compatibility.product import doc, fixture, saved, serving
-from tests.harness.objects import PREEMPTION_ROOM, annotations_of
 
 
 def test_commands_keep_their_flags():

@@ -4,15 +4,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 
 import pytest
 
+from dev.api import Api
+from dev.auditor import Auditor
+from dev.cluster import Cluster
+from dev.control_plane import ControlPlane
+from dev.fault_proxy import FaultProxy
+from dev.kubelet import Kubelet
+from dev.objects import BLOCK, RACK, Json, manifest
+from dev.service import CARDLEDGER, logged_errors
 from tests.e2e.installation import Installation, ProfileEdit
-from tests.harness.api import Api
-from tests.harness.auditor import Auditor
-from tests.harness.cluster import Cluster
-from tests.harness.control_plane import ControlPlane
-from tests.harness.fault_proxy import FaultProxy
-from tests.harness.kubelet import Kubelet
-from tests.harness.objects import BLOCK, RACK, Json, manifest
-from tests.harness.service import CARDLEDGER, logged_errors
 
 # Common to most tests, so that they can share one running service.
 SETTINGS = {"topologyLevels": [BLOCK, RACK]}

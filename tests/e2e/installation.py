@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tests.harness.control_plane import ControlPlane
-from tests.harness.objects import Json
-from tests.harness.polling import eventually
-from tests.harness.processes import Process, free_port
-from tests.harness.service import CARDLEDGER, Service, kube_scheduler
+from dev.control_plane import ControlPlane
+from dev.objects import Json
+from dev.polling import eventually
+from dev.processes import Process, free_port
+from dev.service import CARDLEDGER, Service, kube_scheduler
 
 ProfileEdit = Callable[[Json], None]
 

@@ -1,6 +1,6 @@
 """Nodes and groups for the topology tests. A node's name starts with its rack: `a1` stands in rack `a`."""
 
-from tests.harness.objects import RACK, gpu_pod, in_group, name_of, node
+from dev.objects import RACK, gpu_pod, in_group, name_of, node
 
 # kube-scheduler offers this node and the service refuses it. Only then does any change wake the pod.
 TOO_SMALL = node("too-small", 100)

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.harness import records
-from tests.harness.fault_proxy import ANY_WRITE, BINDING, NODE_WRITE
-from tests.harness.objects import ASSIGNED_NODE, LOCK, gpu_pod, name_of, node
-from tests.harness.polling import eventually
+from dev import records
+from dev.fault_proxy import ANY_WRITE, BINDING, NODE_WRITE
+from dev.objects import ASSIGNED_NODE, LOCK, gpu_pod, name_of, node
+from dev.polling import eventually
 
 LIMIT = "CUDA_DEVICE_MEMORY_LIMIT_0"
 

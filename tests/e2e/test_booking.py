@@ -1,9 +1,9 @@
 """Bookings under bursts, restarts, and watches that fall behind."""
 
+from dev import records
+from dev.objects import CARD_POLICY, GPU, REGISTER, card, gpu_pod, name_of, node, pod
+from dev.polling import eventually
 from tests.e2e.racks import TOO_SMALL
-from tests.harness import records
-from tests.harness.objects import CARD_POLICY, GPU, REGISTER, card, gpu_pod, name_of, node, pod
-from tests.harness.polling import eventually
 
 
 async def until_placed(cluster, count):

@@ -4,10 +4,10 @@ import asyncio
 import json
 import subprocess
 
+from dev.control_plane import ControlPlane
+from dev.objects import GPU, LOCK, gpu_pod, node
+from dev.service import CARDLEDGER
 from tests.e2e.test_missing_rights import reader_of
-from tests.harness.control_plane import ControlPlane
-from tests.harness.objects import GPU, LOCK, gpu_pod, node
-from tests.harness.service import CARDLEDGER
 from tests.unit.check.test_findings import device_config
 
 POLICY = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata}]\n"

@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 import yaml
 
-from tests.harness import records
-from tests.harness.objects import card, gpu_pod, name_of, node
-from tests.harness.polling import eventually
-from tests.harness.service import Service, kube_scheduler
+from dev import records
+from dev.objects import card, gpu_pod, name_of, node
+from dev.polling import eventually
+from dev.service import Service, kube_scheduler
 from tests.simulation.commands import EXAMPLE, compared, outcome
 
 A100 = 81920

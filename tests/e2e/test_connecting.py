@@ -6,10 +6,10 @@ import os
 import pytest
 import yaml
 
+from dev.objects import node
+from dev.processes import LOOPBACK
 from extender.cluster.api import NODES, ApiError
 from extender.cluster.kubernetes import connect
-from tests.harness.objects import node
-from tests.harness.processes import LOOPBACK
 
 
 async def read_node(kubeconfig):

@@ -5,9 +5,9 @@ import ssl
 
 import aiohttp
 
-from tests.harness.objects import already_bound, gpu_pod, node
-from tests.harness.polling import eventually
-from tests.harness.service import Service
+from dev.objects import already_bound, gpu_pod, node
+from dev.polling import eventually
+from dev.service import Service
 
 DEPTH = 2000
 

@@ -1,7 +1,7 @@
 """`explain` beside the real kube-scheduler."""
 
-from tests.harness.objects import container, gpu_pod, name_of, node, pod
-from tests.harness.polling import eventually
+from dev.objects import container, gpu_pod, name_of, node, pod
+from dev.polling import eventually
 
 
 async def test_following_the_explanation_starts_the_pod(start):

@@ -1,8 +1,8 @@
 """Shared, MIG and stock nodes in one cluster, behind the real kube-scheduler."""
 
-from tests.harness import instances, records
-from tests.harness.fleet import MODE, STOCK, mig_node, stock_node
-from tests.harness.objects import RACK, container, gpu_pod, in_group, name_of, node, pod
+from dev import instances, records
+from dev.fleet import MODE, STOCK, mig_node, stock_node
+from dev.objects import RACK, container, gpu_pod, in_group, name_of, node, pod
 
 MIG = {MODE: "mig"}
 

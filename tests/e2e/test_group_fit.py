@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.e2e.racks import nodes_of, rack, racks_of, refused_whole, workers
-from tests.harness.objects import (
+from dev.objects import (
     BLOCK,
     HOSTNAME,
     RACK,
@@ -16,6 +15,7 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
+from tests.e2e.racks import nodes_of, rack, racks_of, refused_whole, workers
 
 # What one node has, and what takes all of it.
 SCARCE = {

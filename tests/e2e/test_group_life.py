@@ -2,11 +2,11 @@
 
 import pytest
 
+from dev import records
+from dev.fault_proxy import ANY_WRITE, BINDING
+from dev.objects import BLOCK, GROUP_SIZE, RACK, REQUIRED_TOPOLOGY, gpu_pod, name_of, with_metadata
+from dev.polling import eventually
 from tests.e2e.racks import nodes_of, rack, racks_of, refused_whole, workers
-from tests.harness import records
-from tests.harness.fault_proxy import ANY_WRITE, BINDING
-from tests.harness.objects import BLOCK, GROUP_SIZE, RACK, REQUIRED_TOPOLOGY, gpu_pod, name_of, with_metadata
-from tests.harness.polling import eventually
 
 
 async def test_nothing_binds_until_the_last_member_arrives(start):

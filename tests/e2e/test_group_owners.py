@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.e2e.racks import rack, racks_of, refused_whole, workers
-from tests.harness import records
-from tests.harness.objects import (
+from dev import records
+from dev.objects import (
     GROUP_NAME,
     GROUP_SIZE,
     HOSTNAME,
@@ -16,7 +15,8 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
-from tests.harness.polling import eventually
+from dev.polling import eventually
+from tests.e2e.racks import rack, racks_of, refused_whole, workers
 
 IN_ONE_RACK = {REQUIRED_TOPOLOGY: RACK}
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from dev.objects import already_bound, container, gpu_pod, in_group, pod
 from tests.e2e.racks import TOO_SMALL, rack, racks_of, refused_whole, workers
-from tests.harness.objects import already_bound, container, gpu_pod, in_group, pod
 
 pytestmark = pytest.mark.usefixtures("priorities")
 

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from tests.harness.binaries import KUBERNETES
-from tests.harness.control_plane import ControlPlane
-from tests.harness.fault_proxy import NODE_WRITE, POD_WRITE, FaultProxy
-from tests.harness.objects import ASSIGNED_NODE, gpu_pod, node
-from tests.harness.service import Service
+from dev.binaries import KUBERNETES
+from dev.control_plane import ControlPlane
+from dev.fault_proxy import NODE_WRITE, POD_WRITE, FaultProxy
+from dev.objects import ASSIGNED_NODE, gpu_pod, node
+from dev.service import Service
 
 
 @pytest.mark.skipif(KUBERNETES < "1.33", reason="the feature gate came with 1.33")

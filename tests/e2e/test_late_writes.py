@@ -2,11 +2,11 @@
 
 import pytest
 
+from dev.objects import gpu_pod
 from extender.cluster.api import ApiError, annotate_waiting_pod, fetch_pod
 from extender.cluster.embedded import EmbeddedCluster
 from extender.cluster.kubernetes import connect
 from extender.workloads.kinds import read_pod
-from tests.harness.objects import gpu_pod
 
 
 @pytest.fixture(params=["kubernetes", "embedded"])

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.harness.objects import manifest
-from tests.harness.processes import LOOPBACK
-from tests.harness.service import CARDLEDGER, START_SECONDS
+from dev.objects import manifest
+from dev.processes import LOOPBACK
+from dev.service import CARDLEDGER, START_SECONDS
 
 RBAC = "rbac.authorization.k8s.io"
 FOLLOWED = ["nodes", "pods", "resourcequotas", "poddisruptionbudgets", "jobs"]

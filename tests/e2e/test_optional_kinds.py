@@ -1,11 +1,11 @@
 """CRDs that come and go under a running service, on the real API server."""
 
+from dev.objects import gpu_pod
+from dev.polling import eventually
+from dev.service import Service
+from dev.workloads.examples import crd_for, example, install, remove
 from tests.e2e.racks import rack
 from tests.e2e.test_missing_rights import FOLLOWED, reader_of
-from tests.harness.objects import gpu_pod
-from tests.harness.polling import eventually
-from tests.harness.service import Service
-from tests.harness.workloads.examples import crd_for, example, install, remove
 
 
 def member_of(group):

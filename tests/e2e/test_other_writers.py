@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from tests.harness import records
-from tests.harness.objects import ALLOCATED, ASSIGNED_NODE, gpu_pod, node
-from tests.harness.polling import eventually
-from tests.harness.service import Service
+from dev import records
+from dev.objects import ALLOCATED, ASSIGNED_NODE, gpu_pod, node
+from dev.polling import eventually
+from dev.service import Service
 
 # How long a wrong bind is given to happen while the pod watch is held back.
 CHANCE_SECONDS = 0.5

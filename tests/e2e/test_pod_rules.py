@@ -5,10 +5,9 @@ from collections import Counter
 
 import pytest
 
-from tests.e2e.racks import nodes_of, rack, refused_whole, workers
-from tests.harness import records
-from tests.harness.fault_proxy import EVICTION
-from tests.harness.objects import (
+from dev import records
+from dev.fault_proxy import EVICTION
+from dev.objects import (
     BLOCK,
     HOSTNAME,
     RACK,
@@ -19,8 +18,9 @@ from tests.harness.objects import (
     name_of,
     pod,
 )
-from tests.harness.pod_rules import apart, following_a_launcher, one_per_node, spread
-from tests.harness.polling import eventually
+from dev.pod_rules import apart, following_a_launcher, one_per_node, spread
+from dev.polling import eventually
+from tests.e2e.racks import nodes_of, rack, refused_whole, workers
 
 pytestmark = pytest.mark.usefixtures("priorities")
 

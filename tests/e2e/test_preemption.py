@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.e2e.racks import TOO_SMALL
-from tests.harness.fault_proxy import EVICTION
-from tests.harness.objects import (
+from dev.fault_proxy import EVICTION
+from dev.objects import (
     PREEMPTION_ROOM,
     already_bound,
     annotations_of,
@@ -14,7 +13,8 @@ from tests.harness.objects import (
     node,
     pod,
 )
-from tests.harness.polling import eventually
+from dev.polling import eventually
+from tests.e2e.racks import TOO_SMALL
 
 pytestmark = pytest.mark.usefixtures("priorities")
 

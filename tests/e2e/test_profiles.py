@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.objects import (
+from dev.objects import (
     GPU,
     GPU_CORES,
     GPU_MEMORY,
@@ -16,8 +16,8 @@ from tests.harness.objects import (
     node,
     pod,
 )
-from tests.harness.polling import eventually
-from tests.harness.service import kube_scheduler
+from dev.polling import eventually
+from dev.service import kube_scheduler
 
 
 def preference_for(node_name):

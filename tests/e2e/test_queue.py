@@ -1,8 +1,8 @@
 """Order, reservations, backfill, moves and guarantees, each with a restart part-way."""
 
-from tests.harness.objects import already_bound, annotations_of, gpu_pod, guarantee, manifest, node
-from tests.harness.polling import eventually
-from tests.harness.records import uid_of
+from dev.objects import already_bound, annotations_of, gpu_pod, guarantee, manifest, node
+from dev.polling import eventually
+from dev.records import uid_of
 from tests.unit.queueing import CARD, movable
 
 # Common to all, so that they share one service.

@@ -2,10 +2,10 @@
 
 import pytest
 
+from dev import records
+from dev.objects import already_bound, container, gpu_pod, manifest, name_of, node, pod
+from dev.polling import eventually
 from tests.e2e.racks import rack, refused_whole, workers
-from tests.harness import records
-from tests.harness.objects import already_bound, container, gpu_pod, manifest, name_of, node, pod
-from tests.harness.polling import eventually
 
 MEMORY = "limits.nvidia.com/gpumem"
 CORES = "limits.nvidia.com/gpucores"

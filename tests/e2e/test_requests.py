@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.objects import (
+from dev.objects import (
     ALLOCATED,
     ASSIGNED_NODE,
     CARD_POLICY,
@@ -15,7 +15,7 @@ from tests.harness.objects import (
     node,
     pod,
 )
-from tests.harness.polling import eventually
+from dev.polling import eventually
 
 LIMIT = "CUDA_DEVICE_MEMORY_LIMIT_0"
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"

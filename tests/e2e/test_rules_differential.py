@@ -11,17 +11,17 @@ from collections import Counter
 import numpy as np
 from aiohttp import web
 
+from dev import records
+from dev.cluster import why_waiting
+from dev.control_plane import ControlPlane
+from dev.mirror import Mirror
+from dev.objects import HOSTNAME, RACK, container, manifest, name_of, node, pod
+from dev.pod_rules import REQUIRED, Judge
+from dev.polling import eventually
+from dev.processes import LOOPBACK
+from dev.service import Service, kube_scheduler
 from extender.model.rules import node_rules
 from extender.placement.rules import Rules, admitting
-from tests.harness import records
-from tests.harness.cluster import why_waiting
-from tests.harness.control_plane import ControlPlane
-from tests.harness.mirror import Mirror
-from tests.harness.objects import HOSTNAME, RACK, container, manifest, name_of, node, pod
-from tests.harness.pod_rules import REQUIRED, Judge
-from tests.harness.polling import eventually
-from tests.harness.processes import LOOPBACK
-from tests.harness.service import Service, kube_scheduler
 from tests.unit.ledgers import decoded, facts_of, ledger_of
 
 CLUSTERS = int(os.environ.get("CLUSTERS", "6"))

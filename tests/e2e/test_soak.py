@@ -1,8 +1,8 @@
 """`make soak`, with one fault of each kind."""
 
-from tests.harness.control_plane import ControlPlane
-from tests.harness.soak.faults import FAULTS
-from tests.harness.soak.run import soak
+from dev.control_plane import ControlPlane
+from dev.soak.faults import FAULTS
+from dev.soak.run import soak
 
 
 async def test_a_short_soak_ends_with_nothing_wrong(tmp_path):

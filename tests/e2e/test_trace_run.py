@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.trace_run import NODE_LIST, POD_LIST, TRACES, read_rows, trace_node, trace_pod, trace_run
+from dev.trace_run import NODE_LIST, POD_LIST, TRACES, read_rows, trace_node, trace_pod, trace_run
 
 
 @pytest.mark.skipif(not (TRACES / POD_LIST).exists(), reason=f"the Alibaba trace is not in {TRACES}")

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from tests.harness.objects import gpu_pod, manifest, node
-from tests.harness.polling import eventually
+from dev.objects import gpu_pod, manifest, node
+from dev.polling import eventually
 
 HOLD_SECONDS = 1
 STORAGE = {"accessModes": ["ReadWriteOnce"], "storageClassName": "slow"}

@@ -5,10 +5,10 @@ import subprocess
 import sys
 import venv
 
+from dev.binaries import REPOSITORY
+from dev.objects import gpu_pod, node
+from dev.service import Service
 from extender.cli.main import app
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import gpu_pod, node
-from tests.harness.service import Service
 from tests.simulation.commands import arm_flags, dump_flag, trace_flags
 
 

@@ -7,13 +7,13 @@ import msgspec
 from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
+from dev.objects import BIND_PHASE, BLOCK, LOCK, RACK, gpu_pod, name_of, node, with_metadata
+from dev.polling import eventually
 from extender.cluster.embedded import EmbeddedCluster
 from extender.devices.lock import Holder, format_lock
 from extender.model.settings import GpuCluster, Settings
 from extender.runtime.runtime import Runtime
 from extender.web.app import Apps
-from tests.harness.objects import BIND_PHASE, BLOCK, LOCK, RACK, gpu_pod, name_of, node, with_metadata
-from tests.harness.polling import eventually
 from tests.unit.ledgers import running
 
 RACKS = {"topologyLevels": [BLOCK, RACK]}

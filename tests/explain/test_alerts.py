@@ -11,12 +11,12 @@ import yaml
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from dev.binaries import REPOSITORY, binary
+from dev.chart.helm import render
+from dev.objects import card, gpu_pod, node
+from dev.polling import eventually
+from dev.processes import LOOPBACK, Process, free_port
 from tests.explain.served import ODD_TEXT
-from tests.harness.binaries import REPOSITORY, binary
-from tests.harness.objects import card, gpu_pod, node
-from tests.harness.polling import eventually
-from tests.harness.processes import LOOPBACK, Process, free_port
-from tests.install.chart import render
 from tests.manual.pages import PAGES, blocks
 from tests.unit.ledgers import running
 

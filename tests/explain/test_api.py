@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from yarl import URL
 
+from dev.objects import HOSTNAME, REGISTER, card, gpu_pod, node
 from extender.runtime.pacing import paced
 from tests.explain.served import QUICKLY_STUCK, RACKS, awaiting_plugin
-from tests.harness.objects import HOSTNAME, REGISTER, card, gpu_pod, node
 from tests.unit.ledgers import running
 
 ROUTES = ["summary", "nodes", "nodes/n1", "holds", "waiting", "explain/default/p"]

@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from dev.fleet import STOCK, mig_node, stock_node, with_instance
+from dev.objects import already_bound, card, gpu_pod, node
 from extender.cluster.api import ApiError
 from extender.cluster.embedded import EmbeddedCluster
 from extender.engine.work import finish
@@ -12,8 +14,6 @@ from extender.model import kube, names
 from extender.model.settings import Settings
 from extender.runtime.card_time_record import CardTimeRecord
 from extender.simulation.driver import SimulatedCluster
-from tests.harness.fleet import STOCK, mig_node, stock_node, with_instance
-from tests.harness.objects import already_bound, card, gpu_pod, node
 from tests.simulation.commands import arm_flags, compared, dump_flag
 from tests.unit.ledgers import decoded, running
 

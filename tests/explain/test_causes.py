@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from dev.objects import BLOCK, GPU, RACK, card, gpu_pod, in_group, name_of, node
+from dev.pod_rules import apart, near
 from tests.explain.served import RACKS, served
-from tests.harness.objects import BLOCK, GPU, RACK, card, gpu_pod, in_group, name_of, node
-from tests.harness.pod_rules import apart, near
 from tests.unit.ledgers import quota, running
 
 TAINT = {"key": "team", "value": "red", "effect": "NoSchedule"}

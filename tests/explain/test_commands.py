@@ -11,15 +11,15 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from typer.testing import CliRunner
 
+from dev.binaries import REPOSITORY
+from dev.objects import card, gpu_pod, node
+from dev.polling import eventually
+from dev.processes import LOOPBACK, free_port
+from dev.service import CARDLEDGER
 from extender.cli.main import app
 from extender.cluster.api import PODS
 from extender.model.errors import InputError
 from tests.explain.served import ODD_TEXT, WIDE, reserving
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import card, gpu_pod, node
-from tests.harness.polling import eventually
-from tests.harness.processes import LOOPBACK, free_port
-from tests.harness.service import CARDLEDGER
 from tests.unit.ledgers import running
 
 

@@ -10,13 +10,13 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from playwright.async_api import async_playwright, expect
 
+from dev.browser import launch
+from dev.fleet import STOCK
+from dev.objects import RACK, card, gpu_pod, in_group, node
+from dev.polling import PATIENCE, eventually
 from extender.web.app import Apps
 from tests.explain.served import ODD_TEXT, RACKS, reserving, served
 from tests.explain.test_fleet import fleet
-from tests.harness.browser import launch
-from tests.harness.fleet import STOCK
-from tests.harness.objects import RACK, card, gpu_pod, in_group, node
-from tests.harness.polling import PATIENCE, eventually
 from tests.unit.ledgers import running
 from tests.unit.workloads.builders import first_pods, workload
 

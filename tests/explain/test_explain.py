@@ -2,9 +2,9 @@
 
 import pytest
 
+from dev.objects import BLOCK, CARD_POLICY, RACK, card, container, gpu_pod, in_group, node, pod
+from dev.polling import eventually
 from tests.explain.served import QUICKLY_STUCK, RACKS, awaiting_plugin
-from tests.harness.objects import BLOCK, CARD_POLICY, RACK, card, container, gpu_pod, in_group, node, pod
-from tests.harness.polling import eventually
 from tests.unit.ledgers import quota, running
 
 TAINT = {"key": "team", "value": "red", "effect": "NoSchedule"}

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from dev.fleet import MIG_ALLOCATIONS, MODE, STOCK, mig_node, stock_node, with_instance
+from dev.objects import already_bound, gpu_pod, node
 from tests.explain.test_commands import run
-from tests.harness.fleet import MIG_ALLOCATIONS, MODE, STOCK, mig_node, stock_node, with_instance
-from tests.harness.objects import already_bound, gpu_pod, node
 
 
 def fleet():

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
+from dev.binaries import REPOSITORY
+from dev.objects import ALLOCATED, card, container, gpu_pod, node, pod
+from dev.polling import eventually
 from extender.devices.lock import Holder
 from tests.explain.served import ODD_TEXT, awaiting_plugin
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import ALLOCATED, card, container, gpu_pod, node, pod
-from tests.harness.polling import eventually
 from tests.unit.ledgers import quota, running
 
 MIB = 2**20

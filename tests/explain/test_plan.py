@@ -8,6 +8,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from dev.fleet import STOCK, mig_node, stock_node
+from dev.objects import HOSTNAME, RACK, card, gpu_pod, in_group, node
+from dev.pod_rules import apart
 from extender.engine.work import finish
 from extender.explain.capacity.plan import make_plan
 from extender.model import kube
@@ -15,9 +18,6 @@ from extender.model.settings import parse_settings
 from extender.simulation.driver import SimulatedCluster
 from tests.explain.served import RACKS
 from tests.explain.test_commands import run
-from tests.harness.fleet import STOCK, mig_node, stock_node
-from tests.harness.objects import HOSTNAME, RACK, card, gpu_pod, in_group, node
-from tests.harness.pod_rules import apart
 from tests.unit.ledgers import decoded, quota, running
 
 KINDS = {"Node": kube.Node, "Pod": kube.Pod, "ResourceQuota": kube.ResourceQuota}

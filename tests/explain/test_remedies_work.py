@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from dev.objects import GPU, GPU_CORES, GPU_MEMORY, card, gpu_pod, name_of, node
 from tests.explain.served import served
-from tests.harness.objects import GPU, GPU_CORES, GPU_MEMORY, card, gpu_pod, name_of, node
 from tests.unit.ledgers import judge, placer_of, quota, running
 
 KEYWORDS = {GPU: "gpus", GPU_MEMORY: "gpumem", GPU_CORES: "cores"}

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.api import Api
-from tests.harness.control_plane import ControlPlane
-from tests.install.release import DEFAULT_SCHEDULER, Release, until_routed
+from dev.api import Api
+from dev.chart.release import DEFAULT_SCHEDULER, Release, until_routed
+from dev.control_plane import ControlPlane
 
 
 @pytest.fixture

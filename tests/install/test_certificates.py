@@ -4,11 +4,11 @@ import base64
 import ssl
 from datetime import UTC, datetime
 
+from dev.chart.release import Release, dry_run, until_routed, users_gpu_pod
+from dev.objects import manifest
+from dev.polling import eventually
+from dev.processes import LOOPBACK
 from extender.runtime.certificates_x509 import KeyPair, issue
-from tests.harness.objects import manifest
-from tests.harness.polling import eventually
-from tests.harness.processes import LOOPBACK
-from tests.install.release import Release, dry_run, until_routed, users_gpu_pod
 
 
 def served(release: Release) -> bytes:

@@ -8,14 +8,14 @@ import msgspec
 import pytest
 import yaml
 
+from dev.binaries import REPOSITORY
+from dev.chart import kinds as chart_kinds
+from dev.chart.helm import CHART, NAMESPACE, HelmError, Manifests, flags_of, helm, render, template
+from dev.objects import HOSTNAME, RACK, Json, name_of
+from dev.service import CARDLEDGER
 from extender.model.errors import InputError
 from extender.model.settings import Settings, parse_settings
 from extender.workloads.kinds import WORKLOADS
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import HOSTNAME, RACK, Json, name_of
-from tests.harness.service import CARDLEDGER
-from tests.install import chart_kinds
-from tests.install.chart import CHART, NAMESPACE, HelmError, Manifests, flags_of, helm, render, template
 
 CA = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 MONITORED = {"serviceMonitor": {"enabled": True}, "alerts": {"enabled": True}}

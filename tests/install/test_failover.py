@@ -6,13 +6,13 @@ from collections import Counter
 
 import pytest
 
-from tests.harness import records, recount
-from tests.harness.auditor import Auditor
-from tests.harness.fault_proxy import ANY_CALL, FaultProxy
-from tests.harness.objects import name_of, node
-from tests.harness.polling import eventually
-from tests.install.local_pod import LocalPod
-from tests.install.release import Release, dry_run, running, until_routed, users_gpu_pod
+from dev import records, recount
+from dev.auditor import Auditor
+from dev.chart.local_pod import LocalPod
+from dev.chart.release import Release, dry_run, running, until_routed, users_gpu_pod
+from dev.fault_proxy import ANY_CALL, FaultProxy
+from dev.objects import name_of, node
+from dev.polling import eventually
 
 SCHEDULER = "kube-scheduler"
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.harness import records
-from tests.harness.api import ApiError
-from tests.harness.fleet import STOCK, stock_node
-from tests.harness.objects import container
-from tests.harness.polling import eventually
-from tests.install.release import DEFAULT_SCHEDULER, dry_run, running, users_pod
+from dev import records
+from dev.api import ApiError
+from dev.chart.release import DEFAULT_SCHEDULER, dry_run, running, users_pod
+from dev.fleet import STOCK, stock_node
+from dev.objects import container
+from dev.polling import eventually
 
 NAMES = {"count": "a.io/n", "memory": "a.io/mem"}
 

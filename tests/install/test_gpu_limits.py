@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from dev.chart.helm import CHART, HelmError, render
+from dev.objects import Json
 from extender.devices.hami.admission import read_gpu_mode
 from extender.model.settings import CpuOnlyCluster, GpuCluster
-from tests.harness.objects import Json
-from tests.install.chart import CHART, HelmError, render
 
 TWO = "nvidia.com/gpu=2"
 # Each state's values, and what both variables must then hold. None: they are absent.

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import aiohttp
 
-from tests.harness.binaries import REPOSITORY
-from tests.harness.polling import eventually
-from tests.harness.processes import LOOPBACK, Process, free_port
-from tests.install.chart import render
+from dev.binaries import REPOSITORY
+from dev.chart.helm import render
+from dev.polling import eventually
+from dev.processes import LOOPBACK, Process, free_port
 
 
 def stages() -> list[list[tuple[str, str]]]:

@@ -3,10 +3,20 @@
 import pytest
 import yaml
 
-from tests.harness import records
-from tests.harness.api import Api, ApiError
-from tests.harness.control_plane import ControlPlane
-from tests.harness.objects import (
+from dev import records
+from dev.api import Api, ApiError
+from dev.chart.helm import HelmError
+from dev.chart.release import (
+    DEFAULT_SCHEDULER,
+    Release,
+    dry_run,
+    running,
+    until_routed,
+    users_gpu_pod,
+    users_pod,
+)
+from dev.control_plane import ControlPlane
+from dev.objects import (
     ASSIGNED_NODE,
     GPU,
     REQUIRED_TOPOLOGY,
@@ -17,17 +27,7 @@ from tests.harness.objects import (
     manifest,
     node,
 )
-from tests.harness.polling import eventually
-from tests.install.chart import HelmError
-from tests.install.release import (
-    DEFAULT_SCHEDULER,
-    Release,
-    dry_run,
-    running,
-    until_routed,
-    users_gpu_pod,
-    users_pod,
-)
+from dev.polling import eventually
 from tests.simulation.commands import EXAMPLE
 
 TAINT = {"key": GPU, "value": "true", "effect": "NoSchedule"}

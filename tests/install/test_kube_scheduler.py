@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.harness.control_plane import ControlPlane
-from tests.harness.kubelet import Kubelet
-from tests.harness.objects import GPU, manifest, node
-from tests.harness.polling import eventually
-from tests.install.chart import flags_of, render
-from tests.install.release import Release, running, until_routed, users_gpu_pod
+from dev.chart.helm import flags_of, render
+from dev.chart.release import Release, running, until_routed, users_gpu_pod
+from dev.control_plane import ControlPlane
+from dev.kubelet import Kubelet
+from dev.objects import GPU, manifest, node
+from dev.polling import eventually
 
 RETRY = {"--pod-max-in-unschedulable-pods-duration": "30s"}
 GATE_OFF = {"--feature-gates": "DRAExtendedResource=false"}

@@ -10,13 +10,13 @@ import textwrap
 import pytest
 import yaml
 
-from tests.harness import records
-from tests.harness.auditor import Auditor
-from tests.harness.binaries import REPOSITORY, binary
-from tests.harness.control_plane import ControlPlane
-from tests.harness.objects import Json, already_bound, container, manifest, node, pod
-from tests.install.chart import CHART, Manifests, helm
-from tests.install.release import DEFAULT_SCHEDULER, dry_run, running, until_routed, users_gpu_pod
+from dev import records
+from dev.auditor import Auditor
+from dev.binaries import REPOSITORY, binary
+from dev.chart.helm import CHART, Manifests, helm
+from dev.chart.release import DEFAULT_SCHEDULER, dry_run, running, until_routed, users_gpu_pod
+from dev.control_plane import ControlPlane
+from dev.objects import Json, already_bound, container, manifest, node, pod
 
 HAMI = "hami-scheduler"
 GUIDE = (REPOSITORY / "docs" / "moving-from-hami.md").read_text()

@@ -7,12 +7,13 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from extender.web.admission import RECORD
-from tests.harness import records
-from tests.harness.api import Api, ApiError
-from tests.harness.binaries import binary
-from tests.harness.kubelet import Kubelet
-from tests.harness.objects import (
+from dev import records
+from dev.api import Api, ApiError
+from dev.binaries import binary
+from dev.chart.helm import HelmError, template
+from dev.chart.release import dry_run, running, until_routed, users_gpu_pod, users_pod
+from dev.kubelet import Kubelet
+from dev.objects import (
     ALLOCATED,
     ASSIGNED_NODE,
     BIND_PHASE,
@@ -25,10 +26,9 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
-from tests.harness.polling import eventually
-from tests.harness.saved_manifest import EARLIER_RUN, USERS_OWN
-from tests.install.chart import HelmError, template
-from tests.install.release import dry_run, running, until_routed, users_gpu_pod, users_pod
+from dev.polling import eventually
+from dev.saved_manifest import EARLIER_RUN, USERS_OWN
+from extender.web.admission import RECORD
 
 GUARDED = {"admissionPolicy": {"enabled": True}}
 NOT_A_WRITER = "403.*only admissionPolicy.writers may"

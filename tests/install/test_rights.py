@@ -7,11 +7,11 @@ import re
 
 from aiohttp import web
 
-from tests.harness.fault_proxy import BINDING, FaultProxy
-from tests.harness.objects import manifest, node
-from tests.harness.polling import eventually
-from tests.install.chart import Right
-from tests.install.release import running, until_routed, users_gpu_pod
+from dev.chart.helm import Right
+from dev.chart.release import running, until_routed, users_gpu_pod
+from dev.fault_proxy import BINDING, FaultProxy
+from dev.objects import manifest, node
+from dev.polling import eventually
 
 CALL = re.compile(
     r"/(?:api|apis/(?P<group>[^/]+))/v\d\w*(?:/namespaces/[^/]+)?/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?P<part>/.+)?)?"

@@ -7,13 +7,13 @@ import tarfile
 
 import pytest
 
-from tests.harness import records
-from tests.harness.auditor import Auditor
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import PREEMPTION_ROOM, SCHEDULER_NAME, annotations_of, manifest, name_of, node
-from tests.harness.polling import eventually
-from tests.harness.service import CARDLEDGER
-from tests.install.release import running, until_routed, users_gpu_pod
+from dev import records
+from dev.auditor import Auditor
+from dev.binaries import REPOSITORY
+from dev.chart.release import running, until_routed, users_gpu_pod
+from dev.objects import PREEMPTION_ROOM, SCHEDULER_NAME, annotations_of, manifest, name_of, node
+from dev.polling import eventually
+from dev.service import CARDLEDGER
 
 RELEASE = "41053b1"
 RUN_FROM = "import sys; sys.path.insert(0, {!r}); from extender.cli.main import main; main()"

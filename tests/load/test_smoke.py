@@ -9,9 +9,9 @@ import aiohttp
 from aiohttp import web
 from aiohttp.test_utils import TestServer as LoopbackServer
 
+from dev.binaries import REPOSITORY
 from loadtest.clusters import Fleet
 from loadtest.serving import serving
-from tests.harness.binaries import REPOSITORY
 
 
 async def load_test(tmp_path, *flags):

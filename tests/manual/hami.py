@@ -5,7 +5,7 @@ import os
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from tests.harness.processes import free_port
+from dev.processes import free_port
 
 CHART = os.environ.get("HAMI_CHART") or str(Path(__file__).with_name("hami_chart"))
 _END_HOOKS = """

@@ -4,7 +4,7 @@ import re
 import textwrap
 from typing import NamedTuple
 
-from tests.harness.binaries import REPOSITORY
+from dev.binaries import REPOSITORY
 
 PAGES = {path.name: path for path in (REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md")))}
 _FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)

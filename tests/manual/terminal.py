@@ -6,9 +6,9 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
 
-from tests.harness.binaries import REPOSITORY
-from tests.harness.polling import eventually
-from tests.harness.processes import LOOPBACK, Process, free_port
+from dev.binaries import REPOSITORY
+from dev.polling import eventually
+from dev.processes import LOOPBACK, Process, free_port
 
 
 class Terminal:
@@ -21,7 +21,7 @@ class Terminal:
             (folder / name).symlink_to(REPOSITORY / name)
         self.failures = []
         self.variables = {"HOME": str(folder), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
-        command = [sys.executable, "-m", "tests.harness.sandbox", folder / ".cache/sandbox.env"]
+        command = [sys.executable, "-m", "dev.sandbox", folder / ".cache/sandbox.env"]
         self.sandbox = Process(command, folder / "sandbox.log", cwd=REPOSITORY, env={"TMPDIR": str(folder)})
 
     def announced(self):

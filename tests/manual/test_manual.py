@@ -7,10 +7,10 @@ import subprocess
 import pytest
 import yaml
 
+from dev.binaries import REPOSITORY
+from dev.objects import container, manifest
+from dev.polling import eventually
 from extender.model.settings import parse_settings
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import container, manifest
-from tests.harness.polling import eventually
 from tests.manual.hami import hami_installed
 from tests.manual.pages import PAGES, blocks, lacking, steps
 from tests.manual.terminal import Terminal

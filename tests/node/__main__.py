@@ -12,12 +12,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tests.harness import records
-from tests.harness.control_plane import ControlPlane
-from tests.harness.node.machine import why_no_isolation
-from tests.harness.node.parts import CARD_MEMORY, CARDS
-from tests.harness.node.rig import Rig, hami_rigs, running_node
-from tests.harness.objects import (
+from dev import records
+from dev.control_plane import ControlPlane
+from dev.node.machine import why_no_isolation
+from dev.node.parts import CARD_MEMORY, CARDS
+from dev.node.rig import Rig, hami_rigs, running_node
+from dev.objects import (
     ALLOCATED,
     BIND_PHASE,
     LOCK,
@@ -27,9 +27,9 @@ from tests.harness.objects import (
     gpu_pod,
     name_of,
 )
-from tests.harness.service import CARDLEDGER, Service, kube_scheduler
-from tests.harness.trace_run import POD_LIST, TRACES, read_rows
-from tests.harness.verdict import Verdict, run_and_report
+from dev.service import CARDLEDGER, Service, kube_scheduler
+from dev.trace_run import POD_LIST, TRACES, read_rows
+from dev.verdict import Verdict, run_and_report
 from tests.node.faults import FAULTS, burst
 from tests.node.stage import SCHEDULER_FLAGS, Stage, staged
 

@@ -5,10 +5,10 @@ import os
 
 import pytest
 
+from dev.node.machine import why_no_isolation
+from dev.node.rig import Rig, running_node
+from dev.service import logged_errors
 from tests.e2e.installation import Installation
-from tests.harness.node.machine import why_no_isolation
-from tests.harness.node.rig import Rig, running_node
-from tests.harness.service import logged_errors
 from tests.node.stage import SCHEDULER_FLAGS, staged
 
 # The service remembers a node's pauses by its name.

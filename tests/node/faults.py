@@ -4,8 +4,8 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 
-from tests.harness import records
-from tests.harness.objects import Json, name_of
+from dev import records
+from dev.objects import Json, name_of
 from tests.node.stage import Stage
 
 Fault = Callable[[Stage], Awaitable[None]]

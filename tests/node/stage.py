@@ -6,17 +6,17 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from tests.harness import records, recount
-from tests.harness.api import Api
-from tests.harness.auditor import Auditor
-from tests.harness.cluster import why_waiting
-from tests.harness.device_plugin import environment
-from tests.harness.mirror import Mirror
-from tests.harness.node.rig import GpuNode
-from tests.harness.objects import Json, name_of
-from tests.harness.polling import eventually
-from tests.harness.service import Service
-from tests.harness.verdict import PATIENCE_SECONDS
+from dev import records, recount
+from dev.api import Api
+from dev.auditor import Auditor
+from dev.cluster import why_waiting
+from dev.device_plugin import environment
+from dev.mirror import Mirror
+from dev.node.rig import GpuNode
+from dev.objects import Json, name_of
+from dev.polling import eventually
+from dev.service import Service
+from dev.verdict import PATIENCE_SECONDS
 
 # As in the chart. Without it, pods refused while a restarting plugin offers no GPUs sleep for five minutes.
 SCHEDULER_FLAGS = ("--pod-max-in-unschedulable-pods-duration=30s",)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import records
-from tests.harness.node.parts import CARD_SLOTS, CARDS
-from tests.harness.node.rig import Rig, hami_rigs
-from tests.harness.node.runtime import ENDS_AT_ONCE
-from tests.harness.objects import GPU, container, gpu_pod, pod
-from tests.harness.polling import eventually
+from dev import records
+from dev.node.parts import CARD_SLOTS, CARDS
+from dev.node.rig import Rig, hami_rigs
+from dev.node.runtime import ENDS_AT_ONCE
+from dev.objects import GPU, container, gpu_pod, pod
+from dev.polling import eventually
 from tests.node import faults
 
 STAND_INS_2_9, STAND_INS_2_10 = Rig(False, (2, 9)), Rig(False, (2, 10))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.node.machine import run_isolated
+from dev.node.machine import run_isolated
 
 pytestmark = pytest.mark.usefixtures("isolation")
 

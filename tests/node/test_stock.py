@@ -2,14 +2,14 @@
 
 from contextlib import AsyncExitStack
 
-from tests.harness import records, recount
-from tests.harness.cluster import why_waiting
-from tests.harness.fleet import STOCK, stock_node
-from tests.harness.node.counting_plugin import CountingPlugin
-from tests.harness.node.machine import Machine
-from tests.harness.node.real_kubelet import RealKubelet
-from tests.harness.objects import gpu_pod, in_group, name_of
-from tests.harness.polling import eventually
+from dev import records, recount
+from dev.cluster import why_waiting
+from dev.fleet import STOCK, stock_node
+from dev.node.counting_plugin import CountingPlugin
+from dev.node.machine import Machine
+from dev.node.real_kubelet import RealKubelet
+from dev.objects import gpu_pod, in_group, name_of
+from dev.polling import eventually
 
 
 async def test_each_card_goes_to_one_pod_and_the_kubelet_rejects_none(

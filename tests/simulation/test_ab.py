@@ -5,10 +5,10 @@ from html.parser import HTMLParser
 
 import pytest
 
+from dev.objects import RACK, REQUIRED_TOPOLOGY, container, gpu_pod, in_group, manifest, node, pod
+from dev.pod_rules import apart
 from extender.model.errors import InputError
 from tests.explain.served import ODD_TEXT
-from tests.harness.objects import RACK, REQUIRED_TOPOLOGY, container, gpu_pod, in_group, manifest, node, pod
-from tests.harness.pod_rules import apart
 from tests.simulation.commands import EXAMPLE, arm_flags, compared, dump_flag, outcome, run, trace_flags
 from tests.unit.ledgers import quota, running
 

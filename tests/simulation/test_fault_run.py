@@ -10,6 +10,8 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from dev.objects import RACK, container, gpu_pod, in_group, manifest, name_of, pod, with_metadata
+from dev.pod_rules import Judge, has_rules, with_random_rule
 from extender.engine.effects import Inform, Wake
 from extender.engine.work import finish
 from extender.explain.trial import try_everywhere
@@ -17,8 +19,6 @@ from extender.model import kube
 from extender.model.refusal import Refusal
 from extender.simulation.offers import Offers
 from extender.workloads.job import JobObject
-from tests.harness.objects import RACK, container, gpu_pod, in_group, manifest, name_of, pod, with_metadata
-from tests.harness.pod_rules import Judge, has_rules, with_random_rule
 from tests.simulation.test_promises import CALM, NODES, REST_SECONDS, World, job_of
 from tests.unit.ledgers import decoded
 

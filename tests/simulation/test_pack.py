@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from dev.objects import CARD_POLICY, card, container, gpu_pod, node, pod
 from extender.devices.reading import resolve_request
 from extender.ledger.views import Draft
 from extender.model.settings import Settings
@@ -16,7 +17,6 @@ from extender.placement.pack.waste import card_waste
 from extender.simulation.arm import Arm
 from extender.simulation.steps import Gone
 from tests.explain.served import served
-from tests.harness.objects import CARD_POLICY, card, container, gpu_pod, node, pod
 from tests.unit.ledgers import add, card_indexes, decoded, hold, node_facts, placer_of, request_of, running
 from tests.unit.random_clusters import random_cards, random_node, random_pod, random_tenant, randoms
 

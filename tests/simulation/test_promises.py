@@ -11,13 +11,13 @@ from collections import Counter
 import msgspec
 import pytest
 
+from dev import records, recount
+from dev.objects import GPU, GROUP_NAME, RACK, already_bound, card, gpu_pod, in_group, name_of, node
 from extender.model import kube
 from extender.model.refusal import Reason
 from extender.model.settings import Settings
 from extender.placement.victims import claims_of
 from extender.simulation.driver import SimulatedCluster, key_of
-from tests.harness import records, recount
-from tests.harness.objects import GPU, GROUP_NAME, RACK, already_bound, card, gpu_pod, in_group, name_of, node
 from tests.unit.ledgers import decoded
 
 EVENTS = int(os.environ.get("PROMISE_EVENTS", "1500"))

@@ -7,12 +7,12 @@ from collections import Counter
 
 import pytest
 
+from dev.service import CARDLEDGER
 from extender.cli import long_runs
 from extender.model.errors import InputError
 from extender.simulation.policies import ReplayPolicy
 from extender.simulation.steps import by_protocol
 from extender.simulation.trace import Shape, TracePod, trace_node
-from tests.harness.service import CARDLEDGER
 from tests.simulation.commands import placements, run, trace_flags
 
 ONE_CARD = ["n1,8000,8000,1,T4"]

@@ -5,16 +5,7 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from extender.cluster.api import NODES, PODS
-from extender.model import names
-from extender.model.errors import InputError
-from extender.runtime.shadow import judge
-from extender.runtime.shadow.recorder import Recorder
-from extender.simulation.recording import HEADER_LINES, parse_recording
-from extender.simulation.steps import Gone
-from tests.compatibility.product import FIXTURES
-from tests.explain.served import served
-from tests.harness.objects import (
+from dev.objects import (
     ALLOCATED,
     ASSIGNED_NODE,
     LOCK,
@@ -26,7 +17,16 @@ from tests.harness.objects import (
     node,
     pod,
 )
-from tests.harness.polling import eventually
+from dev.polling import eventually
+from extender.cluster.api import NODES, PODS
+from extender.model import names
+from extender.model.errors import InputError
+from extender.runtime.shadow import judge
+from extender.runtime.shadow.recorder import Recorder
+from extender.simulation.recording import HEADER_LINES, parse_recording
+from extender.simulation.steps import Gone
+from tests.compatibility.product import FIXTURES
+from tests.explain.served import served
 from tests.simulation.commands import arm_flags, compared, outcome, run
 from tests.simulation.test_ab import job_and_pods
 from tests.unit.ledgers import decoded, quota, running

@@ -2,10 +2,10 @@
 
 import pytest
 
+from dev.objects import RACK, REQUIRED_TOPOLOGY
+from dev.workloads.examples import example
 from extender.model.errors import InputError
 from tests.e2e.racks import rack
-from tests.harness.objects import RACK, REQUIRED_TOPOLOGY
-from tests.harness.workloads.examples import example
 from tests.simulation.commands import arm_flags, compared, dump_flag
 from tests.simulation.test_shadow import HAMI, LEVELS, after, findings, recording, refused
 from tests.unit.workloads.builders import first_pods, job_set, role, workload

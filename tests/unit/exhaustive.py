@@ -8,8 +8,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import combinations, product
 
+from dev.objects import CARD_POLICY, card, container, node, pod
 from extender.model.group import Slices
-from tests.harness.objects import CARD_POLICY, card, container, node, pod
 from tests.unit.gangs import ANYWHERE, IN_BLOCK, IN_RACK, NEAR_RACK, cluster, gang_of, planner_for
 from tests.unit.ledgers import running
 

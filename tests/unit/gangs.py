@@ -1,7 +1,8 @@
-"""Builds the planner's questions from the plain dicts of `tests.harness.objects`."""
+"""Builds the planner's questions from the plain dicts of `dev.objects`."""
 
 from collections import Counter
 
+from dev.objects import BLOCK, RACK, gpu_pod
 from extender.ledger.usage import NamespaceUsage
 from extender.model.group import Mode, Topology
 from extender.model.settings import Settings
@@ -9,7 +10,6 @@ from extender.placement.fit import fit
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.gang import Anchor, Gang, Member
 from extender.placement.groups.planner import Planner
-from tests.harness.objects import BLOCK, RACK, gpu_pod
 from tests.unit.ledgers import candidates_of, facts_of, ledger_of, request_of
 
 LEVELS = Settings(topology_levels=(BLOCK, RACK))

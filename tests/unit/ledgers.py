@@ -1,9 +1,10 @@
-"""Builds the synchronous core's objects from the plain dicts of `tests.harness.objects`."""
+"""Builds the synchronous core's objects from the plain dicts of `dev.objects`."""
 
 import json
 
 import msgspec
 
+from dev.objects import already_bound, gpu_pod, manifest, name_of
 from extender.devices.reading import read_node, read_quota, resolve_request
 from extender.ledger.claim import Kind, recorded_claim
 from extender.ledger.ledger import Ledger
@@ -14,7 +15,6 @@ from extender.placement.candidates import Candidates
 from extender.placement.fit import fit
 from extender.placement.placer import Placer, Verdict
 from extender.workloads.kinds import read_pod
-from tests.harness.objects import already_bound, gpu_pod, manifest, name_of
 
 DEFAULTS = Settings()
 

@@ -6,14 +6,8 @@ from typing import ClassVar
 
 import msgspec
 
-from extender.engine.effects import Inform
-from extender.engine.work import finish
-from extender.explain.explain import explain
-from extender.model import kube
-from extender.model.settings import Settings
-from extender.simulation.driver import SimulatedCluster
-from tests.harness import recount
-from tests.harness.objects import (
+from dev import recount
+from dev.objects import (
     MOVABLE,
     RACK,
     already_bound,
@@ -22,6 +16,12 @@ from tests.harness.objects import (
     node,
     with_metadata,
 )
+from extender.engine.effects import Inform
+from extender.engine.work import finish
+from extender.explain.explain import explain
+from extender.model import kube
+from extender.model.settings import Settings
+from extender.simulation.driver import SimulatedCluster
 from tests.unit.ledgers import decoded
 
 CARD = 16000

@@ -4,7 +4,7 @@ import json
 
 from hypothesis import strategies
 
-from tests.harness.objects import (
+from dev.objects import (
     CARD_POLICY,
     NODE_POLICY,
     REGISTER,

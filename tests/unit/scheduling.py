@@ -13,14 +13,14 @@ from unittest.mock import patch
 
 import msgspec
 
+from dev import recount
+from dev.objects import BLOCK, RACK, already_bound, annotations_of, container, gpu_pod, name_of, pod
+from dev.pod_rules import Judge, has_rules
+from dev.records import is_terminating, node_of, occupies_node, uid_of
 from extender.cluster.api import EVENTS, NAMESPACES, NODES, PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
 from extender.devices.lock import Holder
 from extender.model.settings import Settings
-from tests.harness import recount
-from tests.harness.objects import BLOCK, RACK, already_bound, annotations_of, container, gpu_pod, name_of, pod
-from tests.harness.pod_rules import Judge, has_rules
-from tests.harness.records import is_terminating, node_of, occupies_node, uid_of
 from tests.unit.ledgers import decoded
 from tests.unit.simulation import Replica, simulate
 

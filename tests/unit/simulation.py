@@ -10,13 +10,13 @@ from collections import defaultdict
 from functools import partial
 from unittest.mock import patch
 
+from dev.objects import name_of
+from dev.records import lock_of
 from extender.cluster.api import NODES, PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
 from extender.explain.explain import explain
 from extender.model.settings import GpuCluster
 from extender.runtime.runtime import Runtime
-from tests.harness.objects import name_of
-from tests.harness.records import lock_of
 
 EPOCH = 1_800_000_000
 _LONGEST_BINDING_SECONDS = 14

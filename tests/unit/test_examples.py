@@ -5,8 +5,8 @@ import subprocess
 
 import yaml
 
-from tests.harness.binaries import REPOSITORY
-from tests.harness.service import CARDLEDGER
+from dev.binaries import REPOSITORY
+from dev.service import CARDLEDGER
 
 
 def test_the_example_profile_is_what_its_command_prints():

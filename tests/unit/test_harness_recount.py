@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.harness import records, recount
-from tests.harness.objects import (
+from dev import records, recount
+from dev.objects import (
     ALLOCATED,
     BLOCK,
     CARD_POLICY,
@@ -17,7 +17,7 @@ from tests.harness.objects import (
     node,
     pod,
 )
-from tests.harness.room import needless_waits
+from dev.room import needless_waits
 
 SETTINGS = {"topologyLevels": [BLOCK, RACK]}
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import yaml
 
+from dev.objects import node
 from extender.model.refusal import Reason, Refusal
 from extender.model.settings import Settings, parse_settings
-from tests.harness.objects import node
 from tests.unit.ledgers import hold, placer_of
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from tests.harness.control_plane import ControlPlane
-from tests.harness.kubelet import Kubelet
-from tests.harness.objects import BLOCK, RACK
-from tests.harness.workloads import pod_group_api
-from tests.install.release import Release, until_routed
+from dev.chart.release import Release, until_routed
+from dev.control_plane import ControlPlane
+from dev.kubelet import Kubelet
+from dev.objects import BLOCK, RACK
+from dev.workloads import pod_group_api
 from tests.workloads.site import Site
 
 

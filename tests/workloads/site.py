@@ -4,14 +4,14 @@ import asyncio
 import itertools
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from tests.harness import records, recount
-from tests.harness.api import API_VERSIONS, ApiError
-from tests.harness.auditor import Auditor
-from tests.harness.objects import name_of
-from tests.harness.polling import eventually
-from tests.harness.workloads import operators
-from tests.harness.workloads.examples import crd_for, install, path_of, remove
-from tests.harness.workloads.stand_ins import inner_workload, pods_due
+from dev import records, recount
+from dev.api import API_VERSIONS, ApiError
+from dev.auditor import Auditor
+from dev.objects import name_of
+from dev.polling import eventually
+from dev.workloads import operators
+from dev.workloads.examples import crd_for, install, path_of, remove
+from dev.workloads.stand_ins import inner_workload, pods_due
 
 KUEUE_WORKLOADS = "/apis/kueue.x-k8s.io/v1beta2/namespaces/default/workloads"
 

@@ -2,16 +2,16 @@
 
 import pytest
 
+from dev.binaries import REPOSITORY
+from dev.objects import RACK, name_of
+from dev.polling import eventually
+from dev.records import node_of
+from dev.workloads import operators
+from dev.workloads.examples import example, path_of
+from dev.workloads.stand_ins import EXCLUSIVE_JOBS, JOB_SET, LWS, inner_workload, pods_due
 from extender.model.names import PLACE_TOGETHER
 from extender.workloads.kinds import WORKLOADS
 from tests.e2e.racks import rack
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import RACK, name_of
-from tests.harness.polling import eventually
-from tests.harness.records import node_of
-from tests.harness.workloads import operators
-from tests.harness.workloads.examples import example, path_of
-from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, JOB_SET, LWS, inner_workload, pods_due
 from tests.workloads.site import is_ours
 
 # Each example takes four cards. By file: its controllers, and how many pods it has.

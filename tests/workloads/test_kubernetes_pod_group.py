@@ -2,13 +2,13 @@
 
 import pytest
 
+from dev.control_plane import ControlPlane
+from dev.kubelet import Kubelet
+from dev.objects import RACK
+from dev.service import Service, kube_scheduler, logged_errors
+from dev.workloads.examples import example
+from dev.workloads.pod_group_api import hide_field, restoring_proxy, served_version
 from tests.e2e.racks import rack
-from tests.harness.control_plane import ControlPlane
-from tests.harness.kubelet import Kubelet
-from tests.harness.objects import RACK
-from tests.harness.service import Service, kube_scheduler, logged_errors
-from tests.harness.workloads.examples import example
-from tests.harness.workloads.pod_group_api import hide_field, restoring_proxy, served_version
 from tests.workloads.site import Site
 
 # The built-in group would answer in the CRD's place, even for a version that it does not have.

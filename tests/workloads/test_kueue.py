@@ -2,9 +2,8 @@
 
 import yaml
 
-from tests.e2e.racks import rack
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import (
+from dev.binaries import REPOSITORY
+from dev.objects import (
     GPU,
     GPU_CORES,
     GPU_MEMORY,
@@ -14,9 +13,10 @@ from tests.harness.objects import (
     manifest,
     name_of,
 )
-from tests.harness.polling import eventually
-from tests.harness.workloads import operators
-from tests.harness.workloads.examples import example
+from dev.polling import eventually
+from dev.workloads import operators
+from dev.workloads.examples import example
+from tests.e2e.racks import rack
 from tests.workloads.site import KUEUE_WORKLOADS
 from tests.workloads.test_kinds import needs
 

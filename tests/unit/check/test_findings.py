@@ -9,13 +9,8 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from extender.check import hami_release, neighbours, nodes, pods, quotas, report, snapshot
-from extender.check.findings import Finding
-from extender.cli.main import app
-from extender.devices.lock import Holder, format_lock
-from extender.model.settings import GpuCluster, Settings
-from tests.harness.fleet import STOCK, mig_node, stock_node, with_instance
-from tests.harness.objects import (
+from dev.fleet import STOCK, mig_node, stock_node, with_instance
+from dev.objects import (
     ALLOCATED,
     GPU,
     LOCK,
@@ -29,6 +24,11 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
+from extender.check import hami_release, neighbours, nodes, pods, quotas, report, snapshot
+from extender.check.findings import Finding
+from extender.cli.main import app
+from extender.devices.lock import Holder, format_lock
+from extender.model.settings import GpuCluster, Settings
 from tests.unit.ledgers import quota, running
 
 NODE = node("n", 16000)

@@ -9,9 +9,9 @@ import sys
 import pytest
 import yaml
 
+from dev.processes import LOOPBACK, free_port
+from dev.service import CARDLEDGER
 from extender.cli.main import main
-from tests.harness.processes import LOOPBACK, free_port
-from tests.harness.service import CARDLEDGER
 
 URL = "--url=http://127.0.0.1:8888"
 ANY_PORT = f"{LOOPBACK}:0"

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 import yaml
 
+from dev.binaries import REPOSITORY
+from dev.objects import gpu_pod, manifest, node
+from dev.service import CARDLEDGER
 from extender.cluster.dump import parse_dump
 from extender.model.errors import InputError
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import gpu_pod, manifest, node
-from tests.harness.service import CARDLEDGER
 
 NODE, POD = node("n1", 16000), gpu_pod("p", 4000, annotations={"note": "Zürich 🙂"})
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from dev.objects import ALLOCATED, BIND_PHASE, card, container, pod, register_annotation
 from extender.devices.hami.booking import binding_annotations, format_devices, recorded_grants
 from extender.devices.hami.cards import parse_cards, parse_links
 from extender.devices.lock import Holder, format_lock, parse_lock
@@ -15,7 +16,6 @@ from extender.model.pod import awaits_admission
 from extender.model.refusal import Reason
 from extender.model.request import Role
 from extender.model.settings import Settings
-from tests.harness.objects import ALLOCATED, BIND_PHASE, card, container, pod, register_annotation
 from tests.unit.ledgers import decoded
 
 L4 = {"id": "GPU-a", "count": 10, "devmem": 23028, "devcore": 100, "type": "NVIDIA L4"}

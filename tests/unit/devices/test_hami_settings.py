@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from dev.fleet import STOCK
+from dev.objects import GPU, GPU_MEMORY, already_bound, gpu_pod, manifest, node, pod
 from extender.model.errors import InputError
 from extender.model.settings import parse_settings
 from extender.web.admission import warnings_for
-from tests.harness.fleet import STOCK
-from tests.harness.objects import GPU, GPU_MEMORY, already_bound, gpu_pod, manifest, node, pod
 from tests.unit.ledgers import bound_claim, hold, ledger_of, placer_of, request_of
 from tests.unit.web.test_admission import admitted
 

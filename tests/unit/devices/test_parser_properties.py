@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dev.objects import card, gpu_pod, register_annotation
 from extender.cluster.dump import parse_dump
 from extender.devices import hami
 from extender.devices.hami.admission import read_gpu_mode
@@ -29,7 +30,6 @@ from extender.placement.feasibility import feasible
 from extender.placement.fit import fit
 from extender.workloads.kinds import read_membership
 from extender.workloads.topology import SLICE_CONSTRAINTS
-from tests.harness.objects import card, gpu_pod, register_annotation
 from tests.unit.ledgers import DEFAULTS, request_of
 from tests.unit.random_clusters import randoms
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from dev.objects import CARD_POLICY, GPU, GPU_MEMORY, NODE_POLICY, container, gpu_pod, pod
 from extender.model.errors import InputError
 from extender.model.request import CardFilter, CardPolicy, Role, Weights
 from extender.model.settings import Settings
-from tests.harness.objects import CARD_POLICY, GPU, GPU_MEMORY, NODE_POLICY, container, gpu_pod, pod
 from tests.unit.ledgers import request_of
 
 WEIGHTS = "hami.io/device-scoring-weights"

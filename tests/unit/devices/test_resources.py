@@ -2,11 +2,11 @@
 
 import pytest
 
+from dev.objects import container, gpu_pod, pod
 from extender.devices.host import host_request
 from extender.model.errors import InputError
 from extender.model.quantity import amount, counting_number
 from extender.model.settings import Settings
-from tests.harness.objects import container, gpu_pod, pod
 from tests.unit.ledgers import decoded
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import extender
+from dev.objects import RACK, gpu_pod, in_group, name_of, node
+from dev.polling import eventually
 from extender.devices.hami.source import Hami
 from extender.engine import nodes, pending
 from extender.engine.groups.plans import GroupPlans
@@ -16,8 +18,6 @@ from extender.ledger.columns import Columns
 from extender.placement.placer import Placer
 from extender.workloads.job import JobObject
 from tests.explain.served import served
-from tests.harness.objects import RACK, gpu_pod, in_group, name_of, node
-from tests.harness.polling import eventually
 from tests.simulation.test_ab import job_and_pods
 from tests.unit.ledgers import decoded, quota, running
 

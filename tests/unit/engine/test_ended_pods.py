@@ -2,10 +2,10 @@
 
 import pytest
 
+from dev.objects import gpu_pod
 from extender.engine.engine import Engine
 from extender.engine.role import Role
 from extender.model.settings import GpuCluster, Settings
-from tests.harness.objects import gpu_pod
 from tests.unit.ledgers import decoded
 
 

@@ -5,11 +5,9 @@ import random
 
 import pytest
 
-from extender.engine.effects import Record, Wake
-from extender.model.settings import parse_settings
-from tests.harness import instances
-from tests.harness.fleet import MIG_ALLOCATIONS, STOCK, mig_card, mig_node, stock_node, with_instance
-from tests.harness.objects import (
+from dev import instances
+from dev.fleet import MIG_ALLOCATIONS, STOCK, mig_card, mig_node, stock_node, with_instance
+from dev.objects import (
     ASSIGNED_NODE,
     BLOCK,
     RACK,
@@ -22,8 +20,10 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
-from tests.harness.records import uid_of
-from tests.harness.room import needless_waits
+from dev.records import uid_of
+from dev.room import needless_waits
+from extender.engine.effects import Record, Wake
+from extender.model.settings import parse_settings
 from tests.unit.ledgers import quota
 from tests.unit.scheduling import told
 

@@ -7,6 +7,8 @@ from unittest.mock import patch
 
 import pytest
 
+from dev import recount
+from dev.objects import BLOCK, RACK, name_of, node
 from extender.engine.engine import Engine
 from extender.engine.role import Role
 from extender.model import kube
@@ -14,8 +16,6 @@ from extender.model.settings import GpuCluster, Settings
 from extender.placement.groups.sections import planner_for
 from extender.placement.victims import claims_of
 from tests.e2e.racks import rack, workers
-from tests.harness import recount
-from tests.harness.objects import BLOCK, RACK, name_of, node
 from tests.unit.ledgers import decoded
 from tests.unit.scheduling import resident
 

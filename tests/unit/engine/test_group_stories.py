@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.e2e.racks import rack, workers
-from tests.harness.objects import (
+from dev.objects import (
     GROUP_NAME,
     RACK,
     REQUIRED_TOPOLOGY,
@@ -15,6 +14,7 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
+from tests.e2e.racks import rack, workers
 from tests.unit.scheduling import resident, told
 
 LWS = "leaderworkerset.sigs.k8s.io/"

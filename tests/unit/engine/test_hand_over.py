@@ -6,10 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
-from extender.cluster.api import NODES, PODS
-from extender.devices.lock import Holder, format_lock
-from extender.explain.nodes import faults_of
-from tests.harness.objects import (
+from dev.objects import (
     ALLOCATED,
     ASSIGNED_NODE,
     BIND_PHASE,
@@ -24,7 +21,10 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
-from tests.harness.records import lock_of
+from dev.records import lock_of
+from extender.cluster.api import NODES, PODS
+from extender.devices.lock import Holder, format_lock
+from extender.explain.nodes import faults_of
 from tests.unit.ledgers import worded
 from tests.unit.scheduling import resident, told
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.e2e.racks import rack
-from tests.harness.objects import (
+from dev.objects import (
     HOSTNAME,
     RACK,
     REQUIRED_TOPOLOGY,
@@ -14,7 +13,8 @@ from tests.harness.objects import (
     name_of,
     node,
 )
-from tests.harness.workloads.examples import example
+from dev.workloads.examples import example
+from tests.e2e.racks import rack
 from tests.unit.scheduling import resident, told
 from tests.unit.workloads.builders import first_pods, pytorch, ray
 from tests.unit.workloads.playing import run

@@ -2,12 +2,7 @@
 
 import pytest
 
-from extender.cluster.api import PODS
-from extender.devices.lock import Holder
-from extender.model import kube
-from extender.model.settings import PreemptionExempt, Timeouts
-from tests.e2e.racks import rack, workers
-from tests.harness.objects import (
+from dev.objects import (
     HOSTNAME,
     PREEMPTION_ROOM,
     annotations_of,
@@ -18,6 +13,11 @@ from tests.harness.objects import (
     node,
     pod,
 )
+from extender.cluster.api import PODS
+from extender.devices.lock import Holder
+from extender.model import kube
+from extender.model.settings import PreemptionExempt, Timeouts
+from tests.e2e.racks import rack, workers
 from tests.unit.ledgers import decoded, quota
 from tests.unit.scheduling import cpu_hog, resident, told
 

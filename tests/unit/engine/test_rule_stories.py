@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
+from dev import pod_rules
+from dev.objects import BLOCK, HOSTNAME, RACK, gpu_pod, in_group, manifest, name_of, node, pod
+from dev.pod_rules import apart, near, spread
 from tests.e2e.racks import rack, workers
-from tests.harness import pod_rules
-from tests.harness.objects import BLOCK, HOSTNAME, RACK, gpu_pod, in_group, manifest, name_of, node, pod
-from tests.harness.pod_rules import apart, near, spread
 from tests.unit.scheduling import cpu_hog, resident, told
 
 LOW, MIDDLE, HIGH = 1, 5, 10

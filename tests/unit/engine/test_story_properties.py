@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
+from dev import records
+from dev.objects import GPU_MEMORY, GROUP_NAME, RACK, gpu_pod, in_group, name_of
 from tests.e2e.racks import rack
-from tests.harness import records
-from tests.harness.objects import GPU_MEMORY, GROUP_NAME, RACK, gpu_pod, in_group, name_of
 from tests.unit.scheduling import cpu_hog, cpu_of, priority_of, resident, tell
 
 CARD, CPUS = 16000, 4

@@ -2,9 +2,9 @@
 
 import pytest
 
+from dev.objects import RACK, REQUIRED_TOPOLOGY, container, gpu_pod, in_group, manifest, node, pod
 from extender.cluster.api import EVENTS
 from tests.e2e.racks import rack, workers
-from tests.harness.objects import RACK, REQUIRED_TOPOLOGY, container, gpu_pod, in_group, manifest, node, pod
 from tests.unit.engine.test_preemption_stories import (
     GUARDED,
     HIGH,

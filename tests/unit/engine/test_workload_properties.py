@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from dev.objects import RACK, REQUIRED_TOPOLOGY, name_of, with_metadata
+from dev.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
 from tests.e2e.racks import rack
-from tests.harness.objects import RACK, REQUIRED_TOPOLOGY, name_of, with_metadata
-from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
 from tests.unit.scheduling import told
 from tests.unit.workloads.builders import job_set, lws, ours, pytorch, role, template, workload
 

@@ -4,11 +4,7 @@ import asyncio
 
 import pytest
 
-from extender.cluster.api import ApiError
-from extender.model.names import PLACE_TOGETHER
-from extender.model.settings import Queue
-from tests.e2e.racks import rack
-from tests.harness.objects import (
+from dev.objects import (
     GROUP_NAME,
     GROUP_SIZE,
     HOSTNAME,
@@ -19,8 +15,12 @@ from tests.harness.objects import (
     name_of,
     with_metadata,
 )
-from tests.harness.workloads.examples import example
-from tests.harness.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
+from dev.workloads.examples import example
+from dev.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
+from extender.cluster.api import ApiError
+from extender.model.names import PLACE_TOGETHER
+from extender.model.settings import Queue
+from tests.e2e.racks import rack
 from tests.unit.scheduling import resident, told
 from tests.unit.workloads.builders import (
     first_pods,

@@ -2,9 +2,7 @@
 
 import pytest
 
-from extender.model.names import PLACE_TOGETHER
-from tests.e2e.racks import rack
-from tests.harness.objects import (
+from dev.objects import (
     HOSTNAME,
     RACK,
     REQUIRED_TOPOLOGY,
@@ -13,7 +11,9 @@ from tests.harness.objects import (
     name_of,
     with_metadata,
 )
-from tests.harness.workloads.examples import example
+from dev.workloads.examples import example
+from extender.model.names import PLACE_TOGETHER
+from tests.e2e.racks import rack
 from tests.unit.scheduling import told
 from tests.unit.workloads.builders import first_pods, job_set, pytorch, role
 from tests.unit.workloads.playing import run

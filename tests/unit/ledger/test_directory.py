@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dev.objects import node
 from extender.ledger.directory import Directory
 from extender.placement.candidates import Candidates
-from tests.harness.objects import node
 from tests.unit.ledgers import add, ledger_of
 
 # Few letters, so that names are often nearly alike.

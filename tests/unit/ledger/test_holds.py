@@ -5,11 +5,11 @@ import re
 import msgspec
 import pytest
 
+from dev.binaries import REPOSITORY
+from dev.objects import gpu_pod, node
 from extender.ledger.claim import Kind
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.views import as_seen_by, views_for
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import gpu_pod, node
 from tests.unit.ledgers import facts_of, hold, placer_of
 
 

@@ -2,12 +2,7 @@
 
 import pytest
 
-from extender.ledger.claim import Kind, after_update, is_unlimited
-from extender.ledger.holds import Holds
-from extender.ledger.node_state import Load
-from extender.ledger.views import Draft
-from extender.model.settings import Settings
-from tests.harness.objects import (
+from dev.objects import (
     ALLOCATED,
     BLOCK,
     CARD_POLICY,
@@ -18,6 +13,11 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
+from extender.ledger.claim import Kind, after_update, is_unlimited
+from extender.ledger.holds import Holds
+from extender.ledger.node_state import Load
+from extender.ledger.views import Draft
+from extender.model.settings import Settings
 from tests.unit.ledgers import add, bound_claim, candidates_of, hold, ledger_of, placer_of, running
 
 

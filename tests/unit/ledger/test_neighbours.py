@@ -2,7 +2,7 @@
 
 import random
 
-from tests.harness.objects import node
+from dev.objects import node
 from tests.unit.ledgers import add, ledger_of
 
 

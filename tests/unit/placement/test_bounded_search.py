@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from dev.objects import CARD_POLICY, card, container, gpu_pod, node, pod
 from extender.ledger.views import vacated
 from extender.model.refusal import Reason
 from extender.placement.candidates import NodeSet
@@ -19,7 +20,6 @@ from extender.placement.groups.gang import Member
 from extender.placement.node_eviction import NodeEviction, PauseError, Trials
 from extender.placement.refusals import NOT_SEARCHED
 from extender.placement.victims import Victim, claims_of
-from tests.harness.objects import CARD_POLICY, card, container, gpu_pod, node, pod
 from tests.unit.ledgers import facts_of, judge, ledger_of, placer_of, request_of, running
 from tests.unit.placement.test_feasibility_properties import Scene
 from tests.unit.random_clusters import randoms

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from dev.objects import REGISTER, already_bound, gpu_pod, node
 from extender.ledger.node_state import Flow
 from extender.ledger.views import Draft
 from extender.model.refusal import Reason, Refusal
@@ -15,7 +16,6 @@ from extender.placement.fit import fit
 from extender.placement.placer import FULL_ACCOUNT, SHORTLIST
 from extender.placement.refusals import distinct
 from extender.web.wire import failed_nodes
-from tests.harness.objects import REGISTER, already_bound, gpu_pod, node
 from tests.unit.ledgers import (
     add,
     bound_claim,

@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from extender.model.refusal import CARD_CAUSES, Reason
-from extender.model.settings import Settings
-from tests.harness.objects import (
+from dev.objects import (
     CARD_POLICY,
     GPU,
     REGISTER,
@@ -17,6 +15,8 @@ from tests.harness.objects import (
     node,
     pod,
 )
+from extender.model.refusal import CARD_CAUSES, Reason
+from extender.model.settings import Settings
 from tests.unit.ledgers import fit_on, running
 
 MUTEX = {CARD_POLICY: "mutex"}

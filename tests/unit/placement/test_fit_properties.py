@@ -5,11 +5,7 @@ from itertools import combinations, product
 
 from hypothesis import given, settings
 
-from extender.devices.hami.booking import binding_annotations
-from extender.ledger.claim import Kind, granted_claim
-from extender.model.refusal import Refusal
-from extender.placement.fit import claim_refusal, fit
-from tests.harness.objects import (
+from dev.objects import (
     CARD_POLICY,
     GPU,
     GPU_CORES,
@@ -20,6 +16,10 @@ from tests.harness.objects import (
     node,
     with_metadata,
 )
+from extender.devices.hami.booking import binding_annotations
+from extender.ledger.claim import Kind, granted_claim
+from extender.model.refusal import Refusal
+from extender.placement.fit import claim_refusal, fit
 from tests.unit.ledgers import add, bound_claim, card_indexes, decoded, facts_of, placer_of, quota, request_of
 from tests.unit.random_clusters import random_cards, random_pod, randoms
 

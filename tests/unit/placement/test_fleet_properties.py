@@ -5,16 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from extender.devices.hami.booking import binding_annotations
-from extender.ledger.views import vacated
-from extender.model.refusal import Refusal
-from extender.model.settings import Settings
-from extender.placement.feasibility import feasible, is_exact
-from extender.placement.fit import claim_refusal, fit
-from extender.placement.groups.capacity import copies
-from tests.harness import recount
-from tests.harness.fleet import MODE, STOCK, mig_card, mig_node, stock_node
-from tests.harness.objects import (
+from dev import recount
+from dev.fleet import MODE, STOCK, mig_card, mig_node, stock_node
+from dev.objects import (
     CARD_POLICY,
     NODE_POLICY,
     card_id,
@@ -24,6 +17,13 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
+from extender.devices.hami.booking import binding_annotations
+from extender.ledger.views import vacated
+from extender.model.refusal import Refusal
+from extender.model.settings import Settings
+from extender.placement.feasibility import feasible, is_exact
+from extender.placement.fit import claim_refusal, fit
+from extender.placement.groups.capacity import copies
 from tests.unit.ledgers import decoded, hold, placer_of, request_of
 
 SETTINGS = Settings(stock_node_selector=STOCK)

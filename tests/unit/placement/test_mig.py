@@ -4,12 +4,8 @@ import json
 
 import pytest
 
-from extender.devices.hami.booking import binding_annotations
-from extender.model.settings import Settings
-from extender.placement.fit import card_names, claim_refusal, fit, named_grants
-from loadtest import mig_placement
-from tests.harness.fleet import MIG_ALLOCATIONS, MODE, mig_card, mig_node, with_instance
-from tests.harness.objects import (
+from dev.fleet import MIG_ALLOCATIONS, MODE, mig_card, mig_node, with_instance
+from dev.objects import (
     CARD_POLICY,
     already_bound,
     card,
@@ -19,6 +15,10 @@ from tests.harness.objects import (
     pod,
     with_metadata,
 )
+from extender.devices.hami.booking import binding_annotations
+from extender.model.settings import Settings
+from extender.placement.fit import card_names, claim_refusal, fit, named_grants
+from loadtest import mig_placement
 from tests.unit.ledgers import bound_claim, decoded, hold, judge, ledger_of, placer_of, quota, request_of
 
 ONE, TWO = mig_node("m"), mig_node("m", mig_card(), mig_card())

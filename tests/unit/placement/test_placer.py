@@ -2,11 +2,11 @@
 
 import pytest
 
+from dev.objects import CARD_POLICY, NODE_POLICY, already_bound, card, container, gpu_pod, node, pod
 from extender.ledger.claim import Kind
 from extender.ledger.node_state import Flow
 from extender.model.refusal import Reason
 from extender.model.settings import Settings
-from tests.harness.objects import CARD_POLICY, NODE_POLICY, already_bound, card, container, gpu_pod, node, pod
 from tests.unit.ledgers import add, card_indexes, hold, judge, placer_of, quota, request_of, running
 
 SOFT_TAINT = {"key": "spot", "effect": "PreferNoSchedule"}

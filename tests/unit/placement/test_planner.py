@@ -2,9 +2,9 @@
 
 import pytest
 
+from dev.objects import CARD_POLICY, RACK, card, container, gpu_pod, node, pod
 from extender.model.group import Slices
 from extender.placement.groups.check import RunningQuota, unfit_members
-from tests.harness.objects import CARD_POLICY, RACK, card, container, gpu_pod, node, pod
 from tests.unit.gangs import (
     ANYWHERE,
     IN_BLOCK,

@@ -3,11 +3,11 @@
 import random
 from collections import Counter
 
+from dev.objects import HOSTNAME, RACK, already_bound, container, gpu_pod, name_of, pod
+from dev.pod_rules import Judge, apart, near, on_port, spread
 from extender.ledger.claim import Kind
 from extender.model.group import Slices
 from tests.e2e.racks import rack
-from tests.harness.objects import HOSTNAME, RACK, already_bound, container, gpu_pod, name_of, pod
-from tests.harness.pod_rules import Judge, apart, near, on_port, spread
 from tests.unit.gangs import ANYWHERE, IN_BLOCK, IN_RACK, cluster, gang_of, plan, planner_for
 from tests.unit.ledgers import add, facts_of
 

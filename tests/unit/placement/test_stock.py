@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from dev.fleet import MODE, STOCK, stock_node
+from dev.objects import CARD_POLICY, already_bound, container, gpu_pod, node, pod, with_metadata
 from extender.model.settings import ResourceNames, Settings
-from tests.harness.fleet import MODE, STOCK, stock_node
-from tests.harness.objects import CARD_POLICY, already_bound, container, gpu_pod, node, pod, with_metadata
 from tests.unit.ledgers import add, hold, judge, ledger_of, placer_of, quota
 
 SETTINGS = Settings(stock_node_selector=STOCK)

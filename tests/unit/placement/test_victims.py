@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
+from dev.objects import container, gpu_pod, node, pod
 from extender.engine.work import finish
 from extender.ledger.views import Draft, vacated
 from extender.placement.fit import fits
@@ -22,7 +23,6 @@ from extender.placement.victims import (
     cost,
     within_budgets,
 )
-from tests.harness.objects import container, gpu_pod, node, pod
 from tests.unit.exhaustive import random_case
 from tests.unit.gangs import cluster, planner_for
 from tests.unit.ledgers import ledger_of, request_of, running

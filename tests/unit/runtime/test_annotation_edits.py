@@ -5,13 +5,13 @@ import time
 
 import pytest
 
+from dev.binaries import REPOSITORY
+from dev.objects import already_bound, card_id, gpu_pod, node, pod, with_metadata
+from dev.polling import eventually
 from extender.cluster.api import PODS
 from extender.devices import hami
 from extender.model import limits, names
 from tests.explain.served import served
-from tests.harness.binaries import REPOSITORY
-from tests.harness.objects import already_bound, card_id, gpu_pod, node, pod, with_metadata
-from tests.harness.polling import eventually
 from tests.unit.ledgers import running
 
 NODE = node("n1", 16000, 16000)

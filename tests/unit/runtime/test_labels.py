@@ -5,12 +5,12 @@ import json
 
 import pytest
 
+from dev.objects import ASSIGNED_NODE, gpu_pod, node
 from extender.cluster.api import PODS
 from extender.cluster.embedded import EmbeddedCluster
 from extender.devices.lock import Holder
 from extender.model.settings import GpuCluster, Settings
 from extender.runtime.runtime import Runtime
-from tests.harness.objects import ASSIGNED_NODE, gpu_pod, node
 from tests.unit.simulation import simulate
 
 

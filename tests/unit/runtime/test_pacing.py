@@ -3,8 +3,8 @@
 import asyncio
 from unittest.mock import patch
 
+from dev.objects import node
 from tests.explain.served import served
-from tests.harness.objects import node
 
 
 async def test_many_readers_run_one_slice_between_them_in_a_turn_of_the_loop():

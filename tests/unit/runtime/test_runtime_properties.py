@@ -6,11 +6,11 @@ import logging
 
 from hypothesis import given, note, settings
 
+from dev import records, recount
+from dev.objects import GROUP_NAME, card, gpu_pod, in_group, name_of, node
 from extender.cluster.api import NODES, PODS
 from extender.devices.lock import Holder
 from extender.model.settings import Settings, Timeouts
-from tests.harness import records, recount
-from tests.harness.objects import GROUP_NAME, card, gpu_pod, in_group, name_of, node
 from tests.unit.ledgers import decoded, ledger_of
 from tests.unit.random_clusters import random_pod, randoms
 from tests.unit.simulation import Replica, SlowPluginCluster, simulate

@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dev import objects
+from dev.objects import GPU, GPU_CORES, GPU_MEMORY, REQUIRED_TOPOLOGY, Json, container
+from dev.saved_manifest import EARLIER_RUN, USERS_OWN
 from extender.devices.hami.admission import read_gpu_mode
 from extender.devices.reading import resolve_request
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.settings import parse_settings
 from extender.web.admission import admit
-from tests.harness import objects
-from tests.harness.objects import GPU, GPU_CORES, GPU_MEMORY, REQUIRED_TOPOLOGY, Json, container
-from tests.harness.saved_manifest import EARLIER_RUN, USERS_OWN
 
 TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 EVERY_OPTION = "webhook: {runtimeClassName: nvidia, overwriteEnv: true, corePolicy: force}"

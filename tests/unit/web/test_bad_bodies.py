@@ -10,6 +10,7 @@ import tracemalloc
 
 import pytest
 
+from dev.objects import RACK, container, gpu_pod, in_group, node, pod
 from extender.model.limits import (
     MAX_BODY_BYTES,
     MAX_NAMES_BYTES,
@@ -19,7 +20,6 @@ from extender.model.limits import (
     SAFE_NESTING,
 )
 from tests.explain.served import RACKS, served
-from tests.harness.objects import RACK, container, gpu_pod, in_group, node, pod
 
 PROBE = gpu_pod("probe", 1000, uid="probe")
 POD = pod(

@@ -2,11 +2,11 @@
 
 import pytest
 
+from dev.objects import gpu_pod, name_of
+from dev.polling import eventually
 from extender.cluster.api import PODS
 from tests.e2e.racks import rack, workers
 from tests.explain.served import RACKS, served
-from tests.harness.objects import gpu_pod, name_of
-from tests.harness.polling import eventually
 from tests.unit.scheduling import cpu_hog, resident
 
 NODES = ("a1", "a2", "b1")

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from dev.objects import RACK, gpu_pod, node
 from tests.explain.served import served
-from tests.harness.objects import RACK, gpu_pod, node
 from tests.unit.ledgers import running
 
 TERM = {"matchExpressions": [{"key": RACK, "operator": "Exists"}]}

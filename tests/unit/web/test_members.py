@@ -6,10 +6,10 @@ import json
 
 import pytest
 
+from dev.objects import GPU, gpu_pod, node, pod, with_metadata
+from dev.workloads.stand_ins import pods_due
 from extender.model.names import PLACE_TOGETHER
 from tests.explain.served import served
-from tests.harness.objects import GPU, gpu_pod, node, pod, with_metadata
-from tests.harness.workloads.stand_ins import pods_due
 from tests.unit.workloads.builders import job_set, lws, role, template, workload
 
 IN_POD_GROUP = {"scheduling.x-k8s.io/pod-group": "llama"}

@@ -1,8 +1,8 @@
 """Variations on the examples in `config/workloads`, and their pods."""
 
-from tests.harness.objects import container, with_metadata
-from tests.harness.workloads.examples import example
-from tests.harness.workloads.stand_ins import pods_due
+from dev.objects import container, with_metadata
+from dev.workloads.examples import example
+from dev.workloads.stand_ins import pods_due
 
 
 def workload(file, name="llama", **spec):

@@ -2,8 +2,8 @@
 
 import itertools
 
-from tests.harness.objects import name_of
-from tests.harness.workloads.stand_ins import pods_due
+from dev.objects import name_of
+from dev.workloads.stand_ins import pods_due
 from tests.unit.workloads.builders import ours
 
 

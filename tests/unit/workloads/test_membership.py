@@ -2,11 +2,7 @@
 
 import pytest
 
-from extender.model.errors import InputError
-from extender.model.group import GroupKey, Membership, Mode, Slices, Topology
-from extender.workloads.kinds import group_key, read_membership
-from extender.workloads.topology import pinned_by_kueue
-from tests.harness.objects import (
+from dev.objects import (
     BLOCK,
     GROUP_INDEX,
     GROUP_NAME,
@@ -18,6 +14,10 @@ from tests.harness.objects import (
     UNCONSTRAINED_TOPOLOGY,
     pod,
 )
+from extender.model.errors import InputError
+from extender.model.group import GroupKey, Membership, Mode, Slices, Topology
+from extender.workloads.kinds import group_key, read_membership
+from extender.workloads.topology import pinned_by_kueue
 from tests.unit.ledgers import decoded
 
 LEVELS = (BLOCK, RACK)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.objects import guarantee, in_group, manifest
+from dev.objects import guarantee, in_group, manifest
 from tests.unit.queueing import CARD, Busy, cards, job, on, owned
 
 LABELS = {"app": "batch"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.objects import MOVABLE, in_group, manifest, with_metadata
+from dev.objects import MOVABLE, in_group, manifest, with_metadata
 from tests.unit.queueing import CARD, Busy, cards, job, movable, on, owned
 
 EVICT = {"moves": "evict"}

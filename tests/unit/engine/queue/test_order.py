@@ -5,9 +5,9 @@ from unittest.mock import patch
 import pytest
 from msgspec.structs import replace
 
+from dev.objects import guarantee, in_group
 from extender.engine.queue import openings
 from extender.model import kube
-from tests.harness.objects import guarantee, in_group
 from tests.unit.ledgers import decoded, quota
 from tests.unit.queueing import CARD, Busy, cards, job, on
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from tests.harness.objects import GROUP_NAME, RACK, guarantee, in_group
+from dev.objects import GROUP_NAME, RACK, guarantee, in_group
 from tests.unit.queueing import CARD, Busy, cards, job, movable, owned
 
 SEEDS = range(int(os.environ.get("PROMISE_SEEDS", "4")))

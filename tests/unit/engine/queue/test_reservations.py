@@ -2,10 +2,10 @@
 
 import pytest
 
+from dev.objects import RACK, in_group, manifest, with_metadata
+from dev.pod_rules import one_per_node
 from extender.model import kube
 from extender.workloads.job import JobObject
-from tests.harness.objects import RACK, in_group, manifest, with_metadata
-from tests.harness.pod_rules import one_per_node
 from tests.unit.ledgers import decoded, quota
 from tests.unit.queueing import CARD, START, Busy, cards, job, on, owned
 

@@ -1,0 +1,1 @@
+"""The chart, rendered and installed with helm."""

@@ -1,0 +1,84 @@
+"""The closing check of a long run, and how such a run reports."""
+
+import asyncio
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dev import records, recount
+from dev.api import Api
+from dev.auditor import Auditor
+from dev.control_plane import ControlPlane
+from dev.objects import Json
+from dev.room import needless_waits
+from dev.service import Service
+
+# Well under the five minutes after which kube-scheduler retries on its own, which would hide a missed wake.
+PATIENCE_SECONDS = 90
+QUIET_SECONDS = 1
+COMPLAINTS_SHOWN = 20
+
+
+@dataclass
+class Verdict:
+    figures: dict[str, object]
+    complaints: list[str]
+
+
+async def final_recount(api: Api, auditor: Auditor, services: Sequence[Service]) -> list[str]:
+    """Waits for the cluster to come to rest, and returns whatever is still wrong once it stops improving."""
+    progress, last_progress = -1, time.monotonic()
+    while not auditor.complaints:
+        if progress != len(auditor.bound):
+            progress, last_progress = len(auditor.bound), time.monotonic()
+        else:
+            complaints = await _unfinished(api, auditor.settings, services)
+            if not complaints or time.monotonic() > last_progress + PATIENCE_SECONDS:
+                return [*auditor.complaints, *complaints]
+        await asyncio.sleep(QUIET_SECONDS)
+    return auditor.complaints
+
+
+async def _unfinished(api: Api, settings: Json, services: Sequence[Service]) -> list[str]:
+    nodes, pods = await api.items("Node"), await api.items("Pod")
+    complaints = recount.over_bookings(nodes, pods) + recount.locks_left(nodes)
+    for pod in filter(records.occupies_node, pods):
+        if records.phase_of(pod) != "Running" or records.is_terminating(pod):
+            complaints.append(f"{records.key_of(pod)} has not finished starting or ending")
+    # Cards drain for as long as their job waits, and are no room for the others.
+    reserved: set[str] = set()
+    for service in services:
+        if not await service.is_ready():
+            complaints.append(f"{service.name} is not ready")
+            continue
+        holds = await service.holds()
+        reserved |= {hold["node"] for hold in holds if hold["kind"] == "reserved"}
+        complaints += [f"{service.name} still holds {hold}" for hold in holds if hold["kind"] != "reserved"]
+        differences = recount.ledger_differences(await service.nodes(), nodes, pods)
+        complaints += [f"{service.name}: {difference}" for difference in differences]
+    closed = {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}
+    nodes = [node | closed if node["metadata"]["name"] in reserved else node for node in nodes]
+    # Last, because it is the slowest.
+    return complaints or needless_waits(nodes, pods, settings)
+
+
+def run_and_report(name: str, run: Callable[[ControlPlane], Coroutine[Any, Any, Verdict]]) -> None:
+    """Runs on a control plane of its own. A failure exits with 1 and keeps the logs."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder = Path(tempfile.mkdtemp(prefix=f"cardledger-{name}-"))
+    print(f"Logs: {folder}", flush=True)
+    with ControlPlane(folder) as plane:
+        verdict = asyncio.run(run(plane))
+    for label, figure in verdict.figures.items():
+        print(f"{label:<44}{figure}")
+    if verdict.complaints:
+        print(*verdict.complaints[:COMPLAINTS_SHOWN], sep="\n")
+        sys.exit(f"FAILED with {len(verdict.complaints)} complaints")
+    shutil.rmtree(folder)
+    print("PASSED: no card over-booked or mixed up, no lock or hold left, no Pending pod that would fit")

@@ -15,7 +15,7 @@ import orjson
 
 from dev.fleet import A100, mig_card, mig_node
 from extender.devices.reading import read_node
-from extender.ledger.claim import Kind, granted_claim
+from extender.ledger.allocation import Kind, granted_allocation
 from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.pod import PodFacts
@@ -67,7 +67,7 @@ def by_our_rule(steps: list[Step], cards: int) -> int:
         request = Request((Ask(1, FixedMemory(A100[profile][0])),))
         if isinstance(grants := fit(node, request), Refusal):
             return number
-        node.add(granted_claim(PodFacts(str(number), "", ""), "n", Kind.BOUND, request, grants))
+        node.add(granted_allocation(PodFacts(str(number), "", ""), "n", Kind.BOUND, request, grants))
     return len(steps)
 
 

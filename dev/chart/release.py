@@ -137,8 +137,9 @@ async def until_routed(api: Api, scheduler_name: str, **fields: Any) -> None:
 
 async def running(api: Api, pod: Json) -> Json:
     async def check() -> Json:
-        current = await api.get("Pod", name_of(pod), pod["metadata"]["namespace"])
+        current: Json = await api.get("Pod", name_of(pod), pod["metadata"]["namespace"])
         assert records.phase_of(current) == "Running", current["status"]
         return current
 
-    return await eventually(check, f"{name_of(pod)} to run", timeout=90)
+    found: Json = await eventually(check, f"{name_of(pod)} to run", timeout=90)
+    return found

@@ -150,7 +150,7 @@ def check_autoscalers(snapshot: Snapshot, ledger: Ledger, settings: Settings) ->
         subject("Pod", pod, f"on {pod.spec.node_name}")
         for pod in snapshot.pods
         if pod.spec.node_name in nodes
-        and ledger.claims[pod.uid].uses
+        and ledger.allocations[pod.uid].uses
         and _GUARDS.isdisjoint(pod.metadata.annotations.items())
         and _NODE_GUARDS.isdisjoint(nodes[pod.spec.node_name].metadata.annotations.items())
         # A pod that names a resource which no node lists seems to fit nowhere, and so pins its node.

@@ -11,13 +11,13 @@ from extender.check.snapshot import Snapshot, subject
 from extender.devices.reading import resolve_request
 from extender.engine.eligibility import suits
 from extender.explain.nodes import overbooked
-from extender.ledger.claim import Claim, is_unlimited
+from extender.ledger.allocation import Allocation, is_unlimited
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Request, Role
+from extender.model.request import ContainerRole, Request
 from extender.model.settings import Settings
 from extender.placement.fit import total_asked
 from extender.placement.placer import Placer
@@ -65,8 +65,8 @@ def check_running(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> Ite
     found: dict[Finding, list[Subject]] = {}
     for pod in snapshot.pods:
         node = ledger.node(pod.spec.node_name)
-        if _is_ours(node) and (claim := node.claims.get(pod.uid)) is not None:
-            for finding, detail in _oddities(pod, claim, node, settings):
+        if _is_ours(node) and (allocation := node.allocations.get(pod.uid)) is not None:
+            for finding, detail in _oddities(pod, allocation, node, settings):
                 found.setdefault(finding, []).append(subject("Pod", pod, detail))
     for finding, subjects in found.items():
         yield from finding.about(subjects)
@@ -81,7 +81,9 @@ def _is_ours(node: NodeState) -> bool:
 def _overbooked(node: NodeState) -> Iterator[Subject]:
     for card in compress(node.cards, overbooked(node)):
         load = node.loads[node.positions[card.uuid]]
-        pods = (str(each.pod) for each in node.claims.values() if any(u.uuid == card.uuid for u in each.uses))
+        pods = (
+            str(each.pod) for each in node.allocations.values() if any(u.uuid == card.uuid for u in each.uses)
+        )
         excess = (
             "instances that overlap"
             if card.profiles
@@ -92,27 +94,27 @@ def _overbooked(node: NodeState) -> Iterator[Subject]:
 
 
 def _oddities(
-    pod: kube.Pod, claim: Claim, node: NodeState, settings: Settings
+    pod: kube.Pod, allocation: Allocation, node: NodeState, settings: Settings
 ) -> Iterator[tuple[Finding, str]]:
-    if claim.unreadable is not None:
-        yield UNREADABLE, f"on {node.name}: {claim.unreadable}"
+    if allocation.unreadable is not None:
+        yield UNREADABLE, f"on {node.name}: {allocation.unreadable}"
         return
-    if claim.counted or not claim.grants:
+    if allocation.counted or not allocation.grants:
         return
-    if is_unlimited(claim):
+    if is_unlimited(allocation):
         yield COUNTED_OTHERWISE, "it is recorded with 0 MiB, so it has no limit and counts as its whole card"
-    if any(grant.role is Role.SIDECAR for grant in claim.grants):
+    if any(grant.role is ContainerRole.SIDECAR for grant in allocation.grants):
         yield COUNTED_OTHERWISE, "its sidecar's share adds to those of its other containers"
-    if gone := sorted({use.uuid for use in claim.uses} - node.positions.keys()):
+    if gone := sorted({use.uuid for use in allocation.uses} - node.positions.keys()):
         yield COUNTED_OTHERWISE, f"{node.name} does not register {', '.join(gone)}, so that counts on no card"
-    elif node.in_units and not all(use.instances for use in claim.uses):
+    elif node.in_units and not all(use.instances for use in allocation.uses):
         yield COUNTED_OTHERWISE, "its record names no MIG placement, so it closes its whole card"
     try:
         asks = {ask.position: ask for ask in resolve_request(pod, settings).asks}
     except InputError as error:
         yield BOOKED_OTHERWISE, str(error)
         return
-    for grant in claim.grants:
+    for grant in allocation.grants:
         use, ask = grant.cards[0], asks.get(grant.position)
         card = node.cards[node.positions[use.uuid]] if use.uuid in node.positions else None
         is_share = card is not None and card.mode != "mig"

@@ -5,7 +5,7 @@ from extender.check.findings import Finding, Report
 from extender.check.hami_release import HamiRelease
 from extender.check.snapshot import Snapshot
 from extender.devices.reading import read_node, read_quota
-from extender.ledger.claim import recorded_claim
+from extender.ledger.allocation import recorded_allocation
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
 from extender.model.settings import GpuMode, Settings
@@ -55,5 +55,5 @@ def _ledger(snapshot: Snapshot, settings: Settings) -> Ledger:
     holds = Holds(ledger)
     for pod in snapshot.pods:
         if name := pod.spec.node_name:
-            holds.put(Transition.BOOK, recorded_claim(pod, name, settings, ledger.node(name).source))
+            holds.put(Transition.BOOK, recorded_allocation(pod, name, settings, ledger.node(name).source))
     return ledger

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from extender.devices.hami.source import Hami, HamiMig
 from extender.devices.stock import Stock
-from extender.model.allocation import Grants
+from extender.model.grants import Grants
 from extender.model.kube import Container, Node, Pod
 from extender.model.mig import CreatedInstance
 from extender.model.node import Card, Links

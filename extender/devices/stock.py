@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from extender.devices.hami import request as hami_request
 from extender.devices.hami.source import Hami
-from extender.model.allocation import Grants
 from extender.model.errors import InputError, quoted
+from extender.model.grants import Grants
 from extender.model.kube import Container, Node, Pod
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
 from extender.model.node import Card, Links, Unit

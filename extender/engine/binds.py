@@ -13,7 +13,7 @@ from extender.engine.hand_over.queue import LockQueue
 from extender.engine.hand_over.queues import HandOvers
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.upkeep import Upkeep
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
 from extender.ledger.views import as_seen_by
@@ -51,18 +51,18 @@ class Binds:
     _locks: Locks
     _upkeep: Upkeep
 
-    def check(self, entry: PendingPod, node: str, now: float, *, last: bool) -> Claim:
+    def check(self, entry: PendingPod, node: str, now: float, *, last: bool) -> Allocation:
         """Holds the pod's cards on the node, or raises `BindError`."""
         self._require_pending(entry)
         outcome = entry.request
         if isinstance(outcome, Refusal):
             raise BindError(outcome)
         refusal = self._members.bind_refusal(entry, node, now, last=last) or self._rule_refusal(entry, node)
-        if isinstance(claim := refusal or self._placer.claim(entry.facts, outcome, node), Refusal):
-            raise BindError(claim)
+        if isinstance(allocation := refusal or self._placer.allocate(entry.facts, outcome, node), Refusal):
+            raise BindError(allocation)
         held = self._ledger.holds.get(entry.uid)
-        self._holds.put(Transition.START_BIND, replace(claim, firm=last or bool(held and held.firm)))
-        return claim
+        self._holds.put(Transition.START_BIND, replace(allocation, firm=last or bool(held and held.firm)))
+        return allocation
 
     def has_turn(self, entry: PendingPod, queue: LockQueue, now: float) -> bool:
         """For a pod that has joined the queue. Raises `BindError` if it is to wait no longer."""
@@ -94,8 +94,8 @@ class Binds:
             log.info("a bind failed", extra={**where, "cause": str(error)})
             self._emit(Count("binds", ("failed",)))
             self._emit(Warn(entry.facts, "BindingFailed", f"not bound to {node}: {error}"))
-        elif (claim := self._ledger.claims.get(entry.uid)) is not None:
-            cards = ", ".join(f"{use.name} ({use.memory} MiB, {use.cores} cores)" for use in claim.uses)
+        elif (allocation := self._ledger.allocations.get(entry.uid)) is not None:
+            cards = ", ".join(f"{use.name} ({use.memory} MiB, {use.cores} cores)" for use in allocation.uses)
             log.info("bound a pod", extra={**where, "cards": cards})
             self._emit(Count("binds", ("bound",)))
             self._emit(Inform(entry.facts, "BindingSucceed", f"bound to {node}{cards and ': '}{cards}"))

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from extender.devices.lock import Lock
 from extender.engine.throttle import Throttle
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model.pod import PodFacts
 from extender.placement.victims import Victim
 
@@ -61,7 +61,7 @@ class Restart(Struct, frozen=True, eq=False):
     """Evict all of a stranded group's running members or none, and tell `Restarts.evicted`."""
 
     group: str
-    members: list[Claim]
+    members: list[Allocation]
 
 
 class Search(Struct, frozen=True):

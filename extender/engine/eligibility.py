@@ -1,6 +1,6 @@
 """What can be told, without asking kube-scheduler, of the nodes that it would offer for a pod."""
 
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
@@ -54,5 +54,5 @@ def not_yet_offered(ledger: Ledger, pod: Pod, facts: PodFacts) -> tuple[Mask, bo
     return suited & rules.unmet(), bool((suited & rules.allowed()).any())
 
 
-def _is_bound(claim: Claim) -> bool:
-    return claim.kind is Kind.BOUND
+def _is_bound(allocation: Allocation) -> bool:
+    return allocation.kind is Kind.BOUND

@@ -117,8 +117,8 @@ class Engine:
     def finish_loading(self, now: float) -> None:
         """Once the first list of every kind has been seen."""
         self.role.loaded = True
-        for claim in self.ledger.claims.values():
-            self.pods.warn_if_odd(claim)
+        for allocation in self.ledger.allocations.values():
+            self.pods.warn_if_odd(allocation)
         self.groups.settle_started(now)
 
     def see_controller(

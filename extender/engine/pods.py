@@ -18,7 +18,7 @@ from extender.engine.preemption.nominations import Nominations
 from extender.engine.preemption.reservations import Reservations
 from extender.engine.queue.queue import Queue
 from extender.engine.work import failure
-from extender.ledger.claim import Claim, Kind, after_update, is_unlimited, recorded_claim
+from extender.ledger.allocation import Allocation, Kind, after_update, is_unlimited, recorded_allocation
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
 from extender.model import kube, names
@@ -58,7 +58,7 @@ class Pods:
 
     def uids(self) -> set[str]:
         """Every pod of which something is kept. One that a new list lacks has ended."""
-        return {*self._ledger.claims, *self._pending.by_uid, *self._groups.by_uid, *self._early_choices}
+        return {*self._ledger.allocations, *self._pending.by_uid, *self._groups.by_uid, *self._early_choices}
 
     def see(self, pod: kube.Pod, now: float) -> None:
         try:
@@ -72,7 +72,7 @@ class Pods:
         self._forget(uid, now, last_seen)
 
     def is_bound(self, uid: str) -> bool:
-        return uid in self._ledger.claims and uid not in self._ledger.holds
+        return uid in self._ledger.allocations and uid not in self._ledger.holds
 
     def note_call(self, pod: kube.Pod, now: float) -> PendingPod:
         """The entry for a pod that a call brings. It is not kept if the pod is bound or has ended."""
@@ -98,19 +98,19 @@ class Pods:
                 if not entry.watched and now - entry.last_heard > _UNWATCHED_SECONDS:
                     self._forget(entry.uid, now)
 
-    def warn_if_odd(self, claim: Claim) -> None:
+    def warn_if_odd(self, allocation: Allocation) -> None:
         """Of a bound pod that counts for more than it seems to."""
-        facts = self._ledger.node(claim.node).facts
-        if is_unlimited(claim):
+        facts = self._ledger.node(allocation.node).facts
+        if is_unlimited(allocation):
             reason = "UnlimitedMemory"
             message = "recorded with 0 MiB, so it has no limit and counts as its whole card"
-        elif claim.unreadable is not None and facts is not None and facts.cards_refusal is None:
+        elif allocation.unreadable is not None and facts is not None and facts.cards_refusal is None:
             reason = "BookingUnreadable"
-            message = f"its node takes no GPU pods while it runs: {claim.unreadable}"
+            message = f"its node takes no GPU pods while it runs: {allocation.unreadable}"
         else:
             return
-        log.warning(message, extra={"pod": str(claim.pod), "node": claim.node, "reason": reason})
-        self._emit(Warn(claim.pod, reason, message))
+        log.warning(message, extra={"pod": str(allocation.pod), "node": allocation.node, "reason": reason})
+        self._emit(Warn(allocation.pod, reason, message))
 
     def _see(self, pod: kube.Pod, now: float) -> None:
         self._ended.pop(pod.uid, None)
@@ -123,37 +123,39 @@ class Pods:
             self._see_unbound(pod, now)
 
     def _forget(self, uid: str, now: float, last_seen: kube.Pod | None = None) -> None:
-        claim = self._holds.end(Transition.END_POD, uid)
+        allocation = self._holds.end(Transition.END_POD, uid)
         self._hand_overs.leave(uid)
         self._pending.remove(uid)
         self._groups.forget(uid, now)
         self._queue.forget(uid, now)
         self._early_choices.pop(uid, None)
-        if claim is not None:
-            self._hand_overs.see_end(claim, last_seen, now)
+        if allocation is not None:
+            self._hand_overs.see_end(allocation, last_seen, now)
 
-    def _recorded(self, pod: kube.Pod, node: str) -> Claim:
-        return recorded_claim(pod, node, self._settings, self._ledger.node(node).source)
+    def _recorded(self, pod: kube.Pod, node: str) -> Allocation:
+        return recorded_allocation(pod, node, self._settings, self._ledger.node(node).source)
 
     def _book(self, pod: kube.Pod, now: float) -> None:
-        held, claim = self._ledger.claims.get(pod.uid), self._recorded(pod, pod.spec.node_name)
+        held, allocation = self._ledger.allocations.get(pod.uid), self._recorded(pod, pod.spec.node_name)
         if held is not None and held.kind is Kind.BOUND:
-            claim = after_update(held, claim)
+            allocation = after_update(held, allocation)
         else:
-            if held is not None and (held.node, held.grants) == (claim.node, claim.grants):
-                claim = msgspec.structs.replace(claim, turn=held.turn)
+            if held is not None and (held.node, held.grants) == (allocation.node, allocation.grants):
+                allocation = msgspec.structs.replace(allocation, turn=held.turn)
             self._hand_overs.leave(pod.uid)
-            self._introduce(pod, claim, self._pending.remove(pod.uid))
-        self._holds.put(Transition.BOOK, claim)
-        self._hand_overs.see_bound(pod, claim, now)
-        self._groups.see_bound(pod, claim, now)
+            self._introduce(pod, allocation, self._pending.remove(pod.uid))
+        self._holds.put(Transition.BOOK, allocation)
+        self._hand_overs.see_bound(pod, allocation, now)
+        self._groups.see_bound(pod, allocation, now)
         self._queue.see_bound(pod, now)
 
-    def _introduce(self, pod: kube.Pod, claim: Claim, entry: PendingPod | None) -> None:
+    def _introduce(self, pod: kube.Pod, allocation: Allocation, entry: PendingPod | None) -> None:
         """What is done once for each bound pod."""
-        self.warn_if_odd(claim)
+        self.warn_if_odd(allocation)
         settings = self._settings
-        learns = settings.node_policy == "pack" and (claim.grants or settings.serves(pod.spec.scheduler_name))
+        learns = settings.node_policy == "pack" and (
+            allocation.grants or settings.serves(pod.spec.scheduler_name)
+        )
         if learns and not (entry and entry.observed):
             with suppress(InputError):
                 self._placer.observe(resolve_request(pod, settings))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.workloads.workload import Controller
 
 
@@ -17,7 +17,7 @@ class Retries:
         if isinstance(seen, Controller) and seen.metadata.uid and (left := seen.retries_left()) is not None:
             self._uids[key], self._left[seen.metadata.uid] = seen.metadata.uid, left
 
-    def run_out(self, evicted: Iterable[Claim]) -> bool:
+    def run_out(self, evicted: Iterable[Allocation]) -> bool:
         """Whether the eviction of these pods would fail an owner of theirs."""
-        owners = [claim.pod.owner for claim in evicted if claim.pod.owner in self._left]
+        owners = [allocation.pod.owner for allocation in evicted if allocation.pod.owner in self._left]
         return bool(owners) and any(lost > self._left[owner] for owner, lost in Counter(owners).items())

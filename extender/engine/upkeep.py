@@ -9,7 +9,7 @@ from extender.engine.groups.registry import Groups
 from extender.engine.pending import Denial, PendingPod, PendingPods
 from extender.engine.preemption.reservations import Reservations
 from extender.engine.work import Work
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
 from extender.model.group import GroupKey
@@ -67,12 +67,12 @@ class Upkeep:
         if (group := self._groups.group_of(entry, now)) is not None:
             group.settle(now)
 
-    def _review(self, entry: PendingPod, held: Claim, now: float) -> None:
+    def _review(self, entry: PendingPod, held: Allocation, now: float) -> None:
         node = self._ledger.node(held.node)
         if held.kind is Kind.BINDING and not suits(node, entry.pod):
             self._emit(Resume(entry.uid))
         elif held.kind in (Kind.SINGLE, Kind.GROUP):
-            is_outranked = any(each.pod.priority > held.pod.priority for each in node.claims.values())
+            is_outranked = any(each.pod.priority > held.pod.priority for each in node.allocations.values())
             if (held.kind is Kind.SINGLE and not suits(node, entry.pod)) or (
                 is_outranked and held.yields and not self._plans.still_fits(entry, held)
             ):

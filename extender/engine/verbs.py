@@ -18,7 +18,7 @@ from extender.engine.queue.queue import Queue
 from extender.engine.queue.refusals import naming_earmarks
 from extender.engine.role import Role
 from extender.engine.work import Work, failure
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.ledger.directory import Listing, Listings
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
@@ -85,7 +85,7 @@ class Verbs:
     def _prioritize(self, pod: kube.Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
         entry = self._pods.note_call(pod, now)
         ranked = self._ranking(entry, pod, names)
-        held = self._ledger.claims.get(entry.uid)
+        held = self._ledger.allocations.get(entry.uid)
         if held is not None and held.kind is not Kind.SINGLE and held.node in names:
             top: str | None = held.node
         else:
@@ -139,7 +139,7 @@ class Verbs:
             return Verdict([], refuse_all(candidates, entry.denial.refusal))
         reserved = self._ledger.reservations.get(entry.uid)
         if reserved is not None and reserved.node in candidates.names:
-            outcome = self._placer.claim(entry.facts, request, reserved.node)
+            outcome = self._placer.allocate(entry.facts, request, reserved.node)
             if not isinstance(outcome, Refusal):
                 self._holds.put(Transition.RESERVE, outcome)
                 return only(reserved.node, candidates, _RESERVED_ELSEWHERE)
@@ -183,9 +183,9 @@ class Verbs:
             return next(iter(ranked), None)
         entry.held_under = entry.pod.status.conditions
         for name in ranked:
-            if not isinstance(claim := self._placer.claim(entry.facts, entry.request, name), Refusal):
+            if not isinstance(allocation := self._placer.allocate(entry.facts, entry.request, name), Refusal):
                 self._holds.put(
-                    Transition.SCORE, claim, now + self._settings.timeouts.hold + entry.volume_seconds
+                    Transition.SCORE, allocation, now + self._settings.timeouts.hold + entry.volume_seconds
                 )
                 return name
         return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from extender.engine.engine import Engine
 from extender.engine.work import Work
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.refusal import Reason
@@ -28,7 +28,7 @@ class Stretch(NamedTuple):
 class CardTime:
     """Every replica measures. A stretch of time enters `seconds` only on the one that has claimed it.
 
-    With no record to claim it on, the replica that acts counts as it goes.
+    With no record to allocation it on, the replica that acts counts as it goes.
     """
 
     def __init__(self, engine: Engine, *, on_record: bool = False) -> None:
@@ -60,11 +60,11 @@ class CardTime:
 
     def see_record(self, counted_to: float | None) -> None:
         """All time before `counted_to` has been claimed, by whichever replica."""
-        self._recorded, claims = counted_to, self._engine.ledger.claims
+        self._recorded, allocations = counted_to, self._engine.ledger.allocations
         self._starts = {
             uid: started
             for uid, started in self._starts.items()
-            if counted_to is not None and started > counted_to and uid in claims
+            if counted_to is not None and started > counted_to and uid in allocations
         }
 
     def due(self) -> Stretch | None:
@@ -86,9 +86,9 @@ class CardTime:
         ledger, length = self._engine.ledger, max(0, end - start)
         seconds = {account: length * share / _CARD for account, share in self._booked.items()}
         for uid, started in self._starts.items():
-            if (claim := ledger.claims.get(uid)) is not None:
+            if (allocation := ledger.allocations.get(uid)) is not None:
                 late = min(started - start, length)
-                for account, share in _shares(ledger.node(claim.node), [claim]).items():
+                for account, share in _shares(ledger.node(allocation.node), [allocation]).items():
                     seconds[account] = max(0, seconds.get(account, 0) - late * share / _CARD)
         return seconds
 
@@ -109,25 +109,25 @@ class CardTime:
         for row in np.flatnonzero(generations != known).tolist():
             node = ledger.nodes[row]
             self._booked.subtract(self._parts.get(row, {}))
-            self._parts[row], known[row] = _shares(node, node.claims.values()), node.generation
+            self._parts[row], known[row] = _shares(node, node.allocations.values()), node.generation
             self._booked.update(self._parts[row])
             yield None
         self._booked, self._measured_to = +self._booked, now
 
 
-def _shares(node: NodeState, claims: Iterable[Claim]) -> Counter[Account]:
+def _shares(node: NodeState, allocations: Iterable[Allocation]) -> Counter[Account]:
     """A share counts as the larger of its parts of the card's memory and cores."""
     shares = Counter[Account]()
     refusal = node.facts and node.facts.cards_refusal
     if refusal and refusal.reason is Reason.NODE_NOT_SELECTED:
         return shares
-    for claim in claims:
-        for use in claim.uses if claim.kind is Kind.BOUND else ():
+    for allocation in allocations:
+        for use in allocation.uses if allocation.kind is Kind.BOUND else ():
             if (position := node.positions.get(use.uuid)) is not None:
                 card = node.cards[position]
                 parts = ((node.memory_of(use), card.memory), (use.cores, card.cores))
                 if not card.is_physical:
                     parts = ((0, 0), (use.cores, WHOLE_CARD_CORES))
                 share = max((_CARD * used // size for used, size in parts if size), default=0)
-                shares[claim.pod.namespace, card.model] += share
+                shares[allocation.pod.namespace, card.model] += share
     return shares

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from extender.engine.engine import Engine
 from extender.engine.work import Work
 from extender.explain.wording import listed
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.views import vacated
 from extender.model.pod import PodFacts
 from extender.model.request import Request
@@ -20,17 +20,21 @@ def exemptions_for(engine: Engine, pod: PodFacts, request: Request, nodes: Itera
     for name in nodes:
         yield None
         node = engine.ledger.node(name)
-        lower = [c for c in node.claims.values() if c.kind is Kind.BOUND and c.pod.priority < pod.priority]
+        lower = [
+            c for c in node.allocations.values() if c.kind is Kind.BOUND and c.pod.priority < pod.priority
+        ]
         if lower and fits(vacated(node, lower), request):
             if fits(vacated(node, [c for c in lower if not engine.protections.is_exempt(c.pod)]), request):
                 return None
-            note = note or exemption_note(engine, [claim for claim in lower if claim.uses] or lower)
+            note = note or exemption_note(
+                engine, [allocation for allocation in lower if allocation.uses] or lower
+            )
     return note
 
 
-def exemption_note(engine: Engine, victims: Iterable[Claim]) -> str | None:
+def exemption_note(engine: Engine, victims: Iterable[Allocation]) -> str | None:
     settings = engine.settings.preemption_exempt
-    exempt = [claim.pod for claim in victims if engine.protections.is_exempt(claim.pod)]
+    exempt = [allocation.pod for allocation in victims if engine.protections.is_exempt(allocation.pod)]
 
     def key(pod: PodFacts) -> str:
         if settings.kueue and pod.kueue:

@@ -23,7 +23,7 @@ from extender.explain.trial import Trial, last_said, try_everywhere
 from extender.explain.turns import queue_notes, turn_of
 from extender.explain.units import describe_units
 from extender.explain.wording import counted, describe_request, listed
-from extender.ledger.claim import Claim, Kind, is_unlimited
+from extender.ledger.allocation import Allocation, Kind, is_unlimited
 from extender.model.kube import format_time
 from extender.model.pod import PodFacts
 from extender.model.refusal import Reason, Refusal
@@ -43,7 +43,7 @@ _STANDINGS = {
     Kind.SINGLE: "Room is held for it on {}, until kube-scheduler binds it.",
     Kind.BINDING: "It is being bound to {}.",
     Kind.GROUP: "Its group is planned, and room is held for it on {}.",
-    Kind.RESERVED: "Room is kept for it on {}, where other pods must leave first.",
+    Kind.NOMINATED: "Room is kept for it on {}, where other pods must leave first.",
     Kind.OFFERED: "It is its turn: room is held for it on {}, until kube-scheduler brings it.",
     Kind.HAMI: "HAMi's scheduler has chosen {} for it, and has yet to bind it.",
 }
@@ -64,8 +64,8 @@ def explain(
         )
     if found is None:
         return None
-    if isinstance(found, Claim):
-        pod, explanation = found.pod, _explain_claim(engine, found, now)
+    if isinstance(found, Allocation):
+        pod, explanation = found.pod, _explain_allocation(engine, found, now)
     else:
         pod, explanation = found.facts, (yield from _explain_pending(engine, found, now, brief=brief))
     return replace(
@@ -73,16 +73,16 @@ def explain(
     )
 
 
-def _find(engine: Engine, is_meant: Callable[[PodFacts], bool]) -> Work[PendingPod | Claim | None]:
+def _find(engine: Engine, is_meant: Callable[[PodFacts], bool]) -> Work[PendingPod | Allocation | None]:
     for entry in reversed(list(engine.pending.by_uid.values())):
         yield None
         if is_meant(entry.facts):
             return entry
     for node in engine.ledger.nodes.copy():
         yield None
-        for claim in node.claims.values():
-            if is_meant(claim.pod) and not claim.kind.is_earmark:
-                return claim
+        for allocation in node.allocations.values():
+            if is_meant(allocation.pod) and not allocation.kind.is_earmark:
+                return allocation
     return None
 
 
@@ -91,13 +91,13 @@ def _explain_pending(engine: Engine, entry: PendingPod, now: float, *, brief: bo
     if isinstance(request, Refusal):
         remedy = "Correct the pod, and create it again."
         return Explanation(pod.namespace, pod.name, "waiting", str(request), remedies=[remedy])
-    claims = engine.ledger.claims
-    if entry.uid not in claims:
+    allocations = engine.ledger.allocations
+    if entry.uid not in allocations:
         explanation = yield from _explain_wait(engine, entry, request, now, brief=brief)
     # The pod may have got its place while the nodes were tried.
-    if (claim := claims.get(entry.uid)) is not None:
-        explanation = _explain_claim(engine, claim, now)
-        if claim.kind is Kind.GROUP and (group := engine.member_calls.describe(entry, now)):
+    if (allocation := allocations.get(entry.uid)) is not None:
+        explanation = _explain_allocation(engine, allocation, now)
+        if allocation.kind is Kind.GROUP and (group := engine.member_calls.describe(entry, now)):
             explanation.notes.append(group[0])
     is_pinned = request.asks and pinned_by_kueue(entry.pod, engine.settings.topology_levels)
     if explanation.state == "waiting" and not explanation.fitting and is_pinned:
@@ -123,9 +123,9 @@ def _with_place(explanation: Explanation, queue: LockQueue, ahead: int, now: flo
     return replace(explanation, summary=summary, queue_place=ahead + 1)
 
 
-def _explain_claim(engine: Engine, claim: Claim, now: float) -> Explanation:
-    node = node_report(engine, state := engine.ledger.node(claim.node), now)
-    pod, uuids = claim.pod, {use.uuid for use in claim.uses}
+def _explain_allocation(engine: Engine, allocation: Allocation, now: float) -> Explanation:
+    node = node_report(engine, state := engine.ledger.node(allocation.node), now)
+    pod, uuids = allocation.pod, {use.uuid for use in allocation.uses}
     cards = [card for card in node.cards if any(booking.uid == pod.uid for booking in card.bookings)]
     shares = [
         f"{booking.memory} MiB and {counted(booking.cores, 'core')} of card {card.index}"
@@ -134,31 +134,31 @@ def _explain_claim(engine: Engine, claim: Claim, now: float) -> Explanation:
         if booking.uid == pod.uid
     ]
     if state.in_units:
-        shares = [describe_units(state, use) for use in claim.uses if use.uuid in state.positions]
+        shares = [describe_units(state, use) for use in allocation.uses if use.uuid in state.positions]
     notes = []
     if node.lock is not None and node.lock.holder == str(pod):
         notes.append(
             f"It has held the node's lock for {node.lock.age_seconds} s, awaiting the device plugin."
         )
-    elif node.lock is not None and claim.kind is Kind.BINDING:
+    elif node.lock is not None and allocation.kind is Kind.BINDING:
         holder = node.lock.holder or "a writer that names no pod"
         notes.append(f"{LOCK} has been held by {holder} for {node.lock.age_seconds} s.")
     if gone := uuids - state.positions.keys():
         notes.append(f"The node no longer registers {listed(sorted(gone))}, which the pod has.")
-    if claim.unreadable is not None:
-        notes.append(f"Its cards are unknown, so the node takes no GPU pods: {claim.unreadable}")
-    if is_unlimited(claim):
+    if allocation.unreadable is not None:
+        notes.append(f"Its cards are unknown, so the node takes no GPU pods: {allocation.unreadable}")
+    if is_unlimited(allocation):
         notes.append("It was recorded with 0 MiB, so it has no limit and counts as its whole card.")
-    if claim.edited:
+    if allocation.edited:
         notes.append(f"{hami.ALLOCATED} was edited after the bind, so the larger amounts count.")
-    if claim.expires is not None:
-        notes.append(f"The hold ends at {format_time(claim.expires)} at the latest.")
+    if allocation.expires is not None:
+        notes.append(f"The hold ends at {format_time(allocation.expires)} at the latest.")
     return Explanation(
         pod.namespace,
         pod.name,
-        "bound" if claim.kind is Kind.BOUND else "held",
-        _STANDINGS[claim.kind].format(claim.node),
-        place=Place(claim.node, ", ".join(shares) or "no cards", cards),
+        "bound" if allocation.kind is Kind.BOUND else "held",
+        _STANDINGS[allocation.kind].format(allocation.node),
+        place=Place(allocation.node, ", ".join(shares) or "no cards", cards),
         notes=notes,
     )
 

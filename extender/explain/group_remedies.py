@@ -16,7 +16,7 @@ from extender.explain.exemptions import exemption_note
 from extender.explain.gangs import gang_of
 from extender.explain.remedies import once_ended, raised_quotas
 from extender.explain.wording import counted, describe_size, listed
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
 from extender.ledger.usage import NamespaceUsage, totals
@@ -26,7 +26,7 @@ from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
 from extender.placement.groups.sections import planner_for
-from extender.placement.victims import Harm, Victim, claims_of
+from extender.placement.victims import Harm, Victim, allocations_of
 
 # Pods that could end are sought in this many domains, on this many nodes and one more for each member.
 _MOST_DOMAINS = 3
@@ -76,7 +76,7 @@ class GroupRemedies:
         priority = min((member.pod.priority for member in gang.members), default=0) if gang else 0
         if gang is None or priority <= engine.ledger.columns.lowest_priority.min():
             return None
-        found = yield from self._ending(lambda claim: claim.pod.priority < priority)
+        found = yield from self._ending(lambda allocation: allocation.pod.priority < priority)
         if found is None or (note := exemption_note(engine, found[0])) is None:
             return None
         is_exempt = engine.protections.is_exempt
@@ -115,7 +115,9 @@ class GroupRemedies:
             yield None
         return best
 
-    def _ending(self, may_end: Callable[[Claim], bool]) -> Work[tuple[list[Claim], list[Claim]] | None]:
+    def _ending(
+        self, may_end: Callable[[Allocation], bool]
+    ) -> Work[tuple[list[Allocation], list[Allocation]] | None]:
         """Pods whose end makes room, of which none could stay; and the plan that would then hold."""
         engine = self._engine
         for place in range(_MOST_DOMAINS):
@@ -126,16 +128,16 @@ class GroupRemedies:
             rows = np.flatnonzero(within)
             rows = rows[np.argsort(-view.columns.free_memory.sum(axis=0)[rows], kind="stable")]
             victims = [
-                Victim((claim,), Harm.NONE, ())
+                Victim((allocation,), Harm.NONE, ())
                 for row in rows[: _MOST_NODES + len(gang.members)].tolist()
-                for claim in view.nodes[row].claims.values()
-                if claim.kind is Kind.BOUND and claim.pod.uid not in self._group.members.records
-                if may_end(claim)
+                for allocation in view.nodes[row].allocations.values()
+                if allocation.kind is Kind.BOUND and allocation.pod.uid not in self._group.members.records
+                if may_end(allocation)
             ]
             look = partial(self._look, gang, within)
             found = yield from GroupEviction(look, gang, engine.placer.fit, _no_quota()).cheapest(victims, {})
             if found is not None and found[0]:
-                return claims_of(found[0]), found[1]
+                return allocations_of(found[0]), found[1]
         return None
 
     def _look(self, gang: Gang, within: Mask) -> tuple[View, Mask]:
@@ -160,16 +162,18 @@ class GroupRemedies:
     def _gang(self) -> Gang | None:
         return gang_of(self._engine, self._group, self._now)
 
-    def _plan(self, gang: Gang) -> list[Claim] | None:
+    def _plan(self, gang: Gang) -> list[Allocation] | None:
         view = self._engine.plans.view_for(gang.members)
         return planner_for(view, gang, self._engine.placer.fit, _no_quota()).plan()
 
-    def _sentence(self, condition: str, plan: list[Claim], leaving: list[Claim] | None = None) -> str:
+    def _sentence(
+        self, condition: str, plan: list[Allocation], leaving: list[Allocation] | None = None
+    ) -> str:
         raised = self._raised(plan, leaving)
         return f"The group would fit {condition}{f', if you also raise {raised}' if raised else ''}."
 
-    def _raised(self, plan: list[Claim], leaving: list[Claim] | None = None) -> str:
-        booked = [totals(claim, self._engine.ledger.node(claim.node)) for claim in plan]
+    def _raised(self, plan: list[Allocation], leaving: list[Allocation] | None = None) -> str:
+        booked = [totals(allocation, self._engine.ledger.node(allocation.node)) for allocation in plan]
         memory, cores = map(sum, zip(*booked, strict=True))
         return raised_quotas(self._engine, plan[0].pod, memory, cores, leaving or ())
 

@@ -4,7 +4,7 @@ from extender.engine.engine import Engine
 from extender.engine.groups.members import GroupSpec, Members
 from extender.engine.work import Work
 from extender.explain.reports import GroupMember, GroupReport
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.model.pod import PodFacts
 
 _MOST_LISTED = 256
@@ -42,10 +42,10 @@ def group_report(
     spec, members = group.spec(now), []
     for uid in list(group.members.records):
         yield None
-        if (claim := engine.ledger.claims.get(uid)) is not None:
-            is_bound = claim.kind is Kind.BOUND
+        if (allocation := engine.ledger.allocations.get(uid)) is not None:
+            is_bound = allocation.kind is Kind.BOUND
             members.append(
-                GroupMember(namespace, claim.pod.name, "bound" if is_bound else "held", claim.node)
+                GroupMember(namespace, allocation.pod.name, "bound" if is_bound else "held", allocation.node)
             )
         elif (entry := engine.pending.get(uid)) is not None:
             members.append(GroupMember(namespace, entry.facts.name, "waiting", None))

@@ -92,7 +92,7 @@ def describe_miss(node: NodeState, request: Request, miss: Miss, refusal: Refusa
     ]
     if not node.free("pods"):
         parts.append(
-            f"needs a pod slot; {node.name} runs {counted(len(node.claims), 'pod')}, all that it may"
+            f"needs a pod slot; {node.name} runs {counted(len(node.allocations), 'pod')}, all that it may"
         )
     if not parts and request.numa_bind and Reason.CARD_NUMA in refusal.reasons:
         parts.append(f"needs its cards on one NUMA node; those with room on {node.name} are not")

@@ -5,11 +5,11 @@ from itertools import combinations
 from extender.engine.engine import Engine
 from extender.explain.reports import Booking, CardReport, Hold, InstanceReport, LockReport, NodeReport
 from extender.explain.units import uses_by_card
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.node_state import Load, NodeState
 from extender.ledger.views import vacated
 from extender.model import names
-from extender.model.allocation import CardUse
+from extender.model.grants import CardUse
 from extender.model.kube import format_time
 from extender.model.node import Card
 from extender.model.refusal import Reason
@@ -61,7 +61,9 @@ def is_cordoned(node: NodeState) -> bool:
 def overbooked(node: NodeState) -> list[bool]:
     """For each card, whether its bound pods exceed it. A reservation overlaps its victims by design."""
     exceeded = [_is_exceeded(node, card, load) for card, load in zip(node.cards, node.loads, strict=True)]
-    holds = any(exceeded) and [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND]
+    holds = any(exceeded) and [
+        allocation for allocation in node.allocations.values() if allocation.kind is not Kind.BOUND
+    ]
     return overbooked(vacated(node, holds)) if holds else exceeded
 
 
@@ -69,7 +71,9 @@ def _is_exceeded(node: NodeState, card: Card, load: Load) -> bool:
     if not card.profiles:
         return load.memory > card.memory or load.cores > card.cores or load.slots > card.slots
     # Profiles' cores are rounded up, so their sum says nothing.
-    uses = (use for claim in node.claims.values() for use in claim.uses if use.uuid == card.uuid)
+    uses = (
+        use for allocation in node.allocations.values() for use in allocation.uses if use.uuid == card.uuid
+    )
     slices = [instance.slices for use in uses for instance in use.instances]
     return any(one & other for one, other in combinations(slices, 2))
 
@@ -88,9 +92,9 @@ def stranded_memory(node: NodeState) -> list[int]:
 
 def card_reports(node: NodeState) -> list[CardReport]:
     bookings: dict[str, list[Booking]] = {card.uuid: [] for card in node.cards}
-    for uuid, claim, use in uses_by_card(node):
+    for uuid, allocation, use in uses_by_card(node):
         if uuid in bookings:
-            bookings[uuid].append(_booking(node, claim, use))
+            bookings[uuid].append(_booking(node, allocation, use))
     return [
         CardReport(
             uuid=card.uuid,
@@ -117,18 +121,18 @@ def card_reports(node: NodeState) -> list[CardReport]:
     ]
 
 
-def _booking(node: NodeState, claim: Claim, use: CardUse) -> Booking:
-    bound = claim.kind is Kind.BOUND
+def _booking(node: NodeState, allocation: Allocation, use: CardUse) -> Booking:
+    bound = allocation.kind is Kind.BOUND
     return Booking(
-        namespace=claim.pod.namespace,
-        pod=claim.pod.name,
-        uid=claim.pod.uid,
+        namespace=allocation.pod.namespace,
+        pod=allocation.pod.name,
+        uid=allocation.pod.uid,
         memory=node.memory_of(use),
         cores=use.cores,
         slots=use.slots,
-        priority=claim.pod.priority,
+        priority=allocation.pod.priority,
         state="bound" if bound else "held",
-        hold=None if bound else claim.kind.value,
+        hold=None if bound else allocation.kind.value,
         instances=[InstanceReport(each.profile, each.start, each.size) for each in use.instances],
     )
 
@@ -147,7 +151,7 @@ def node_report(engine: Engine, node: NodeState, now: float) -> NodeReport:
         refusal=str(refusal) if (refusal := node.cards_refusal() or node.flow.paused) else None,
         lock=lock,
         waiting_binds=queue.binds if queue else 0,
-        pods=len(node.claims),
+        pods=len(node.allocations),
         pod_slots=node.facts.allocatable.get("pods", 0) if node.facts else 0,
         cards=card_reports(node),
         cordoned=is_cordoned(node),
@@ -155,6 +159,6 @@ def node_report(engine: Engine, node: NodeState, now: float) -> NodeReport:
     )
 
 
-def hold_report(claim: Claim) -> Hold:
-    pod, expires = claim.pod, None if claim.expires is None else format_time(claim.expires)
-    return Hold(pod.namespace, pod.name, pod.uid, claim.node, claim.kind.value, expires)
+def hold_report(allocation: Allocation) -> Hold:
+    pod, expires = allocation.pod, None if allocation.expires is None else format_time(allocation.expires)
+    return Hold(pod.namespace, pod.name, pod.uid, allocation.node, allocation.kind.value, expires)

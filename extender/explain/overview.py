@@ -122,7 +122,11 @@ def _is_within(node: NodeState, domain: str | None, depth: int) -> bool:
 def _mentions(node: NodeState, search: str) -> bool:
     words = [node.name, *warnings_of(node)]
     words += [f"{card.model} {card.uuid}" for card in node.cards]
-    words += [f"{claim.pod.namespace}/{claim.pod.name}" for claim in node.claims.values() if claim.uses]
+    words += [
+        f"{allocation.pod.namespace}/{allocation.pod.name}"
+        for allocation in node.allocations.values()
+        if allocation.uses
+    ]
     return search in "\n".join(words).lower()
 
 

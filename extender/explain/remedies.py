@@ -11,7 +11,7 @@ from extender.engine.work import Work
 from extender.explain import wording
 from extender.explain.trial import Near, Trial
 from extender.explain.units import smaller_units
-from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.usage import totals
 from extender.ledger.views import as_seen_by, vacated
 from extender.model import kube
@@ -66,16 +66,16 @@ def remedies_for(engine: Engine, entry: PendingPod, trial: Trial) -> Work[list[s
     return remedies
 
 
-def once_ended(leaving: Sequence[Claim]) -> str:
+def once_ended(leaving: Sequence[Allocation]) -> str:
     pods = wording.listed(f"{c.pod}{'' if c.kind is Kind.BOUND else ' (a hold)'}" for c in leaving)
     return f"once {pods} {'ends' if len(leaving) == 1 else 'end'}"
 
 
 def raised_quotas(
-    engine: Engine, pod: PodFacts, memory: int, cores: int, leaving: Sequence[Claim] = ()
+    engine: Engine, pod: PodFacts, memory: int, cores: int, leaving: Sequence[Allocation] = ()
 ) -> str:
     """Every limit that booking so much would pass, with the value that it would need."""
-    usage, own = engine.ledger.usage, engine.ledger.claims.get(pod.uid)
+    usage, own = engine.ledger.usage, engine.ledger.allocations.get(pod.uid)
     refunds = engine.placer.refunds([*leaving, own] if own else leaving)
     writers: tuple[Callable[[int], str], ...] = (
         partial(wording.written_memory, settings=engine.settings),
@@ -141,15 +141,15 @@ def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) 
     node = near.node
     wanted = {node.cards[at].uuid for at in near.miss.positions}
 
-    def keep_first(claim: Claim) -> tuple[bool, int]:
-        return any(use.uuid in wanted for use in claim.uses), totals(claim, node)[0]
+    def keep_first(allocation: Allocation) -> tuple[bool, int]:
+        return any(use.uuid in wanted for use in allocation.uses), totals(allocation, node)[0]
 
-    emptied, leaving = vacated(node, node.claims.values()), []
-    for claim in sorted(node.claims.values(), key=keep_first):
+    emptied, leaving = vacated(node, node.allocations.values()), []
+    for allocation in sorted(node.allocations.values(), key=keep_first):
         yield None
-        emptied.add(claim)
+        emptied.add(allocation)
         if not fits(emptied, request):
-            leaving.append(emptied.remove(claim.pod.uid))
+            leaving.append(emptied.remove(allocation.pod.uid))
     rules, row = rules_for(as_seen_by(engine.ledger, [pod], leaving), pod), engine.ledger.rows.get(node.name)
     if row is None or (rules is not None and rules.refusal(row) is not None):
         return None
@@ -157,6 +157,6 @@ def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) 
     if not fits(emptied, engine.placer.under_quota(pod, request, engine.placer.refunds(leaving))):
         booked = total_asked(request, max(card.memory for card in node.cards))
         if node.in_units and not isinstance(grants := fit(emptied, request), Refusal):
-            booked = totals(granted_claim(pod, node.name, Kind.SINGLE, request, grants), node)
+            booked = totals(granted_allocation(pod, node.name, Kind.SINGLE, request, grants), node)
         return f"{text}, if you also raise {raised_quotas(engine, pod, *booked, leaving)}."
     return f"{text}."

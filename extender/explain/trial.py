@@ -15,7 +15,7 @@ from extender.explain.nearness import Miss, measure, most_free_memory
 from extender.explain.what_ifs import WhatIfs
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import as_seen_by
-from extender.model.allocation import Grants, peak_use
+from extender.model.grants import Grants, peak_use
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.model.selectors import untolerated, wants_node
@@ -60,7 +60,7 @@ class Trial:
     bars: dict[str, bool] = field(default_factory=dict)
     # By reason, one node's case in a sentence.
     examples: dict[str, str] = field(default_factory=dict)
-    # What kube-scheduler says of the pod's claims, and a node that would have room once they are mended.
+    # What kube-scheduler says of the pod's allocations, and a node that would have room once they are mended.
     volume_trouble: str | None = None
     roomy: str | None = None
 
@@ -78,7 +78,7 @@ def try_everywhere(engine: Engine, entry: PendingPod, request: Request) -> Work[
         if node.facts is None:
             continue
         trial.tried += 1
-        if entry.uid in node.claims or engine.ledger.yielding:
+        if entry.uid in node.allocations or engine.ledger.yielding:
             node = as_seen_by(engine.ledger, [entry.facts], node=node.name).node(node.name)
         bars = _bars(entry, node, broken[row] if broken else None, None if offered is None else offered[row])
         outcome = fit(node, limited)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from extender.explain.wording import counted, listed
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.node_state import NodeState
-from extender.model.allocation import CardUse
+from extender.model.grants import CardUse
 from extender.model.mig import Profile
 from extender.model.node import Card, Unit
 from extender.model.request import Ask, FixedMemory, Request
@@ -18,21 +18,27 @@ from extender.placement.units.rule import free_units, profile_for
 _NOUNS = {Unit.CARD: "whole card", Unit.INSTANCE: "fixed MIG instance", Unit.REPLICA: "replica"}
 
 
-def uses_by_card(node: NodeState) -> Iterator[tuple[str, Claim, CardUse]]:
+def uses_by_card(node: NodeState) -> Iterator[tuple[str, Allocation, CardUse]]:
     """With the card's UUID. A stock node's pods are dealt to its cards, as nobody knows which they have."""
     if not node.is_stock:
-        yield from ((use.uuid, claim, use) for claim in node.claims.values() for use in claim.uses)
+        yield from (
+            (use.uuid, allocation, use) for allocation in node.allocations.values() for use in allocation.uses
+        )
         return
     places: dict[str, list[Card]] = {card.pool: [] for card in node.cards}
     for card, load in zip(node.cards, node.loads, strict=True):
         places[card.pool] += [card] * load.slots
-    for claim in sorted(node.claims.values(), key=lambda claim: claim.kind is not Kind.BOUND):
-        for use in claim.uses:
+    for allocation in sorted(
+        node.allocations.values(), key=lambda allocation: allocation.kind is not Kind.BOUND
+    ):
+        for use in allocation.uses:
             if (free := places.get(use.uuid)) is not None:
                 # A reservation overlaps its victims, so there may be too few.
                 taken = free[: use.slots] or [node.cards[node.positions[use.uuid]]]
                 del free[: use.slots]
-                yield from ((card.uuid, claim, card.use_of(units)) for card, units in Counter(taken).items())
+                yield from (
+                    (card.uuid, allocation, card.use_of(units)) for card, units in Counter(taken).items()
+                )
 
 
 def describe_units(node: NodeState, use: CardUse) -> str:

@@ -65,9 +65,9 @@ class WhatIfs:
                 self.found["plugin"] = f"Start the device plugin on {node.name}: it would then fit there."
 
     def _try_without_unreadable(self, node: NodeState) -> None:
-        claims = [node.claims[uid] for uid in sorted(node.unreadable)]
-        if fits(vacated(node, claims), self._request):
-            pods = listed(claim.pod for claim in claims)
+        allocations = [node.allocations[uid] for uid in sorted(node.unreadable)]
+        if fits(vacated(node, allocations), self._request):
+            pods = listed(allocation.pod for allocation in allocations)
             self.found["unreadable"] = (
                 f"End {pods}, whose cards are unknown: it would then fit on {node.name}."
             )

@@ -6,7 +6,7 @@ from extender.model import kube
 from extender.model.names import UNSCHEDULABLE
 from extender.model.node import NodeFacts
 from extender.model.refusal import CARD_CAUSES, Reason
-from extender.model.request import Ask, CardFilter, FixedMemory, Request, Role, declared
+from extender.model.request import Ask, CardFilter, ContainerRole, FixedMemory, Request, declared
 from extender.model.selectors import untolerated
 from extender.model.settings import ResourceNames, Settings
 
@@ -53,7 +53,11 @@ _MEANINGS: dict[str, str] = {
     TAINTED: "the node is cordoned, or has a taint that the pod does not tolerate",
     NOT_OFFERED: "kube-scheduler did not offer the node, by a rule of its own",
 }
-_ROLES = {Role.APP: "container", Role.INIT: "init container", Role.SIDECAR: "sidecar"}
+_ROLES = {
+    ContainerRole.APP: "container",
+    ContainerRole.INIT: "init container",
+    ContainerRole.SIDECAR: "sidecar",
+}
 _MEBIBYTE = 2**20
 _MOST_NAMED = 5
 

@@ -14,7 +14,7 @@ import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.ledger.node_state import Load, NodeState
 from extender.model.kube import Taint
 from extender.model.node import Card, NodeFacts
@@ -95,11 +95,11 @@ class Columns:
         return len(self.generation)
 
     def copy(self) -> "Columns":
-        """For a draft, which changes claims and never what is registered."""
+        """For a snapshot, which changes allocations and never what is registered."""
         return self.booked_as(self)
 
     def booked_as(self, other: "Columns") -> "Columns":
-        """A copy with the claims of the other, which may be an older and smaller one."""
+        """A copy with the allocations of the other, which may be an older and smaller one."""
         twin = copy.copy(self)
         twin._booked = _padded(other._booked, self._booked.shape)
         twin._host = _padded(other._host, self._host.shape)
@@ -154,7 +154,11 @@ class Columns:
             self._write_booked(row, node)
         self._host[:, row] = [node.free(resource) for resource in self._resources]
         refusal = node.cards_refusal()
-        priorities = [claim.pod.priority for claim in node.claims.values() if claim.kind is Kind.BOUND]
+        priorities = [
+            allocation.pod.priority
+            for allocation in node.allocations.values()
+            if allocation.kind is Kind.BOUND
+        ]
         self._totals[:, row] = (
             node.generation,
             hash((self._card_kinds[row], *node.loads)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model.pod import PodFacts
 
 # From a borrower's filter call until the kubelet starts its clock.
@@ -14,9 +14,9 @@ _STARTING_SECONDS = 5
 
 @dataclass(slots=True, eq=False)
 class Earmark:
-    """Its claims have UIDs of their own, so the pods that it is for may still get a hold anywhere."""
+    """Its allocations have UIDs of their own, so the pods that it is for may still get a hold anywhere."""
 
-    claims: list[Claim]
+    allocations: list[Allocation]
     # The UIDs of the pods that it is for.
     owners: set[str]
     # When the cards will be free at the latest, if deadlines tell. Until then they are lent.
@@ -34,6 +34,8 @@ class Earmark:
         )
 
 
-def stand_in(claim: Claim) -> Claim:
+def stand_in(allocation: Allocation) -> Allocation:
     """The same room and the same pod rules, under a UID that no pod has."""
-    return replace(claim, pod=replace(claim.pod, uid=f"for-{claim.pod.uid}", group=None, time_limit=None))
+    return replace(
+        allocation, pod=replace(allocation.pod, uid=f"for-{allocation.pod.uid}", group=None, time_limit=None)
+    )

@@ -4,7 +4,7 @@ import itertools
 import logging
 from typing import Protocol
 
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Columns
 from extender.ledger.directory import Directory
 from extender.ledger.domains import Domains
@@ -22,14 +22,14 @@ UNKNOWN_ROW = 0
 
 
 class View(Protocol):
-    """What placement reads: the ledger itself, or a draft of it."""
+    """What placement reads: the ledger itself, or a snapshot of it."""
 
     nodes: list[NodeState]
     rows: dict[str, int]
     reused_rows: list[int]
     neighbours: Neighbours
-    # By UID, the claims in which it differs from the ledger. None is one that it lacks.
-    changes: dict[str, Claim | None]
+    # By UID, the allocations in which it differs from the ledger. None is one that it lacks.
+    changes: dict[str, Allocation | None]
 
     @property
     def columns(self) -> Columns: ...
@@ -47,15 +47,15 @@ class Ledger(View):
         self.rows: dict[str, int] = {}
         # Each time that a deleted node's row went to another name, oldest first.
         self.reused_rows: list[int] = []
-        # By pod UID. A pod has at most one claim; `holds` are those of unbound pods.
-        self.claims: dict[str, Claim] = {}
-        self.holds: dict[str, Claim] = {}
-        self.reservations: dict[str, Claim] = {}
-        self.terminating: dict[str, Claim] = {}
+        # By pod UID. A pod has at most one allocation; `holds` are those of unbound pods.
+        self.allocations: dict[str, Allocation] = {}
+        self.holds: dict[str, Allocation] = {}
+        self.reservations: dict[str, Allocation] = {}
+        self.terminating: dict[str, Allocation] = {}
         # By priority, the holds that a pod of a higher one may take.
-        self.yielding: dict[int, dict[str, Claim]] = {}
-        self.neighbours = Neighbours(self.claims, self.nodes)
-        self.changes: dict[str, Claim | None] = {}
+        self.yielding: dict[int, dict[str, Allocation]] = {}
+        self.neighbours = Neighbours(self.allocations, self.nodes)
+        self.changes: dict[str, Allocation | None] = {}
         self.usage = NamespaceUsage()
         # Rises with every change that could let a refused pod fit.
         self.openings = 0
@@ -133,59 +133,59 @@ class Ledger(View):
     def next_turn(self) -> int:
         return next(self._turns)
 
-    def put(self, claim: Claim) -> None:
-        """Books the claim in place of any that its pod had."""
-        uid = claim.pod.uid
-        old = self.claims.get(uid)
-        if (node := self.node(claim.node)).in_units or claim.counted:
-            claim = adopted(claim, node.facts)
-        if old == claim:
+    def put(self, allocation: Allocation) -> None:
+        """Books the allocation in place of any that its pod had."""
+        uid = allocation.pod.uid
+        old = self.allocations.get(uid)
+        if (node := self.node(allocation.node)).in_units or allocation.counted:
+            allocation = adopted(allocation, node.facts)
+        if old == allocation:
             return
-        if old is not None and _footprint(old) == _footprint(claim):
-            node.claims[uid] = claim
-            self._refile(old, claim)
-            if Kind.BOUND in (old.kind, claim.kind):
+        if old is not None and _footprint(old) == _footprint(allocation):
+            node.allocations[uid] = allocation
+            self._refile(old, allocation)
+            if Kind.BOUND in (old.kind, allocation.kind):
                 node.touch()
-                self._changed.add(self.rows[claim.node])
+                self._changed.add(self.rows[allocation.node])
         else:
             self.drop(uid)
-            row = self._row(claim.node)
-            self.nodes[row].add(claim)
-            self._refile(None, claim)
-            self.usage.count(claim, self.nodes[row], 1)
+            row = self._row(allocation.node)
+            self.nodes[row].add(allocation)
+            self._refile(None, allocation)
+            self.usage.count(allocation, self.nodes[row], 1)
             self._changed.add(row)
-        self._index(claim)
+        self._index(allocation)
 
-    def _index(self, claim: Claim) -> None:
-        self.claims[uid := claim.pod.uid] = claim
+    def _index(self, allocation: Allocation) -> None:
+        self.allocations[uid := allocation.pod.uid] = allocation
         for index, belongs in (
-            (self.holds, claim.kind is not Kind.BOUND),
-            (self.reservations, claim.kind is Kind.RESERVED),
-            (self.terminating, claim.kind is Kind.BOUND and claim.pod.terminating),
+            (self.holds, allocation.kind is not Kind.BOUND),
+            (self.reservations, allocation.kind is Kind.NOMINATED),
+            (self.terminating, allocation.kind is Kind.BOUND and allocation.pod.terminating),
         ):
             if belongs:
-                index[uid] = claim
+                index[uid] = allocation
             else:
                 index.pop(uid, None)
 
-    def drop(self, uid: str) -> Claim | None:
-        claim = self.claims.pop(uid, None)
-        if claim is not None:
+    def drop(self, uid: str) -> Allocation | None:
+        allocation = self.allocations.pop(uid, None)
+        if allocation is not None:
             self.holds.pop(uid, None)
             self.reservations.pop(uid, None)
             self.terminating.pop(uid, None)
-            row = self.rows[claim.node]
+            row = self.rows[allocation.node]
             self.nodes[row].remove(uid)
-            self._refile(claim, None)
-            self.usage.count(claim, self.nodes[row], -1)
+            self._refile(allocation, None)
+            self.usage.count(allocation, self.nodes[row], -1)
             self._changed.add(row)
-            self._open(claim.node)
-            if claim.pod.namespace in self.usage.quotas:
-                self.refunded.add(claim.pod.namespace)
-            self._release_if_unused(claim.node)
-        return claim
+            self._open(allocation.node)
+            if allocation.pod.namespace in self.usage.quotas:
+                self.refunded.add(allocation.pod.namespace)
+            self._release_if_unused(allocation.node)
+        return allocation
 
-    def _refile(self, old: Claim | None, new: Claim | None) -> None:
+    def _refile(self, old: Allocation | None, new: Allocation | None) -> None:
         self.neighbours.replace(old, new)
         if old is not None and old.yields:
             del self.yielding[old.pod.priority][old.pod.uid]
@@ -220,12 +220,12 @@ class Ledger(View):
         new = self.nodes[row] = NodeState(old.name, facts)
         if facts is not None:
             new.flow = old.flow
-        for claim in old.claims.values():
-            self.usage.count(claim, old, -1)
-            if new.in_units or claim.counted:
-                self._index(claim := adopted(claim, facts))
-            new.add(claim)
-            self.usage.count(claim, new, 1)
+        for allocation in old.allocations.values():
+            self.usage.count(allocation, old, -1)
+            if new.in_units or allocation.counted:
+                self._index(allocation := adopted(allocation, facts))
+            new.add(allocation)
+            self.usage.count(allocation, new, 1)
         if (old.facts and old.facts.path) != (facts and facts.path):
             self._domains = None
         if (old.facts and (old.facts.labels, old.facts.taints)) != (facts and (facts.labels, facts.taints)):
@@ -235,10 +235,17 @@ class Ledger(View):
 
     def _release_if_unused(self, name: str) -> None:
         node = self.node(name)
-        if node.facts is None and not node.claims:
+        if node.facts is None and not node.allocations:
             self._spare_rows.append(self.rows.pop(name))
             self._directory = None
 
 
-def _footprint(claim: Claim) -> tuple[object, ...]:
-    return (claim.node, claim.uses, claim.host, claim.exclusive, claim.unreadable, claim.pod.scope)
+def _footprint(allocation: Allocation) -> tuple[object, ...]:
+    return (
+        allocation.node,
+        allocation.uses,
+        allocation.host,
+        allocation.exclusive,
+        allocation.unreadable,
+        allocation.pod.scope,
+    )

@@ -1,4 +1,4 @@
-"""Finds the claims and node labels that a pod's rules are about, without a look at every pod."""
+"""Finds the allocations and node labels that a pod's rules are about, without a look at every pod."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from cachetools import LRUCache
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Mask, Rows
 from extender.ledger.node_state import NodeState
 from extender.model.node import NodeFacts
@@ -28,8 +28,8 @@ Label = tuple[str, str]
 class Neighbours:
     """Only pods with rules are kept, and a label is indexed once a rule has asked for it."""
 
-    def __init__(self, claims: Mapping[str, Claim], nodes: Sequence[NodeState]) -> None:
-        self._claims, self._nodes = claims, nodes
+    def __init__(self, allocations: Mapping[str, Allocation], nodes: Sequence[NodeState]) -> None:
+        self._allocations, self._nodes = allocations, nodes
         # The labels of each namespace that has been seen.
         self.namespaces: dict[str, dict[str, str]] = {}
         # All of these end in UIDs.
@@ -42,7 +42,7 @@ class Neighbours:
         # For each of those, the rows that have changed since.
         self._outdated: dict[Hashable, set[int]] = {}
 
-    def replace(self, old: Claim | None, new: Claim | None) -> None:
+    def replace(self, old: Allocation | None, new: Allocation | None) -> None:
         if old is not None and (self._by_label or old.pod.rules):
             self._file(old.pod, _discard)
         if new is not None and (self._by_label or new.pod.rules):
@@ -55,8 +55,8 @@ class Neighbours:
         for rows in self._outdated.values():
             rows.add(row)
 
-    def claim(self, uid: str) -> Claim:
-        return self._claims[uid]
+    def allocation(self, uid: str) -> Allocation:
+        return self._allocations[uid]
 
     def maybe_selected(self, selector: Selector) -> Iterable[str]:
         """Every pod that it selects, and as few others as the index can tell."""
@@ -67,7 +67,7 @@ class Neighbours:
                 found = [index[value] for value in each.values or index if value in index]
                 if fewest is None or sum(map(len, found)) < sum(map(len, fewest)):
                     fewest = found
-        return self._claims if fewest is None else chain(*fewest)
+        return self._allocations if fewest is None else chain(*fewest)
 
     def on_port(self, port: int) -> Iterable[str]:
         return self._by_port.get(port, ())
@@ -103,9 +103,9 @@ class Neighbours:
     def _index(self, key: str) -> dict[str, set[str]]:
         if (index := self._by_label.pop(key, None)) is None:
             index = {}
-            for uid, claim in self._claims.items():
-                if key in claim.pod.labels:
-                    _add(index, claim.pod.labels[key], uid)
+            for uid, allocation in self._allocations.items():
+                if key in allocation.pod.labels:
+                    _add(index, allocation.pod.labels[key], uid)
             if len(self._by_label) == _INDEXED_KEYS:
                 del self._by_label[next(iter(self._by_label))]
         self._by_label[key] = index

@@ -6,13 +6,13 @@ import itertools
 import msgspec
 
 from extender.devices.sources import DEFAULT_SOURCE, SOURCES, Source
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.units import spread_over, taken_slices
-from extender.model.allocation import CardUse
+from extender.model.grants import CardUse
 from extender.model.node import Card, NodeFacts
 from extender.model.refusal import Reason, Refusal
 
-# One counter for the ledger and all drafts, so that a generation names one state of one node.
+# One counter for the ledger and all snapshots, so that a generation names one state of one node.
 _generations = itertools.count(1)
 
 
@@ -51,7 +51,7 @@ class NodeState(msgspec.Struct, eq=False):
     # Whether its cards are given out in fixed units, and not as shares of any size.
     in_units: bool = False
     loads: list[Load] = []
-    claims: dict[str, Claim] = {}
+    allocations: dict[str, Allocation] = {}
     host_used: dict[str, int] = {}
     # The UIDs of pods whose cards are unknown.
     unreadable: frozenset[str] = frozenset()
@@ -80,30 +80,34 @@ class NodeState(msgspec.Struct, eq=False):
 
     def copy(self) -> "NodeState":
         twin = copy.copy(self)
-        twin.loads, twin.claims, twin.host_used = self.loads.copy(), self.claims.copy(), self.host_used.copy()
+        twin.loads, twin.allocations, twin.host_used = (
+            self.loads.copy(),
+            self.allocations.copy(),
+            self.host_used.copy(),
+        )
         return twin
 
-    def add(self, claim: Claim) -> None:
-        self.claims[claim.pod.uid] = claim
-        if claim.unreadable is not None:
-            self.unreadable |= {claim.pod.uid}
-        self._count(claim, 1)
+    def add(self, allocation: Allocation) -> None:
+        self.allocations[allocation.pod.uid] = allocation
+        if allocation.unreadable is not None:
+            self.unreadable |= {allocation.pod.uid}
+        self._count(allocation, 1)
 
-    def remove(self, uid: str) -> Claim:
-        claim = self.claims.pop(uid)
-        if claim.unreadable is not None:
+    def remove(self, uid: str) -> Allocation:
+        allocation = self.allocations.pop(uid)
+        if allocation.unreadable is not None:
             self.unreadable -= {uid}
-        self._count(claim, -1)
-        return claim
+        self._count(allocation, -1)
+        return allocation
 
     def touch(self) -> None:
         self.generation = next(_generations)
 
-    def _count(self, claim: Claim, sign: int) -> None:
+    def _count(self, allocation: Allocation, sign: int) -> None:
         used = self.host_used
-        for name, value in claim.host:
+        for name, value in allocation.host:
             used[name] = used.get(name, 0) + sign * value
-        for use in claim.uses:
+        for use in allocation.uses:
             # A use of a card that is not registered now is counted when the card returns.
             if (position := self.positions.get(use.uuid)) is None:
                 continue
@@ -115,8 +119,8 @@ class NodeState(msgspec.Struct, eq=False):
                     load.memory + sign * (use.memory or self.cards[position].memory),
                     load.cores + sign * use.cores,
                     load.slots + sign * use.slots,
-                    load.exclusive_pods + sign * claim.exclusive,
-                    taken_slices(use.uuid, self.claims.values()) if self.in_units else 0,
+                    load.exclusive_pods + sign * allocation.exclusive,
+                    taken_slices(use.uuid, self.allocations.values()) if self.in_units else 0,
                 )
         self.generation = next(_generations)
 
@@ -137,7 +141,7 @@ class NodeState(msgspec.Struct, eq=False):
 
     def free(self, resource: str) -> int:
         allocatable = self.facts.allocatable.get(resource, 0) if self.facts else 0
-        used = len(self.claims) if resource == "pods" else self.host_used.get(resource, 0)
+        used = len(self.allocations) if resource == "pods" else self.host_used.get(resource, 0)
         return max(0, allocatable - used)
 
     def cards_refusal(self) -> Refusal | None:
@@ -145,8 +149,8 @@ class NodeState(msgspec.Struct, eq=False):
         if self.facts is None:
             return Refusal(Reason.NODE_UNREGISTERED)
         if self.facts.cards_refusal is None and self.unreadable:
-            claim = self.claims[min(self.unreadable)]
+            allocation = self.allocations[min(self.unreadable)]
             return Reason.NODE_BOOKING_UNREADABLE.because(
-                "pod {} may hold any card: {}", str(claim.pod), claim.unreadable
+                "pod {} may hold any card: {}", str(allocation.pod), allocation.unreadable
             )
         return self.facts.cards_refusal or self.flow.stuck

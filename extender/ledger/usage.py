@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import NodeState
 from extender.model.pod import PodFacts
 from extender.model.quota import Allowance, Cap, Quota, QuotaScope
@@ -11,10 +11,10 @@ from extender.model.quota import Allowance, Cap, Quota, QuotaScope
 Correction = tuple[PodFacts, int, int]
 
 
-def totals(claim: Claim, node: NodeState) -> tuple[int, int]:
-    """The claim's MiB and cores over all of its cards."""
+def totals(allocation: Allocation, node: NodeState) -> tuple[int, int]:
+    """The allocation's MiB and cores over all of its cards."""
     memory = cores = 0
-    for use in claim.uses:
+    for use in allocation.uses:
         memory, cores = memory + node.memory_of(use), cores + use.cores
     return memory, cores
 
@@ -34,17 +34,17 @@ class NamespaceUsage:
             del self.quotas[namespace]
         return old != quota
 
-    def count(self, claim: Claim, node: NodeState, sign: int) -> None:
-        if not claim.uses or claim.kind.is_earmark:
+    def count(self, allocation: Allocation, node: NodeState, sign: int) -> None:
+        if not allocation.uses or allocation.kind.is_earmark:
             return
-        by_scope = self._booked.setdefault(claim.pod.namespace, {})
-        memory, cores = by_scope.pop(claim.pod.scope, (0, 0))
-        more_memory, more_cores = totals(claim, node)
+        by_scope = self._booked.setdefault(allocation.pod.namespace, {})
+        memory, cores = by_scope.pop(allocation.pod.scope, (0, 0))
+        more_memory, more_cores = totals(allocation, node)
         booked = (memory + sign * more_memory, cores + sign * more_cores)
         if any(booked):
-            by_scope[claim.pod.scope] = booked
+            by_scope[allocation.pod.scope] = booked
         if not by_scope:
-            del self._booked[claim.pod.namespace]
+            del self._booked[allocation.pod.namespace]
 
     def memory(self, namespace: str) -> int:
         return sum(memory for memory, _ in self._booked.get(namespace, {}).values())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Columns
 from extender.ledger.domains import Domains
 from extender.ledger.ledger import Ledger, View
@@ -10,10 +10,10 @@ from extender.ledger.node_state import NodeState
 from extender.model.pod import PodFacts
 
 
-class Draft(View):
+class Snapshot(View):
     """Copies only what it changes. It is valid until its base changes, so never across a `yield`."""
 
-    def __init__(self, base: View, without: Iterable[Claim] = ()) -> None:
+    def __init__(self, base: View, without: Iterable[Allocation] = ()) -> None:
         self._base = base
         self.nodes = base.nodes.copy()
         self.rows = base.rows
@@ -22,8 +22,8 @@ class Draft(View):
         self.changes = base.changes.copy()
         self._columns: Columns | None = None
         self._changed: set[int] = set()
-        for claim in without:
-            self.remove(claim)
+        for allocation in without:
+            self.remove(allocation)
 
     @property
     def columns(self) -> Columns:
@@ -40,13 +40,13 @@ class Draft(View):
     def domains(self) -> Domains:
         return self._base.domains
 
-    def add(self, claim: Claim) -> None:
-        self._own(claim.node).add(claim)
-        self.changes[claim.pod.uid] = claim
+    def add(self, allocation: Allocation) -> None:
+        self._own(allocation.node).add(allocation)
+        self.changes[allocation.pod.uid] = allocation
 
-    def remove(self, claim: Claim) -> None:
-        self._own(claim.node).remove(claim.pod.uid)
-        self.changes[claim.pod.uid] = None
+    def remove(self, allocation: Allocation) -> None:
+        self._own(allocation.node).remove(allocation.pod.uid)
+        self.changes[allocation.pod.uid] = None
 
     def _own(self, name: str) -> NodeState:
         row = self.rows[name]
@@ -59,23 +59,25 @@ class Draft(View):
 def as_seen_by(
     ledger: Ledger,
     pods: Sequence[PodFacts],
-    gone: Iterable[Claim] = (),
+    gone: Iterable[Allocation] = (),
     *,
     outrank: bool = True,
     node: str | None = None,
 ) -> View:
-    """The cluster without the pods' own claims, the holds that they all `outrank`, and the `gone`.
+    """The cluster without the pods' own allocations, the holds that they all `outrank`, and the `gone`.
 
     It is the ledger itself if there are none. Given a `node`, only that one is made right, which is quicker.
     """
-    claims = ledger.claims if node is None else ledger.node(node).claims
-    uids = (*(pod.uid for pod in pods), *(claim.pod.uid for claim in gone))
-    lifted = {uid: claims[uid] for uid in uids if uid in claims}
+    allocations = ledger.allocations if node is None else ledger.node(node).allocations
+    uids = (*(pod.uid for pod in pods), *(allocation.pod.uid for allocation in gone))
+    lifted = {uid: allocations[uid] for uid in uids if uid in allocations}
     for holds in _outranked(ledger, pods) if outrank else ():
-        lifted |= holds if node is None else {uid: claims[uid] for uid in claims if uid in holds}
-    if ledger.earmarks and (node is None or any(each.kind.is_earmark for each in claims.values())):
-        lifted |= {each.pod.uid: each for each in _open_to(ledger, pods, outrank) if each.pod.uid in claims}
-    return Draft(ledger, lifted.values()) if lifted else ledger
+        lifted |= holds if node is None else {uid: allocations[uid] for uid in allocations if uid in holds}
+    if ledger.earmarks and (node is None or any(each.kind.is_earmark for each in allocations.values())):
+        lifted |= {
+            each.pod.uid: each for each in _open_to(ledger, pods, outrank) if each.pod.uid in allocations
+        }
+    return Snapshot(ledger, lifted.values()) if lifted else ledger
 
 
 def views_for(ledger: Ledger, pods: Sequence[PodFacts], node: str | None = None) -> Iterator[View]:
@@ -93,40 +95,42 @@ def view_for_keeping(ledger: Ledger, pods: Sequence[PodFacts], node: str | None 
     """
     later = []
     if ledger.reservations:
-        own: dict[str, list[Claim]] = {}
+        own: dict[str, list[Allocation]] = {}
         for held in (ledger.holds[pod.uid] for pod in pods if pod.uid in ledger.holds):
             own.setdefault(held.node, []).append(held)
         for name, holds in own.items():
-            reserved = (each for each in ledger.node(name).claims.values() if each.kind is Kind.RESERVED)
+            reserved = (
+                each for each in ledger.node(name).allocations.values() if each.kind is Kind.NOMINATED
+            )
             later += [each for each in reserved if all(_left_room(each, held) for held in holds)]
     return as_seen_by(ledger, pods, later, node=node)
 
 
-def _left_room(reservation: Claim, held: Claim) -> bool:
+def _left_room(reservation: Allocation, held: Allocation) -> bool:
     could_take = held.yields and held.pod.priority < reservation.pod.priority
     return not could_take and (reservation.turn or 0) > (held.turn or 0)
 
 
-def _outranked(ledger: Ledger, pods: Sequence[PodFacts]) -> list[dict[str, Claim]]:
+def _outranked(ledger: Ledger, pods: Sequence[PodFacts]) -> list[dict[str, Allocation]]:
     lowest = min(pod.priority for pod in pods) if ledger.yielding else 0
     return [holds for priority, holds in ledger.yielding.items() if priority < lowest]
 
 
-def _open_to(ledger: Ledger, pods: Sequence[PodFacts], borrow: bool) -> Iterator[Claim]:
-    """The earmarked claims that are the pods' own, that they have a hold beside, or that they may borrow."""
+def _open_to(ledger: Ledger, pods: Sequence[PodFacts], borrow: bool) -> Iterator[Allocation]:
+    """What is earmarked for the pods, what they have a hold beside, and what they may borrow."""
     uids = {pod.uid for pod in pods}
     held = {ledger.holds[uid].node for uid in uids if uid in ledger.holds}
     for earmark in ledger.earmarks:
         if not uids.isdisjoint(earmark.owners) or (borrow and earmark.lends_to(pods)):
-            yield from earmark.claims
+            yield from earmark.allocations
         elif held:
-            yield from (claim for claim in earmark.claims if claim.node in held)
+            yield from (allocation for allocation in earmark.allocations if allocation.node in held)
 
 
-def vacated(node: NodeState, claims: Iterable[Claim]) -> NodeState:
-    """A copy of one node, which stays as it is while the ledger moves on, without any of the claims."""
+def vacated(node: NodeState, allocations: Iterable[Allocation]) -> NodeState:
+    """A copy of one node, which stays as it is while the ledger moves on, without any of the allocations."""
     node = node.copy()
-    for claim in claims:
-        if claim.pod.uid in node.claims:
-            node.remove(claim.pod.uid)
+    for allocation in allocations:
+        if allocation.pod.uid in node.allocations:
+            node.remove(allocation.pod.uid)
     return node

@@ -4,7 +4,7 @@ import enum
 
 import msgspec
 
-from extender.model.allocation import CardUse
+from extender.model.grants import CardUse
 from extender.model.kube import Taint
 from extender.model.mig import Profile
 from extender.model.refusal import Reason, Refusal

@@ -4,8 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from extender.model.allocation import CardUse
 from extender.model.errors import InputError
+from extender.model.grants import CardUse
 from extender.model.kube import decode
 from extender.model.request import Amounts
 

@@ -17,7 +17,7 @@ WHOLE_CARD_CORES = 100
 Amounts = tuple[tuple[str, int], ...]
 
 
-class Role(enum.Enum):
+class ContainerRole(enum.Enum):
     INIT = "init"
     SIDECAR = "sidecar"
     APP = "app"
@@ -46,7 +46,7 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
     cores: int = 0
     # The container's place in the pod, init containers first.
     position: int = 0
-    role: Role = Role.APP
+    role: ContainerRole = ContainerRole.APP
     # It names no memory or cores, so on a stock node it takes whatever the resource counts.
     # False while no node is a stock node, so that equal shares stay equal requests.
     count_only: bool = False
@@ -124,12 +124,12 @@ class Request(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     allowance: Allowance | None = None
 
 
-def containers_of(pod: Pod) -> Iterator[tuple[int, Role, Container]]:
+def containers_of(pod: Pod) -> Iterator[tuple[int, ContainerRole, Container]]:
     """Every container with its position and role, in the order that the kubelet starts them."""
     for position, container in enumerate(pod.spec.init_containers):
-        yield position, Role.SIDECAR if is_sidecar(container) else Role.INIT, container
+        yield position, ContainerRole.SIDECAR if is_sidecar(container) else ContainerRole.INIT, container
     for position, container in enumerate(pod.spec.containers, start=len(pod.spec.init_containers)):
-        yield position, Role.APP, container
+        yield position, ContainerRole.APP, container
 
 
 def declared(container: Container, resource: str) -> Quantity | None:

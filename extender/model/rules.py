@@ -17,7 +17,7 @@ from extender.model.kube import (
     SpreadConstraint,
     Toleration,
 )
-from extender.model.request import Role, containers_of
+from extender.model.request import ContainerRole, containers_of
 from extender.model.selectors import required_affinity
 
 # All must be met, so an empty one selects everything.
@@ -76,7 +76,7 @@ def read_rules(pod: Pod) -> PodRules | None:
     """None for a pod that minds no other."""
     spec, meta = pod.spec, pod.metadata
     # An init container has ended before the pod needs its ports, unless it is a sidecar.
-    lasting = (container for _, role, container in containers_of(pod) if role is not Role.INIT)
+    lasting = (container for _, role, container in containers_of(pod) if role is not ContainerRole.INIT)
     ports = tuple(port for container in lasting for port in container.ports if port.host_port > 0)
     if not (ports or spec.affinity or spec.topology_spread_constraints):
         return None

@@ -17,7 +17,7 @@ from extender.ledger.node_state import Load
 from extender.model.limits import MAX_CARD_AMOUNT
 from extender.model.node import Card
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import WHOLE_CARD_CORES, Ask, CardFilter, FixedMemory, Request, Role
+from extender.model.request import WHOLE_CARD_CORES, Ask, CardFilter, ContainerRole, FixedMemory, Request
 from extender.placement.units.rule import free_units, unit_refusal
 
 _NO_STATES: Integers = np.zeros(1, np.int64)
@@ -156,14 +156,14 @@ def rivals(request: Request) -> dict[Ask, list[Ask]]:
 
     A card takes no more of them than it takes copies of that size.
     """
-    lasting = [size_of(ask) for ask in request.asks if ask.role is not Role.INIT]
+    lasting = [size_of(ask) for ask in request.asks if ask.role is not ContainerRole.INIT]
     by_size = {size: [ask for ask in lasting if _is_within(size, ask)] for size in dict.fromkeys(lasting)}
     return {size: asks for size, asks in by_size.items() if len(asks) > 1}
 
 
 def size_of(ask: Ask) -> Ask:
     """Equal for containers that ask for the same."""
-    return replace(ask, position=0, role=Role.APP)
+    return replace(ask, position=0, role=ContainerRole.APP)
 
 
 def _is_within(small: Ask, large: Ask) -> bool:

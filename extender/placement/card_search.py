@@ -9,10 +9,10 @@ import numpy as np
 
 from extender.ledger.columns import Rows
 from extender.ledger.node_state import Load, NodeState
-from extender.model.allocation import CardUse, Grant, Grants
+from extender.model.grants import CardUse, Grant, Grants
 from extender.model.node import Card, Links
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Ask, Request, Role, Weights
+from extender.model.request import Ask, ContainerRole, Request, Weights
 from extender.placement.card_rule import ask_refusal, card_refusal, copies_on_card, rivals
 from extender.placement.packing_bound import PackingBound
 
@@ -106,7 +106,7 @@ class CardSearch:
         pools = [pool for pool in pools if len(pool) >= ask.count]
         if request.card_policy.by_links and node.facts is not None and node.facts.links is not None:
             pools = [best_linked_first(pool, ask.count, node.facts.links) for pool in pools]
-        if ask.role is Role.INIT and picks:
+        if ask.role is ContainerRole.INIT and picks:
             # On a card that the pod has anyway, an init container may cost nothing more.
             taken = {position for chosen in picks for position in chosen}
             pools = [sorted(pool, key=lambda position: position not in taken) for pool in pools]
@@ -143,7 +143,9 @@ def loads_beside(node: NodeState, request: Request, picks: Picks) -> Sequence[Lo
     ask = request.asks[len(picks)]
     loads = node.loads.copy()
     for other, chosen in zip(request.asks, picks, strict=False):
-        if ask.role is not Role.INIT or (other.role is Role.SIDECAR and other.position < ask.position):
+        if ask.role is not ContainerRole.INIT or (
+            other.role is ContainerRole.SIDECAR and other.position < ask.position
+        ):
             for position in chosen:
                 load, memory = loads[position], other.memory.on(node.cards[position].memory)
                 loads[position] = Load(

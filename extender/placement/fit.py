@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import NodeState
 from extender.ledger.units import counted_grants
-from extender.model.allocation import Grants, peak_use
+from extender.model.grants import Grants, peak_use
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Request, Role
+from extender.model.request import ContainerRole, Request
 from extender.placement.card_rule import ask_refusal, card_refusal
 from extender.placement.card_search import CardSearch, grants_for, loads_beside, picks_for
 from extender.placement.units.instances import InstanceSearch, named_instances
@@ -90,14 +90,14 @@ def _is_short_of_cards(node: NodeState, request: Request) -> bool:
     )
 
 
-def claim_refusal(node: NodeState, request: Request, claim: Claim) -> Refusal | None:
-    """The same rule for cards that are already chosen. `node` must not count the claim itself."""
+def allocation_refusal(node: NodeState, request: Request, allocation: Allocation) -> Refusal | None:
+    """The same rule for cards that are already chosen. `node` must not count the allocation itself."""
     if (refusal := _node_refusal(node, request) or _host_refusal(node, request)) is not None:
         return refusal
     if node.in_units and request.asks:
-        return _units_refusal(node, request, claim.grants) or _quota_refusal(request, claim.grants)
-    picks = picks_for(node, request, card_names(claim.grants))
-    if picks is None or grants_for(node, request, picks) != claim.grants:
+        return _units_refusal(node, request, allocation.grants) or _quota_refusal(request, allocation.grants)
+    picks = picks_for(node, request, card_names(allocation.grants))
+    if picks is None or grants_for(node, request, picks) != allocation.grants:
         return _CARDS_CHANGED
     for done, (ask, chosen) in enumerate(zip(request.asks, picks, strict=True)):
         loads = loads_beside(node, request, picks[:done])
@@ -108,12 +108,12 @@ def claim_refusal(node: NodeState, request: Request, claim: Claim) -> Refusal | 
             reason = card_refusal(card, load, ask, request)
             if (
                 reason is Reason.CARD_COMPUTE
-                and load.cores - _cores_since(node, claim, card.uuid) < card.cores
+                and load.cores - _cores_since(node, allocation, card.uuid) < card.cores
             ):
                 continue
             if reason is not None:
                 return Refusal.of_cards({reason: 1}, len(node.cards))
-    return _quota_refusal(request, claim.grants)
+    return _quota_refusal(request, allocation.grants)
 
 
 def card_names(grants: Grants) -> tuple[tuple[str, ...], ...]:
@@ -146,18 +146,22 @@ def _units_refusal(node: NodeState, request: Request, grants: Grants) -> Refusal
     return None
 
 
-def _cores_since(node: NodeState, claim: Claim, uuid: str) -> int:
-    """Cores of claims made after this one. They were let in beside it, so they cannot shut it out."""
-    if claim.turn is None:
+def _cores_since(node: NodeState, allocation: Allocation, uuid: str) -> int:
+    """Cores of allocations made after this one. They were let in beside it, so they cannot shut it out."""
+    if allocation.turn is None:
         return 0
-    later = (other for other in node.claims.values() if other.turn is not None and other.turn > claim.turn)
+    later = (
+        other
+        for other in node.allocations.values()
+        if other.turn is not None and other.turn > allocation.turn
+    )
     return sum(use.cores for other in later for use in other.uses if use.uuid == uuid)
 
 
 def total_asked(request: Request, card_memory: int) -> tuple[int, int]:
     """The least MiB and cores that the pod books in all, on cards of that size."""
-    lasting = [ask for ask in request.asks if ask.role is not Role.INIT]
-    moments = [lasting, *([ask] for ask in request.asks if ask.role is Role.INIT)]
+    lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
+    moments = [lasting, *([ask] for ask in request.asks if ask.role is ContainerRole.INIT)]
     return (
         max(sum(ask.count * ask.memory.on(card_memory) for ask in moment) for moment in moments),
         max(sum(ask.count * ask.cores for ask in moment) for moment in moments),

@@ -6,7 +6,7 @@ from itertools import accumulate, combinations, islice
 
 import msgspec
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
 from extender.model.request import Request
@@ -18,9 +18,9 @@ from extender.placement.victims import (
     Fits,
     Harm,
     Victim,
+    allocations_of,
     below,
     ceilings,
-    claims_of,
     cost,
     dearest_first,
     reprieve,
@@ -45,15 +45,15 @@ class _Leaving:
         self._node = self._emptiest = node
 
     def without(self, gone: frozenset[str]) -> NodeState:
-        claims, staying = self._node.claims, self._node.claims.keys() - gone
-        back = staying - self._emptiest.claims.keys()
-        if staying.issuperset(self._emptiest.claims) and len(back) < len(claims) - len(staying):
+        allocations, staying = self._node.allocations, self._node.allocations.keys() - gone
+        back = staying - self._emptiest.allocations.keys()
+        if staying.issuperset(self._emptiest.allocations) and len(back) < len(allocations) - len(staying):
             node = self._emptiest.copy()
             for uid in back:
-                node.add(claims[uid])
+                node.add(allocations[uid])
         else:
-            node = vacated(self._node, (claims[uid] for uid in gone if uid in claims))
-        self._emptiest = min(self._emptiest, node, key=lambda each: len(each.claims))
+            node = vacated(self._node, (allocations[uid] for uid in gone if uid in allocations))
+        self._emptiest = min(self._emptiest, node, key=lambda each: len(each.allocations))
         return node
 
 
@@ -67,7 +67,7 @@ class Trials:
         self.effort = Effort()
 
     def resume(self, node: NodeState, request: Request) -> Fits:
-        about, effort = (request, node.facts, node.flow, node.claims.copy()), self.effort
+        about, effort = (request, node.facts, node.flow, node.allocations.copy()), self.effort
         if self._about not in ((), about):
             # Longer turns, so that a node which keeps changing cannot put the end off for ever.
             self._answers, self._turn = {}, 2 * self._turn
@@ -75,7 +75,7 @@ class Trials:
         leaving = _Leaving(node)
 
         def has_room(victims: Sequence[Victim]) -> bool:
-            gone = frozenset([claim.pod.uid for victim in victims for claim in victim.claims])
+            gone = frozenset([allocation.pod.uid for victim in victims for allocation in victim.allocations])
             if gone not in self._answers:
                 if effort.spent >= pause_at:
                     raise PauseError
@@ -91,12 +91,12 @@ class RulesAt(msgspec.Struct, frozen=True):
     rules: Rules
     row: int
 
-    def allow_without(self, claims: Iterable[Claim]) -> bool:
-        with self.rules.without(claims):
+    def allow_without(self, allocations: Iterable[Allocation]) -> bool:
+        with self.rules.without(allocations):
             return self.rules.refusal(self.row) is None
 
     def need(self, victim: Victim) -> bool:
-        return any(self.rules.is_attracted_by(claim.pod) for claim in victim.claims)
+        return any(self.rules.is_attracted_by(allocation.pod) for allocation in victim.allocations)
 
 
 @dataclass
@@ -129,7 +129,9 @@ class NodeEviction:
         return min(filter(None, map(self._mildest, pools)), key=cost, default=None)
 
     def _fits_without(self, chosen: Sequence[Victim]) -> bool:
-        return self._has_room(chosen) and (self.rules is None or self.rules.allow_without(claims_of(chosen)))
+        return self._has_room(chosen) and (
+            self.rules is None or self.rules.allow_without(allocations_of(chosen))
+        )
 
     def _mildest(self, victims: list[Victim]) -> list[Victim] | None:
         for ceiling in ceilings(victims) if self._fits_without(victims) else ():
@@ -158,7 +160,7 @@ class NodeEviction:
             return False
         freed = accumulate(sorted((victim.memory for victim in pool), reverse=True))
         count = max(fewest, 1 + sum(memory < self._lacking for memory in freed))
-        priorities = sorted(claim.pod.priority for victim in pool for claim in victim.claims)
+        priorities = sorted(allocation.pod.priority for victim in pool for allocation in victim.allocations)
         top = priorities[-1]
         return Cost(Harm.NONE, top, True, count, count, top + sum(priorities[: count - 1])) >= self.to_beat
 
@@ -190,4 +192,4 @@ def _subsets(pool: list[Victim], largest: int) -> Iterator[tuple[Victim, ...]]:
 
 
 def _uses(victim: Victim, uuid: str) -> bool:
-    return any(use.uuid == uuid for claim in victim.claims for use in claim.uses)
+    return any(use.uuid == uuid for allocation in victim.allocations for use in allocation.uses)

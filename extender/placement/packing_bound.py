@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from extender.ledger.node_state import Load, NodeState
-from extender.model.request import Request, Role
+from extender.model.request import ContainerRole, Request
 from extender.placement.card_rule import card_refusal
 
 # Tries for one pod on one node. Past them nothing more is ruled out.
@@ -34,7 +34,7 @@ class PackingBound:
 
     def __init__(self, node: NodeState, request: Request) -> None:
         self._node, self._request, self.tries = node, request, 0
-        lasting = [ask for ask in request.asks if ask.role is not Role.INIT]
+        lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
         needs = [
             tuple(
                 0 if card_refusal(card, load, ask, request) else ask.memory.on(card.memory) for ask in lasting

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 import numpy as np
 
-from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.columns import Columns, Mask, Rows, Scores
 from extender.ledger.directory import Listing
 from extender.ledger.ledger import Ledger, View
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import Correction, totals
 from extender.ledger.views import as_seen_by, view_for_keeping, views_for
-from extender.model.allocation import Grants
+from extender.model.grants import Grants
 from extender.model.kube import Toleration
 from extender.model.pod import PodFacts
 from extender.model.refusal import Refusal
@@ -21,7 +21,7 @@ from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
 from extender.placement.candidates import Candidates, NodeSet
 from extender.placement.feasibility import feasible, is_exact
-from extender.placement.fit import claim_refusal, fit
+from extender.placement.fit import allocation_refusal, fit
 from extender.placement.pack.policy import Pack
 from extender.placement.policy import ByUsage, Policy
 from extender.placement.refusals import RefusalMemory
@@ -69,11 +69,11 @@ class Placer:
             policy.observe(request)
 
     def under_quota(self, pod: PodFacts, request: Request, corrections: Iterable[Correction] = ()) -> Request:
-        """The request with what its namespace has left. The pod's own claim does not count against it."""
+        """The request with what its namespace has left. The pod's own hold does not count against it."""
         usage = self.ledger.usage
         if not request.asks or pod.namespace not in usage.quotas:
             return request
-        own = self.ledger.claims.get(pod.uid)
+        own = self.ledger.allocations.get(pod.uid)
         allowance = usage.allowance(pod, [*corrections, *self.refunds([own] if own else [])])
         largest = int(self.ledger.columns.memory.max(initial=0))
         most_memory = sum(ask.count * ask.memory.on(largest) for ask in request.asks)
@@ -86,25 +86,28 @@ class Placer:
             return request
         return msgspec.structs.replace(request, allowance=allowance)
 
-    def refunds(self, claims: Iterable[Claim]) -> list[Correction]:
-        booked = ((claim.pod, totals(claim, self.ledger.node(claim.node))) for claim in claims)
+    def refunds(self, allocations: Iterable[Allocation]) -> list[Correction]:
+        booked = (
+            (allocation.pod, totals(allocation, self.ledger.node(allocation.node)))
+            for allocation in allocations
+        )
         return [(pod, -memory, -cores) for pod, (memory, cores) in booked]
 
     def fit(self, node: NodeState, request: Request) -> Grants | Refusal:
         return fit(node, request, self.policies[request.node_policy].choose)
 
-    def claim(self, pod: PodFacts, request: Request, name: str) -> Claim | Refusal:
-        """The pod's claim on that node, or the refusal. Cards held there are kept if they still fit."""
-        request, held = self.under_quota(pod, request), self.ledger.node(name).claims.get(pod.uid)
+    def allocate(self, pod: PodFacts, request: Request, name: str) -> Allocation | Refusal:
+        """The pod's allocation on that node, or the refusal. Cards held there are kept if they still fit."""
+        request, held = self.under_quota(pod, request), self.ledger.node(name).allocations.get(pod.uid)
         if held and held.kind is not Kind.HAMI:
             node = view_for_keeping(self.ledger, [pod], name).node(name)
-            if claim_refusal(node, request, held) is None:
-                kept = granted_claim(pod, name, Kind.SINGLE, request, held.grants)
+            if allocation_refusal(node, request, held) is None:
+                kept = granted_allocation(pod, name, Kind.SINGLE, request, held.grants)
                 return msgspec.structs.replace(kept, turn=held.turn)
         for view in views_for(self.ledger, [pod], name):
             outcome = self.fit(view.node(name), request)
             if not isinstance(outcome, Refusal):
-                return granted_claim(pod, name, Kind.SINGLE, request, outcome)
+                return granted_allocation(pod, name, Kind.SINGLE, request, outcome)
             refusal = outcome
         return refusal
 

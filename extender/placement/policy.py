@@ -8,7 +8,7 @@ import numpy as np
 from extender.ledger.columns import Rows, Scores
 from extender.ledger.ledger import View
 from extender.ledger.node_state import NodeState
-from extender.model.allocation import Grants
+from extender.model.grants import Grants
 from extender.model.request import Request
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Integers, Mask, Rows
 from extender.ledger.ledger import View
 from extender.ledger.neighbours import EACH_NODE, UNLABELLED
@@ -26,8 +26,8 @@ _ANY_ADDRESS = ("", "0.0.0.0")
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _ALL_ROWS = slice(None)
 
-# Whether a claim is taken to be there.
-Counted = Callable[[Claim], bool]
+# Whether an allocation is taken to be there.
+Counted = Callable[[Allocation], bool]
 
 
 def admits(node: NodeFacts, rules: NodeRules) -> bool:
@@ -45,7 +45,7 @@ def admitting(view: View, rules: NodeRules) -> Mask:
 def is_concerned(view: View, *pods: PodFacts) -> bool:
     """Whether one of the pods has rules about other pods, or another pod's may be about it."""
     return any(pod.rules is not None or any(view.neighbours.maybe_repelling(pod)) for pod in pods) or any(
-        claim and claim.pod.rules for claim in view.changes.values()
+        allocation and allocation.pod.rules for allocation in view.changes.values()
     )
 
 
@@ -84,8 +84,8 @@ class Rules:
         self._attracting = [np.zeros(len(view.nodes) + 1, np.int64) for _ in own.affinity]
         self._spreads = [_SpreadCount(view, each, own.spreads, pod) for each in own.spreads]
         self._counted = {each.pod.uid: each for each in self._neighbours() if not counted or counted(each)}
-        for claim in self._counted.values():
-            self.count(claim.pod, view.rows[claim.node])
+        for allocation in self._counted.values():
+            self.count(allocation.pod, view.rows[allocation.node])
         self._attracts_itself = self.is_attracted_by(pod)
 
     def count(self, other: PodFacts, row: int, sign: int = 1) -> None:
@@ -106,17 +106,21 @@ class Rules:
                 spread.count(row, sign)
 
     @contextmanager
-    def without(self, claims: Iterable[Claim]) -> Iterator[None]:
+    def without(self, allocations: Iterable[Allocation]) -> Iterator[None]:
         """As if these pods were gone."""
-        gone = [self._counted.pop(claim.pod.uid) for claim in claims if claim.pod.uid in self._counted]
-        for claim in gone:
-            self.count(claim.pod, self._view.rows[claim.node], -1)
+        gone = [
+            self._counted.pop(allocation.pod.uid)
+            for allocation in allocations
+            if allocation.pod.uid in self._counted
+        ]
+        for allocation in gone:
+            self.count(allocation.pod, self._view.rows[allocation.node], -1)
         try:
             yield
         finally:
-            for claim in gone:
-                self._counted[claim.pod.uid] = claim
-                self.count(claim.pod, self._view.rows[claim.node])
+            for allocation in gone:
+                self._counted[allocation.pod.uid] = allocation
+                self.count(allocation.pod, self._view.rows[allocation.node])
 
     def allowed(self, rows: Rows | slice = _ALL_ROWS) -> Mask:
         return ~(self.repelled(rows) | self.unmet(rows))
@@ -190,8 +194,8 @@ class Rules:
         for spread in self._spreads:
             yield Reason.POD_SPREAD, spread.closed(rows)
 
-    def _neighbours(self) -> Iterator[Claim]:
-        """Every claim that can matter, and some more."""
+    def _neighbours(self) -> Iterator[Allocation]:
+        """Every allocation that can matter, and some more."""
         view, own, index = self._view, self._own, self._view.neighbours
         uids = set(view.changes)
         for term in (*own.affinity[:1], *own.anti_affinity, *(each.term for each in own.spreads)):
@@ -201,7 +205,9 @@ class Rules:
         for term, holders in index.maybe_repelling(self._pod):
             uids.update(holders if meets_all(term.selector, self._pod.labels) else ())
         uids.discard(self._pod.uid)
-        return filter(None, (view.changes[uid] if uid in view.changes else index.claim(uid) for uid in uids))
+        return filter(
+            None, (view.changes[uid] if uid in view.changes else index.allocation(uid) for uid in uids)
+        )
 
     def _selects(self, term: Term, pod: PodFacts) -> bool:
         if not meets_all(term.selector, pod.labels):

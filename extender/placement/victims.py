@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 
 
 class Harm(enum.IntEnum):
@@ -22,7 +22,7 @@ class Harm(enum.IntEnum):
 class Victim(msgspec.Struct, frozen=True, eq=False, dict=True):
     """One pod, a replica that is of use only whole, or all the running members of a group."""
 
-    claims: tuple[Claim, ...]
+    allocations: tuple[Allocation, ...]
     harm: Harm = Harm.NONE
     # A disruption budget appears once for each of the pods that it covers.
     budgets: tuple[str, ...] = ()
@@ -31,12 +31,12 @@ class Victim(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def priority(self) -> int:
-        return max([claim.pod.priority for claim in self.claims])
+        return max([allocation.pod.priority for allocation in self.allocations])
 
     @cached_property
     def memory(self) -> int:
         """MiB; a use with no limit counts for more than any card has."""
-        return sum([use.memory or 2**31 for claim in self.claims for use in claim.uses])
+        return sum([use.memory or 2**31 for allocation in self.allocations for use in allocation.uses])
 
     @cached_property
     def rank(self) -> tuple[int, bool]:
@@ -65,11 +65,11 @@ _FREE = Cost(Harm.NONE, -float("inf"), False, 0, 0, 0)
 
 
 def cost(victims: Sequence[Victim]) -> Cost:
-    priorities = [claim.pod.priority for victim in victims for claim in victim.claims]
+    priorities = [allocation.pod.priority for victim in victims for allocation in victim.allocations]
     if not priorities:
         return _FREE
     harm, top = max(victim.harm for victim in victims), max(victim.rank for victim in victims)
-    needed = sum(len(victim.claims) for victim in victims if not victim.is_optional)
+    needed = sum(len(victim.allocations) for victim in victims if not victim.is_optional)
     return Cost(harm, *top, needed, len(priorities), sum(priorities))
 
 
@@ -114,6 +114,8 @@ def dearest_first(victims: Iterable[Victim]) -> list[Victim]:
     )
 
 
-def claims_of(victims: Iterable[Victim]) -> list[Claim]:
+def allocations_of(victims: Iterable[Victim]) -> list[Allocation]:
     """A pod beyond its group's minimum is a victim of its own, and a part of the group's."""
-    return list({claim.pod.uid: claim for victim in victims for claim in victim.claims}.values())
+    return list(
+        {allocation.pod.uid: allocation for victim in victims for allocation in victim.allocations}.values()
+    )

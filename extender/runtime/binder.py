@@ -16,7 +16,7 @@ from extender.engine.binds import BindError, DeniedError
 from extender.engine.engine import Engine
 from extender.engine.hand_over.queue import LockQueue
 from extender.engine.pending import PendingPod
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.runtime.driver import Driver
@@ -108,8 +108,8 @@ class Binder:
             failure = BindError(work.failure(f"pod {pod}", error))
         finally:
             del self._running[uid]
-        if (claim := engine.ledger.claims.get(uid)) and failure is None and claim.node != node:
-            return f"pod {pod} is already bound to node {claim.node}"
+        if (allocation := engine.ledger.allocations.get(uid)) and failure is None and allocation.node != node:
+            return f"pod {pod} is already bound to node {allocation.node}"
         if entry is not None:
             with self._driver.step() as now:
                 engine.binds.end(entry, node, now, failure)
@@ -138,7 +138,7 @@ class Binder:
         if (cause := self._driver.why_stale()) is not None:
             raise BindError(cause)
 
-    def _check(self, entry: PendingPod, node: str, *, last: bool) -> Claim:
+    def _check(self, entry: PendingPod, node: str, *, last: bool) -> Allocation:
         self._require_ready()
         with self._driver.step() as now:
             return self._engine.binds.check(entry, node, now, last=last)
@@ -197,7 +197,7 @@ class Binder:
         if queue.unverified:
             await self._verify(queue)
             return False
-        claim, meta = self._check(entry, queue.node, last=True), entry.pod.metadata
+        allocation, meta = self._check(entry, queue.node, last=True), entry.pod.metadata
         with queue.write() as version:
             lock = _OwnLock(
                 self._cluster, queue.node, Holder(meta.namespace, meta.name), meta.resource_version, [version]
@@ -205,7 +205,7 @@ class Binder:
             try:
                 await lock.write()
                 queue.spend(version)
-                await self._write_binding(entry, claim, lock)
+                await self._write_binding(entry, allocation, lock)
             except (BindError, ApiError) as error:
                 if isinstance(error, ApiError) and error.is_conflict and len(lock.versions) == 1:
                     queue.spend(version)
@@ -215,13 +215,15 @@ class Binder:
         queue.vouch(lock.versions[1:])
         return True
 
-    async def _write_binding(self, entry: PendingPod, claim: Claim, lock: _OwnLock | None) -> None:
-        pod, node = entry.pod, claim.node
+    async def _write_binding(self, entry: PendingPod, allocation: Allocation, lock: _OwnLock | None) -> None:
+        pod, node = entry.pod, allocation.node
         holder = Holder(pod.metadata.namespace, pod.metadata.name)
         source = self._engine.ledger.node(node).source
-        annotations = source.binding_annotations(pod, node, claim.grants, time.time()) if claim.grants else {}
+        annotations = (
+            source.binding_annotations(pod, node, allocation.grants, time.time()) if allocation.grants else {}
+        )
         # Before Kubernetes 1.35 the API server drops a Binding's labels, and the `Labeller` follows up.
-        metadata = {"uid": entry.uid, "annotations": annotations, "labels": labels_for(claim, source)}
+        metadata = {"uid": entry.uid, "annotations": annotations, "labels": labels_for(allocation, source)}
         for tries_left in reversed(range(_BINDING_TRIES)):
             try:
                 guard = {"resourceVersion": lock.pod_version} if lock else {}

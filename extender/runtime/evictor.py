@@ -12,9 +12,9 @@ from extender.cluster.api import ApiError, Cluster, annotate_waiting_pod
 from extender.engine.effects import Evict, Restart
 from extender.engine.engine import Engine
 from extender.engine.work import failure
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model.pod import PodFacts
-from extender.placement.victims import claims_of
+from extender.placement.victims import allocations_of
 from extender.runtime.driver import Driver
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _PAUSES_IN_A_GROUP = (*_PAUSES, *[4] * 14)
 
 
 class _CalledOffError(Exception):
-    def __init__(self, cause: str, refused: Claim | None = None) -> None:
+    def __init__(self, cause: str, refused: Allocation | None = None) -> None:
         super().__init__(cause)
         self.refused = refused
 
@@ -74,7 +74,7 @@ class Evictor:
         for pod in plan.preemptors:
             if plan.victims and pod.uid in nodes:
                 await self._rehearse_binding(pod, nodes[pod.uid])
-        await self._rehearse(claims_of(plan.victims))
+        await self._rehearse(allocations_of(plan.victims))
         for pod in plan.preemptors:
             await self._record(pod)
         needed = set(nodes.values())
@@ -82,7 +82,7 @@ class Evictor:
             if not evictions.is_needed(plan):
                 raise _CalledOffError("the room is no longer needed")
             # The members in the way go last, so that after a crash the group is chosen again and goes whole.
-            members = sorted(victim.claims, key=lambda claim: claim.node in needed)
+            members = sorted(victim.allocations, key=lambda allocation: allocation.node in needed)
             await self._evict_whole(members, partial(evictions.evicted, plan))
 
     async def _rehearse_binding(self, pod: PodFacts, node: str) -> None:
@@ -95,19 +95,19 @@ class Evictor:
                     self._engine.upkeep.deny(entry, str(error), now, dry_run=True)
                 raise
 
-    async def _rehearse(self, claims: Sequence[Claim]) -> None:
+    async def _rehearse(self, allocations: Sequence[Allocation]) -> None:
         """A budget that refuses the last victim must not cost the first its life."""
-        for claim in claims if len(claims) > 1 else ():
-            await self._evict(claim, _PAUSES, dry_run=True)
+        for allocation in allocations if len(allocations) > 1 else ():
+            await self._evict(allocation, _PAUSES, dry_run=True)
 
-    async def _evict_whole(self, members: Sequence[Claim], tell: Callable[[Claim], None]) -> None:
+    async def _evict_whole(self, members: Sequence[Allocation], tell: Callable[[Allocation], None]) -> None:
         """Once the first is gone, one that is refused keeps no other from following."""
         refusal = None
-        for done, claim in enumerate(members):
+        for done, allocation in enumerate(members):
             try:
-                if await self._evict(claim, _PAUSES_IN_A_GROUP if done else _PAUSES, dry_run=False):
+                if await self._evict(allocation, _PAUSES_IN_A_GROUP if done else _PAUSES, dry_run=False):
                     with self._driver.step():
-                        tell(claim)
+                        tell(allocation)
             except _CalledOffError as error:
                 if not done:
                     raise
@@ -115,7 +115,7 @@ class Evictor:
         if refusal is not None:
             raise refusal
 
-    async def _evict(self, victim: Claim, pauses: Sequence[float], *, dry_run: bool) -> bool:
+    async def _evict(self, victim: Allocation, pauses: Sequence[float], *, dry_run: bool) -> bool:
         """False if the victim had gone by itself."""
         pod, may_have_landed = victim.pod, False
         for pause in (*pauses, None):
@@ -125,7 +125,7 @@ class Evictor:
             except ApiError as error:
                 # With no answer the eviction may have landed, and choosing again would cost a second victim.
                 may_have_landed |= error.status is None
-                if error.is_missing or pod.uid not in self._engine.ledger.claims:
+                if error.is_missing or pod.uid not in self._engine.ledger.allocations:
                     break
                 if error.is_denial or _is_from_a_budget(error) or pause is None:
                     raise _CalledOffError(f"pod {pod} cannot be evicted: {error}", victim) from None

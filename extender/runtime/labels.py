@@ -8,7 +8,7 @@ from itertools import islice
 from extender.cluster.api import ApiError, Cluster, patch_pod
 from extender.devices.sources import Source
 from extender.engine.engine import Engine
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model import kube, names
 from extender.model.pod import awaits_admission
 from extender.runtime.driver import Driver
@@ -27,9 +27,9 @@ _LONGEST_DELAY_SECONDS = 20
 _RETRY_SECONDS = 5
 
 
-def labels_for(claim: Claim, source: Source) -> dict[str, str]:
-    can_be_labelled = claim.grants and len(claim.node) <= _LONGEST_LABEL_VALUE
-    return {source.node_label: claim.node} if source.node_label and can_be_labelled else {}
+def labels_for(allocation: Allocation, source: Source) -> dict[str, str]:
+    can_be_labelled = allocation.grants and len(allocation.node) <= _LONGEST_LABEL_VALUE
+    return {source.node_label: allocation.node} if source.node_label and can_be_labelled else {}
 
 
 @dataclass
@@ -40,29 +40,29 @@ class Labeller:
     _driver: Driver
     _cluster: Cluster
     # With the time that each was first seen, oldest first.
-    _unlabelled: dict[str, tuple[Claim, float]] = field(default_factory=dict)
+    _unlabelled: dict[str, tuple[Allocation, float]] = field(default_factory=dict)
     # Those whose patch failed, with when to try again. They are kept apart, and so hold up no other.
-    _failed: dict[str, tuple[Claim, float]] = field(default_factory=dict)
+    _failed: dict[str, tuple[Allocation, float]] = field(default_factory=dict)
     # Patched or given up on, while the watch may still show them unlabelled.
     _done: set[str] = field(default_factory=set)
 
     def see(self, pod: kube.Pod, now: float) -> None:
         """After the engine has."""
         engine, uid = self._engine, pod.uid
-        claim = engine.ledger.claims.get(uid) if pod.spec.node_name else None
+        allocation = engine.ledger.allocations.get(uid) if pod.spec.node_name else None
         source = engine.ledger.node(pod.spec.node_name).source
         if source.is_easily_disturbed and awaits_admission(pod):
             return
-        meta, labels = pod.metadata, labels_for(claim, source) if claim else {}
+        meta, labels = pod.metadata, labels_for(allocation, source) if allocation else {}
         is_done = labels.items() <= meta.labels.items() and names.RESERVATION not in meta.annotations
-        if claim is None or not labels or is_done:
+        if allocation is None or not labels or is_done:
             self._unlabelled.pop(uid, None)
             self._failed.pop(uid, None)
             self._done.discard(uid)
         elif not engine.role.shadow:
-            is_ours = claim.turn is not None or engine.settings.serves(pod.spec.scheduler_name)
+            is_ours = allocation.turn is not None or engine.settings.serves(pod.spec.scheduler_name)
             if is_ours and uid not in self._done and uid not in self._failed:
-                self._unlabelled.setdefault(uid, (claim, now))
+                self._unlabelled.setdefault(uid, (allocation, now))
 
     async def work(self) -> None:
         while self._engine.role.active and (batch := self._next_batch(self._driver.now())):
@@ -70,27 +70,31 @@ class Labeller:
                 return
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _next_batch(self, now: float) -> list[Claim]:
+    def _next_batch(self, now: float) -> list[Allocation]:
         waiting, pending = self._unlabelled.values(), self._engine.pending
         queued = len(pending.by_uid) - len(pending.sleeping)
         rush = waiting and queued >= _RUSH_PODS and now - next(reversed(waiting))[1] < _LULL_SECONDS
         oldest = islice(waiting, _AT_ONCE)
-        batch = [claim for claim, seen in oldest if not rush or now - seen >= _LONGEST_DELAY_SECONDS]
-        return batch or [claim for claim, when in islice(self._failed.values(), _AT_ONCE) if when <= now]
+        batch = [
+            allocation for allocation, seen in oldest if not rush or now - seen >= _LONGEST_DELAY_SECONDS
+        ]
+        return batch or [
+            allocation for allocation, when in islice(self._failed.values(), _AT_ONCE) if when <= now
+        ]
 
-    async def _label(self, claim: Claim) -> bool:
-        labels = labels_for(claim, self._engine.ledger.node(claim.node).source)
+    async def _label(self, allocation: Allocation) -> bool:
+        labels = labels_for(allocation, self._engine.ledger.node(allocation.node).source)
         change = {"labels": labels, "annotations": {names.RESERVATION: None}}
-        uid, failed = claim.pod.uid, False
+        uid, failed = allocation.pod.uid, False
         try:
-            await patch_pod(self._cluster, claim.pod, change)
+            await patch_pod(self._cluster, allocation.pod, change)
         except ApiError as error:
             failed = error.is_transient
             if not (failed or error.is_missing):
-                log.warning("a pod was not labelled", extra={"pod": str(claim.pod), "cause": str(error)})
+                log.warning("a pod was not labelled", extra={"pod": str(allocation.pod), "cause": str(error)})
         if self._unlabelled.pop(uid, None) or self._failed.pop(uid, None):
             if failed:
-                self._failed[uid] = (claim, self._driver.now() + _RETRY_SECONDS)
-            elif uid in self._engine.ledger.claims:
+                self._failed[uid] = (allocation, self._driver.now() + _RETRY_SECONDS)
+            elif uid in self._engine.ledger.allocations:
                 self._done.add(uid)
         return not failed

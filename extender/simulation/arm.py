@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from extender.engine.effects import Evict
 from extender.engine.work import finish
 from extender.explain.fragmentation import fragmented_memory
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model import kube
 from extender.model.settings import Settings
 from extender.placement.placer import Verdict
@@ -51,9 +51,11 @@ class Arm(SimulatedCluster):
         self.run()
         if engine.searches.queued or any(pod.uid in self.waiting and self._is_member(pod) for pod in new):
             self.run(_PATIENCE_SECONDS)
-        if kept := {claim.node for claim in engine.ledger.reservations.values()}:
+        if kept := {allocation.node for allocation in engine.ledger.reservations.values()}:
             # A preemptor counts on the pods that were terminating already.
-            for uid in [uid for uid, claim in engine.ledger.terminating.items() if claim.node in kept]:
+            for uid in [
+                uid for uid, allocation in engine.ledger.terminating.items() if allocation.node in kept
+            ]:
                 self.delete(uid)
             self.run(_PATIENCE_SECONDS)
         for pod in new:
@@ -64,13 +66,13 @@ class Arm(SimulatedCluster):
         entry = self.engine.pending.get(pod.uid)
         return entry is not None and self.engine.groups.group_of(entry, self.now) is not None
 
-    def on_bound(self, claim: Claim) -> None:
-        self.outcomes[claim.pod.uid] = placed(claim)
+    def on_bound(self, allocation: Allocation) -> None:
+        self.outcomes[allocation.pod.uid] = placed(allocation)
 
     def on_refused(self, pod: kube.Pod, verdict: Verdict) -> None:
         self.outcomes[pod.uid] = refused(verdict, self.engine.ledger)
 
-    def on_evicted(self, victim: Claim, plan: Evict) -> None:
+    def on_evicted(self, victim: Allocation, plan: Evict) -> None:
         self.evictions.append(Eviction(str(victim.pod), victim.node, str(plan.preemptors[0])))
 
     def memory(self) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from extender.ledger.columns import Integers, Mask, Rows, Scores
 from extender.ledger.ledger import View
 from extender.ledger.node_state import NodeState
-from extender.model.allocation import Grants
+from extender.model.grants import Grants
 from extender.model.request import Request
 from extender.placement.policy import Policy
 from extender.simulation.trace import MILLI, Shape, TracePod, model_filter

@@ -15,14 +15,14 @@ from extender.engine.effects import Effect, Evict, Record, Restart, Wake
 from extender.engine.engine import Engine
 from extender.engine.role import Role
 from extender.engine.work import finish
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model import kube
 from extender.model.node import NodeFacts
 from extender.model.pod import PodFacts
 from extender.model.selectors import selects
 from extender.model.settings import GpuCluster, Settings
 from extender.placement.placer import Verdict
-from extender.placement.victims import claims_of
+from extender.placement.victims import allocations_of
 from extender.simulation.offers import Offers, is_schedulable
 from extender.workloads.workload import Controller
 
@@ -61,11 +61,11 @@ class SimulatedCluster:
 
     def on_assumed(self, pod: kube.Pod, node: str) -> None: ...
 
-    def on_bound(self, claim: Claim) -> None: ...
+    def on_bound(self, allocation: Allocation) -> None: ...
 
     def on_refused(self, pod: kube.Pod, verdict: Verdict) -> None: ...
 
-    def on_evicted(self, victim: Claim, plan: Evict) -> None: ...
+    def on_evicted(self, victim: Allocation, plan: Evict) -> None: ...
 
     def on_effect(self, effect: Effect) -> None: ...
 
@@ -140,19 +140,19 @@ class SimulatedCluster:
         engine, now = self.engine, self.now
         entry = engine.pending.get(uid) or engine.pods.note_call(pod, now)
         try:
-            claim = engine.binds.check(entry, node, now, last=True)
+            allocation = engine.binds.check(entry, node, now, last=True)
             if self.denies(pod):
                 raise DeniedError("the API server denied the Binding")
         except BindError as error:
             engine.binds.end(entry, node, now, error)
             self.after(_BACK_OFF_SECONDS, partial(self._retry, uid))
             return
-        if claim.grants:
+        if allocation.grants:
             source = engine.ledger.node(node).source
-            pod = _annotated(pod, source.binding_annotations(pod, node, claim.grants, now))
+            pod = _annotated(pod, source.binding_annotations(pod, node, allocation.grants, now))
         self._put_pod(replace(pod, spec=replace(pod.spec, node_name=node)))
         engine.binds.end(entry, node, now)
-        self.on_bound(claim)
+        self.on_bound(allocation)
 
     def _put_pod(self, pod: kube.Pod) -> None:
         if pod.spec.node_name and pod.status.phase == "Pending":
@@ -239,7 +239,7 @@ class SimulatedCluster:
             self._put_pod(_annotated(self.pods[pod.uid], self.engine.records(pod.uid)))
 
     def _evict(self, plan: Evict) -> None:
-        evictions, victims = self.engine.evictions, claims_of(plan.victims)
+        evictions, victims = self.engine.evictions, allocations_of(plan.victims)
         refused = next((each for each in victims if self.denies(self.pods[each.pod.uid])), None)
         is_needed = evictions.is_needed(plan) and all(pod.uid in self.pods for pod in plan.preemptors)
         if refused is not None or not is_needed:

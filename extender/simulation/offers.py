@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from extender.engine.eligibility import suits
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model import kube
@@ -36,7 +36,7 @@ class Offers:
 
     def _beside_bound_pods(self, pod: PodFacts, names: Sequence[str]) -> Sequence[str]:
         """The filter leaves these rules to kube-scheduler. A group's plan judges its affinities itself."""
-        rules = rules_for(self._ledger, pod, lambda claim: claim.kind is Kind.BOUND)
+        rules = rules_for(self._ledger, pod, lambda allocation: allocation.kind is Kind.BOUND)
         if rules is None or rules.unknown:
             return names
         closed = ~rules.allowed() if pod.group is None else rules.repelled()

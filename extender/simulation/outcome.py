@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
 from extender.placement.placer import Verdict
 from extender.placement.refusals import tally
@@ -50,9 +50,9 @@ def refused(verdict: Verdict, ledger: Ledger) -> Outcome:
     return Outcome(refusal=", ".join(parts) or "there are no nodes")
 
 
-def placed(claim: Claim) -> Outcome:
-    shares = (Share(use.uuid, use.memory, use.cores) for grant in claim.grants for use in grant.cards)
-    return Outcome(claim.node, tuple(shares))
+def placed(allocation: Allocation) -> Outcome:
+    shares = (Share(use.uuid, use.memory, use.cores) for grant in allocation.grants for use in grant.cards)
+    return Outcome(allocation.node, tuple(shares))
 
 
 def difference(a: Outcome, b: Outcome) -> Difference | None:

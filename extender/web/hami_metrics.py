@@ -11,12 +11,12 @@ from importlib.metadata import version
 
 import msgspec
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import Load, NodeState
 from extender.ledger.usage import NamespaceUsage
-from extender.model.allocation import CardUse
+from extender.model.grants import CardUse
 from extender.model.node import Card
-from extender.model.request import Role
+from extender.model.request import ContainerRole
 from extender.model.settings import ResourceNames
 from extender.runtime.pacing import paced
 
@@ -78,7 +78,11 @@ def node_series(node: NodeState) -> NodeSeries:
 
 def _instances(node: NodeState) -> bytes:
     """As in HAMi, only those that the plugin has made."""
-    made = (each for claim in node.claims.values() for each in claim.created) if node.in_units else ()
+    made = (
+        (each for allocation in node.allocations.values() for each in allocation.created)
+        if node.in_units
+        else ()
+    )
     lines = (
         f'hami_node_gpu_mig_instance_info{{node="{_escaped(node.name)}",device_uuid="{_escaped(each.card)}",'
         f'device_index="{node.cards[node.positions[each.card]].index}",mig_uuid="{_escaped(each.uuid)}",'
@@ -140,32 +144,32 @@ def _container_shares(node: NodeState) -> dict[str, tuple[int, int]]:
         for card in node.cards
     }
     shares: dict[str, tuple[int, int]] = {}
-    for claim in node.claims.values():
-        if not claim.uses:
+    for allocation in node.allocations.values():
+        if not allocation.uses:
             continue
-        pod = f'namespace="{_escaped(claim.pod.namespace)}",pod="{_escaped(claim.pod.name)}"'
-        for use in claim.uses:
+        pod = f'namespace="{_escaped(allocation.pod.namespace)}",pod="{_escaped(allocation.pod.name)}"'
+        for use in allocation.uses:
             if use.uuid in cards:
                 size, card = cards[use.uuid]
-                for position, memory, cores in _split(claim, use, size):
+                for position, memory, cores in _split(allocation, use, size):
                     labels = f'{pod},container_index="{position}",{card}'
                     before = shares.get(labels, (0, 0))
                     shares[labels] = (before[0] + memory, before[1] + cores)
     return shares
 
 
-def _split(claim: Claim, use: CardUse, size: int) -> Iterator[tuple[int, int, int]]:
+def _split(allocation: Allocation, use: CardUse, size: int) -> Iterator[tuple[int, int, int]]:
     """The pod's use of a card by container. An init container counts for what it needs beyond the others."""
     memory, cores = use.memory or size, use.cores
-    if len(claim.grants) == 1:
-        yield claim.grants[0].position, memory, cores
+    if len(allocation.grants) == 1:
+        yield allocation.grants[0].position, memory, cores
         return
     first = None
-    for grant in claim.grants:
+    for grant in allocation.grants:
         for part in grant.cards:
             if part.uuid == use.uuid:
                 first = grant.position if first is None else first
-                if grant.role is not Role.INIT:
+                if grant.role is not ContainerRole.INIT:
                     share = (min(memory, part.memory or size), min(cores, part.cores))
                     yield grant.position, *share
                     memory, cores = memory - share[0], cores - share[1]

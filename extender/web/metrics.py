@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from extender.explain.fragmentation import fragmented_for_waiting
 from extender.explain.nodes import faults_of, is_gpu_node, overbooked, stranded_memory
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
 from extender.model.refusal import Reason
@@ -112,7 +112,9 @@ def _take_sample(node: NodeState) -> _Sample | None:
     faults = faults_of(node)
     if not is_gpu_node(node) or Reason.NODE_NOT_SELECTED in faults:
         return None
-    bound = vacated(node, [claim for claim in node.claims.values() if claim.kind is not Kind.BOUND])
+    bound = vacated(
+        node, [allocation for allocation in node.allocations.values() if allocation.kind is not Kind.BOUND]
+    )
     return _Sample(
         node.generation,
         tuple(faults),
@@ -136,7 +138,7 @@ def _units(node: NodeState) -> Counter[tuple[str, ...]] | None:
         if card.pool:
             units["stock_devices", card.pool, str(card.unit), "booked"] += load.slots
             units["stock_devices", card.pool, str(card.unit), "free"] += card.slots - load.slots
-    uses = (use for claim in node.claims.values() for use in claim.uses)
+    uses = (use for allocation in node.allocations.values() for use in allocation.uses)
     units.update(("mig_instances", each.profile, "booked") for use in uses for each in use.instances)
     return units
 

@@ -9,7 +9,7 @@ import orjson
 
 from dev.objects import BLOCK, RACK
 from extender.devices.reading import read_node, resolve_request
-from extender.ledger.claim import recorded_claim
+from extender.ledger.allocation import recorded_allocation
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.group import Mode, Topology
@@ -53,7 +53,7 @@ def ledger_of(fleet: Fleet) -> Ledger:
     for node in fleet.nodes():
         ledger.set_node(read_node(kube.decode(orjson.dumps(node), kube.Node), _SETTINGS))
     for pod in (kube.decode(orjson.dumps(each), kube.Pod) for each in fleet.pods()):
-        ledger.put(recorded_claim(pod, pod.spec.node_name, _SETTINGS))
+        ledger.put(recorded_allocation(pod, pod.spec.node_name, _SETTINGS))
     return ledger
 
 
@@ -68,9 +68,9 @@ def members_of(ledger: Ledger, demand: Demand, size: int) -> tuple[Member, ...]:
 
 def plan(placer: Placer, gang: Gang) -> float:
     started = time.perf_counter()
-    claims = Planner(placer.ledger, gang, placer.fit, RunningQuota(placer.ledger.usage)).plan()
+    allocations = Planner(placer.ledger, gang, placer.fit, RunningQuota(placer.ledger.usage)).plan()
     seconds = time.perf_counter() - started
-    if claims is None or len(claims) != len(gang.members):
+    if allocations is None or len(allocations) != len(gang.members):
         raise WrongAnswerError("the group was not planned")
     return seconds
 

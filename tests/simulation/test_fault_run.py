@@ -150,12 +150,12 @@ class RuledWorld(World):
         if isinstance(effect, Wake | Inform):
             self.noise[effect.pod.uid, type(effect), getattr(effect, "message", "")] += 1
 
-    def on_bound(self, claim):
-        super().on_bound(claim)
-        bound = self.pods[claim.pod.uid]
+    def on_bound(self, allocation):
+        super().on_bound(allocation)
+        bound = self.pods[allocation.pod.uid]
         self.seen["bound with rules"] += has_rules(self.manifests[bound.uid])
-        assert not self.judge(bound, assumed=False).is_repelled(claim.node)
-        assert not (claim.uses and self.is_closed(claim.node))
+        assert not self.judge(bound, assumed=False).is_repelled(allocation.node)
+        assert not (allocation.uses and self.is_closed(allocation.node))
 
     def on_refused(self, pod, verdict):
         """2: `explain` finds no room where the filter found none."""

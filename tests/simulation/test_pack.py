@@ -9,7 +9,7 @@ from hypothesis import given, settings
 
 from dev.objects import CARD_POLICY, card, container, gpu_pod, node, pod
 from extender.devices.reading import resolve_request
-from extender.ledger.views import Draft
+from extender.ledger.views import Snapshot
 from extender.model.settings import Settings
 from extender.placement.pack.mix import SAMPLE_SIZE, Mix
 from extender.placement.pack.policy import Pack
@@ -162,7 +162,7 @@ def test_scores_kept_up_node_by_node_equal_scores_made_afresh(rng):
         hold(placer, random_pod(rng, f"p{step}", names), rng.choice(names), settings=PACK)
         if rng.random() < 0.2:
             placer.ledger.remove_node(rng.choice(names))
-        view = Draft(placer.ledger, list(placer.ledger.claims.values())[:: rng.choice((2, 99))])
+        view = Snapshot(placer.ledger, list(placer.ledger.allocations.values())[:: rng.choice((2, 99))])
         request = rng.choice(requests)
         rows = placer.passing(view, request, np.arange(len(view.nodes)))
         with warnings.catch_warnings(action="error"):

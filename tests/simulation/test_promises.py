@@ -16,7 +16,7 @@ from dev.objects import GPU, GROUP_NAME, RACK, already_bound, card, gpu_pod, in_
 from extender.model import kube
 from extender.model.refusal import Reason
 from extender.model.settings import Settings
-from extender.placement.victims import claims_of
+from extender.placement.victims import allocations_of
 from extender.simulation.driver import SimulatedCluster, key_of
 from tests.unit.ledgers import decoded
 
@@ -111,11 +111,14 @@ class World(SimulatedCluster):
     def bound_on(self, name):
         return [msgspec.to_builtins(pod) for pod in self.pods.values() if pod.spec.node_name == name]
 
-    def on_bound(self, claim):
+    def on_bound(self, allocation):
         self.seen["bound"] += 1
-        pod, cards = self.pods[claim.pod.uid], {c.uuid: c for c in records.cards_of(self.nodes[claim.node])}
+        pod, cards = (
+            self.pods[allocation.pod.uid],
+            {c.uuid: c for c in records.cards_of(self.nodes[allocation.node])},
+        )
         assert not recount.wrong_shares(msgspec.to_builtins(pod), cards, {})
-        assert all(cards[use.uuid].usable for use in claim.uses)
+        assert all(cards[use.uuid].usable for use in allocation.uses)
 
     def on_refused(self, pod, verdict):
         self.seen["refused"] += 1
@@ -126,7 +129,7 @@ class World(SimulatedCluster):
 
     def on_evicted(self, victim, plan):
         self.seen["evicted"] += 1
-        pod, doomed = self.pods[victim.pod.uid], {each.pod.uid for each in claims_of(plan.victims)}
+        pod, doomed = self.pods[victim.pod.uid], {each.pod.uid for each in allocations_of(plan.victims)}
         assert all(pod.spec.priority < self.pods[each.uid].spec.priority for each in plan.preemptors)
         mates = [each for each in self.pods.values() if job_of(each) == job_of(pod) and each.spec.node_name]
         assert all(each.uid in doomed or each.metadata.deletion_timestamp for each in mates)

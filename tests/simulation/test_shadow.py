@@ -48,7 +48,7 @@ async def after(site, *objects):
         site.cluster.put(each)
     marker = f"marker-{len(site.cluster.stores[PODS.kind].objects)}"
     site.cluster.put(pod(marker, uid=marker, nodeName="elsewhere"))
-    await eventually(lambda: marker in site.engine.ledger.claims)
+    await eventually(lambda: marker in site.engine.ledger.allocations)
     return await site.get("shadow")
 
 

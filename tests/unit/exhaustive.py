@@ -132,19 +132,22 @@ def fits_somehow(case, free=None, nodes=(), failed=None):
     return False
 
 
-def is_sound(case, claims):
-    by_name, used, nodes = {claim.pod.name: claim for claim in claims}, Counter(), []
+def is_sound(case, allocations):
+    by_name, used, nodes = {allocation.pod.name: allocation for allocation in allocations}, Counter(), []
     for rank, shape in enumerate(case.shapes):
-        claim = by_name[f"m{rank}"]
-        picks = [{int(use.uuid.rpartition("-")[2]) for use in grant.cards} for grant in claim.grants]
+        allocation = by_name[f"m{rank}"]
+        picks = [{int(use.uuid.rpartition("-")[2]) for use in grant.cards} for grant in allocation.grants]
         given = tuple(
-            (len(p), g.cards[0].memory, g.cards[0].cores) for p, g in zip(picks, claim.grants, strict=True)
+            (len(p), g.cards[0].memory, g.cards[0].cores)
+            for p, g in zip(picks, allocation.grants, strict=True)
         )
-        if given != shape.asks or not _may_join(case, nodes, claim.node):
+        if given != shape.asks or not _may_join(case, nodes, allocation.node):
             return False
-        used.update(_needs(shape, claim.node, picks))
-        nodes.append(claim.node)
-    return len(claims) == len(case.shapes) and all(amount <= case.free[key] for key, amount in used.items())
+        used.update(_needs(shape, allocation.node, picks))
+        nodes.append(allocation.node)
+    return len(allocations) == len(case.shapes) and all(
+        amount <= case.free[key] for key, amount in used.items()
+    )
 
 
 def compare(seeds, *, mixed):
@@ -154,8 +157,8 @@ def compare(seeds, *, mixed):
         case = random_case(seed, mixed=mixed)
         ledger = cluster(*case.objects)
         planner = planner_for(ledger, case.gang(ledger))
-        if (claims := planner.plan()) is not None:
-            outcomes["planned" if is_sound(case, claims) else "unsound"].append(seed)
+        if (allocations := planner.plan()) is not None:
+            outcomes["planned" if is_sound(case, allocations) else "unsound"].append(seed)
         else:
             assert "pods fit" in planner.refusal(["block", "rack"]).detail
             outcomes["missed" if fits_somehow(case) else "refused"].append(seed)

@@ -49,9 +49,9 @@ def plan(ledger, pods, topology=IN_RACK, **options):
     """Each pod's node in the order of `pods`, or the refusal."""
     gang = gang_of(ledger, pods, topology, **options)
     planner = planner_for(ledger, gang)
-    if (claims := planner.plan()) is None:
+    if (allocations := planner.plan()) is None:
         return str(planner.refusal(LEVELS.topology_levels))
-    nodes = {claim.pod.uid: claim.node for claim in claims}
+    nodes = {allocation.pod.uid: allocation.node for allocation in allocations}
     return [nodes[member.pod.uid] for member in gang.members]
 
 

@@ -6,7 +6,7 @@ import msgspec
 
 from dev.objects import already_bound, gpu_pod, manifest, name_of
 from extender.devices.reading import read_node, read_quota, resolve_request
-from extender.ledger.claim import Kind, recorded_claim
+from extender.ledger.allocation import Kind, recorded_allocation
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.refusal import Refusal
@@ -41,8 +41,8 @@ def running(name, node_name, mib, cores=0, *, card=0, **gpu_pod_fields):
     return already_bound(gpu_pod(name, mib, cores=cores, **gpu_pod_fields), node_name, (card, mib, cores))
 
 
-def bound_claim(pod, settings=DEFAULTS):
-    return recorded_claim(decoded(pod), pod["spec"]["nodeName"], settings)
+def bound_allocation(pod, settings=DEFAULTS):
+    return recorded_allocation(decoded(pod), pod["spec"]["nodeName"], settings)
 
 
 def quota(name="team", namespace="default", *, memory=None, cores=None, **spec):
@@ -63,7 +63,7 @@ def add(ledger, *objects, settings=DEFAULTS):
         if obj["kind"] == "Node":
             ledger.set_node(node_facts(obj, settings))
         elif obj["kind"] == "Pod":
-            ledger.put(bound_claim(obj, settings))
+            ledger.put(bound_allocation(obj, settings))
         else:
             limits = read_quota(decoded(obj, kube.ResourceQuota), settings)
             ledger.usage.set_quota(obj["metadata"]["namespace"], name_of(obj), limits)
@@ -93,13 +93,15 @@ def worded(refused):
 
 
 def hold(placer, pod, node_name, kind=Kind.SINGLE, expires=None, *, settings=DEFAULTS):
-    """Books the pod on the node if it fits. Returns the claim, or the refusal."""
-    claim = placer.claim(facts_of(pod), request_of(pod, settings), node_name)
-    if isinstance(claim, Refusal):
-        return str(claim)
-    turn = placer.ledger.next_turn() if claim.turn is None else claim.turn
-    placer.ledger.put(claim := msgspec.structs.replace(claim, kind=kind, expires=expires, turn=turn))
-    return claim
+    """Books the pod on the node if it fits. Returns the allocation, or the refusal."""
+    allocation = placer.allocate(facts_of(pod), request_of(pod, settings), node_name)
+    if isinstance(allocation, Refusal):
+        return str(allocation)
+    turn = placer.ledger.next_turn() if allocation.turn is None else allocation.turn
+    placer.ledger.put(
+        allocation := msgspec.structs.replace(allocation, kind=kind, expires=expires, turn=turn)
+    )
+    return allocation
 
 
 def fit_on(node, pod, *bound_pods, settings=DEFAULTS):

@@ -91,7 +91,9 @@ class Busy(SimulatedCluster):
 
     def holds(self, kind):
         return {
-            claim.pod.name: claim.node for claim in self.engine.ledger.holds.values() if claim.kind == kind
+            allocation.pod.name: allocation.node
+            for allocation in self.engine.ledger.holds.values()
+            if allocation.kind == kind
         }
 
     def explain(self, name):
@@ -100,18 +102,18 @@ class Busy(SimulatedCluster):
     def notes(self, name):
         return " ".join(self.explain(name).notes)
 
-    def on_bound(self, claim):
-        self.started[claim.pod.name] = self.now
-        pod = self.pods[claim.pod.uid]
+    def on_bound(self, allocation):
+        self.started[allocation.pod.name] = self.now
+        pod = self.pods[allocation.pod.uid]
         self.put(
             msgspec.structs.replace(
                 pod, status=kube.PodStatus("Running", start_time=kube.format_time(self.now))
             )
         )
         there = [
-            msgspec.to_builtins(each) for each in self.pods.values() if each.spec.node_name == claim.node
+            msgspec.to_builtins(each) for each in self.pods.values() if each.spec.node_name == allocation.node
         ]
-        assert not recount.over_bookings([self.nodes[claim.node]], there)
+        assert not recount.over_bookings([self.nodes[allocation.node]], there)
 
     def on_effect(self, effect):
         if isinstance(effect, Inform):

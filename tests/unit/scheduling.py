@@ -279,7 +279,7 @@ class Story:
 
     @property
     def holds(self):
-        return {claim.pod.name: claim.node for claim in self.replica.ledger.holds.values()}
+        return {allocation.pod.name: allocation.node for allocation in self.replica.ledger.holds.values()}
 
     def nodes_of(self, pods):
         return [self.placements.get(name_of(each)) for each in pods]

@@ -56,5 +56,5 @@ def test_the_example_pod_gets_what_the_page_says():
     (asking,) = map(yaml.safe_load, examples("requests.md"))
     quota = yaml.safe_load(examples("teams.md")[0])
     quota["metadata"]["namespace"] = "default"
-    claim = hold(placer_of(node("n", 16000, 16000), quota), asking, "n")
-    assert [(use.memory, use.cores) for use in claim.uses] == [(4000, 25)] * 2
+    allocation = hold(placer_of(node("n", 16000, 16000), quota), asking, "n")
+    assert [(use.memory, use.cores) for use in allocation.uses] == [(4000, 25)] * 2

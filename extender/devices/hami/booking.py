@@ -6,12 +6,12 @@ from extender.devices import hami
 from extender.devices.hami import mig
 from extender.devices.hami.request import card_count
 from extender.model import names
-from extender.model.allocation import CardUse, Grant, Grants
 from extender.model.errors import InputError, quoted
+from extender.model.grants import CardUse, Grant, Grants
 from extender.model.kube import Pod
 from extender.model.limits import MAX_CARD_AMOUNT
 from extender.model.quantity import counting_number
-from extender.model.request import Role, containers_of
+from extender.model.request import ContainerRole, containers_of
 from extender.model.settings import Settings
 
 _VENDOR = "NVIDIA"
@@ -80,10 +80,10 @@ def _recorded_cards(pod: Pod, settings: Settings) -> Grants:
         return ()
     if len(entries) > len(wanted):
         # Whose entry is whose is unknown, so all count as running together.
-        return tuple(Grant(position, Role.APP, cards) for position, cards in enumerate(entries))
+        return tuple(Grant(position, ContainerRole.APP, cards) for position, cards in enumerate(entries))
     if entries and len(entries) < len(wanted):
         # HAMi up to 2.8 records app containers alone. A sidecar lasts, so its cards must be known.
-        wanted = [container for container in wanted if container[1] is not Role.INIT]
+        wanted = [container for container in wanted if container[1] is not ContainerRole.INIT]
     if len(entries) != len(wanted) or any(len(e) < w[2] for e, w in zip(entries, wanted, strict=True)):
         raise InputError(f"{hami.ALLOCATED} is missing, or lists fewer cards than the pod asks for")
     return tuple(

@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from extender.devices import hami
-from extender.model.allocation import Grants
 from extender.model.errors import InputError
+from extender.model.grants import Grants
 from extender.model.kube import Pod, decode
 from extender.model.mig import MAX_SLICES, CreatedInstance, Instance
 

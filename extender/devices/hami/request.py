@@ -12,10 +12,10 @@ from extender.model.request import (
     Ask,
     CardFilter,
     CardPolicy,
+    ContainerRole,
     FixedMemory,
     MemoryShare,
     Request,
-    Role,
     Weights,
     containers_of,
     declared,
@@ -43,7 +43,7 @@ def read_request(pod: Pod, settings: Settings, others: Sequence[Ask] = ()) -> Re
     if len(asks) > MAX_GPU_CONTAINERS:
         raise InputError(f"{len(asks)} containers ask for GPUs; the limit is {MAX_GPU_CONTAINERS}")
     return Request(
-        asks=tuple(sorted(asks, key=lambda ask: ask.role is Role.INIT)),
+        asks=tuple(sorted(asks, key=lambda ask: ask.role is ContainerRole.INIT)),
         card_filter=read_card_filter(annotations),
         numa_bind=read_flag(annotations, hami.NUMA_BIND),
         card_policy=read_card_policy(annotations, settings.card_policy),
@@ -52,7 +52,7 @@ def read_request(pod: Pod, settings: Settings, others: Sequence[Ask] = ()) -> Re
     )
 
 
-def resolve_ask(container: Container, settings: Settings, position: int, role: Role) -> Ask | None:
+def resolve_ask(container: Container, settings: Settings, position: int, role: ContainerRole) -> Ask | None:
     """None for an ordinary CPU container."""
     names = settings.resource_names
     try:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from extender.devices import hami
 from extender.devices.hami import admission, booking, cards, mig, request
-from extender.model.allocation import Grants
+from extender.model.grants import Grants
 from extender.model.kube import Container, Node, Pod
 from extender.model.node import Card, Links
 from extender.model.request import Request

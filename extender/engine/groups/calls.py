@@ -8,7 +8,7 @@ from extender.engine.groups.group import Group
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.groups.registry import Groups
 from extender.engine.pending import PendingPod, PendingPods
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.ledger.ledger import Ledger
 from extender.model.refusal import Reason, Refusal
 from extender.model.settings import Settings

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from extender.engine.groups.group import Group
 from extender.engine.groups.waves import beyond_minimum
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.ledger import Ledger
 
 
@@ -33,25 +33,29 @@ class Company:
     def nodes_with_optional_pods(self) -> set[str]:
         for group in list(self._changed):
             self._optional_in(group)
-        claims = self._ledger.claims
-        return {claims[uid].node for uids in self._optional.values() for uid in uids if uid in claims}
+        allocations = self._ledger.allocations
+        return {
+            allocations[uid].node for uids in self._optional.values() for uid in uids if uid in allocations
+        }
 
-    def has_company(self, claim: Claim) -> bool:
+    def has_company(self, allocation: Allocation) -> bool:
         """Whether other pods must go if this one is evicted."""
-        group = self._group_by_uid.get(uid := claim.pod.uid)
+        group = self._group_by_uid.get(uid := allocation.pod.uid)
         if group is None or group.members.live < 2 or group.members.is_left_alone(uid):
             return False
         unit = self._optional_in(group).get(uid)
         return unit is None or len(unit) > 1
 
-    def placed_members(self, uid: str) -> list[Claim]:
+    def placed_members(self, uid: str) -> list[Allocation]:
         """Of that pod's group, or its replica if that is optional: those bound or about to be."""
-        group, claims = self._group_by_uid.get(uid), self._ledger.claims
+        group, allocations = self._group_by_uid.get(uid), self._ledger.allocations
         if group is None:
             return []
         uids = self._optional_in(group).get(uid) or group.members.records
-        placed = (claims[each] for each in uids if each in claims and each not in group.members.expected)
-        return [claim for claim in placed if claim.kind is not Kind.RESERVED]
+        placed = (
+            allocations[each] for each in uids if each in allocations and each not in group.members.expected
+        )
+        return [allocation for allocation in placed if allocation.kind is not Kind.NOMINATED]
 
     def same_victim(self, uid: str) -> Iterable[str]:
         """The members for which `placed_members` gives the same answer as for this one."""

@@ -201,8 +201,8 @@ class Group:
             return None
         level = spec.topology.level or 0
         for uid, record in self.members.records.items():
-            if self.members.is_anchor(record) and uid in ledger.claims:
-                domain = ledger.domains.numbers[level][ledger.rows[ledger.claims[uid].node]]
+            if self.members.is_anchor(record) and uid in ledger.allocations:
+                domain = ledger.domains.numbers[level][ledger.rows[ledger.allocations[uid].node]]
                 return int(ledger.columns.generation[ledger.domains.rows_of(level, domain)].max())
         return None
 

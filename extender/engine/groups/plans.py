@@ -10,7 +10,7 @@ from extender.engine.eligibility import has_hidden_needs, leans, not_yet_offered
 from extender.engine.groups.members import GroupSpec, Members
 from extender.engine.groups.straddling import eased_sections
 from extender.engine.pending import PendingPod
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Mask
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger, View
@@ -72,8 +72,8 @@ class GroupPlans:
                 members.append(member)
         for uid, record in group.records.items():
             says = record.membership
-            if group.is_anchor(record) and isinstance(says, Membership) and uid in ledger.claims:
-                node, position = ledger.claims[uid].node, group.position(says, spec, eased.get(uid))
+            if group.is_anchor(record) and isinstance(says, Membership) and uid in ledger.allocations:
+                node, position = ledger.allocations[uid].node, group.position(says, spec, eased.get(uid))
                 anchors.append(Anchor(node, says.rank, says.slices is not None, position=position))
         if eased:
             return Gang(tuple(members), tuple(anchors), Topology(Mode.UNCONSTRAINED))
@@ -85,7 +85,7 @@ class GroupPlans:
         return RunningQuota(usage, self._placer.refunds(self._own_holds(members)) if usage.quotas else ())
 
     def view_for(
-        self, members: Sequence[Member], gone: Iterable[Claim] = (), *, outrank: bool = True
+        self, members: Sequence[Member], gone: Iterable[Allocation] = (), *, outrank: bool = True
     ) -> View:
         return as_seen_by(self._ledger, [member.pod for member in members], gone, outrank=outrank)
 
@@ -146,19 +146,19 @@ class GroupPlans:
         broken = self._broken_rules(planned)
         return [entry for entry in planned if entry.uid in broken]
 
-    def still_fits(self, entry: PendingPod, held: Claim) -> bool:
+    def still_fits(self, entry: PendingPod, held: Allocation) -> bool:
         if isinstance(entry.request, Refusal):
             return False
-        claim = self._placer.claim(entry.facts, entry.request, held.node)
-        return not isinstance(claim, Refusal) and claim.turn == held.turn
+        allocation = self._placer.allocate(entry.facts, entry.request, held.node)
+        return not isinstance(allocation, Refusal) and allocation.turn == held.turn
 
     def hold(self, gang: Gang, within: Mask | None = None) -> Refusal | None:
         """Gives every member a hold, or returns the refusal and changes nothing."""
         outcome = self._plan(gang, within) if gang.members else []
         if isinstance(outcome, Refusal):
             return outcome
-        for claim in outcome:
-            self._holds.put(Transition.PLAN, msgspec.structs.replace(claim, firm=bool(gang.anchors)))
+        for allocation in outcome:
+            self._holds.put(Transition.PLAN, msgspec.structs.replace(allocation, firm=bool(gang.anchors)))
         return None
 
     def pass_on(self, placeholder: PendingPod, entry: PendingPod) -> None:
@@ -172,7 +172,7 @@ class GroupPlans:
                 Transition.PLAN, msgspec.structs.replace(held, pod=entry.facts, host=request.host)
             )
 
-    def reserve(self, placeholder: Claim) -> None:
+    def reserve(self, placeholder: Allocation) -> None:
         self._holds.put(Transition.RESERVE, placeholder)
 
     def drop_hold(self, uid: str, *, reservation_too: bool = False) -> None:
@@ -194,7 +194,7 @@ class GroupPlans:
         order = (np.bincount(numbers, columns.free("cpu")), memory, np.bincount(numbers, places) > 0)
         return np.asarray(numbers == np.lexsort(order)[-1]) if places.any() else None
 
-    def _plan(self, gang: Gang, within: Mask | None) -> list[Claim] | Refusal:
+    def _plan(self, gang: Gang, within: Mask | None) -> list[Allocation] | Refusal:
         """Holds that still fit are kept if the others can be planned around them."""
         own = self._own_holds(gang.members)
         kept = self._still_good(gang, own)
@@ -206,14 +206,14 @@ class GroupPlans:
             lacking = tuple(m for m in gang.members if m.pod.uid not in kept)
             rest = msgspec.structs.replace(gang, members=lacking, anchors=anchors)
             if (
-                claims := self.planner(rest, self.view_for(lacking, outrank=False), within).plan()
+                allocations := self.planner(rest, self.view_for(lacking, outrank=False), within).plan()
             ) is not None:
-                return [*kept.values(), *claims]
+                return [*kept.values(), *allocations]
         planners = []
         for view in views_for(self._ledger, [member.pod for member in gang.members]):
             planners.append(self.planner(gang, view, within))
-            if claims := planners[-1].plan():
-                return claims
+            if allocations := planners[-1].plan():
+                return allocations
         return planners[0].refusal(self._settings.topology_levels)
 
     def _planned(self, waiting: Iterable[PendingPod]) -> list[PendingPod]:
@@ -223,28 +223,32 @@ class GroupPlans:
         return sorted(planned, key=lambda each: holds[each.uid].turn or 0)
 
     def _broken_rules(self, planned: Sequence[PendingPod]) -> dict[str, Refusal]:
-        claims = [self._ledger.holds[each.uid] for each in planned]
-        view = as_seen_by(self._ledger, [claim.pod for claim in claims]) if claims else self._ledger
-        return broken_rules(view, claims)
+        allocations = [self._ledger.holds[each.uid] for each in planned]
+        view = (
+            as_seen_by(self._ledger, [allocation.pod for allocation in allocations])
+            if allocations
+            else self._ledger
+        )
+        return broken_rules(view, allocations)
 
-    def _own_holds(self, members: Iterable[Member]) -> list[Claim]:
+    def _own_holds(self, members: Iterable[Member]) -> list[Allocation]:
         """In the order in which they were granted."""
         holds = self._ledger.holds
         own = [holds[member.pod.uid] for member in members if member.pod.uid in holds]
-        return sorted(own, key=lambda claim: claim.turn or 0)
+        return sorted(own, key=lambda allocation: allocation.turn or 0)
 
-    def _still_good(self, gang: Gang, own: list[Claim]) -> dict[str, Claim]:
+    def _still_good(self, gang: Gang, own: list[Allocation]) -> dict[str, Allocation]:
         if not own:
             return {}
         ledger, unfit = self._ledger, self.unfit(gang.members)
         masks = {nodes: nodes.mask(ledger) for nodes in {member.candidates for member in gang.members}}
         offered = {member.pod.uid: masks[member.candidates] for member in gang.members}
         return {
-            claim.pod.uid: claim
-            for claim in own
-            if claim.kind in (Kind.GROUP, Kind.RESERVED, Kind.OFFERED)
-            and claim.pod.uid not in unfit
-            and offered[claim.pod.uid][ledger.rows[claim.node]]
+            allocation.pod.uid: allocation
+            for allocation in own
+            if allocation.kind in (Kind.GROUP, Kind.NOMINATED, Kind.OFFERED)
+            and allocation.pod.uid not in unfit
+            and offered[allocation.pod.uid][ledger.rows[allocation.node]]
         }
 
     def _likely_candidates(self, pod: Pod) -> NodeSet:

@@ -14,7 +14,7 @@ from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.retries import Retries
 from extender.engine.role import Role
 from extender.engine.work import Work, failure
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.errors import InputError
@@ -56,8 +56,8 @@ class Groups:
             entry.pod, entry.facts.group, MemberState.WAITING if ours else MemberState.FOREIGN, now, entry
         )
 
-    def see_bound(self, pod: kube.Pod, claim: Claim, now: float) -> None:
-        self._see(pod, None if claim.pod.terminating else claim.pod.group, MemberState.BOUND, now)
+    def see_bound(self, pod: kube.Pod, allocation: Allocation, now: float) -> None:
+        self._see(pod, None if allocation.pod.terminating else allocation.pod.group, MemberState.BOUND, now)
 
     def see_finished(self, pod: kube.Pod, now: float) -> None:
         if pod.status.phase == "Succeeded":
@@ -103,9 +103,9 @@ class Groups:
         """Whether a pod of that workload has come to us for cards."""
         for group in self._by_object.get(key, {}).values():
             for uid in group.members.records:
-                entry, claim = self._pending.get(uid), self._ledger.claims.get(uid)
+                entry, allocation = self._pending.get(uid), self._ledger.allocations.get(uid)
                 asks = entry is not None and not isinstance(entry.request, Refusal) and entry.request.asks
-                if asks or (claim and claim.grants):
+                if asks or (allocation and allocation.grants):
                     return True
         return False
 
@@ -113,10 +113,12 @@ class Groups:
         """Its labels, taints or cards may no longer suit the members planned there."""
         ledger = self._ledger
         node = ledger.node(name)
-        for claim in [each for each in node.claims.values() if each.kind in (Kind.GROUP, Kind.BINDING)]:
-            if (group := self.by_uid.get(claim.pod.uid)) is not None:
+        for allocation in [
+            each for each in node.allocations.values() if each.kind in (Kind.GROUP, Kind.BINDING)
+        ]:
+            if (group := self.by_uid.get(allocation.pod.uid)) is not None:
                 group.dirty, group.checked = True, False
-                self._plans.drop_hold(claim.pod.uid)
+                self._plans.drop_hold(allocation.pod.uid)
         for group in self._unfinished.values() if node.facts else ():
             for entry in group.members.waiting.values():
                 if not suits(node, entry.pod):
@@ -154,12 +156,12 @@ class Groups:
         found = ((group, group.stranded_since) for group in waiting if group.under_way)
         return [(group, since) for group, since in found if since is not None]
 
-    def reserve_expected(self, claims: list[Claim]) -> list[Claim]:
+    def reserve_expected(self, allocations: list[Allocation]) -> list[Allocation]:
         """Reserves those that are for placeholders, which have no pod to record it on. Returns the others."""
-        for claim in claims:
-            if self._pending.get(claim.pod.uid) is None:
-                self._plans.reserve(claim)
-        return [claim for claim in claims if self._pending.get(claim.pod.uid) is not None]
+        for allocation in allocations:
+            if self._pending.get(allocation.pod.uid) is None:
+                self._plans.reserve(allocation)
+        return [allocation for allocation in allocations if self._pending.get(allocation.pod.uid) is not None]
 
     def become_leader(self, now: float) -> None:
         for group in self._unfinished.values():

@@ -27,8 +27,8 @@ def eased_sections(members: Members, spec: GroupSpec, ledger: Ledger) -> dict[st
         topology = spec.sections.get(says.section, whole).topology
         if topology.mode is Mode.REQUIRED and topology.level is not None:
             replica = replicas[uid] = says.section, record.seat.role, record.seat.replica
-            claim = ledger.claims.get(uid) if members.is_anchor(record) else None
-            if claim is not None and domains.labelled[row := ledger.rows[claim.node]]:
+            allocation = ledger.allocations.get(uid) if members.is_anchor(record) else None
+            if allocation is not None and domains.labelled[row := ledger.rows[allocation.node]]:
                 for part in (says.section, replica):
                     homes[part].add(int(domains.numbers[topology.level][row]))
 

@@ -7,7 +7,7 @@ from extender.devices.lock import LOCK, Holder
 from extender.engine.effects import Count, Emit, Resume
 from extender.engine.hand_over.queue import LONGEST_PAUSE_SECONDS, LockQueue, Pause, Ticket
 from extender.engine.pending import PendingPods
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import Flow
 from extender.model import kube
@@ -75,34 +75,38 @@ class HandOvers:
             queue.after_card_failure = Pause(cause, now + LONGEST_PAUSE_SECONDS)
             self._paused(queue, cause, now)
 
-    def see_bound(self, pod: kube.Pod, claim: Claim, now: float) -> None:
-        queue = self.by_node.get(claim.node)
-        has_cards = claim.grants or claim.unreadable is not None
-        if has_cards and claim.pod.terminating and self._ledger.node(claim.node).source.is_easily_disturbed:
-            queue = self.busy[claim.node] = self.of(claim.node)
-            queue.terminating[pod.uid] = claim.pod
+    def see_bound(self, pod: kube.Pod, allocation: Allocation, now: float) -> None:
+        queue = self.by_node.get(allocation.node)
+        has_cards = allocation.grants or allocation.unreadable is not None
+        if (
+            has_cards
+            and allocation.pod.terminating
+            and self._ledger.node(allocation.node).source.is_easily_disturbed
+        ):
+            queue = self.busy[allocation.node] = self.of(allocation.node)
+            queue.terminating[pod.uid] = allocation.pod
             self._steer(queue, now)
-        if has_cards and awaits_admission(pod) and self._ledger.node(claim.node).source.needs_lock:
-            queue = self.busy[claim.node] = self.of(claim.node)
-            queue.begin_admission(claim.pod, now)
+        if has_cards and awaits_admission(pod) and self._ledger.node(allocation.node).source.needs_lock:
+            queue = self.busy[allocation.node] = self.of(allocation.node)
+            queue.begin_admission(allocation.pod, now)
         elif queue is not None and pod.uid in queue.admitting:
             queue.end_admission(pod.uid, now, admitted=True)
             self._moved(queue)
 
-    def see_end(self, claim: Claim, last_seen: kube.Pod | None, now: float) -> None:
-        if (queue := self.by_node.get(claim.node)) is None:
+    def see_end(self, allocation: Allocation, last_seen: kube.Pod | None, now: float) -> None:
+        if (queue := self.by_node.get(allocation.node)) is None:
             return
-        if queue.terminating.pop(claim.pod.uid, None) is not None:
+        if queue.terminating.pop(allocation.pod.uid, None) is not None:
             self._steer(queue, now)
             self._moved(queue)
-        if queue.held and queue.holder == Holder(claim.pod.namespace, claim.pod.name):
+        if queue.held and queue.holder == Holder(allocation.pod.namespace, allocation.pod.name):
             queue.held.examine_at = queue.held.seen
-        if claim.pod.uid in queue.admitting:
+        if allocation.pod.uid in queue.admitting:
             if last_seen is None or not last_seen.finished:
-                self.pause_for(queue, claim.pod, now, deleted=True)
-            elif was_rejected(last_seen, self._ledger.node(claim.node).count_resource):
-                self.pause_for(queue, claim.pod, now, deleted=False)
-            queue.end_admission(claim.pod.uid, now, admitted=False)
+                self.pause_for(queue, allocation.pod, now, deleted=True)
+            elif was_rejected(last_seen, self._ledger.node(allocation.node).count_resource):
+                self.pause_for(queue, allocation.pod, now, deleted=False)
+            queue.end_admission(allocation.pod.uid, now, admitted=False)
             self._moved(queue)
 
     def pause_for(self, queue: LockQueue, pod: Holder | PodFacts, now: float, *, deleted: bool) -> None:

@@ -20,7 +20,7 @@ from extender.model.refusal import Refusal
 from extender.model.settings import Settings
 from extender.placement.placer import Placer
 from extender.placement.rules import rules_for
-from extender.placement.victims import claims_of
+from extender.placement.victims import allocations_of
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,10 @@ class Decider:
 
     def choose(self, entry: PendingPod, now: float, respites: Iterable[str] = ()) -> Work[Found]:
         """The cheapest victims for a refused pod, or for its group. Nothing is done about them."""
-        spared = {*respites, *(claim.pod.uid for claim in self._groups.company.placed_members(entry.uid))}
+        spared = {
+            *respites,
+            *(allocation.pod.uid for allocation in self._groups.company.placed_members(entry.uid)),
+        }
         if (group := self._groups.group_of(entry, now)) is not None:
             return self._group_victims.find(group, spared, now)
         return self._victims.for_pod(entry, spared, now)
@@ -115,7 +118,9 @@ class Decider:
         ):
             self._searches.request_again(entry, now)
         else:
-            self._evictions.start(replace(choice, claims=self._groups.reserve_expected(choice.claims)), now)
+            self._evictions.start(
+                replace(choice, allocations=self._groups.reserve_expected(choice.allocations)), now
+            )
 
     def _fits_now(self, entry: PendingPod, now: float) -> bool:
         """Room may have appeared where the search does not look: on nodes that have no victims."""
@@ -130,14 +135,14 @@ class Decider:
     def _withdraw_unsuited(self, choice: Choice) -> bool:
         """Whether a chosen node was tainted or relabelled after kube-scheduler named it."""
         ledger, pending = self._ledger, self._pending.by_uid
-        claims = [claim for claim in choice.claims if claim.pod.uid in pending]
-        unsuited = [c for c in claims if not suits(ledger.node(c.node), pending[c.pod.uid].pod)]
-        for claim in unsuited:
-            self._searches.withdraw(pending[claim.pod.uid], ledger.rows[claim.node])
+        allocations = [allocation for allocation in choice.allocations if allocation.pod.uid in pending]
+        unsuited = [c for c in allocations if not suits(ledger.node(c.node), pending[c.pod.uid].pod)]
+        for allocation in unsuited:
+            self._searches.withdraw(pending[allocation.pod.uid], ledger.rows[allocation.node])
         return bool(unsuited)
 
     def _report(self, entries: list[PendingPod], choice: Choice) -> None:
-        if victims := claims_of(choice.victims):
+        if victims := allocations_of(choice.victims):
             note = f"would evict {listed(victims)}, but preemption is set to report"
             if self._searches.note(entries[0]) != note:
                 self._emit(Count("evictions", ("reported",), len(victims)))

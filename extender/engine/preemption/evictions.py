@@ -10,9 +10,9 @@ from extender.engine.preemption.reservations import Reservations
 from extender.engine.preemption.searches import Searches
 from extender.engine.preemption.victim_search import Choice
 from extender.engine.role import Role
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
-from extender.placement.victims import Victim, claims_of
+from extender.placement.victims import Victim, allocations_of
 
 log = logging.getLogger(__name__)
 
@@ -31,25 +31,31 @@ class Evictions:
 
     def must_wait(self, choice: Choice) -> bool:
         """Whether the choice rests on a pod or a disruption budget of an eviction that is under way."""
-        relied_on = _stakes(choice.victims) | {claim.pod.uid for claim in choice.leaving}
+        relied_on = _stakes(choice.victims) | {allocation.pod.uid for allocation in choice.leaving}
         return any(relied_on & _stakes(plan.victims) for plan in self._under_way)
 
-    def leaving(self) -> list[Claim]:
+    def leaving(self) -> list[Allocation]:
         """Every bound pod that is on its way out."""
-        going = (claim for plan in self._under_way for claim in claims_of(plan.victims))
-        uids = {*self._ledger.terminating, *self._reservations.evicted, *(claim.pod.uid for claim in going)}
-        return [self._ledger.claims[uid] for uid in sorted(uids) if uid in self._ledger.claims]
+        going = (allocation for plan in self._under_way for allocation in allocations_of(plan.victims))
+        uids = {
+            *self._ledger.terminating,
+            *self._reservations.evicted,
+            *(allocation.pod.uid for allocation in going),
+        }
+        return [self._ledger.allocations[uid] for uid in sorted(uids) if uid in self._ledger.allocations]
 
     def start(self, choice: Choice, now: float, motive: Motive = Motive.PREEMPTION) -> None:
-        victims = claims_of(choice.victims)
+        victims = allocations_of(choice.victims)
         by_node: dict[str, list[str]] = {}
-        for claim in (*victims, *choice.leaving):
-            by_node.setdefault(claim.node, []).append(claim.pod.uid)
+        for allocation in (*victims, *choice.leaving):
+            by_node.setdefault(allocation.node, []).append(allocation.pod.uid)
         deed = f"evicted {listed(victims)}" if victims else "evicted nobody, since enough pods are leaving"
-        entries = [self._pending.by_uid[claim.pod.uid] for claim in choice.claims]
-        for entry, claim in zip(entries, choice.claims, strict=True):
-            self._reservations.reserve(entry, claim, by_node.get(claim.node, ()), now, evicting=True)
-            self._searches.set_note([entry], f"{deed}; room is kept on node {claim.node}")
+        entries = [self._pending.by_uid[allocation.pod.uid] for allocation in choice.allocations]
+        for entry, allocation in zip(entries, choice.allocations, strict=True):
+            self._reservations.reserve(
+                entry, allocation, by_node.get(allocation.node, ()), now, evicting=True
+            )
+            self._searches.set_note([entry], f"{deed}; room is kept on node {allocation.node}")
         self._reservations.note_victims(entries[0], victims)
         plan = Evict([entry.facts for entry in entries], choice.victims, motive)
         self._under_way[plan] = entries
@@ -59,7 +65,7 @@ class Evictions:
         """Asked before each victim. Once one member of a group is gone, the rest follow in any case."""
         return self._role.active and all(pod.uid in self._ledger.reservations for pod in plan.preemptors)
 
-    def evicted(self, plan: Evict, victim: Claim) -> None:
+    def evicted(self, plan: Evict, victim: Allocation) -> None:
         first = plan.preemptors[0]
         whom = f"pod {first}" + (f" and the rest of {first.group}" if len(plan.preemptors) > 1 else "")
         self._reservations.note_eviction(victim)
@@ -73,7 +79,7 @@ class Evictions:
             if plan.victims:
                 self._emit(Inform(entry.facts, "Preempting", self._searches.note(entry) or ""))
 
-    def call_off(self, plan: Evict, cause: str, now: float, refused: Claim | None = None) -> None:
+    def call_off(self, plan: Evict, cause: str, now: float, refused: Allocation | None = None) -> None:
         """`refused` is a victim that cannot be evicted. Others are then chosen."""
         entries = self._under_way.pop(plan)
         log.info("preemption was called off", extra={"pod": str(entries[0].facts), "cause": cause})
@@ -85,11 +91,11 @@ class Evictions:
             self._searches.request_again(entries[0], now)
 
 
-def listed(victims: Sequence[Claim]) -> str:
-    named = ", ".join(f"{claim.pod} on {claim.node}" for claim in victims[:_NAMED_VICTIMS])
+def listed(victims: Sequence[Allocation]) -> str:
+    named = ", ".join(f"{allocation.pod} on {allocation.node}" for allocation in victims[:_NAMED_VICTIMS])
     return named + (f" and {len(victims) - _NAMED_VICTIMS} more" if len(victims) > _NAMED_VICTIMS else "")
 
 
 def _stakes(victims: list[Victim]) -> set[str]:
     budgets = {f"budget {key}" for victim in victims for key in victim.budgets}
-    return budgets | {claim.pod.uid for claim in claims_of(victims)}
+    return budgets | {allocation.pod.uid for allocation in allocations_of(victims)}

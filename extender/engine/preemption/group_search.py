@@ -16,7 +16,7 @@ from extender.engine.preemption.reservations import Reservations
 from extender.engine.preemption.searches import Searches
 from extender.engine.preemption.victim_search import Choice, Found, VictimSearch, could_beat, reach_to_beat
 from extender.engine.work import Work, finish
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Integers, Mask
 from extender.ledger.ledger import Ledger, View
 from extender.ledger.views import vacated
@@ -28,8 +28,8 @@ from extender.placement.placer import Placer
 from extender.placement.victims import (
     Cost,
     Victim,
+    allocations_of,
     below,
-    claims_of,
     cost,
     dearest_first,
     least_cost,
@@ -72,8 +72,8 @@ class GroupSearch:
                 break
             if best is not None and has_enough:
                 reach = reach_to_beat(cost(best), domain.least, everyone, has_enough=True)
-            claims = self._claims_on(domain.names)
-            if (found := (yield from self._cheapest(claims, gang, domain.names, reach))) is not None:
+            allocations = self._allocations_on(domain.names)
+            if (found := (yield from self._cheapest(allocations, gang, domain.names, reach))) is not None:
                 works += 1
                 if best is None or cost(found[0]) < cost(best):
                     best, best_names = found[0], domain.names
@@ -105,7 +105,11 @@ class GroupSearch:
             if is_full and is_one_domain:
                 break
             if not is_full and node.facts and is_reachable(node.facts):
-                lower = [claim for claim in node.claims.values() if claim.pod.priority < priority]
+                lower = [
+                    allocation
+                    for allocation in node.allocations.values()
+                    if allocation.pod.priority < priority
+                ]
                 emptied = vacated(node, [*lower, *self._reservations.leaving(name, priority)])
                 if any(fits(emptied, request) for request in requests):
                     domain.names.append(name)
@@ -115,9 +119,9 @@ class GroupSearch:
         return sorted((each for each in domains.values() if each.names), key=lambda each: each.least)
 
     def _cheapest(
-        self, claims: Iterable[Claim], gang: Gang, names: list[str], reach: Reach
+        self, allocations: Iterable[Allocation], gang: Gang, names: list[str], reach: Reach
     ) -> Work[Clearance | None]:
-        victims = self._victims_among(claims, gang, names, reach)
+        victims = self._victims_among(allocations, gang, names, reach)
         eviction = self._eviction(gang, names, reach.spared)
         return (yield from eviction.cheapest(victims, self._protections.budgets.copy()))
 
@@ -126,23 +130,26 @@ class GroupSearch:
     ) -> Choice | None:
         """Tries the same victims, then their equals on their nodes too, and then the whole domain."""
         reach, eviction = Reach(_priority(gang), _priority(gang), spared), self._eviction(gang, names, spared)
-        order = {frozenset(claim.pod.uid for claim in each.claims): at for at, each in enumerate(chosen)}
+        order = {
+            frozenset(allocation.pod.uid for allocation in each.allocations): at
+            for at, each in enumerate(chosen)
+        }
         ceiling = (cost(chosen).harm, max((each.rank for each in chosen), default=(0, False)))
 
         def place(victim: Victim) -> int:
-            return order.get(frozenset(claim.pod.uid for claim in victim.claims), -1)
+            return order.get(frozenset(allocation.pod.uid for allocation in victim.allocations), -1)
 
-        nodes = sorted({claim.node for claim in claims_of(chosen)})
-        for claims in (self._still_there(chosen), self._claims_on(nodes)):
-            pool = dearest_first(below(self._victims_among(claims, gang, names, reach), ceiling))
+        nodes = sorted({allocation.node for allocation in allocations_of(chosen)})
+        for allocations in (self._still_there(chosen), self._allocations_on(nodes)):
+            pool = dearest_first(below(self._victims_among(allocations, gang, names, reach), ceiling))
             found = finish(eviction.needed_among(sorted(pool, key=place)), now)
             if found is not None and within_budgets(found[0], self._protections.budgets):
                 break
         else:
-            found = finish(self._cheapest(self._claims_on(names), gang, names, reach), now)
+            found = finish(self._cheapest(self._allocations_on(names), gang, names, reach), now)
         if found is None:
             return None
-        taken = {claim.node for claim in found[1]}
+        taken = {allocation.node for allocation in found[1]}
         return Choice(*found, [each for each in self._leaving(gang, names, spared) if each.node in taken])
 
     def _eviction(self, gang: Gang, names: list[str], spared: Collection[str]) -> GroupEviction:
@@ -152,22 +159,28 @@ class GroupSearch:
 
         return GroupEviction(look, gang, self._placer.fit, self._plans.quota_for(gang.members))
 
-    def _claims_on(self, names: list[str]) -> Iterable[Claim]:
-        return (claim for name in names for claim in self._ledger.node(name).claims.values())
+    def _allocations_on(self, names: list[str]) -> Iterable[Allocation]:
+        return (allocation for name in names for allocation in self._ledger.node(name).allocations.values())
 
-    def _still_there(self, victims: list[Victim]) -> Iterable[Claim]:
-        return filter(None, (self._ledger.claims.get(claim.pod.uid) for claim in claims_of(victims)))
+    def _still_there(self, victims: list[Victim]) -> Iterable[Allocation]:
+        return filter(
+            None, (self._ledger.allocations.get(allocation.pod.uid) for allocation in allocations_of(victims))
+        )
 
     def _victims_among(
-        self, claims: Iterable[Claim], gang: Gang, names: list[str], reach: Reach
+        self, allocations: Iterable[Allocation], gang: Gang, names: list[str], reach: Reach
     ) -> list[Victim]:
-        leaving = (claim.pod.uid for claim in self._leaving(gang, names, reach.spared))
-        return self._protections.victims_among(claims, replace(reach, spared={*reach.spared, *leaving}))
+        leaving = (allocation.pod.uid for allocation in self._leaving(gang, names, reach.spared))
+        return self._protections.victims_among(allocations, replace(reach, spared={*reach.spared, *leaving}))
 
-    def _leaving(self, gang: Gang, names: list[str], spared: Collection[str]) -> list[Claim]:
+    def _leaving(self, gang: Gang, names: list[str], spared: Collection[str]) -> list[Allocation]:
         reservations, within, priority = self._reservations, self._within(gang, names), _priority(gang)
         emptying = [name for name in reservations.nodes_being_left() if within[self._ledger.rows[name]]]
-        return [claim for name in sorted(emptying) for claim in reservations.leaving(name, priority, spared)]
+        return [
+            allocation
+            for name in sorted(emptying)
+            for allocation in reservations.leaving(name, priority, spared)
+        ]
 
     def _within(self, gang: Gang, names: list[str]) -> Mask:
         """The reachable nodes of the domain that has the named ones."""

@@ -7,10 +7,10 @@ from extender.engine.eligibility import can_make_room
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.preemption.reservations import Reservations
 from extender.engine.role import Role
-from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.ledger import Ledger
 from extender.model.refusal import Refusal
-from extender.placement.fit import claim_refusal
+from extender.placement.fit import allocation_refusal
 from extender.placement.placer import Placer
 
 # Time for kube-scheduler's nomination and its victims' deletion to show on the watch.
@@ -24,7 +24,7 @@ VictimsByNode = dict[str, list[str]]
 class _Proposal:
     victims: VictimsByNode = field(default_factory=dict)
     # By node, where the pod's whole group would go if kube-scheduler chose that one.
-    plans: dict[str, list[Claim]] = field(default_factory=dict)
+    plans: dict[str, list[Allocation]] = field(default_factory=dict)
     until: float = 0
     nominated: str = ""
 
@@ -43,7 +43,7 @@ class Nominations:
         self._proposals.setdefault(entry, _Proposal()).until = now + _NOMINATION_SECONDS
 
     def propose(
-        self, entry: PendingPod, victims: VictimsByNode, plans: dict[str, list[Claim]], now: float
+        self, entry: PendingPod, victims: VictimsByNode, plans: dict[str, list[Allocation]], now: float
     ) -> None:
         proposal = self._proposals.setdefault(entry, _Proposal())
         proposal.victims, proposal.plans = victims, plans
@@ -68,8 +68,10 @@ class Nominations:
         """Whether the pod has its victims: ours, or those that kube-scheduler evicts or is about to."""
         name = entry.pod.status.nominated_node_name
         node = self._ledger.node(name)
-        claims = node.claims.values() if name and can_make_room(node, entry.pod) else ()
-        vacating = any(each.pod.terminating and each.pod.priority < entry.facts.priority for each in claims)
+        allocations = node.allocations.values() if name and can_make_room(node, entry.pod) else ()
+        vacating = any(
+            each.pod.terminating and each.pod.priority < entry.facts.priority for each in allocations
+        )
         left_to_scheduler = vacating or now < self.awaited_until(entry)
         return (by_scheduler and left_to_scheduler) or self._reservations.has_victims(entry)
 
@@ -82,13 +84,13 @@ class Nominations:
         is_news, proposal.nominated = name != proposal.nominated, name
         if not (is_news and name) or entry.uid in self._ledger.holds or self._role.shadow:
             return
-        claims = self._ledger.node(name).claims
-        victims = [claims[uid] for uid in proposal.victims.get(name, ()) if uid in claims]
+        allocations = self._ledger.node(name).allocations
+        victims = [allocations[uid] for uid in proposal.victims.get(name, ()) if uid in allocations]
         self._reservations.note_victims(entry, victims)
-        for claim in proposal.plans.get(name) or self._own_claim(entry, name, victims):
-            self._reserve_if_free(claim, victims, now)
+        for allocation in proposal.plans.get(name) or self._own_allocation(entry, name, victims):
+            self._reserve_if_free(allocation, victims, now)
 
-    def _own_claim(self, entry: PendingPod, name: str, victims: list[Claim]) -> list[Claim]:
+    def _own_allocation(self, entry: PendingPod, name: str, victims: list[Allocation]) -> list[Allocation]:
         if isinstance(entry.request, Refusal) or not (entry.request.asks or entry.facts.rules):
             return []
         request = self._placer.under_quota(entry.facts, entry.request)
@@ -96,15 +98,18 @@ class Nominations:
         return (
             []
             if isinstance(grants, Refusal)
-            else [granted_claim(entry.facts, name, Kind.RESERVED, request, grants)]
+            else [granted_allocation(entry.facts, name, Kind.NOMINATED, request, grants)]
         )
 
-    def _reserve_if_free(self, claim: Claim, victims: list[Claim], now: float) -> None:
-        entry, reservations = self._pending.get(claim.pod.uid), self._reservations
+    def _reserve_if_free(self, allocation: Allocation, victims: list[Allocation], now: float) -> None:
+        entry, reservations = self._pending.get(allocation.pod.uid), self._reservations
         if entry is None or entry.uid in self._ledger.holds or isinstance(entry.request, Refusal):
             return
         request = self._placer.under_quota(entry.facts, entry.request)
-        if claim_refusal(reservations.future_node(entry, claim.node, victims), request, claim) is None:
-            gone = (*victims, *reservations.leaving(claim.node, entry.facts.priority))
-            uids = sorted({each.pod.uid for each in gone if each.node == claim.node})
-            reservations.reserve(entry, claim, uids, now, evicting=False)
+        if (
+            allocation_refusal(reservations.future_node(entry, allocation.node, victims), request, allocation)
+            is None
+        ):
+            gone = (*victims, *reservations.leaving(allocation.node, entry.facts.priority))
+            uids = sorted({each.pod.uid for each in gone if each.node == allocation.node})
+            reservations.reserve(entry, allocation, uids, now, evicting=False)

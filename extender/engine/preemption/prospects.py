@@ -6,17 +6,17 @@ import numpy as np
 from cachetools import LRUCache
 
 from extender.engine.work import Work
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.ledger.columns import Columns, Integers, Mask
 from extender.ledger.ledger import Ledger
-from extender.ledger.views import Draft, vacated
+from extender.ledger.views import Snapshot, vacated
 from extender.model.request import Request
 from extender.placement.feasibility import feasible
 
 _REMEMBERED_PRIORITIES = 8
 
 
-class _Cleared(Draft):
+class _Cleared(Snapshot):
     """Only its arrays differ from the ledger's."""
 
     def __init__(self, ledger: Ledger, columns: Columns) -> None:
@@ -43,8 +43,10 @@ class Prospects:
         ledger, size = self._ledger, len(nodes)
         for row in np.flatnonzero(nodes & self._changed(priority)[:size]).tolist():
             kept, node = self._current(priority), ledger.nodes[row]
-            claims = node.claims.values()
-            going = [each for each in claims if each.pod.priority < priority or each.kind is not Kind.BOUND]
+            allocations = node.allocations.values()
+            going = [
+                each for each in allocations if each.pod.priority < priority or each.kind is not Kind.BOUND
+            ]
             kept.columns.write(row, vacated(node, going))
             kept.generations[row] = node.generation
             yield None

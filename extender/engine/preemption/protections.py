@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from extender.engine.groups.registry import Groups
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model import kube
@@ -63,20 +63,22 @@ class Protections:
         )
 
     def victims_on(self, nodes: Iterable[NodeState], reach: Reach) -> list[Victim]:
-        return self.victims_among((claim for node in nodes for claim in node.claims.values()), reach)
+        return self.victims_among(
+            (allocation for node in nodes for allocation in node.allocations.values()), reach
+        )
 
-    def victims_among(self, claims: Iterable[Claim], reach: Reach) -> list[Victim]:
+    def victims_among(self, allocations: Iterable[Allocation], reach: Reach) -> list[Victim]:
         """A group is a victim only if all of its members may be, so not while some are still being bound."""
         victims, company = [], self._groups.company
         seen: set[object] = set()
-        for claim in claims:
-            uid = claim.pod.uid
-            if uid in seen or not self._may_go(claim, reach.pods_below, reach.spared):
+        for allocation in allocations:
+            uid = allocation.pod.uid
+            if uid in seen or not self._may_go(allocation, reach.pods_below, reach.spared):
                 continue
-            is_optional, members = company.is_optional(uid), [claim]
-            if company.has_company(claim):
+            is_optional, members = company.is_optional(uid), [allocation]
+            if company.has_company(allocation):
                 below = reach.pods_below if is_optional else reach.groups_below
-                if claim.pod.priority >= below:
+                if allocation.pod.priority >= below:
                     continue
                 members = company.placed_members(uid)
                 seen.update(company.same_victim(uid))
@@ -91,30 +93,32 @@ class Protections:
     def nodes_with_optional_pods(self) -> set[str]:
         return self._groups.company.nodes_with_optional_pods()
 
-    def harm_of(self, claims: Collection[Claim]) -> Harm:
-        if self._groups.retries.run_out(claims):
+    def harm_of(self, allocations: Collection[Allocation]) -> Harm:
+        if self._groups.retries.run_out(allocations):
             return Harm.FAILS_JOB
-        return Harm.ENDS_GROUP if any(map(self._groups.company.has_company, claims)) else Harm.NONE
+        return Harm.ENDS_GROUP if any(map(self._groups.company.has_company, allocations)) else Harm.NONE
 
-    def budgets_of(self, claims: Iterable[Claim]) -> tuple[str, ...]:
+    def budgets_of(self, allocations: Iterable[Allocation]) -> tuple[str, ...]:
         return tuple(
             key
-            for claim in claims
-            for key, selector in self._selectors.get(claim.pod.namespace, {}).items()
-            if selects(selector, claim.pod.labels)
+            for allocation in allocations
+            for key, selector in self._selectors.get(allocation.pod.namespace, {}).items()
+            if selects(selector, allocation.pod.labels)
         )
 
-    def budgets_after(self, claims: Iterable[Claim]) -> Budgets:
+    def budgets_after(self, allocations: Iterable[Allocation]) -> Budgets:
         """What the budgets would still allow once these pods are evicted."""
-        spent = Counter(self.budgets_of(claim for claim in claims if not claim.pod.terminating))
+        spent = Counter(
+            self.budgets_of(allocation for allocation in allocations if not allocation.pod.terminating)
+        )
         if not spent:
             return self.budgets
         return self.budgets | {key: self.budgets[key] - count for key, count in spent.items()}
 
-    def _may_go(self, claim: Claim, priority: int, spared: Collection[str]) -> bool:
-        pod = claim.pod
+    def _may_go(self, allocation: Allocation, priority: int, spared: Collection[str]) -> bool:
+        pod = allocation.pod
         return (
-            claim.kind is Kind.BOUND
+            allocation.kind is Kind.BOUND
             and pod.priority < priority
             and not (pod.terminating or pod.uid in spared or self.is_exempt(pod))
         )

@@ -13,7 +13,7 @@ from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.preemption.searches import Searches
 from extender.engine.role import Role
 from extender.engine.work import Work, failure
-from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
@@ -22,7 +22,7 @@ from extender.model import kube, names
 from extender.model.refusal import Refusal
 from extender.model.reservation import Reservation, format_reservation, parse_reservation
 from extender.model.settings import Settings
-from extender.placement.fit import card_names, claim_refusal, named_grants
+from extender.placement.fit import allocation_refusal, card_names, named_grants
 from extender.placement.node_eviction import RulesAt
 from extender.placement.placer import Placer
 from extender.placement.rules import Rules, is_concerned
@@ -78,37 +78,45 @@ class Reservations:
         ledger = self._ledger
         if entry.uid in self._kept and entry.uid in ledger.holds:
             return True
-        victims = (ledger.claims[uid] for uid in self._victims.get(entry, ()) if uid in ledger.claims)
+        victims = (
+            ledger.allocations[uid] for uid in self._victims.get(entry, ()) if uid in ledger.allocations
+        )
         names = {each.node for each in victims if self._is_going(each)}
         return any(
             can_make_room(ledger.node(name), entry.pod) and not self._rule_refusal(entry, name)
             for name in names
         )
 
-    def leaving(self, name: str, priority: int, spared: Collection[str] = ()) -> list[Claim]:
+    def leaving(self, name: str, priority: int, spared: Collection[str] = ()) -> list[Allocation]:
         """The node's bound pods whose end a pod of this priority may count on."""
-        claims = self._ledger.node(name).claims
-        uids = {uid for uid, each in claims.items() if each.pod.priority < priority and self._is_going(each)}
-        for kept in filter(None, map(self._kept.get, claims)):
-            victims = (claims[uid] for uid in kept.reservation.victims if uid in claims)
+        allocations = self._ledger.node(name).allocations
+        uids = {
+            uid for uid, each in allocations.items() if each.pod.priority < priority and self._is_going(each)
+        }
+        for kept in filter(None, map(self._kept.get, allocations)):
+            victims = (allocations[uid] for uid in kept.reservation.victims if uid in allocations)
             uids.update(each.pod.uid for each in victims if kept.trusted or self._is_going(each))
-        return [claims[uid] for uid in sorted(uids) if uid not in spared and claims[uid].kind is Kind.BOUND]
+        return [
+            allocations[uid]
+            for uid in sorted(uids)
+            if uid not in spared and allocations[uid].kind is Kind.BOUND
+        ]
 
     def nodes_being_left(self) -> set[str]:
         """Every node for which `leaving` may name a pod."""
         ledger = self._ledger
-        evicted = (ledger.claims[uid] for uid in self._evicted if uid in ledger.claims)
+        evicted = (ledger.allocations[uid] for uid in self._evicted if uid in ledger.allocations)
         return {each.node for each in (*ledger.terminating.values(), *ledger.reservations.values(), *evicted)}
 
     def future_node(
-        self, entry: PendingPod, name: str, gone: Iterable[Claim] = (), spared: Collection[str] = ()
+        self, entry: PendingPod, name: str, gone: Iterable[Allocation] = (), spared: Collection[str] = ()
     ) -> NodeState:
         """The node as it will be for this pod, once the `gone` and those that are leaving have left."""
         gone = [*gone, *self.leaving(name, entry.facts.priority, spared)]
         return as_seen_by(self._ledger, [entry.facts], gone, node=name).node(name)
 
     def future_rules(
-        self, entry: PendingPod, name: str, gone: Iterable[Claim] = (), spared: Collection[str] = ()
+        self, entry: PendingPod, name: str, gone: Iterable[Allocation] = (), spared: Collection[str] = ()
     ) -> RulesAt | None:
         """The pod's rules at that same time. None if no rule concerns it."""
         ledger, pod = self._ledger, entry.facts
@@ -118,27 +126,29 @@ class Reservations:
             each for node in self.nodes_being_left() for each in self.leaving(node, pod.priority, spared)
         )
         uids = {each.pod.uid for each in (*gone, *leaving)}
-        rules = Rules(as_seen_by(ledger, [pod]), pod, lambda claim: claim.pod.uid not in uids, lasting=True)
+        rules = Rules(
+            as_seen_by(ledger, [pod]), pod, lambda allocation: allocation.pod.uid not in uids, lasting=True
+        )
         return RulesAt(rules, ledger.rows[name])
 
     def reserve(
-        self, entry: PendingPod, claim: Claim, victims: Iterable[str], now: float, *, evicting: bool
+        self, entry: PendingPod, allocation: Allocation, victims: Iterable[str], now: float, *, evicting: bool
     ) -> None:
         """If we are `evicting`, the `Evict` records it, before any victim goes."""
-        cards = card_names(claim.grants)
+        cards = card_names(allocation.grants)
         until = round(now + self._settings.timeouts.room, 3)
-        reservation = Reservation(node=claim.node, cards=cards, victims=tuple(victims), until=until)
+        reservation = Reservation(node=allocation.node, cards=cards, victims=tuple(victims), until=until)
         self._kept[entry.uid] = _Kept(entry, reservation, now, trusted=True, evicting=evicting)
-        self._holds.put(Transition.RESERVE, claim)
+        self._holds.put(Transition.RESERVE, allocation)
         if self._is_ours(entry):
             self._annotations[entry] = self.annotation(entry.uid)
             if not evicting:
                 self._emit(Record(entry.facts))
 
-    def note_victims(self, entry: PendingPod, victims: Iterable[Claim]) -> None:
-        self._victims[entry] = tuple(claim.pod.uid for claim in victims)
+    def note_victims(self, entry: PendingPod, victims: Iterable[Allocation]) -> None:
+        self._victims[entry] = tuple(allocation.pod.uid for allocation in victims)
 
-    def note_eviction(self, victim: Claim) -> None:
+    def note_eviction(self, victim: Allocation) -> None:
         self._evicted.add(victim.pod.uid)
 
     def evictions_done(self, entry: PendingPod, now: float) -> None:
@@ -161,7 +171,7 @@ class Reservations:
             self._restore(entry, parse_reservation(text) if text else None, now)
 
     def tend(self, now: float) -> Work[None]:
-        self._evicted = {uid for uid in self._evicted if uid in self._ledger.claims}
+        self._evicted = {uid for uid in self._evicted if uid in self._ledger.allocations}
         for kept in list(self._kept.values()):
             if self._kept.get(kept.entry.uid) is kept and not kept.evicting:
                 self._review(kept, now)
@@ -173,7 +183,7 @@ class Reservations:
             del self._kept[entry.uid]
         elif held is not None and held.kind is Kind.GROUP:
             self._end(entry)
-        elif held is None or held.kind is Kind.RESERVED:
+        elif held is None or held.kind is Kind.NOMINATED:
             try:
                 cause = self._why_void(kept, held, now)
             except Exception as error:
@@ -185,9 +195,9 @@ class Reservations:
                 )
                 self.release(entry, now)
 
-    def _why_void(self, kept: _Kept, held: Claim | None, now: float) -> Refusal | str | None:
+    def _why_void(self, kept: _Kept, held: Allocation | None, now: float) -> Refusal | str | None:
         ledger, entry = self._ledger, kept.entry
-        remaining = [ledger.claims[uid] for uid in kept.reservation.victims if uid in ledger.claims]
+        remaining = [ledger.allocations[uid] for uid in kept.reservation.victims if uid in ledger.allocations]
         if now >= kept.reservation.until:
             self._searches.spare(
                 entry, (each.pod.uid for each in remaining), now + self._settings.timeouts.room
@@ -200,7 +210,7 @@ class Reservations:
         if not self._role.active:
             # The leader may still be evicting, and erases the annotation if it gives up.
             kept.since = now
-        staying = [claim for claim in remaining if not self._is_going(claim)]
+        staying = [allocation for allocation in remaining if not self._is_going(allocation)]
         if staying and now > kept.since + _EVICTION_SECONDS:
             return f"pod {staying[0].pod} was not evicted"
         if now >= kept.rules_due:
@@ -214,15 +224,15 @@ class Reservations:
             if now > kept.vacated + _OFFER_SECONDS:
                 return "kube-scheduler does not offer the node"
         request = self._placer.under_quota(entry.facts, entry.request)
-        return claim_refusal(self.future_node(entry, held.node), request, held)
+        return allocation_refusal(self.future_node(entry, held.node), request, held)
 
-    def _rule_refusal(self, entry: PendingPod, name: str, gone: Iterable[Claim] = ()) -> Refusal | None:
+    def _rule_refusal(self, entry: PendingPod, name: str, gone: Iterable[Allocation] = ()) -> Refusal | None:
         """A member's affinity and spread hold at its turn in the plan, and need not once all are placed."""
         at = self.future_rules(entry, name, gone)
         return at.rules.refusal(at.row, repulsion_only=entry.facts.group is not None) if at else None
 
-    def _is_going(self, claim: Claim) -> bool:
-        return claim.pod.terminating or claim.pod.uid in self._evicted
+    def _is_going(self, allocation: Allocation) -> bool:
+        return allocation.pod.terminating or allocation.pod.uid in self._evicted
 
     def _is_ours(self, entry: PendingPod) -> bool:
         is_served = entry.called or self._settings.serves(entry.pod.spec.scheduler_name)
@@ -248,8 +258,8 @@ class Reservations:
             self._kept[entry.uid] = _Kept(
                 entry, msgspec.structs.replace(reservation, until=until), now, trusted=False
             )
-            claim = granted_claim(entry.facts, node.name, Kind.RESERVED, request, grants)
-            self._holds.put(Transition.RESERVE, claim)
+            allocation = granted_allocation(entry.facts, node.name, Kind.NOMINATED, request, grants)
+            self._holds.put(Transition.RESERVE, allocation)
 
     def _end(self, entry: PendingPod) -> None:
         self._kept.pop(entry.uid, None)

@@ -8,7 +8,7 @@ from extender.engine.groups.group import Group
 from extender.engine.groups.registry import Groups
 from extender.engine.preemption.protections import Protections
 from extender.engine.role import Role
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.model.settings import Settings
 from extender.placement.victims import Harm
 
@@ -30,7 +30,7 @@ class Restarts:
                 self._tried[group] = now
                 self._restart(group)
 
-    def evicted(self, restart: Restart, member: Claim) -> None:
+    def evicted(self, restart: Restart, member: Allocation) -> None:
         self._emit(Count("evictions", ("evicted",)))
         message = f"evicted so that {restart.group}, which cannot finish where it is, starts over"
         self._emit(Warn(member.pod, "GroupRestarted", message))
@@ -45,12 +45,12 @@ class Restarts:
         else:
             self._emit(Warn(waiting.facts, "GroupNotRestarted", f"{group} is stranded, but {cause}"))
 
-    def _why_not(self, running: list[Claim]) -> str | None:
-        for claim in running:
-            if not claim.pod.owner:
-                return f"pod {claim.pod} has no owner to replace it"
-            if self._protections.is_exempt(claim.pod):
-                return f"pod {claim.pod} is exempt from eviction"
+    def _why_not(self, running: list[Allocation]) -> str | None:
+        for allocation in running:
+            if not allocation.pod.owner:
+                return f"pod {allocation.pod} has no owner to replace it"
+            if self._protections.is_exempt(allocation.pod):
+                return f"pod {allocation.pod} is exempt from eviction"
         if self._protections.harm_of(running) is Harm.FAILS_JOB:
             return "a restart would fail its Job: give that a podFailurePolicy that ignores DisruptionTarget"
         budgets = self._protections.budgets_after(running)

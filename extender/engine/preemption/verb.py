@@ -12,7 +12,7 @@ from extender.engine.preemption.protections import Protections, Reach
 from extender.engine.preemption.searches import Searches
 from extender.engine.preemption.victim_search import VictimSearch
 from extender.engine.work import Work
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.ledger import Ledger
 from extender.ledger.views import vacated
 from extender.model.refusal import Refusal
@@ -20,7 +20,7 @@ from extender.model.settings import Settings
 from extender.placement.candidates import Candidates
 from extender.placement.fit import fits
 from extender.placement.node_eviction import Trials
-from extender.placement.victims import Harm, claims_of
+from extender.placement.victims import Harm, allocations_of
 
 # kube-scheduler's whole queue waits meanwhile.
 _SEARCH_SECONDS = 2
@@ -71,7 +71,7 @@ class PreemptVerb:
 
     def _choose(self, entry: PendingPod, proposed: VictimsByNode, now: float) -> Work[VictimsByNode]:
         self._searches.forget_blockers(entry)
-        own_group = {claim.pod.uid for claim in self._groups.company.placed_members(entry.uid)}
+        own_group = {allocation.pod.uid for allocation in self._groups.company.placed_members(entry.uid)}
         reach, workable, plans = Reach(entry.facts.priority, entry.facts.priority, own_group), {}, {}
         for name, uids in proposed.items():
             self._nominations.expect(entry, now)
@@ -81,7 +81,7 @@ class PreemptVerb:
         chosen = self._sparing_groups(workable)
         if (group := self._groups.group_of(entry, now)) is not None:
             for name in sorted(chosen, key=lambda name: len(workable[name]))[:_MOST_PLANS]:
-                if plan := self._plan(entry, group, name, self._claims_on(name, chosen[name]), now):
+                if plan := self._plan(entry, group, name, self._allocations_on(name, chosen[name]), now):
                     plans[name] = plan
                 now = yield None
             chosen = {name: chosen[name] for name in plans}
@@ -95,22 +95,22 @@ class PreemptVerb:
         self, entry: PendingPod, name: str, uids: list[str], reach: Reach, now: float
     ) -> Work[list[str]]:
         """kube-scheduler's victims, and those that the cards need besides. Empty if the node will not do."""
-        theirs = self._claims_on(name, uids)
-        running = (claim.pod for claim in theirs if not claim.pod.terminating)
+        theirs = self._allocations_on(name, uids)
+        running = (allocation.pod for allocation in theirs if not allocation.pod.terminating)
         if any(pod.uid in reach.spared or self._protections.is_exempt(pod) for pod in running):
             return []
         choice, _ = yield from self._victims.on_node(entry, name, reach, Trials(), now, theirs)
         if choice is None or (choice.victims and self._settings.preemption != "evict"):
             return []
-        added = claims_of(choice.victims)
+        added = allocations_of(choice.victims)
         reprieved = self._made_needless(entry, name, theirs, added) if added else set()
-        known = sorted(theirs + added, key=lambda claim: -claim.pod.priority)
+        known = sorted(theirs + added, key=lambda allocation: -allocation.pod.priority)
         # Victims that only kube-scheduler knows stay in the list: it may be ahead of our watch.
-        named = dict.fromkeys((*(claim.pod.uid for claim in known), *uids))
+        named = dict.fromkeys((*(allocation.pod.uid for allocation in known), *uids))
         return [uid for uid in named if uid not in reprieved]
 
     def _made_needless(
-        self, entry: PendingPod, name: str, theirs: list[Claim], added: list[Claim]
+        self, entry: PendingPod, name: str, theirs: list[Allocation], added: list[Allocation]
     ) -> set[str]:
         """The victims that kube-scheduler chose for what the `added` ones free as well."""
         node, request = self._ledger.node(name), entry.request
@@ -118,36 +118,38 @@ class PreemptVerb:
             return set()
         rules = self._victims.rules_at(entry, name)
         doomed = theirs
-        for claim in sorted(theirs, key=lambda claim: -claim.pod.priority):
-            rest = [other for other in doomed if other is not claim]
-            was_needed = lacks_totals(vacated(node, (each for each in theirs if each is not claim)), request)
-            was_needed |= rules is not None and rules.rules.minds(claim.pod)
+        for allocation in sorted(theirs, key=lambda allocation: -allocation.pod.priority):
+            rest = [other for other in doomed if other is not allocation]
+            was_needed = lacks_totals(
+                vacated(node, (each for each in theirs if each is not allocation)), request
+            )
+            was_needed |= rules is not None and rules.rules.minds(allocation.pod)
             if (
                 was_needed
                 and fits(vacated(node, rest + added), request)
                 and (rules is None or rules.allow_without(rest + added))
             ):
                 doomed = rest
-        return {claim.pod.uid for claim in theirs if claim not in doomed}
+        return {allocation.pod.uid for allocation in theirs if allocation not in doomed}
 
-    def _claims_on(self, name: str, uids: list[str]) -> list[Claim]:
+    def _allocations_on(self, name: str, uids: list[str]) -> list[Allocation]:
         """To kube-scheduler a pod is on its node from the moment that it asks for the bind."""
-        claims = self._ledger.node(name).claims
-        named = (claims[uid] for uid in dict.fromkeys(uids) if uid in claims)
-        return [claim for claim in named if claim.kind is not Kind.RESERVED]
+        allocations = self._ledger.node(name).allocations
+        named = (allocations[uid] for uid in dict.fromkeys(uids) if uid in allocations)
+        return [allocation for allocation in named if allocation.kind is not Kind.NOMINATED]
 
     def _sparing_groups(self, workable: VictimsByNode) -> VictimsByNode:
         """A group goes whole, and it and a Job that would fail go last. So then we choose, and evict."""
         plain = {
             name: uids
             for name, uids in workable.items()
-            if self._protections.harm_of(self._claims_on(name, uids)) is Harm.NONE
+            if self._protections.harm_of(self._allocations_on(name, uids)) is Harm.NONE
         }
         return plain if plain or self._settings.preemption == "evict" else workable
 
     def _plan(
-        self, entry: PendingPod, group: Group, name: str, victims: list[Claim], now: float
-    ) -> list[Claim] | None:
+        self, entry: PendingPod, group: Group, name: str, victims: list[Allocation], now: float
+    ) -> list[Allocation] | None:
         """For the whole group, with the pod on that node, if these victims alone let it in."""
         here = Candidates([name], self._ledger).keep()
         gang = group.gang_for_eviction(now, lambda each: here if each is entry else each.candidates)

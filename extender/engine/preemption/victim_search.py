@@ -18,7 +18,7 @@ from extender.engine.preemption.protections import Protections, Reach
 from extender.engine.preemption.reservations import Reservations
 from extender.engine.preemption.searches import Searches
 from extender.engine.work import Work
-from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.columns import Integers, Mask
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
@@ -29,7 +29,7 @@ from extender.placement.fit import fits
 from extender.placement.node_eviction import NodeEviction, PauseError, RulesAt, Trials
 from extender.placement.placer import Placer
 from extender.placement.rules import is_concerned
-from extender.placement.victims import Cost, Harm, Victim, claims_of, cost, least_cost, within_budgets
+from extender.placement.victims import Cost, Harm, Victim, allocations_of, cost, least_cost, within_budgets
 
 # After this many nodes that work, only a lower top `rank` is still looked for.
 _ENOUGH_NODES = 100
@@ -47,9 +47,9 @@ _NOBODY = -(2**31)
 class Choice:
     victims: list[Victim]
     # The reservations that they make room for.
-    claims: list[Claim]
+    allocations: list[Allocation]
     # The pods that are leaving anyway.
-    leaving: list[Claim]
+    leaving: list[Allocation]
 
     @cached_property
     def cost(self) -> Cost:
@@ -113,7 +113,7 @@ class VictimSearch:
             now = yield None
         if best is None:
             return None, now
-        return (yield from self.on_node(entry, best.claims[0].node, everyone, best_trials, now))
+        return (yield from self.on_node(entry, best.allocations[0].node, everyone, best_trials, now))
 
     def on_node(
         self,
@@ -122,7 +122,7 @@ class VictimSearch:
         reach: Reach,
         trials: Trials,
         now: float,
-        gone: Collection[Claim] = (),
+        gone: Collection[Allocation] = (),
         to_beat: Cost | None = None,
     ) -> Work[Found]:
         """The `gone` are evicted by someone else. After each pause it reads the ledger anew."""
@@ -153,7 +153,7 @@ class VictimSearch:
         entry: PendingPod,
         name: str,
         reach: Reach,
-        gone: Collection[Claim],
+        gone: Collection[Allocation],
         trials: Trials,
         to_beat: Cost | None,
     ) -> Choice | None:
@@ -164,13 +164,15 @@ class VictimSearch:
         node = self._reservations.future_node(entry, name, gone, reach.spared)
         possible = protections.victims_on([node], reach)
         # We cannot see every cause, such as a volume, for which kube-scheduler wants these gone.
-        blockers = node.claims.keys() & self._searches.blockers(entry).get(name, ())
-        forced = [each for each in possible if blockers and any(c.pod.uid in blockers for c in each.claims)]
-        node = vacated(node, claims_of(forced))
-        if not (blockers.isdisjoint(node.claims) and within_budgets(forced, protections.budgets)):
+        blockers = node.allocations.keys() & self._searches.blockers(entry).get(name, ())
+        forced = [
+            each for each in possible if blockers and any(c.pod.uid in blockers for c in each.allocations)
+        ]
+        node = vacated(node, allocations_of(forced))
+        if not (blockers.isdisjoint(node.allocations) and within_budgets(forced, protections.budgets)):
             return None
-        budgets = protections.budgets_after([*gone, *claims_of(forced)])
-        rules = self._reservations.future_rules(entry, name, [*gone, *claims_of(forced)], reach.spared)
+        budgets = protections.budgets_after([*gone, *allocations_of(forced)])
+        rules = self._reservations.future_rules(entry, name, [*gone, *allocations_of(forced)], reach.spared)
         others = [each for each in possible if each not in forced]
         more = NodeEviction(node, request, budgets, trials, rules, to_beat).cheapest(others)
         if more is None:
@@ -178,11 +180,11 @@ class VictimSearch:
         if to_beat is not None and cost(forced + more) >= to_beat:
             # The node works, but will not be chosen, so it needs no cards.
             return Choice(forced + more, [], [])
-        grants = self._placer.fit(vacated(node, claims_of(more)), request)
+        grants = self._placer.fit(vacated(node, allocations_of(more)), request)
         assert not isinstance(grants, Refusal)
         leaving = self._reservations.leaving(name, entry.facts.priority, reach.spared)
         return Choice(
-            forced + more, [granted_claim(entry.facts, name, Kind.RESERVED, request, grants)], leaving
+            forced + more, [granted_allocation(entry.facts, name, Kind.NOMINATED, request, grants)], leaving
         )
 
     def rules_at(self, entry: PendingPod, name: str) -> RulesAt | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from extender.engine.queue.demand import Demand
 from extender.engine.work import Work
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import Load, NodeState
 from extender.model.request import Request
@@ -26,10 +26,10 @@ _RANKED_NODES = 128
 def blockers(
     node: NodeState,
     request: Request,
-    staying: Collection[Claim],
-    going: Sequence[Claim],
-    cost: Callable[[list[Claim]], Cost],
-) -> list[Claim] | None:
+    staying: Collection[Allocation],
+    going: Sequence[Allocation],
+    cost: Callable[[list[Allocation]], Cost],
+) -> list[Allocation] | None:
     """Those of the `going`, which are spared in the order given, that are on the cheapest cards.
 
     Only the container of the most cards counts, and CPU does not. None if too few cards would do.
@@ -38,9 +38,9 @@ def blockers(
     if not request.asks or node.in_units:
         return list(going)
     ask = max(request.asks, key=lambda each: each.count)
-    loads, in_the_way = [Load()] * len(node.cards), list[list[Claim] | None]([] for _ in node.cards)
-    for at, claim in enumerate((*staying, *going)):
-        for use in claim.uses:
+    loads, in_the_way = [Load()] * len(node.cards), list[list[Allocation] | None]([] for _ in node.cards)
+    for at, allocation in enumerate((*staying, *going)):
+        for use in allocation.uses:
             if (position := node.positions.get(use.uuid)) is None or (found := in_the_way[position]) is None:
                 continue
             load = loads[position]
@@ -48,14 +48,14 @@ def blockers(
                 load.memory + node.memory_of(use),
                 load.cores + use.cores,
                 load.slots + use.slots,
-                load.exclusive_pods + claim.exclusive,
+                load.exclusive_pods + allocation.exclusive,
             )
             if card_refusal(node.cards[position], load, ask, request) is None:
                 loads[position] = load
             elif at < len(staying):
                 in_the_way[position] = None
             else:
-                found.append(claim)
+                found.append(allocation)
     usable = [
         found
         for card, found in zip(node.cards, in_the_way, strict=True)
@@ -64,7 +64,7 @@ def blockers(
     if len(usable) < ask.count:
         return None
     chosen = usable if len(usable) == ask.count else sorted(usable, key=cost)[: ask.count]
-    return list({claim.pod.uid: claim for found in chosen for claim in found}.values())
+    return list({allocation.pod.uid: allocation for found in chosen for allocation in found}.values())
 
 
 def rank_nodes(

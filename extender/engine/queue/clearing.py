@@ -8,7 +8,7 @@ from itertools import combinations, islice
 from extender.engine.queue.blockers import Cost, blockers, rank_nodes
 from extender.engine.queue.demand import Demand
 from extender.engine.work import Work
-from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import totals
@@ -17,7 +17,7 @@ from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.fit import fit, fits
 from extender.placement.groups.gang import Member
-from extender.placement.victims import Victim, claims_of, reprieve
+from extender.placement.victims import Victim, allocations_of, reprieve
 
 # How many smaller sets of victims are tried on a node, once one that works is known.
 _MOST_SUBSETS = 100
@@ -31,10 +31,10 @@ Allowed = Callable[[Sequence[Victim]], bool]
 @dataclass
 class Clearing:
     _ledger: Ledger
-    # Claims that do not stand in the job's way.
-    gone: list[Claim]
+    # Allocations that do not stand in the job's way.
+    gone: list[Allocation]
     # A quick test that every victim passes.
-    _might_go: Callable[[Claim], bool]
+    _might_go: Callable[[Allocation], bool]
     _victims_on: Callable[[NodeState], list[Victim]]
     # Whether these may all go together.
     allowed: Allowed
@@ -54,7 +54,7 @@ class Clearing:
                     options.append(self._on_node(self._node(name), request, []))
                     yield None
         distinct = {
-            frozenset(c.pod.uid for c in claims_of(each)): each for each in options if each is not None
+            frozenset(c.pod.uid for c in allocations_of(each)): each for each in options if each is not None
         }
         return sorted(distinct.values(), key=_harm)
 
@@ -63,31 +63,35 @@ class Clearing:
 
     def _cost(self, node: NodeState, request: Request) -> Cost | None:
         """Most nodes fail the quick test, and need no look at their pods' protections."""
-        gone = {claim.pod.uid for claim in self.gone}
-        claims = [claim for uid, claim in node.claims.items() if uid not in gone]
-        if self._in_the_way(node, request, claims, self._might_go) is None:
+        gone = {allocation.pod.uid for allocation in self.gone}
+        allocations = [allocation for uid, allocation in node.allocations.items() if uid not in gone]
+        if self._in_the_way(node, request, allocations, self._might_go) is None:
             return None
         victims = self._victims_on(node)
-        going = {claim.pod.uid: claim for claim in claims_of(victims)}
-        optional = {claim.pod.uid for each in victims if each.is_optional for claim in each.claims}
-        found = self._in_the_way(node, request, claims, lambda claim: claim.pod.uid in going, optional)
+        going = {allocation.pod.uid: allocation for allocation in allocations_of(victims)}
+        optional = {
+            allocation.pod.uid for each in victims if each.is_optional for allocation in each.allocations
+        }
+        found = self._in_the_way(
+            node, request, allocations, lambda allocation: allocation.pod.uid in going, optional
+        )
         if found is None or not fits(vacated(node, (*self.gone, *going.values())), request):
             return None
-        return *_counts(found, optional), sum(totals(claim, node)[0] for claim in found)
+        return *_counts(found, optional), sum(totals(allocation, node)[0] for allocation in found)
 
     def _in_the_way(
         self,
         node: NodeState,
         request: Request,
-        claims: list[Claim],
-        may_go: Callable[[Claim], bool],
+        allocations: list[Allocation],
+        may_go: Callable[[Allocation], bool],
         optional: Collection[str] = (),
-    ) -> list[Claim] | None:
-        staying: list[Claim] = []
-        going: list[Claim] = []
-        for claim in claims:
-            (going if may_go(claim) else staying).append(claim)
-        going.sort(key=lambda claim: (claim.pod.uid in optional, totals(claim, node)))
+    ) -> list[Allocation] | None:
+        staying: list[Allocation] = []
+        going: list[Allocation] = []
+        for allocation in allocations:
+            (going if may_go(allocation) else staying).append(allocation)
+        going.sort(key=lambda allocation: (allocation.pod.uid in optional, totals(allocation, node)))
         return blockers(node, request, staying, going, lambda found: _counts(found, optional))
 
     def _for_group(
@@ -107,9 +111,9 @@ class Clearing:
             if last is None or shared is None:
                 return None
             chosen += shared
-            last = vacated(last, claims_of(chosen))
+            last = vacated(last, allocations_of(chosen))
             if not isinstance(grants := fit(last, member.request), Refusal):
-                last.add(granted_claim(member.pod, last.name, Kind.GROUP, member.request, grants))
+                last.add(granted_allocation(member.pod, last.name, Kind.GROUP, member.request, grants))
             yield None
         return chosen
 
@@ -117,14 +121,14 @@ class Clearing:
         self, names: list[str], request: Request, chosen: list[Victim]
     ) -> tuple[NodeState, list[Victim]] | None:
         for name in names[:_MOST_NODES]:
-            node = vacated(self._node(name), claims_of(chosen))
+            node = vacated(self._node(name), allocations_of(chosen))
             if (victims := self._on_node(node, request, chosen)) is not None:
                 return node, victims
         return None
 
     def _on_node(self, node: NodeState, request: Request, chosen: list[Victim]) -> list[Victim] | None:
         def frees(victims: Sequence[Victim]) -> bool:
-            return fits(vacated(node, claims_of(victims)), request)
+            return fits(vacated(node, allocations_of(victims)), request)
 
         if frees([]):
             return []
@@ -154,26 +158,27 @@ class Clearing:
 
 def _orders(node: NodeState, pool: list[Victim]) -> Iterator[list[Victim]]:
     """Pools in the order in which to spare them: all, with crowded cards first; and each card's own."""
-    cards = {each: {use.uuid for claim in each.claims for use in claim.uses} for each in pool}
+    cards = {each: {use.uuid for allocation in each.allocations for use in allocation.uses} for each in pool}
     crowds = Counter(uuid for uuids in cards.values() for uuid in uuids)
     small_first = sorted(
-        pool, key=lambda each: (each.is_optional, len(each.claims) == 1, totals(each.claims[0], node))
+        pool,
+        key=lambda each: (each.is_optional, len(each.allocations) == 1, totals(each.allocations[0], node)),
     )
     yield sorted(small_first, key=lambda each: -max((crowds[uuid] for uuid in cards[each]), default=0))
     for card in node.cards:
         yield [each for each in small_first if card.uuid in cards[each]]
 
 
-def _counts(claims: Sequence[Claim], optional: Collection[str]) -> tuple[int, int]:
+def _counts(allocations: Sequence[Allocation], optional: Collection[str]) -> tuple[int, int]:
     """Pods beyond their group's minimum count only between otherwise equal choices."""
-    return sum(claim.pod.uid not in optional for claim in claims), len(claims)
+    return sum(allocation.pod.uid not in optional for allocation in allocations), len(allocations)
 
 
 def _harm(victims: Sequence[Victim]) -> tuple[int, ...]:
-    claims = claims_of(victims)
+    allocations = allocations_of(victims)
     return (
         max((each.harm for each in victims), default=0),
-        sum(len(each.claims) for each in victims if not each.is_optional),
-        len(claims),
-        sum(claim.pod.priority for claim in claims),
+        sum(len(each.allocations) for each in victims if not each.is_optional),
+        len(allocations),
+        sum(allocation.pod.priority for allocation in allocations),
     )

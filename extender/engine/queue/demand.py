@@ -10,7 +10,7 @@ from extender.engine.eligibility import has_hidden_needs
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.pending import PendingPod
 from extender.engine.queue.order import Job
-from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.columns import Integers, Mask
 from extender.ledger.ledger import Ledger, View
 from extender.model.group import Mode
@@ -68,7 +68,7 @@ class Demand:
             return None
         return self._placer.ledger.domains.numbers[topology.level]
 
-    def place(self, view: View, rows: Iterable[int]) -> list[Claim] | None:
+    def place(self, view: View, rows: Iterable[int]) -> list[Allocation] | None:
         """A single pod is tried on those rows. A group may also use room that it finds elsewhere."""
         if self.gang is not None:
             return self._plans.planner(self.gang, view).plan()
@@ -87,7 +87,9 @@ class Demand:
         else:
             found = None
         return (
-            None if found is None else [granted_claim(member.pod, found[0], Kind.SINGLE, request, found[1])]
+            None
+            if found is None
+            else [granted_allocation(member.pod, found[0], Kind.SINGLE, request, found[1])]
         )
 
 

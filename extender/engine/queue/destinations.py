@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from extender.engine.pending import PendingPod
 from extender.engine.queue.running import Running
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.earmark import Earmark, stand_in
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
@@ -52,10 +52,12 @@ class Destinations:
     _settling: dict[str, float] = field(default_factory=dict)
 
     def hold(self, move: Move, beneficiary: str, request: Request | None = None) -> None:
-        moved = self._ledger.claims.get(move.uid)
+        moved = self._ledger.allocations.get(move.uid)
         pod = moved.pod if moved else PodFacts(move.uid, move.namespace, move.name, move.priority)
-        claim = stand_in(Claim(pod, move.node, Kind.DESTINATION, move.host, (), move.uses, move.exclusive))
-        earmark = Earmark([claim], set())
+        allocation = stand_in(
+            Allocation(pod, move.node, Kind.DESTINATION, move.host, (), move.uses, move.exclusive)
+        )
+        earmark = Earmark([allocation], set())
         self._holds.earmark(Transition.MOVE, earmark)
         self.by_controller.setdefault(move.controller, []).append(
             Destination(move, earmark, beneficiary, request)
@@ -113,7 +115,7 @@ class Destinations:
 
     def tend(self, now: float) -> None:
         for place in self.all():
-            moved, age = self._ledger.claims.get(place.move.uid), now - place.move.since
+            moved, age = self._ledger.allocations.get(place.move.uid), now - place.move.since
             stays = moved is not None and not moved.pod.terminating and age > _EVICTION_SECONDS
             if age >= self._settings.timeouts.room or (
                 stays and place.beneficiary not in self._ledger.reservations

@@ -22,12 +22,12 @@ from extender.engine.queue.running import Running
 from extender.engine.role import Role
 from extender.engine.throttle import Throttle
 from extender.engine.work import Work, failure
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import as_seen_by
 from extender.model.settings import Settings
-from extender.placement.victims import Harm, Victim, claims_of, within_budgets
+from extender.placement.victims import Harm, Victim, allocations_of, within_budgets
 
 # Time for the rest of a burst to arrive, and for preemption to act.
 _FIRST_TRY_SECONDS = 2
@@ -118,13 +118,15 @@ class Displacer:
                 continue
             if not victims:
                 return True
-            own = self._drains.by_job[job].earmark.claims if job in self._drains.by_job else []
-            if (places := self._moves.find_places(claims_of(victims), choice.claims, own)) is not None:
+            own = self._drains.by_job[job].earmark.allocations if job in self._drains.by_job else []
+            if (
+                places := self._moves.find_places(allocations_of(victims), choice.allocations, own)
+            ) is not None:
                 return self._move(job, choice, places, now)
         job.forget_moves()
         return False
 
-    def _move(self, job: Job, choice: Choice, places: list[Claim], now: float) -> bool:
+    def _move(self, job: Job, choice: Choice, places: list[Allocation], now: float) -> bool:
         job.moves, plan = places, listed(places).replace(" on ", " to ")
         if self._settings.queue.moves != "evict":
             self._report(
@@ -134,7 +136,11 @@ class Displacer:
         if not self._moves.is_within_rate(len(places), now):
             job.notes["move"] = f"It would move {plan}, but queue.movesPerHour has been reached."
             return False
-        self._moves.hold(places, [claim.pod.uid for claim in choice.claims if claim.pod.uid in job.pods], now)
+        self._moves.hold(
+            places,
+            [allocation.pod.uid for allocation in choice.allocations if allocation.pod.uid in job.pods],
+            now,
+        )
         job.notes["move"] = f"It has {plan} moved."
         self._evict(job, choice, Motive.MOVE, now)
         return True
@@ -150,12 +156,14 @@ class Displacer:
             return
         borrowed = guarantees.borrowed(self._evictions.leaving())
 
-        def may_lose(claim: Claim) -> bool:
-            theirs = claim.pod.namespace
-            return borrowed[theirs] > 0 if theirs in borrowed else claim.pod.priority < job.shape.priority
+        def may_lose(allocation: Allocation) -> bool:
+            theirs = allocation.pod.namespace
+            return (
+                borrowed[theirs] > 0 if theirs in borrowed else allocation.pod.priority < job.shape.priority
+            )
 
         def keeps_guarantees(victims: Sequence[Victim]) -> bool:
-            lost = guarantees.by_namespace(claims_of(victims))
+            lost = guarantees.by_namespace(allocations_of(victims))
             return all(memory <= borrowed.get(name, memory) for name, memory in lost.items())
 
         clearing = self._clearing(job, self._out_of_the_way(job, now), may_lose, keeps_guarantees, now)
@@ -164,15 +172,19 @@ class Displacer:
         borrowed = guarantees.borrowed(self._evictions.leaving())
         for victims in options:
             choice = (
-                self._choice(job, clearing, victims, now) if all(map(may_lose, claims_of(victims))) else None
+                self._choice(job, clearing, victims, now)
+                if all(map(may_lose, allocations_of(victims)))
+                else None
             )
-            if choice and guarantees.by_namespace(choice.claims)[namespace] <= guarantees.unused(namespace):
+            if choice and guarantees.by_namespace(choice.allocations)[namespace] <= guarantees.unused(
+                namespace
+            ):
                 self._reclaim(job, choice, now)
                 return
         job.notes["reclaim"] = "Evicting what other namespaces have borrowed would not make room for it."
 
     def _reclaim(self, job: Job, choice: Choice, now: float) -> None:
-        if not (victims := claims_of(choice.victims)):
+        if not (victims := allocations_of(choice.victims)):
             return
         if self._settings.preemption == "report":
             note = f"would evict {listed(victims)} for its guarantee, but preemption is set to report"
@@ -184,7 +196,7 @@ class Displacer:
     def _evict(self, job: Job, choice: Choice, motive: Motive, now: float) -> None:
         self._drains.release(job)
         self._evictions.start(
-            replace(choice, claims=self._groups.reserve_expected(choice.claims)), now, motive
+            replace(choice, allocations=self._groups.reserve_expected(choice.allocations)), now, motive
         )
 
     def _demand(self, job: Job, now: float) -> Demand | None:
@@ -198,21 +210,26 @@ class Displacer:
         demand = self._demands.of(job, now, sure=True) if job.pods else None
         return None if demand is None or demand.is_over_quota() else demand
 
-    def _out_of_the_way(self, job: Job, now: float) -> list[Claim]:
+    def _out_of_the_way(self, job: Job, now: float) -> list[Allocation]:
         """Pods that are leaving are counted on, but not for ever."""
-        claims, since = self._ledger.claims, self._attempts[job].awaits_since
+        allocations, since = self._ledger.allocations, self._attempts[job].awaits_since
         is_patient = since is None or now < since + self._settings.timeouts.room
         return [
-            *(claims[uid] for uid in self._drains.lifted_for(job)),
+            *(allocations[uid] for uid in self._drains.lifted_for(job)),
             *(self._evictions.leaving() if is_patient else ()),
         ]
 
     def _clearing(
-        self, job: Job, gone: list[Claim], may_go: Callable[[Claim], bool], together: Allowed, now: float
+        self,
+        job: Job,
+        gone: list[Allocation],
+        may_go: Callable[[Allocation], bool],
+        together: Allowed,
+        now: float,
     ) -> Clearing:
         spared = {
             *self._searches.spared(job.pods.values(), now),
-            *(claim.pod.uid for claim in self._evictions.leaving()),
+            *(allocation.pod.uid for allocation in self._evictions.leaving()),
         }
         spared.update(job.group.members.records if job.group else ())
         reach = Reach(job.shape.priority + 1, job.shape.priority + 1, spared)
@@ -224,11 +241,11 @@ class Displacer:
                 return []
             if node.name not in known:
                 victims = self._protections.victims_on([node], reach)
-                known[node.name] = [each for each in victims if all(map(is_unprotected, each.claims))]
+                known[node.name] = [each for each in victims if all(map(is_unprotected, each.allocations))]
             return known[node.name]
 
-        def is_unprotected(claim: Claim) -> bool:
-            return may_go(claim) and self._running.has_run_enough(claim.pod.uid, now)
+        def is_unprotected(allocation: Allocation) -> bool:
+            return may_go(allocation) and self._running.has_run_enough(allocation.pod.uid, now)
 
         def allowed(victims: Sequence[Victim]) -> bool:
             return within_budgets(victims, self._protections.budgets) and together(victims)
@@ -237,21 +254,25 @@ class Displacer:
 
     def _choice(self, job: Job, clearing: Clearing, victims: list[Victim], now: float) -> Choice | None:
         """Checks a search's result against the ledger as it is now."""
-        ledger, doomed = self._ledger, claims_of(victims)
-        is_current = all(ledger.claims.get(claim.pod.uid) is claim for claim in doomed)
+        ledger, doomed = self._ledger, allocations_of(victims)
+        is_current = all(ledger.allocations.get(allocation.pod.uid) is allocation for allocation in doomed)
         if not (is_current and clearing.allowed(victims)) or (demand := self._demand(job, now)) is None:
             return None
         view = as_seen_by(ledger, demand.pods, [*clearing.gone, *doomed], outrank=False)
-        rows = {ledger.rows[claim.node] for claim in doomed} or range(len(ledger.nodes))
-        if (claims := demand.place(view, rows)) is None:
+        rows = {ledger.rows[allocation.node] for allocation in doomed} or range(len(ledger.nodes))
+        if (allocations := demand.place(view, rows)) is None:
             return None
-        nodes = {claim.node for claim in claims}
-        if not all(any(claim.node in nodes for claim in victim.claims) for victim in victims):
+        nodes = {allocation.node for allocation in allocations}
+        if not all(any(allocation.node in nodes for allocation in victim.allocations) for victim in victims):
             return None
         attempts = self._attempts[job]
         attempts.awaits_since = attempts.awaits_since if victims else attempts.awaits_since or now
-        leaving = [claim for claim in clearing.gone if claim.node in nodes and not claim.kind.is_earmark]
-        choice = Choice(victims, claims, leaving)
+        leaving = [
+            allocation
+            for allocation in clearing.gone
+            if allocation.node in nodes and not allocation.kind.is_earmark
+        ]
+        choice = Choice(victims, allocations, leaving)
         return None if self._evictions.must_wait(choice) else choice
 
     def _report(self, job: Job, motive: Motive, note: str, victims: int) -> None:

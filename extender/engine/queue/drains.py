@@ -8,7 +8,7 @@ from extender.engine.effects import Count, Emit, Inform, Record, Warn
 from extender.engine.queue.demand import Demand
 from extender.engine.queue.order import Job, Order
 from extender.engine.queue.soonest import Soonest, Wait
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.earmark import Earmark, stand_in
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
@@ -24,7 +24,7 @@ _RECORD_SECONDS = 600
 class Drain:
     job: Job
     # By the pods' own UIDs.
-    claims: dict[str, Claim]
+    allocations: dict[str, Allocation]
     requests: dict[str, Request]
     earmark: Earmark
     # When the cards were chosen or a pod last left them; and that time as the pods have it on record.
@@ -53,10 +53,10 @@ def combined(waits: Iterable[Wait | None]) -> Wait | None:
     return total
 
 
-def by_node(claims: Iterable[Claim]) -> dict[str, list[Claim]]:
-    found: dict[str, list[Claim]] = {}
-    for claim in claims:
-        found.setdefault(claim.node, []).append(claim)
+def by_node(allocations: Iterable[Allocation]) -> dict[str, list[Allocation]]:
+    found: dict[str, list[Allocation]] = {}
+    for allocation in allocations:
+        found.setdefault(allocation.node, []).append(allocation)
     return found
 
 
@@ -69,32 +69,39 @@ class Drains:
     _soonest: Soonest
     by_job: dict[Job, Drain] = field(default_factory=dict)
 
-    def behind(self, job: Job) -> list[Claim]:
+    def behind(self, job: Job) -> list[Allocation]:
         """What is reserved for jobs that come later in the order, and so does not stand in this one's way."""
         rank = self._order.rank
         own = rank(job) if self.by_job else None
         later = (drain for other, drain in self.by_job.items() if own is not None and rank(other) > own)
-        return [claim for drain in later for claim in drain.earmark.claims]
+        return [allocation for drain in later for allocation in drain.earmark.allocations]
 
     def lifted_for(self, job: Job) -> set[str]:
-        own = self.by_job[job].earmark.claims if job in self.by_job else []
-        return {claim.pod.uid for claim in (*own, *self.behind(job))}
+        own = self.by_job[job].earmark.allocations if job in self.by_job else []
+        return {allocation.pod.uid for allocation in (*own, *self.behind(job))}
 
-    def wait_of(self, demand: Demand, claims: list[Claim], now: float) -> Wait | None:
+    def wait_of(self, demand: Demand, allocations: list[Allocation], now: float) -> Wait | None:
         requests, lifted = (
             {each.pod.uid: each.request for each in demand.members},
             self.lifted_for(demand.job),
         )
-        return combined(self._soonest.wait(each, requests, lifted, now) for each in by_node(claims).values())
+        return combined(
+            self._soonest.wait(each, requests, lifted, now) for each in by_node(allocations).values()
+        )
 
     def reserve(
-        self, job: Job, claims: list[Claim], requests: dict[str, Request], progressed: float, now: float
+        self,
+        job: Job,
+        allocations: list[Allocation],
+        requests: dict[str, Request],
+        progressed: float,
+        now: float,
     ) -> None:
         """In place of any cards that the job had."""
         before = self._drop(job)
-        earmark = Earmark([stand_in(claim) for claim in claims], set(requests), now=now)
+        earmark = Earmark([stand_in(allocation) for allocation in allocations], set(requests), now=now)
         self._holds.earmark(Transition.DRAIN, earmark)
-        own = {claim.pod.uid: claim for claim in claims}
+        own = {allocation.pod.uid: allocation for allocation in allocations}
         drain = self.by_job[job] = Drain(job, own, requests, earmark, progressed, progressed, now)
         self.refresh(drain, now)
         for other in self.by_job.values():
@@ -107,24 +114,31 @@ class Drains:
                 other.planned = -math.inf
         job.notes.pop("reservation", None)
         self._record(
-            [*claims, *(c for uid, c in (before.claims.items() if before else ()) if uid not in own)]
+            [
+                *allocations,
+                *(c for uid, c in (before.allocations.items() if before else ()) if uid not in own),
+            ]
         )
         if before is None:
             self._emit(Count("reservations", ("made",)))
-            for claim in (each for each in claims if each.pod.uid in job.pods):
-                self._emit(Inform(claim.pod, "CardsReserved", f"cards of node {claim.node} drain for it"))
+            for allocation in (each for each in allocations if each.pod.uid in job.pods):
+                self._emit(
+                    Inform(allocation.pod, "CardsReserved", f"cards of node {allocation.node} drain for it")
+                )
 
     def release(self, job: Job, cause: str | None = None, *, erase: bool = True) -> None:
         """With no `cause`, the job has got its room or has gone. A write to a pod would upset its bind."""
         if (drain := self._drop(job)) is None:
             return
-        waiting = [claim for uid, claim in drain.claims.items() if uid in job.pods]
+        waiting = [allocation for uid, allocation in drain.allocations.items() if uid in job.pods]
         self._record(waiting if erase else ())
         if cause is not None:
             job.notes["reservation"] = f"Its reservation on {', '.join(drain.waits)} was let go: {cause}."
             self._emit(Count("reservations", ("let_go",)))
-            for claim in waiting:
-                self._emit(Warn(claim.pod, "ReservationEnded", f"no cards drain for it any more: {cause}"))
+            for allocation in waiting:
+                self._emit(
+                    Warn(allocation.pod, "ReservationEnded", f"no cards drain for it any more: {cause}")
+                )
 
     def follow(self, now: float) -> bool:
         """Keeps the starts in step with the nodes that have opened. Returns whether any has become worse."""
@@ -138,9 +152,9 @@ class Drains:
 
     def refresh(self, drain: Drain, now: float, nodes: set[str] | None = None) -> bool:
         before, lifted = drain.wait if drain.waits else None, self.lifted_for(drain.job)
-        for name, claims in by_node(drain.claims.values()).items():
+        for name, allocations in by_node(drain.allocations.values()).items():
             if nodes is None or name in nodes:
-                drain.waits[name] = self._soonest.wait(claims, drain.requests, lifted, now)
+                drain.waits[name] = self._soonest.wait(allocations, drain.requests, lifted, now)
         wait, earmark = drain.wait, drain.earmark
         start = wait.start if wait is not None and wait.pods and math.isfinite(wait.start) else None
         if start is not None and (earmark.start is None or start > earmark.start):
@@ -151,23 +165,27 @@ class Drains:
             drain.progressed = now
             if start is None and now >= drain.recorded + _RECORD_SECONDS:
                 drain.recorded = now
-                self._record(drain.claims.values())
+                self._record(drain.allocations.values())
         return wait is None or (before is not None and wait.pods > 0 and wait.start > before.start)
 
     def record_of(self, uid: str) -> ReservedCards | None:
         job = self._order.by_uid.get(uid)
         drain = self.by_job.get(job) if job else None
-        if drain is None or (claim := drain.claims.get(uid)) is None:
+        if drain is None or (allocation := drain.allocations.get(uid)) is None:
             return None
-        return ReservedCards(claim.node, card_names(claim.grants), round(drain.recorded))
+        return ReservedCards(allocation.node, card_names(allocation.grants), round(drain.recorded))
 
     def idle_cards(self, drain: Drain) -> int:
         """Its cards on which no pod runs."""
         idle = 0
-        for name, claims in by_node(drain.claims.values()).items():
-            bound = (claim for claim in self._ledger.node(name).claims.values() if claim.kind is Kind.BOUND)
-            busy = {use.uuid for claim in bound for use in claim.uses}
-            idle += len({use.uuid for claim in claims for use in claim.uses} - busy)
+        for name, allocations in by_node(drain.allocations.values()).items():
+            bound = (
+                allocation
+                for allocation in self._ledger.node(name).allocations.values()
+                if allocation.kind is Kind.BOUND
+            )
+            busy = {use.uuid for allocation in bound for use in allocation.uses}
+            idle += len({use.uuid for allocation in allocations for use in allocation.uses} - busy)
         return idle
 
     def _drop(self, job: Job) -> Drain | None:
@@ -175,7 +193,7 @@ class Drains:
             self._holds.end_earmark(drain.earmark)
         return drain
 
-    def _record(self, claims: Iterable[Claim]) -> None:
-        for claim in claims:
-            if claim.pod.uid in self._order.by_uid:
-                self._emit(Record(claim.pod))
+    def _record(self, allocations: Iterable[Allocation]) -> None:
+        for allocation in allocations:
+            if allocation.pod.uid in self._order.by_uid:
+                self._emit(Record(allocation.pod))

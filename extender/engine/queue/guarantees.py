@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
 from extender.ledger.usage import totals
 from extender.model import kube, names
@@ -52,7 +52,7 @@ class Guarantees:
             return 0
         return max(0, self.memory[namespace] - self._ledger.usage.memory(namespace))
 
-    def borrowed(self, leaving: Iterable[Claim]) -> dict[str, int]:
+    def borrowed(self, leaving: Iterable[Allocation]) -> dict[str, int]:
         """For each namespace with a guarantee, the MiB that its running pods have beyond it."""
         ledger = self._ledger
         idle = self.by_namespace(
@@ -60,8 +60,8 @@ class Guarantees:
         )
         return {name: ledger.usage.memory(name) - idle[name] - own for name, own in self.memory.items()}
 
-    def by_namespace(self, claims: Iterable[Claim]) -> Counter[str]:
+    def by_namespace(self, allocations: Iterable[Allocation]) -> Counter[str]:
         memory = Counter[str]()
-        for claim in claims:
-            memory[claim.pod.namespace] += totals(claim, self._ledger.node(claim.node))[0]
+        for allocation in allocations:
+            memory[allocation.pod.namespace] += totals(allocation, self._ledger.node(allocation.node))[0]
         return memory

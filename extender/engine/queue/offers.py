@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from extender.engine.hand_over.queues import HandOvers
 from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.queue.order import Job
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
 
@@ -32,15 +32,17 @@ class Offers:
     # Nodes that stood idle for a job which never came. For a while they go only where kube-scheduler offered.
     _no_guess: dict[str, float] = field(default_factory=dict)
 
-    def make(self, job: Job, claims: list[Claim], now: float) -> None:
+    def make(self, job: Job, allocations: list[Allocation], now: float) -> None:
         """A member that does not exist yet gets its hold from its group's own plan."""
-        claims = [claim for claim in claims if claim.pod.uid in self._pending.by_uid]
-        entries = [self._pending.by_uid[claim.pod.uid] for claim in claims]
-        for entry, claim in zip(entries, claims, strict=True):
-            if self._no_guess.get(claim.node, now) > now and not self._was_offered(entry, claim.node):
+        allocations = [allocation for allocation in allocations if allocation.pod.uid in self._pending.by_uid]
+        entries = [self._pending.by_uid[allocation.pod.uid] for allocation in allocations]
+        for entry, allocation in zip(entries, allocations, strict=True):
+            if self._no_guess.get(allocation.node, now) > now and not self._was_offered(
+                entry, allocation.node
+            ):
                 return
-        for entry, claim in zip(entries, claims, strict=True):
-            self._holds.put(Transition.OFFER, claim)
+        for entry, allocation in zip(entries, allocations, strict=True):
+            self._holds.put(Transition.OFFER, allocation)
             self.wake(entry, now)
         self.open[job] = now
         if job.group is not None:
@@ -87,20 +89,20 @@ class Offers:
 
     def withdraw(self, job: Job) -> None:
         if self.open.pop(job, None) is not None:
-            for claim in self._held(job):
-                self._holds.end(Transition.WITHDRAW_OFFER, claim.pod.uid)
+            for allocation in self._held(job):
+                self._holds.end(Transition.WITHDRAW_OFFER, allocation.pod.uid)
 
     def forget(self, job: Job) -> None:
         self.withdraw(job)
         self.resting.pop(job, None)
         self._lapses.pop(job, None)
 
-    def _give_up_on(self, job: Job, held: list[Claim], now: float) -> None:
-        for claim in held:
-            if not self._was_offered(self._pending.by_uid[claim.pod.uid], claim.node):
-                self._no_guess[claim.node] = now + _NO_GUESS_SECONDS
+    def _give_up_on(self, job: Job, held: list[Allocation], now: float) -> None:
+        for allocation in held:
+            if not self._was_offered(self._pending.by_uid[allocation.pod.uid], allocation.node):
+                self._no_guess[allocation.node] = now + _NO_GUESS_SECONDS
             if job in self._lapses:
-                job.barred[claim.node] = now + _BARRED_SECONDS
+                job.barred[allocation.node] = now + _BARRED_SECONDS
         self._lapse(job, now)
 
     def _lapse(self, job: Job, now: float) -> None:
@@ -108,15 +110,18 @@ class Offers:
         lapses = self._lapses[job] = self._lapses.get(job, 0) + 1
         self.resting[job] = now + min(_LONGEST_REST_SECONDS, 4 ** min(lapses - 1, 10))
 
-    def _held(self, job: Job) -> list[Claim]:
+    def _held(self, job: Job) -> list[Allocation]:
         holds = (
             self._ledger.holds.get(uid) for uid in (job.group.members.waiting if job.group else job.pods)
         )
-        return [claim for claim in holds if claim is not None and claim.kind is Kind.OFFERED]
+        return [
+            allocation for allocation in holds if allocation is not None and allocation.kind is Kind.OFFERED
+        ]
 
     def _were_all_offered(self, job: Job) -> bool:
         return all(
-            self._was_offered(self._pending.by_uid[claim.pod.uid], claim.node) for claim in self._held(job)
+            self._was_offered(self._pending.by_uid[allocation.pod.uid], allocation.node)
+            for allocation in self._held(job)
         )
 
     def _was_offered(self, entry: PendingPod, node: str) -> bool:

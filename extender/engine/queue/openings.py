@@ -15,10 +15,10 @@ from extender.engine.queue.drains import Drains
 from extender.engine.queue.offers import Offers
 from extender.engine.queue.order import Job, Order, Rank, Shape
 from extender.engine.work import failure
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
-from extender.ledger.views import Draft, as_seen_by, vacated
+from extender.ledger.views import Snapshot, as_seen_by, vacated
 from extender.model.request import Request
 from extender.placement.feasibility import feasible
 from extender.placement.fit import fits, total_asked
@@ -27,7 +27,7 @@ from extender.placement.fit import fits, total_asked
 _OFFERS_AT_ONCE = 32
 # More would lapse before kube-scheduler got to them.
 _MOST_OPEN = 256
-_YIELDING = (Kind.OFFERED, Kind.RESERVED, Kind.DRAINING, Kind.DESTINATION)
+_YIELDING = (Kind.OFFERED, Kind.NOMINATED, Kind.RESERVED, Kind.DESTINATION)
 
 
 class _Room:
@@ -36,11 +36,11 @@ class _Room:
     def __init__(self, ledger: Ledger, rows: Iterable[int] | None) -> None:
         self.rows = list(range(len(ledger.nodes)) if rows is None else rows)
         self._ledger = ledger
-        holds = ledger.holds.values() if len(self.rows) > FEW_NODES else self._claims()
-        self.yielding = [claim for claim in holds if claim.kind in _YIELDING]
+        holds = ledger.holds.values() if len(self.rows) > FEW_NODES else self._allocations()
+        self.yielding = [allocation for allocation in holds if allocation.kind in _YIELDING]
         self._answers: dict[Request, list[int]] = {}
         self._outranked: dict[int, list[NodeState]] = {}
-        self._view: Draft | None = None
+        self._view: Snapshot | None = None
         self._nodes: list[tuple[int, NodeState]] | None = None
         if len(self.rows) <= FEW_NODES:
             self._nodes = [(row, vacated(ledger.nodes[row], self.yielding)) for row in self.rows]
@@ -62,13 +62,17 @@ class _Room:
         rows: list[int] = among[feasible(self._cleared(), request)[among]].tolist()
         return rows
 
-    def _cleared(self) -> Draft:
+    def _cleared(self) -> Snapshot:
         """A job that takes such a hold may take the node's other holds too."""
         if self._view is None:
             ledger = self._ledger
-            rows = {ledger.rows[claim.node] for claim in self.yielding}.intersection(self.rows)
-            claims = (claim for row in rows for claim in ledger.nodes[row].claims.values())
-            self._view = Draft(ledger, (claim for claim in claims if claim.kind is not Kind.BOUND))
+            rows = {ledger.rows[allocation.node] for allocation in self.yielding}.intersection(self.rows)
+            allocations = (
+                allocation for row in rows for allocation in ledger.nodes[row].allocations.values()
+            )
+            self._view = Snapshot(
+                ledger, (allocation for allocation in allocations if allocation.kind is not Kind.BOUND)
+            )
         return self._view
 
     def is_over_quota(self, job: Job) -> bool:
@@ -96,12 +100,18 @@ class _Room:
         if priority not in self._outranked:
             # As they are now that the offers are made.
             nodes = (self._ledger.nodes[row] for row in self.rows)
-            lower = ((node, [c for c in node.claims.values() if c.pod.priority < priority]) for node in nodes)
-            self._outranked[priority] = [vacated(node, claims) for node, claims in lower if claims]
+            lower = (
+                (node, [c for c in node.allocations.values() if c.pod.priority < priority]) for node in nodes
+            )
+            self._outranked[priority] = [
+                vacated(node, allocations) for node, allocations in lower if allocations
+            ]
         return any(fits(node, request) for node in self._outranked[priority])
 
-    def _claims(self) -> Iterator[Claim]:
-        return (claim for row in self.rows for claim in self._ledger.nodes[row].claims.values())
+    def _allocations(self) -> Iterator[Allocation]:
+        return (
+            allocation for row in self.rows for allocation in self._ledger.nodes[row].allocations.values()
+        )
 
 
 @dataclass(slots=True)
@@ -174,7 +184,7 @@ class Openings:
             self._everywhere, self._returning = everywhere, returning
 
     def _lines(self, room: _Room, refunded: set[str], before: int) -> Iterator[_Line]:
-        order, may_borrow = self._order, any(claim.kind is Kind.DRAINING for claim in room.yielding)
+        order, may_borrow = self._order, any(allocation.kind is Kind.RESERVED for allocation in room.yielding)
         # Quota that is freed on one node can be used on any.
         anywhere = _Room(self._ledger, None) if refunded else room
         for request, shapes in order.by_request.items():
@@ -192,7 +202,7 @@ class Openings:
             elif job not in self._watching:
                 job.group.pass_over_openings(before)
         # Room that is kept for a pod is of use to it, though not to the older ones of its shape.
-        owners = {claim.pod.uid for claim in room.yielding if claim.kind is Kind.RESERVED}
+        owners = {allocation.pod.uid for allocation in room.yielding if allocation.kind is Kind.NOMINATED}
         owners.update(*(earmark.owners for earmark in self._ledger.earmarks))
         for job in filter(None, map(order.by_uid.get, owners)):
             if job.group is None and (rows := room.fitting(job.shape.request)):
@@ -234,35 +244,41 @@ class Openings:
 
     def _try(self, job: Job, line: _Line, now: float) -> None:
         held = self._ledger.holds.get(job.first.uid)
-        if job in self._offers.resting or (held and (job.group or held.kind is not Kind.RESERVED)):
+        if job in self._offers.resting or (held and (job.group or held.kind is not Kind.NOMINATED)):
             return
         if (job.group and not _takes_offers(job.group)) or (demand := self._demands.of(job, now)) is None:
             return
-        claims = None if demand.is_over_quota() else self._place(demand, line.rows)
-        if claims is None:
+        allocations = None if demand.is_over_quota() else self._place(demand, line.rows)
+        if allocations is None:
             if not job.barred and not any(self._ledger.neighbours.maybe_repelling(job.first.facts)):
                 line.too_late = _end(job, now)
         elif held is not None:
             self._offers.wake(job.first, now)
-        elif not any(claim.pod.uid in self._ledger.holds for claim in claims):
-            self._offers.make(job, claims, now)
+        elif not any(allocation.pod.uid in self._ledger.holds for allocation in allocations):
+            self._offers.make(job, allocations, now)
 
-    def _place(self, demand: Demand, rows: Sequence[int]) -> list[Claim] | None:
+    def _place(self, demand: Demand, rows: Sequence[int]) -> list[Allocation] | None:
         """Others' reservations are taken only where nothing else will do."""
         ledger, pods = self._ledger, demand.pods
         node = ledger.nodes[rows[0]].name if len(rows) == 1 and demand.gang is None else None
-        claims = demand.place(as_seen_by(ledger, pods, outrank=False, node=node), rows)
-        if claims is None and self._may_take_more(demand.job, node):
-            claims = demand.place(as_seen_by(ledger, pods, self._drains.behind(demand.job), node=node), rows)
-        return claims
+        allocations = demand.place(as_seen_by(ledger, pods, outrank=False, node=node), rows)
+        if allocations is None and self._may_take_more(demand.job, node):
+            allocations = demand.place(
+                as_seen_by(ledger, pods, self._drains.behind(demand.job), node=node), rows
+            )
+        return allocations
 
     def _may_take_more(self, job: Job, node: str | None) -> bool:
         """Whether any earmark, or a hold that the job outranks, is on that node or on any."""
         ledger, priority = self._ledger, job.shape.priority
         if node is None:
             return bool(ledger.earmarks) or any(each < priority for each in ledger.yielding)
-        holds = (claim for claim in ledger.node(node).claims.values() if claim.kind is not Kind.BOUND)
-        return any(claim.kind.is_earmark or claim.pod.priority < priority for claim in holds)
+        holds = (
+            allocation
+            for allocation in ledger.node(node).allocations.values()
+            if allocation.kind is not Kind.BOUND
+        )
+        return any(allocation.kind.is_earmark or allocation.pod.priority < priority for allocation in holds)
 
     def _ask_for_victims(self, room: _Room, now: float, *, everyone: bool) -> None:
         """One pod of a shape searches. Its victims' end is the opening that sends the next."""

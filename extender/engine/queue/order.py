@@ -11,7 +11,7 @@ from typing import NamedTuple
 from extender.engine.groups.group import Group
 from extender.engine.pending import PendingPod
 from extender.engine.queue.guarantees import Guarantees
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model.group import GroupKey
 from extender.model.kube import parse_time
 from extender.model.request import Request
@@ -49,7 +49,7 @@ class Job:
     # What was last decided about it, in words, by subject.
     notes: dict[str, str] = field(default_factory=dict)
     # The new places of the pods that were last found worth moving for it.
-    moves: list[Claim] = field(default_factory=list)
+    moves: list[Allocation] = field(default_factory=list)
 
     @property
     def first(self) -> PendingPod:

@@ -14,7 +14,7 @@ from extender.engine.queue.order import Job, Order
 from extender.engine.queue.soonest import Soonest
 from extender.engine.throttle import Throttle
 from extender.engine.work import Work, failure
-from extender.ledger.claim import Kind, granted_claim
+from extender.ledger.allocation import Kind, granted_allocation
 from extender.ledger.ledger import Ledger
 from extender.model.queue_record import ReservedCards
 from extender.model.request import Request
@@ -65,7 +65,7 @@ class Reserver:
 
     def restore(self, job: Job, records: dict[str, ReservedCards], now: float) -> None:
         """The records only say where. The next review checks them like any other reservation."""
-        claims, requests = [], {}
+        allocations, requests = [], {}
         for uid, record in records.items():
             entry, node = job.pods[uid], self._ledger.node(record.node)
             request = entry.request
@@ -73,10 +73,10 @@ class Reserver:
                 continue
             if (grants := named_grants(node, request, record.cards)) is not None:
                 requests[uid] = request
-                claims.append(granted_claim(entry.facts, node.name, Kind.SINGLE, request, grants))
-        if claims and self._settings.queue.reserves:
+                allocations.append(granted_allocation(entry.facts, node.name, Kind.SINGLE, request, grants))
+        if allocations and self._settings.queue.reserves:
             progressed = min(now, max(record.progressed for record in records.values()))
-            self._drains.reserve(job, claims, requests, progressed, now)
+            self._drains.reserve(job, allocations, requests, progressed, now)
             self._drains.by_job[job].planned = -math.inf
             self.review_at(now)
 
@@ -111,7 +111,7 @@ class Reserver:
             return
         drain = self._drains.by_job.get(job)
         if (held := self._ledger.holds.get(job.first.uid)) is not None:
-            if held.kind is Kind.RESERVED:
+            if held.kind is Kind.NOMINATED:
                 self._drains.release(job)
         elif max(1, drain.cards if drain else job.cards) > cards_left:
             self._go_without(job, _SHARE_TAKEN)
@@ -153,12 +153,14 @@ class Reserver:
             fault, drain.planned = self._fault(drain, demand, now), now
         shunned = {name for name, until in self._shunned.get(job, {}).items() if until > now}
         to_beat = drain.waits.copy() if drain and not fault else {}
-        claims = yield from self._soonest.find(demand, drains.lifted_for(job), shunned, to_beat, now)
+        allocations = yield from self._soonest.find(demand, drains.lifted_for(job), shunned, to_beat, now)
         if not job.pods or (current := self._demands.of(job, now)) is None:
             return
-        wait = claims and drains.wait_of(current, claims, now)
-        if claims and wait and (drain is None or fault or drain.wait is None or wait < drain.wait):
-            drains.reserve(job, claims, {each.pod.uid: each.request for each in current.members}, now, now)
+        wait = allocations and drains.wait_of(current, allocations, now)
+        if allocations and wait and (drain is None or fault or drain.wait is None or wait < drain.wait):
+            drains.reserve(
+                job, allocations, {each.pod.uid: each.request for each in current.members}, now, now
+            )
         elif drain is None or fault:
             self._give_up(job, fault or (_STALLED if shunned else _NO_CARDS), now)
 
@@ -170,7 +172,7 @@ class Reserver:
         if wait is None:
             return "its cards will not become free for it"
         if not all(
-            each.candidates.bits >> rows[drain.claims[each.pod.uid].node] & 1 for each in demand.members
+            each.candidates.bits >> rows[drain.allocations[each.pod.uid].node] & 1 for each in demand.members
         ):
             return "kube-scheduler would not offer the node"
         if drain.earmark.start is None and now >= drain.progressed + _STALL_SECONDS:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from extender.devices.reading import resolve_request
 from extender.engine.eligibility import has_hidden_needs
 from extender.engine.pending import PendingPods
-from extender.ledger.claim import Claim, Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.model import kube, names
 from extender.model.errors import InputError
 from extender.model.pod import controller_of
@@ -72,11 +72,11 @@ class Running:
         least = self._settings.queue.min_runtime
         return not least or self.age(uid, now) >= least
 
-    def end_of(self, claim: Claim, now: float) -> float | None:
+    def end_of(self, allocation: Allocation, now: float) -> float | None:
         """When its room is free at the latest; None if nothing tells."""
-        if claim.kind is not Kind.BOUND:
-            return claim.pod.time_limit.end(now) if claim.pod.time_limit else None
-        if (run := self._runs.get(claim.pod.uid)) is None:
+        if allocation.kind is not Kind.BOUND:
+            return allocation.pod.time_limit.end(now) if allocation.pod.time_limit else None
+        if (run := self._runs.get(allocation.pod.uid)) is None:
             return None
         end = run.limit.end(run.started) if run.limit else None
         if (job_ends := self._pending.job_ends.get(run.controller)) is not None:

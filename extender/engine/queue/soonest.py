@@ -10,12 +10,12 @@ from extender.engine.queue.demand import Demand, Demands
 from extender.engine.queue.order import Job
 from extender.engine.queue.running import Running
 from extender.engine.work import Work
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
-from extender.ledger.views import Draft, vacated
+from extender.ledger.views import Snapshot, vacated
 from extender.model.request import Request
-from extender.placement.fit import claim_refusal, fits
+from extender.placement.fit import allocation_refusal, fits
 from extender.placement.rules import rules_for
 
 _YOUNG_SECONDS = 60
@@ -31,7 +31,7 @@ class Wait(NamedTuple):
 
 @dataclass
 class Soonest:
-    """`lifted` is always the UIDs of the earmarked claims that do not stand in the job's way."""
+    """`lifted` is always the UIDs of the earmarked allocations that do not stand in the job's way."""
 
     _ledger: Ledger
     _demands: Demands
@@ -44,7 +44,7 @@ class Soonest:
         shunned: Collection[str],
         waits: Mapping[str, Wait | None],
         now: float,
-    ) -> Work[list[Claim] | None]:
+    ) -> Work[list[Allocation] | None]:
         """`waits` are those of the cards to beat, if any. None if it finds none, or none that are sooner."""
         before = max((wait.start for wait in waits.values() if wait), default=math.inf)
         request = demand.largest.request
@@ -53,41 +53,52 @@ class Soonest:
             if node.name in shunned or not fits(NodeState(node.name, node.facts), request):
                 return None
             staying, going = self._split(node, lifted, now)
-            endings = {claim.pod.uid: self._ending(claim, now) for claim in going}
+            endings = {allocation.pod.uid: self._ending(allocation, now) for allocation in going}
 
-            def price(claims: list[Claim]) -> Cost:
-                return _cost([endings[claim.pod.uid] for claim in claims], now)
+            def price(allocations: list[Allocation]) -> Cost:
+                return _cost([endings[allocation.pod.uid] for allocation in allocations], now)
 
             found = blockers(node, request, staying, going, price)
             return None if found is None else price(found)
 
-        draining = {self._ledger.claims[uid].node for uid in lifted if uid in self._ledger.claims}
+        draining = {self._ledger.allocations[uid].node for uid in lifted if uid in self._ledger.allocations}
         for names in (yield from rank_nodes(self._ledger, demand, cost, draining)):
             now = yield None
             if waits and math.isinf(before) and waits.keys() == set(names[: len(waits)]):
                 break
             going = self._in_order_of_ending(names, lifted, before, now)
-            if (claims := (yield from self._first_room(demand.job, names, lifted, going, now))) is not None:
-                return claims
+            if (
+                allocations := (yield from self._first_room(demand.job, names, lifted, going, now))
+            ) is not None:
+                return allocations
             if math.isfinite(before) and demand.domains() is None:
                 break
         return None
 
     def wait(
-        self, claims: list[Claim], requests: Mapping[str, Request], lifted: Collection[str], now: float
+        self,
+        allocations: list[Allocation],
+        requests: Mapping[str, Request],
+        lifted: Collection[str],
+        now: float,
     ) -> Wait | None:
-        """For claims on one node. None if they would not fit whoever ended."""
-        node = self._ledger.node(claims[0].node)
+        """For allocations on one node. None if they would not fit whoever ended."""
+        node = self._ledger.node(allocations[0].node)
         staying, going = self._split(node, {*lifted, *requests}, now)
-        kept = {claim.pod.uid for claim in staying}
-        node = vacated(node, [claim for uid, claim in node.claims.items() if uid not in kept])
-        if not _all_fit(node, claims, requests):
+        kept = {allocation.pod.uid for allocation in staying}
+        node = vacated(node, [allocation for uid, allocation in node.allocations.items() if uid not in kept])
+        if not _all_fit(node, allocations, requests):
             return None
-        in_the_way, rules = [], [each for claim in claims if (each := rules_for(self._ledger, claim.pod))]
-        for claim in going:
-            node.add(claim)
-            if any(each.separating_keys(claim.pod) for each in rules) or not _all_fit(node, claims, requests):
-                in_the_way.append(node.remove(claim.pod.uid))
+        in_the_way, rules = (
+            [],
+            [each for allocation in allocations if (each := rules_for(self._ledger, allocation.pod))],
+        )
+        for allocation in going:
+            node.add(allocation)
+            if any(each.separating_keys(allocation.pod) for each in rules) or not _all_fit(
+                node, allocations, requests
+            ):
+                in_the_way.append(node.remove(allocation.pod.uid))
         return Wait(self._ending(in_the_way[0], now)[0] if in_the_way else now, len(in_the_way))
 
     def _in_order_of_ending(
@@ -97,24 +108,24 @@ class Soonest:
         turns = [
             ((end, place if math.isinf(end) else 0, age), uid)
             for place, name in enumerate(names)
-            for uid, claim in self._ledger.node(name).claims.items()
-            if not claim.kind.is_earmark and uid not in lifted
-            for end, age in [self._ending(claim, now)]
+            for uid, allocation in self._ledger.node(name).allocations.items()
+            if not allocation.kind.is_earmark and uid not in lifted
+            for end, age in [self._ending(allocation, now)]
             if end < before or math.isinf(before)
         ]
         return [uid for _, uid in sorted(turns, key=lambda turn: turn[0])]
 
     def _first_room(
         self, job: Job, names: list[str], lifted: Collection[str], going: list[str], now: float
-    ) -> Work[list[Claim] | None]:
+    ) -> Work[list[Allocation] | None]:
         """Lets the pods end one after the other, and takes the first room that appears."""
         ledger = self._ledger
 
-        def plan_after(count: int, now: float) -> list[Claim] | None:
+        def plan_after(count: int, now: float) -> list[Allocation] | None:
             if not job.pods or (demand := self._demands.of(job, now)) is None:
                 return None
-            gone = (ledger.claims[uid] for uid in (*lifted, *going[:count]) if uid in ledger.claims)
-            return demand.place(Draft(ledger, gone), [ledger.rows[n] for n in names if n in ledger.rows])
+            gone = (ledger.allocations[uid] for uid in (*lifted, *going[:count]) if uid in ledger.allocations)
+            return demand.place(Snapshot(ledger, gone), [ledger.rows[n] for n in names if n in ledger.rows])
 
         if (plan := plan_after(len(going), now)) is None:
             return None
@@ -127,17 +138,19 @@ class Soonest:
         # A plan from before the last pause may no longer hold.
         return plan or plan_after(enough, now) or plan_after(len(going), now)
 
-    def _split(self, node: NodeState, lifted: Collection[str], now: float) -> tuple[list[Claim], list[Claim]]:
-        """The node's claims that stay for good, and the others with the last to end first."""
-        claims = [claim for uid, claim in node.claims.items() if uid not in lifted]
-        going = (claim for claim in claims if not claim.kind.is_earmark)
-        staying = [claim for claim in claims if claim.kind.is_earmark]
-        return staying, sorted(going, key=lambda claim: self._ending(claim, now), reverse=True)
+    def _split(
+        self, node: NodeState, lifted: Collection[str], now: float
+    ) -> tuple[list[Allocation], list[Allocation]]:
+        """The node's allocations that stay for good, and the others with the last to end first."""
+        allocations = [allocation for uid, allocation in node.allocations.items() if uid not in lifted]
+        going = (allocation for allocation in allocations if not allocation.kind.is_earmark)
+        staying = [allocation for allocation in allocations if allocation.kind.is_earmark]
+        return staying, sorted(going, key=lambda allocation: self._ending(allocation, now), reverse=True)
 
-    def _ending(self, claim: Claim, now: float) -> tuple[float, float]:
+    def _ending(self, allocation: Allocation, now: float) -> tuple[float, float]:
         """Of pods with no deadline, the younger tend to end first."""
-        end = self._running.end_of(claim, now)
-        return (math.inf, self._running.age(claim.pod.uid, now)) if end is None else (end, 0)
+        end = self._running.end_of(allocation, now)
+        return (math.inf, self._running.age(allocation.pod.uid, now)) if end is None else (end, 0)
 
 
 def _cost(endings: list[tuple[float, float]], now: float) -> Cost:
@@ -146,11 +159,11 @@ def _cost(endings: list[tuple[float, float]], now: float) -> Cost:
     return max(endings)[0] if endings else now, burden, len(endings)
 
 
-def _all_fit(node: NodeState, claims: list[Claim], requests: Mapping[str, Request]) -> bool:
-    node = node.copy() if len(claims) > 1 else node
-    for claim in claims:
-        if claim_refusal(node, requests[claim.pod.uid], claim) is not None:
+def _all_fit(node: NodeState, allocations: list[Allocation], requests: Mapping[str, Request]) -> bool:
+    node = node.copy() if len(allocations) > 1 else node
+    for allocation in allocations:
+        if allocation_refusal(node, requests[allocation.pod.uid], allocation) is not None:
             return False
-        if claim is not claims[-1]:
-            node.add(claim)
+        if allocation is not allocations[-1]:
+            node.add(allocation)
     return True

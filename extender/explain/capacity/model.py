@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from extender.engine.engine import Engine
 from extender.engine.work import Work
-from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.columns import Mask
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.ledger import Ledger
@@ -18,7 +18,7 @@ from extender.model.pod import PodFacts
 from extender.model.request import Request
 from extender.model.rules import NodeRules
 from extender.placement.candidates import NodeSet
-from extender.placement.fit import claim_refusal
+from extender.placement.fit import allocation_refusal
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.gang import Anchor, Gang, Member
 from extender.placement.groups.sections import planner_for
@@ -66,7 +66,7 @@ class Model:
             if (node := source.node(name)).facts is not None:
                 ledger.set_node(node.facts)
                 ledger.set_flow(name, replace(node.flow, paused=None, crowding=0))
-                self.put(claim for claim in node.claims.values() if lasts(claim))
+                self.put(allocation for allocation in node.allocations.values() if lasts(allocation))
             if len(ledger.nodes) % _ROWS_AT_ONCE == 0:
                 # The arrays would otherwise be written in one step, for the first pod.
                 _ = ledger.columns
@@ -88,34 +88,38 @@ class Model:
         finally:
             self._placer.policies = learnt
 
-    def put(self, claims: Iterable[Claim]) -> None:
-        for claim in claims:
-            self._holds.put(Transition.BOOK, replace(claim, kind=Kind.BOUND))
+    def put(self, allocations: Iterable[Allocation]) -> None:
+        for allocation in allocations:
+            self._holds.put(Transition.BOOK, replace(allocation, kind=Kind.BOUND))
 
-    def drop(self, claims: Iterable[Claim]) -> None:
-        for claim in claims:
-            self.end(claim.pod.uid)
+    def drop(self, allocations: Iterable[Allocation]) -> None:
+        for allocation in allocations:
+            self.end(allocation.pod.uid)
 
     def end(self, uid: str) -> None:
         self._holds.end(Transition.END_POD, uid)
 
-    def has_room(self, claim: Claim, request: Request) -> bool:
-        return claim_refusal(self.ledger.node(claim.node), request, claim) is None
+    def has_room(self, allocation: Allocation, request: Request) -> bool:
+        return allocation_refusal(self.ledger.node(allocation.node), request, allocation) is None
 
-    def place(self, waiter: Waiter) -> list[Claim]:
+    def place(self, waiter: Waiter) -> list[Allocation]:
         """Books all of its pods, or none."""
         gang = waiter.gang
-        claims = self._place_pod(waiter) if gang is None else self._plan(self._reaching(waiter, gang, {}))
-        self.put(claims)
-        return claims
+        allocations = (
+            self._place_pod(waiter) if gang is None else self._plan(self._reaching(waiter, gang, {}))
+        )
+        self.put(allocations)
+        return allocations
 
-    def place_again(self, waiter: Waiter, held: list[Claim], new_nodes: Sequence[str]) -> Work[list[Claim]]:
+    def place_again(
+        self, waiter: Waiter, held: list[Allocation], new_nodes: Sequence[str]
+    ) -> Work[list[Allocation]]:
         """As the engine does when kube-scheduler brings a pod for which the queue has held room."""
         if waiter.gang is None:
             self.drop(held)
-            claims = self._place_pod(waiter) or held
-            self.put(claims)
-            return claims
+            allocations = self._place_pod(waiter) or held
+            self.put(allocations)
+            return allocations
         # Members come one by one, and those yet to come were never offered the new nodes.
         is_new = set(new_nodes)
         for come in range(max(1, len(held) - _MOST_ABSENT), len(held)):
@@ -124,11 +128,11 @@ class Model:
             gang = self._reaching(waiter, waiter.gang, dict.fromkeys(absent, new_nodes))
             if not (lost := [each for each in held if each.pod.uid in absent and each.node in is_new]):
                 break
-            if claims := self._replan(gang, held, lost) or self._replan(gang, held, held):
-                return claims
+            if allocations := self._replan(gang, held, lost) or self._replan(gang, held, held):
+                return allocations
         return held
 
-    def _replan(self, gang: Gang, held: list[Claim], lost: list[Claim]) -> list[Claim]:
+    def _replan(self, gang: Gang, held: list[Allocation], lost: list[Allocation]) -> list[Allocation]:
         """Books other places for the `lost` around the rest, and gives all of them; or changes nothing."""
         gone = {each.pod.uid for each in lost}
         kept = {each.pod.uid: each for each in held if each.pod.uid not in gone}
@@ -136,18 +140,18 @@ class Model:
         anchors = (*gang.anchors, *(Anchor(kept[m.pod.uid].node, m.rank, m.sliced, m) for m in staying))
         lacking = tuple(m for m in gang.members if m.pod.uid not in kept)
         self.drop(lost)
-        claims = self._plan(replace(gang, members=lacking, anchors=anchors))
-        self.put(claims or lost)
-        return [*kept.values(), *claims] if claims else []
+        allocations = self._plan(replace(gang, members=lacking, anchors=anchors))
+        self.put(allocations or lost)
+        return [*kept.values(), *allocations] if allocations else []
 
-    def _place_pod(self, waiter: Waiter) -> list[Claim]:
+    def _place_pod(self, waiter: Waiter) -> list[Allocation]:
         (member,), (rules,) = waiter.members, waiter.rules
         allowed = self._reach(waiter, rules)
         if (between_pods := rules_for(self.ledger, member.pod)) is not None:
             allowed &= between_pods.allowed()
         request = self._placer.under_quota(member.pod, member.request)
         found = self._placer.place(self.ledger, request, rules.tolerations or (), np.flatnonzero(allowed))
-        return [granted_claim(member.pod, found[0], Kind.BOUND, request, found[1])] if found else []
+        return [granted_allocation(member.pod, found[0], Kind.BOUND, request, found[1])] if found else []
 
     def _reaching(self, waiter: Waiter, gang: Gang, unoffered: Mapping[str, Sequence[str]]) -> Gang:
         """The group with its members' nodes in this copy, less those `unoffered` to each, by UID."""
@@ -160,7 +164,7 @@ class Model:
         anchors = tuple(anchor for anchor in gang.anchors if anchor.node in self.ledger.rows)
         return replace(gang, members=tuple(members), anchors=anchors)
 
-    def _plan(self, gang: Gang) -> list[Claim]:
+    def _plan(self, gang: Gang) -> list[Allocation]:
         return planner_for(self.ledger, gang, self._placer.fit, RunningQuota(self.ledger.usage)).plan() or []
 
     def _reach(self, waiter: Waiter, rules: NodeRules, without: Iterable[str] = ()) -> Mask:
@@ -169,5 +173,5 @@ class Model:
         return reach
 
 
-def lasts(claim: Claim) -> bool:
-    return not claim.pod.terminating and claim.kind is not Kind.DRAINING
+def lasts(allocation: Allocation) -> bool:
+    return not allocation.pod.terminating and allocation.kind is not Kind.RESERVED

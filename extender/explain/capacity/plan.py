@@ -11,7 +11,7 @@ from extender.explain.capacity.waiters import MOST_WAITERS, find_waiters
 from extender.explain.nodes import domain_levels
 from extender.explain.reports import MoreNodes, Move, MovePlan, Plan, Unhelped
 from extender.explain.wording import counted
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model.node import NodeFacts
 from extender.model.pod import PodFacts
 
@@ -50,11 +50,11 @@ def _after_moves(engine: Engine, model: Model, waiter: Waiter) -> MovePlan | Non
     """Makes the moves that the queue found for it, if they still work after those for the pods ahead."""
     job, ledger = engine.queue.order.by_uid.get(waiter.pods[0].uid), model.ledger
     places = job.moves if job else []
-    olds = [ledger.claims[place.pod.uid] for place in places if place.pod.uid in ledger.claims]
+    olds = [ledger.allocations[place.pod.uid] for place in places if place.pod.uid in ledger.allocations]
     if not places or len(olds) < len(places):
         return None
     model.drop(olds)
-    made: list[Claim] = []
+    made: list[Allocation] = []
     for place in places:
         if (movable := engine.queue.running.movable.get(place.pod.uid)) and model.has_room(
             place, movable.request

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from extender.engine.work import Work
 from extender.explain.capacity.model import Model, Waiter
 from extender.explain.wording import host_amount, listed
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
 from extender.model import names
 from extender.model.node import NodeFacts
@@ -90,7 +90,7 @@ class Purchase:
     _model: Model
     _like: NodeFacts
     _nodes: list[str] = field(default_factory=list)
-    _claims: list[Claim] = field(default_factory=list)
+    _allocations: list[Allocation] = field(default_factory=list)
     _made: int = 0
     _most: int = 0
 
@@ -121,21 +121,21 @@ class Purchase:
         helped = []
         for waiter in waiters:
             yield None
-            if not (claims := self._model.place(waiter)):
+            if not (allocations := self._model.place(waiter)):
                 before = len(self._nodes)
                 yield from self._add(len(waiter.members))
-                claims = self._model.place(waiter)
-                for name in set(self._nodes[before:]) - {claim.node for claim in claims}:
+                allocations = self._model.place(waiter)
+                for name in set(self._nodes[before:]) - {allocation.node for allocation in allocations}:
                     self._nodes.remove(name)
                     self._model.ledger.remove_node(name)
-            self._claims += claims
-            helped += [waiter] if claims else []
+            self._allocations += allocations
+            helped += [waiter] if allocations else []
         return helped
 
     def _suffice(self, count: int, waiters: Sequence[Waiter], *, brought: bool = False) -> Work[bool]:
         """Whether the queue can hold room for all at once; with `brought`, whether all get it in the end."""
         yield from self._add(count)
-        held, left = dict[Waiter, list[Claim]](), []
+        held, left = dict[Waiter, list[Allocation]](), []
         with self._model.trial():
             for waiter in waiters:
                 yield None
@@ -145,11 +145,11 @@ class Purchase:
                     break
             else:
                 left = yield from self._bring(held, left)
-        self._claims += (claim for claims in held.values() for claim in claims)
+        self._allocations += (allocation for allocations in held.values() for allocation in allocations)
         yield from self._undo()
         return not left
 
-    def _bring(self, held: dict[Waiter, list[Claim]], left: list[Waiter]) -> Work[list[Waiter]]:
+    def _bring(self, held: dict[Waiter, list[Allocation]], left: list[Waiter]) -> Work[list[Waiter]]:
         """A pod is placed again when kube-scheduler brings it. Room that it gives up goes to those `left`."""
         for waiter, before in held.items():
             yield None
@@ -171,8 +171,8 @@ class Purchase:
             yield None
 
     def _undo(self) -> Work[None]:
-        while self._claims:
-            self._model.drop([self._claims.pop()])
+        while self._allocations:
+            self._model.drop([self._allocations.pop()])
             yield None
         # Ties go by row or by name. Rows that are freed from the top are given out in the names' order again.
         yield from self._add(self._most - len(self._nodes))
@@ -182,5 +182,5 @@ class Purchase:
             yield None
 
 
-def _places(claims: Iterable[Claim]) -> set[object]:
-    return {(claim.node, claim.uses) for claim in claims}
+def _places(allocations: Iterable[Allocation]) -> set[object]:
+    return {(allocation.node, allocation.uses) for allocation in allocations}

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Integers, Mask, Rows
 from extender.ledger.ledger import View
-from extender.ledger.views import Draft
+from extender.ledger.views import Snapshot
 from extender.model.group import Mode, Slices
 from extender.placement.groups.capacity import copies
 from extender.placement.groups.distribution import distribute, match
@@ -17,58 +17,58 @@ from extender.placement.groups.separation import Profile
 
 
 class Assignment:
-    def __init__(self, state: PlanState, earlier: Sequence[Claim] = ()) -> None:
+    def __init__(self, state: PlanState, earlier: Sequence[Allocation] = ()) -> None:
         self._state = state
-        self._by_row: dict[int, list[Claim]] = {}
-        self._draft: Draft | None = None
+        self._by_row: dict[int, list[Allocation]] = {}
+        self._draft: Snapshot | None = None
         self._near = [row for _, row in state.anchors]
         self.assigned: dict[Profile, list[int]] = {}
         self.add(earlier)
 
     @property
-    def claims(self) -> list[Claim]:
-        """Each node's claims come in the order in which they were granted."""
-        return [claim for claims in self._by_row.values() for claim in claims]
+    def allocations(self) -> list[Allocation]:
+        """Each node's allocations come in the order in which they were granted."""
+        return [allocation for allocations in self._by_row.values() for allocation in allocations]
 
     @property
     def view(self) -> View:
         """The cluster with the members assigned so far."""
         if self._draft is None and self._by_row:
-            self._draft = Draft(self._state.view)
-            for claim in self.claims:
-                self._draft.add(claim)
+            self._draft = Snapshot(self._state.view)
+            for allocation in self.allocations:
+                self._draft.add(allocation)
         return self._draft or self._state.view
 
-    def add(self, claims: Sequence[Claim]) -> None:
-        for claim in claims:
-            row = self._state.view.rows[claim.node]
-            self._replace(row, [*self._by_row.get(row, ()), claim])
+    def add(self, allocations: Sequence[Allocation]) -> None:
+        for allocation in allocations:
+            row = self._state.view.rows[allocation.node]
+            self._replace(row, [*self._by_row.get(row, ()), allocation])
 
     def room(self, pod_set: PodSet, rows: Rows) -> Integers:
         room = pod_set.room.copy()
         beside_others = []
-        for row, claims in self._by_row.items():
-            alike = sum(self._state.set_of[claim.pod.uid] is pod_set for claim in claims)
+        for row, allocations in self._by_row.items():
+            alike = sum(self._state.set_of[allocation.pod.uid] is pod_set for allocation in allocations)
             room[row] = max(0, room[row] - alike)
-            if alike < len(claims):
+            if alike < len(allocations):
                 beside_others.append(row)
         if beside_others:
             left = copies(self.view, pod_set.request)
             room[beside_others] = np.minimum(room[beside_others], left[beside_others])
         return room[rows] * ~self._state.separation.barred(pod_set.profile, self.assigned, rows)
 
-    def _replace(self, row: int, claims: list[Claim]) -> None:
-        """`claims` are for the node's earlier members, and then for new ones."""
+    def _replace(self, row: int, allocations: list[Allocation]) -> None:
+        """`allocations` are for the node's earlier members, and then for new ones."""
         earlier = self._by_row.get(row, [])
-        for claim in claims[len(earlier) :]:
-            self.assigned.setdefault(self._state.set_of[claim.pod.uid].profile, []).append(row)
+        for allocation in allocations[len(earlier) :]:
+            self.assigned.setdefault(self._state.set_of[allocation.pod.uid].profile, []).append(row)
             self._near.append(row)
         if self._draft is not None:
-            for claim in earlier:
-                self._draft.remove(claim)
-            for claim in claims:
-                self._draft.add(claim)
-        self._by_row[row] = claims
+            for allocation in earlier:
+                self._draft.remove(allocation)
+            for allocation in allocations:
+                self._draft.add(allocation)
+        self._by_row[row] = allocations
 
     def assign(
         self, pod_set: PodSet, members: list[Member], scope: Scope, slices: Slices | None = None
@@ -126,26 +126,26 @@ class Assignment:
         newcomers: dict[int, list[Member]] = {}
         for member, place in zip(members, places, strict=True):
             newcomers.setdefault(place, []).append(member)
-        filled: dict[int, list[Claim]] = {}
+        filled: dict[int, list[Allocation]] = {}
         for place, joining in newcomers.items():
             row = int(rows[place])
             # The earlier members may get other cards, since theirs were chosen with no thought for these.
-            earlier = [state.members[claim.pod.uid] for claim in self._by_row.get(row, ())]
-            claims = state.filler.fill(state.view.nodes[row], earlier + joining)
-            if len(claims) == len(earlier) + len(joining):
-                filled[row] = claims
+            earlier = [state.members[allocation.pod.uid] for allocation in self._by_row.get(row, ())]
+            allocations = state.filler.fill(state.view.nodes[row], earlier + joining)
+            if len(allocations) == len(earlier) + len(joining):
+                filled[row] = allocations
                 continue
-            room[place] = max(0, len(claims) - len(earlier))
+            room[place] = max(0, len(allocations) - len(earlier))
             if not earlier:
                 # What stopped it was the cards, so nodes with like cards fare no better, in any attempt.
                 states = state.view.columns.state
                 alike = [row] if pod_set.request.card_filter else states == states[row]
-                pod_set.room[alike] = np.minimum(pod_set.room[alike], len(claims))
+                pod_set.room[alike] = np.minimum(pod_set.room[alike], len(allocations))
                 np.minimum(room, pod_set.room[rows], out=room)
         if len(filled) < len(newcomers):
             return False
-        for row, claims in filled.items():
-            self._replace(row, claims)
+        for row, allocations in filled.items():
+            self._replace(row, allocations)
         return True
 
 
@@ -158,13 +158,13 @@ class GreedyPass:
         self._order = order
         self._assignment = Assignment(state)
 
-    def assign_all(self, pieces: Sequence[Piece], *, one_by_one: bool = False) -> list[Claim] | None:
+    def assign_all(self, pieces: Sequence[Piece], *, one_by_one: bool = False) -> list[Allocation] | None:
         """`one_by_one` assigns even alike slices singly, which lets each use its own members' candidates."""
         slices = self._state.gang.slices
         if slices is not None and not self._assign_slices(pieces, slices, one_by_one):
             return None
         loose = [member for each in self._order for member in each.members if not (slices and member.sliced)]
-        return self._assignment.claims if self._assign(loose, self._scope) else None
+        return self._assignment.allocations if self._assign(loose, self._scope) else None
 
     def _assign_slices(self, pieces: Sequence[Piece], slices: Slices, one_by_one: bool) -> bool:
         """Started slices have no choice of domain, so they go first. Short ones use what the rest leave."""
@@ -196,13 +196,13 @@ class GreedyPass:
         domains = np.flatnonzero(room >= needed)
         if piece.domain is not None:
             domains = domains[domains == piece.domain]
-        earlier = self._assignment.claims
+        earlier = self._assignment.allocations
         for domain in domains[np.argsort(room[domains], kind="stable")].tolist():
             if self._assign(piece.members, Scope(level, rows[numbers == domain])):
                 return True
             if state.is_spent:
                 break
-            if len(self._assignment.claims) > len(earlier):
+            if len(self._assignment.allocations) > len(earlier):
                 self._assignment = Assignment(state, earlier)
         return False
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.placement.groups.gang import Member
 from extender.placement.groups.plan_state import Piece, PlanState, Scope
 from extender.placement.groups.separation import Profile
@@ -21,7 +21,7 @@ class Backtracking:
         self._members = [member for each in state.pod_sets for member in each.members]
         self._work_left = _MOST_WORK
 
-    def search(self, scope: Scope) -> list[Claim] | None:
+    def search(self, scope: Scope) -> list[Allocation] | None:
         state = self._state
         if len(self._members) > _MOST_MEMBERS or self._work_left <= 0:
             return None
@@ -30,10 +30,14 @@ class Backtracking:
         self._rows = scope.rows[roomiest]
         self._assigned = dict[Profile, list[int]]()
         self._homes = [piece.domain for piece in self._pieces]
-        self._claims: dict[int, list[Claim]] = {}
+        self._allocations: dict[int, list[Allocation]] = {}
         self._placed: dict[int, list[Member]] = {}
         found = self._extend(0, 0)
-        return [claim for claims in self._claims.values() for claim in claims] if found else None
+        return (
+            [allocation for allocations in self._allocations.values() for allocation in allocations]
+            if found
+            else None
+        )
 
     def _extend(self, done: int, last_place: int) -> bool:
         if done == len(self._members):
@@ -50,31 +54,31 @@ class Backtracking:
             domain = int(state.domains.numbers[state.gang.slices.level][row]) if state.gang.slices else None
             if self._work_left <= 0 or home not in (None, domain):
                 continue
-            before = self._claims.get(row, [])
+            before = self._allocations.get(row, [])
             placed = self._placed.setdefault(row, [])
             placed.append(member)
-            if len(claims := self._fill(row, placed)) == len(placed):
-                self._claims[row] = claims
+            if len(allocations := self._fill(row, placed)) == len(placed):
+                self._allocations[row] = allocations
                 self._assigned.setdefault(pod_set.profile, []).append(row)
                 if piece is not None:
                     self._homes[piece] = domain
                 if self._extend(done + 1, place):
                     return True
-                self._claims[row] = before
+                self._allocations[row] = before
                 self._assigned[pod_set.profile].pop()
                 if piece is not None:
                     self._homes[piece] = home
             placed.pop()
         return False
 
-    def _fill(self, row: int, placed: list[Member]) -> list[Claim]:
+    def _fill(self, row: int, placed: list[Member]) -> list[Allocation]:
         filler = self._state.filler
         work = filler.work
         # A pod that asks for no cores is let onto a card only while some of its compute is unpromised.
         in_order = sorted(placed, key=lambda member: all(ask.cores for ask in member.request.asks))
-        claims = filler.fill(self._state.view.nodes[row], in_order)
+        allocations = filler.fill(self._state.view.nodes[row], in_order)
         self._work_left -= filler.work - work
-        return claims
+        return allocations
 
     def _are_twins(self, one: Member, other: Member) -> bool:
         """Swapping twins gives no new assignment."""

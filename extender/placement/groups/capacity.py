@@ -8,7 +8,7 @@ import numpy as np
 
 from extender.ledger.columns import Integers
 from extender.ledger.ledger import View
-from extender.model.request import Ask, Request, Role
+from extender.model.request import Ask, ContainerRole, Request
 from extender.placement.card_rule import copies_per_card, units_per_node
 
 
@@ -24,7 +24,7 @@ def copies(view: View, request: Request) -> Integers:
         if columns.unit_states:
             sets = np.where(columns.in_units, units_per_node(view, request, ask) // ask.count, sets)
         np.minimum(room, sets, out=room)
-    lasting = [ask for ask in request.asks if ask.role is not Role.INIT]
+    lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
     if len(lasting) > 1:
         smallest = np.maximum(1, columns.smallest_memory)
         memory = sum(ask.count * _least_memory(ask, smallest) for ask in lasting)

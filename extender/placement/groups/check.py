@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import View
 from extender.ledger.usage import Correction, NamespaceUsage, totals
-from extender.ledger.views import Draft
+from extender.ledger.views import Snapshot
 from extender.model.pod import PodFacts
 from extender.model.quota import Allowance, QuotaScope
 from extender.model.refusal import Refusal
-from extender.placement.fit import claim_refusal, total_asked
+from extender.placement.fit import allocation_refusal, total_asked
 from extender.placement.groups.gang import Member
 from extender.placement.groups.member_rules import broken_rules
 
@@ -40,21 +40,21 @@ class RunningQuota:
 
 
 def unfit_members(
-    view: View, members: Iterable[Member], claims: Sequence[Claim], quota: RunningQuota
+    view: View, members: Iterable[Member], allocations: Sequence[Allocation], quota: RunningQuota
 ) -> dict[str, Refusal]:
-    """The refusals, by UID, of the claims that do not fit. Neither `view` nor `quota` may count them."""
+    """The refusals, by UID, of the allocations that do not fit. Neither `view` nor `quota` may count them."""
     requests = {member.pod.uid: member.request for member in members}
-    draft, quota = Draft(view), quota.copy()
-    unfit = broken_rules(view, claims)
-    for claim in claims:
-        request, node = requests[claim.pod.uid], draft.node(claim.node)
-        if request.asks and quota.applies_to(claim.pod):
-            request = msgspec.structs.replace(request, allowance=quota.allowance(claim.pod))
-        if (refusal := claim_refusal(node, request, claim)) is not None:
-            unfit[claim.pod.uid] = refusal
+    draft, quota = Snapshot(view), quota.copy()
+    unfit = broken_rules(view, allocations)
+    for allocation in allocations:
+        request, node = requests[allocation.pod.uid], draft.node(allocation.node)
+        if request.asks and quota.applies_to(allocation.pod):
+            request = msgspec.structs.replace(request, allowance=quota.allowance(allocation.pod))
+        if (refusal := allocation_refusal(node, request, allocation)) is not None:
+            unfit[allocation.pod.uid] = refusal
         else:
-            draft.add(claim)
-            quota.count(claim.pod, *totals(claim, node))
+            draft.add(allocation)
+            quota.count(allocation.pod, *totals(allocation, node))
     return unfit
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
-from extender.ledger.views import Draft, vacated
+from extender.ledger.views import Snapshot, vacated
 from extender.model.request import Request
-from extender.placement.fit import claim_refusal
+from extender.placement.fit import allocation_refusal
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.filling import Fit
 from extender.placement.groups.gang import Gang
@@ -17,9 +17,9 @@ from extender.placement.groups.sections import planner_for
 from extender.placement.victims import (
     Budgets,
     Victim,
+    allocations_of,
     below,
     ceilings,
-    claims_of,
     dearest_first,
     within_budgets,
 )
@@ -34,26 +34,26 @@ Steps = Generator[None, Any, T]
 # and the nodes that the group may use.
 Look = Callable[[], tuple[View, Mask]]
 # The victims, and the plan that holds once they are gone.
-Clearance = tuple[list[Victim], list[Claim]]
+Clearance = tuple[list[Victim], list[Allocation]]
 
 
 class _PlannedNodes:
     """Copies of a plan's nodes without the doomed pods, to which those that are spared return."""
 
     def __init__(
-        self, view: View, plan: list[Claim], doomed: Sequence[Victim], requests: dict[str, Request]
+        self, view: View, plan: list[Allocation], doomed: Sequence[Victim], requests: dict[str, Request]
     ) -> None:
         self._requests = requests
-        self._planned: dict[str, list[Claim]] = {}
-        for claim in plan:
-            self._planned.setdefault(claim.node, []).append(claim)
+        self._planned: dict[str, list[Allocation]] = {}
+        for allocation in plan:
+            self._planned.setdefault(allocation.node, []).append(allocation)
         self._nodes = {name: view.node(name).copy() for name in self._planned}
         # Two victims share a pod that is beyond its group's minimum.
-        self._doomed: dict[str, dict[Victim, list[Claim]]] = {name: {} for name in self._planned}
+        self._doomed: dict[str, dict[Victim, list[Allocation]]] = {name: {} for name in self._planned}
         for victim in doomed:
-            for claim in victim.claims:
-                if claim.node in self._doomed:
-                    self._doomed[claim.node].setdefault(victim, []).append(claim)
+            for allocation in victim.allocations:
+                if allocation.node in self._doomed:
+                    self._doomed[allocation.node].setdefault(victim, []).append(allocation)
 
     def have_room_for(self, victim: Victim) -> bool:
         return all(self._has_room(name, victim) for name in self._names(victim))
@@ -63,15 +63,15 @@ class _PlannedNodes:
             del self._doomed[name][victim]
 
     def _names(self, victim: Victim) -> set[str]:
-        return {claim.node for claim in victim.claims} & self._nodes.keys()
+        return {allocation.node for allocation in victim.allocations} & self._nodes.keys()
 
     def _has_room(self, name: str, spared: Victim) -> bool:
         gone = (each for victim, own in self._doomed[name].items() if victim is not spared for each in own)
         node = vacated(self._nodes[name], gone)
-        for claim in self._planned[name]:
-            if claim_refusal(node, self._requests[claim.pod.uid], claim) is not None:
+        for allocation in self._planned[name]:
+            if allocation_refusal(node, self._requests[allocation.pod.uid], allocation) is not None:
                 return False
-            node.add(claim)
+            node.add(allocation)
         return True
 
 
@@ -90,7 +90,7 @@ class GroupEviction:
             return [], plan
         victims = [victim for victim in victims if within_budgets([victim], budgets)]
         # With every victim gone, those that a member must join would be gone too.
-        others = [victim for victim in victims if not self._rules.need(victim.claims)]
+        others = [victim for victim in victims if not self._rules.need(victim.allocations)]
         if (found := (yield from self._cheapest_of(others, budgets))) or len(others) == len(victims):
             return found
         return (yield from self._cheapest_of(victims, budgets))
@@ -114,12 +114,12 @@ class GroupEviction:
                     return found
         return None
 
-    def _next_plan(self, victims: Sequence[Victim]) -> Steps[list[Claim] | None]:
+    def _next_plan(self, victims: Sequence[Victim]) -> Steps[list[Allocation] | None]:
         yield
         view, within = self._look()
         return planner_for(_without(view, victims), self._gang, self._by_policy, self._quota, within).plan()
 
-    def _fewest(self, pool: list[Victim], plan: list[Claim]) -> Steps[Clearance]:
+    def _fewest(self, pool: list[Victim], plan: list[Allocation]) -> Steps[Clearance]:
         """First with room to choose among all of the pool, where the group is small enough to replan."""
         replans = _REPLANNING_WORK // len(plan)
         doomed = pool if len(pool) <= replans else (yield from self._needed_by(plan, pool))
@@ -127,7 +127,7 @@ class GroupEviction:
         for victim in doomed[:replans]:
             yield
             rest = [other for other in doomed if other is not victim]
-            if not self._rules.minds(victim.claims) and nodes.have_room_for(victim):
+            if not self._rules.minds(victim.allocations) and nodes.have_room_for(victim):
                 nodes.spare(victim)
                 doomed = rest
             elif (other_plan := (yield from self._next_plan(rest))) is not None:
@@ -137,31 +137,33 @@ class GroupEviction:
             doomed = yield from self._needed_by(plan, doomed)
         return doomed, plan
 
-    def _needed_by(self, plan: list[Claim], pool: list[Victim]) -> Steps[list[Victim]]:
-        """Spares each victim that these very claims can do without."""
+    def _needed_by(self, plan: list[Allocation], pool: list[Victim]) -> Steps[list[Victim]]:
+        """Spares each victim that these very allocations can do without."""
         yield
         nodes, needed = self._planned_nodes(plan, pool), list[Victim]()
         for done, victim in enumerate(pool, start=1):
             yield
             if nodes.have_room_for(victim) and not (
-                self._rules.minds(victim.claims) and self._breaks_rules(plan, needed + pool[done:])
+                self._rules.minds(victim.allocations) and self._breaks_rules(plan, needed + pool[done:])
             ):
                 nodes.spare(victim)
             else:
                 needed.append(victim)
         return needed
 
-    def _planned_nodes(self, plan: list[Claim], doomed: list[Victim]) -> _PlannedNodes:
+    def _planned_nodes(self, plan: list[Allocation], doomed: list[Victim]) -> _PlannedNodes:
         return _PlannedNodes(self._look()[0], plan, doomed, self._requests)
 
-    def _breaks_rules(self, plan: list[Claim], doomed: list[Victim]) -> bool:
+    def _breaks_rules(self, plan: list[Allocation], doomed: list[Victim]) -> bool:
         view = _without(self._look()[0], doomed)
-        return any(claim.node not in view.rows for claim in plan) or bool(broken_rules(view, plan))
+        return any(allocation.node not in view.rows for allocation in plan) or bool(broken_rules(view, plan))
 
 
 def _without(view: View, victims: Sequence[Victim]) -> View:
     """Some may have ended by themselves since they were listed."""
-    return Draft(view, (each for each in claims_of(victims) if each.pod.uid in view.node(each.node).claims))
+    return Snapshot(
+        view, (each for each in allocations_of(victims) if each.pod.uid in view.node(each.node).allocations)
+    )
 
 
 def _as_budgets_allow(pool: list[Victim], budgets: Budgets) -> list[Victim]:

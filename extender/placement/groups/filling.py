@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from extender.ledger.claim import Claim, Kind, granted_claim
+from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.node_state import NodeState
-from extender.model.allocation import Grants
+from extender.model.grants import Grants
 from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.card_rule import copies_on_card
@@ -29,18 +29,18 @@ class Filler:
         # A search comes back to the same members on the same node again and again.
         self._known: dict[tuple[int, tuple[Request, ...]], tuple[list[Grants], int]] = {}
 
-    def fill(self, node: NodeState, members: Sequence[Member]) -> list[Claim]:
-        """Claims for the members, or for as many of the first as fit."""
+    def fill(self, node: NodeState, members: Sequence[Member]) -> list[Allocation]:
+        """Allocations for the members, or for as many of the first as fit."""
         key, before = (node.generation, tuple([member.request for member in members])), self.work
         if key not in self._known:
-            claims = self._fill(node, members)
-            self._known[key] = [claim.grants for claim in claims], self.work - before
-            return claims
+            allocations = self._fill(node, members)
+            self._known[key] = [allocation.grants for allocation in allocations], self.work - before
+            return allocations
         grants, work = self._known[key]
         self.work += work
-        return [_claim(node, member, each) for member, each in zip(members, grants, strict=False)]
+        return [_allocation(node, member, each) for member, each in zip(members, grants, strict=False)]
 
-    def _fill(self, node: NodeState, members: Sequence[Member]) -> list[Claim]:
+    def _fill(self, node: NodeState, members: Sequence[Member]) -> list[Allocation]:
         best = self._in_turn(node, members, self._by_policy)
         if not best or not _might_be_bettered(best, node, members):
             return best
@@ -50,41 +50,41 @@ class Filler:
             best = max(best, self._search(node, members, self.work + _MOST_BACKTRACKING), key=len)
         return best
 
-    def _in_turn(self, node: NodeState, members: Sequence[Member], choose: Fit) -> list[Claim]:
-        claims: list[Claim] = []
+    def _in_turn(self, node: NodeState, members: Sequence[Member], choose: Fit) -> list[Allocation]:
+        allocations: list[Allocation] = []
         for member in members:
-            if claims:
-                node = node if len(claims) > 1 else node.copy()
-                node.add(claims[-1])
+            if allocations:
+                node = node if len(allocations) > 1 else node.copy()
+                node.add(allocations[-1])
             self.work += 1
             grants = choose(node, member.request)
             if isinstance(grants, Refusal):
                 break
-            claims.append(_claim(node, member, grants))
-        return claims
+            allocations.append(_allocation(node, member, grants))
+        return allocations
 
-    def _search(self, node: NodeState, members: Sequence[Member], give_up: int) -> list[Claim]:
-        best: list[Claim] = []
+    def _search(self, node: NodeState, members: Sequence[Member], give_up: int) -> list[Allocation]:
+        best: list[Allocation] = []
         self.work += 1
         for grants in _options(node, members[0].request):
-            claims = [_claim(node, members[0], grants)]
+            allocations = [_allocation(node, members[0], grants)]
             if len(members) > 1:
                 fuller = node.copy()
-                fuller.add(claims[0])
-                claims += self._search(fuller, members[1:], give_up)
-            best = max(best, claims, key=len)
+                fuller.add(allocations[0])
+                allocations += self._search(fuller, members[1:], give_up)
+            best = max(best, allocations, key=len)
             if len(best) == len(members) or self.work > give_up:
                 break
         return best
 
 
-def _might_be_bettered(claims: list[Claim], node: NodeState, members: Sequence[Member]) -> bool:
-    one_more = members[: len(claims) + 1]
-    return len(one_more) > len(claims) and might_share(node, [member.request for member in one_more])
+def _might_be_bettered(allocations: list[Allocation], node: NodeState, members: Sequence[Member]) -> bool:
+    one_more = members[: len(allocations) + 1]
+    return len(one_more) > len(allocations) and might_share(node, [member.request for member in one_more])
 
 
-def _claim(node: NodeState, member: Member, grants: Grants) -> Claim:
-    return granted_claim(member.pod, node.name, Kind.GROUP, member.request, grants)
+def _allocation(node: NodeState, member: Member, grants: Grants) -> Allocation:
+    return granted_allocation(member.pod, node.name, Kind.GROUP, member.request, grants)
 
 
 def _options(node: NodeState, request: Request) -> list[Grants]:

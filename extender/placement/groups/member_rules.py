@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import View
 from extender.model.pod import PodFacts
 from extender.model.refusal import Refusal
@@ -21,7 +21,7 @@ class MemberRules:
         self._by_uid: dict[str, Rules] = {}
         if not is_concerned(view, *pods):
             return
-        others = (claim.pod for claim in view.changes.values() if claim)
+        others = (allocation.pod for allocation in view.changes.values() if allocation)
         distinct = {pod.rules or NO_RULES for pod in (*pods, *others)}
         terms = {term for rules in distinct for term in (*rules.anti_affinity, *rules.leaning_terms)}
         found: dict[object, Rules] = {}
@@ -45,31 +45,33 @@ class MemberRules:
         """Whether one member's place can open a node to another."""
         return any(rules.leans_on(pod) for rules in self.kinds for pod in self.kinds.values())
 
-    def minds(self, claims: Iterable[Claim]) -> bool:
-        return any(rules.minds(claim.pod) for claim in claims for rules in self.kinds)
+    def minds(self, allocations: Iterable[Allocation]) -> bool:
+        return any(rules.minds(allocation.pod) for allocation in allocations for rules in self.kinds)
 
-    def need(self, claims: Iterable[Claim]) -> bool:
+    def need(self, allocations: Iterable[Allocation]) -> bool:
         """Whether a member requires affinity to one of these pods."""
-        return any(rules.is_attracted_by(claim.pod) for claim in claims for rules in self.kinds)
+        return any(
+            rules.is_attracted_by(allocation.pod) for allocation in allocations for rules in self.kinds
+        )
 
     def count(self, pod: PodFacts, row: int, sign: int = 1) -> None:
         for rules in self.kinds:
             rules.count(pod, row, sign)
 
 
-def broken_rules(view: View, claims: Sequence[Claim]) -> dict[str, Refusal]:
-    """The refusals, by UID, of the claims that cannot be bound one after another. `view` counts none."""
-    members = MemberRules(view, [claim.pod for claim in claims])
+def broken_rules(view: View, allocations: Sequence[Allocation]) -> dict[str, Refusal]:
+    """The refusals, by UID, of the allocations that cannot be bound one after another. `view` counts none."""
+    members = MemberRules(view, [allocation.pod for allocation in allocations])
     refused: dict[str, Refusal] = {}
     while members.kinds:
         refused = {}
-        for claim in claims:
-            rules, row = members.of(claim.pod), view.rows[claim.node]
+        for allocation in allocations:
+            rules, row = members.of(allocation.pod), view.rows[allocation.node]
             if rules is not None and (refusal := rules.refusal(row)) is not None:
-                refused[claim.pod.uid] = refusal
+                refused[allocation.pod.uid] = refusal
             else:
-                members.count(claim.pod, row)
-        if len(refused) in (0, len(claims)):
+                members.count(allocation.pod, row)
+        if len(refused) in (0, len(allocations)):
             break
-        claims = [claim for claim in claims if claim.pod.uid in refused]
+        allocations = [allocation for allocation in allocations if allocation.pod.uid in refused]
     return refused

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Mask, Rows
 from extender.placement.groups.gang import Member
 from extender.placement.groups.plan_state import Piece, PlanState, PodSet, Scope
@@ -16,7 +16,7 @@ _RETREATS = 1500
 
 
 class OneByOne:
-    """Its claims come in an order in which kube-scheduler will pass each."""
+    """Its allocations come in an order in which kube-scheduler will pass each."""
 
     def __init__(self, state: PlanState, pieces: list[Piece]) -> None:
         self._state, self._pieces = state, pieces
@@ -31,7 +31,7 @@ class OneByOne:
         self._seen: set[int] = set()
         self._digest = 0
 
-    def search(self, scope: Scope) -> list[Claim] | None:
+    def search(self, scope: Scope) -> list[Allocation] | None:
         in_scope = np.zeros(len(self._state.view.nodes), np.int64)
         in_scope[scope.rows] = 1
         rooms = {each: each.room * in_scope for each in self._state.pod_sets}
@@ -40,14 +40,14 @@ class OneByOne:
                 len(each.members), room, np.sum([*rooms.values()], axis=0)
             ):
                 return None
-        claims = self._search(scope, min(_RETREATS_PER_SCOPE, self._retreats_left))
-        return claims if len(claims) == len(self._state.members) else None
+        allocations = self._search(scope, min(_RETREATS_PER_SCOPE, self._retreats_left))
+        return allocations if len(allocations) == len(self._state.members) else None
 
-    def most(self, scope: Scope) -> list[Claim]:
+    def most(self, scope: Scope) -> list[Allocation]:
         """As far as the first try gets."""
         return self._search(scope, 0)
 
-    def _search(self, scope: Scope, retreats: int) -> list[Claim]:
+    def _search(self, scope: Scope, retreats: int) -> list[Allocation]:
         state, self._seen = self._state, set()
         self._room = {each: each.room.copy() for each in state.pod_sets}
         rows = self._promising_first(scope.rows)
@@ -63,8 +63,8 @@ class OneByOne:
             else:
                 break
         filled = (state.filler.fill(state.view.nodes[row], placed) for row, placed in self._on_row.items())
-        claims = {claim.pod.uid: claim for each in filled for claim in each}
-        in_order = [claims[member.pod.uid] for member, _ in self._steps if member.pod.uid in claims]
+        allocations = {allocation.pod.uid: allocation for each in filled for allocation in each}
+        in_order = [allocations[member.pod.uid] for member, _ in self._steps if member.pod.uid in allocations]
         while self._steps:
             self._step_back()
         return in_order

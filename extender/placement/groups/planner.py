@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
 from extender.model.group import Mode
@@ -32,8 +32,8 @@ class Planner:
         self._pieces = cut_into_slices(self._state)
         self._quota_refusal: Refusal | None = None
 
-    def plan(self) -> list[Claim] | None:
-        """The claims, in the order in which they were granted."""
+    def plan(self) -> list[Allocation] | None:
+        """The allocations, in the order in which they were granted."""
         state = self._state
         self._quota_refusal = over_quota(state.view, state.gang.members, self._quota)
         if self._quota_refusal is not None:
@@ -41,11 +41,11 @@ class Planner:
         backtracking, one_by_one = Backtracking(state, self._pieces), OneByOne(state, self._pieces)
         for scope in _scopes(state):
             if state.rules.is_ordered:
-                claims = one_by_one.search(scope)
-            elif (claims := self._assign_greedily(scope)) is None and self._may_have_missed():
-                claims = backtracking.search(scope)
-            if claims is not None and self._is_within_quota(claims) and not state.rules.unknown:
-                return claims
+                allocations = one_by_one.search(scope)
+            elif (allocations := self._assign_greedily(scope)) is None and self._may_have_missed():
+                allocations = backtracking.search(scope)
+            if allocations is not None and self._is_within_quota(allocations) and not state.rules.unknown:
+                return allocations
             if state.is_spent:
                 break
         return None
@@ -65,20 +65,20 @@ class Planner:
         uneven = len({len(piece.members) for piece in self._pieces}) > 2
         return len(state.pod_sets) > 1 or sum(constraints) > 1 or uneven
 
-    def _is_within_quota(self, claims: list[Claim]) -> bool:
-        if self._quota.applies_to(claims[0].pod):
-            unfit = unfit_members(self._state.view, self._state.gang.members, claims, self._quota)
+    def _is_within_quota(self, allocations: list[Allocation]) -> bool:
+        if self._quota.applies_to(allocations[0].pod):
+            unfit = unfit_members(self._state.view, self._state.gang.members, allocations, self._quota)
             self._quota_refusal = next(iter(unfit.values()), None)
         return self._quota_refusal is None
 
-    def _assign_greedily(self, scope: Scope) -> list[Claim] | None:
+    def _assign_greedily(self, scope: Scope) -> list[Allocation] | None:
         state, sets = self._state, self._state.pod_sets
-        claims = GreedyPass(state, scope, sets).assign_all(self._pieces)
-        if claims is None and len(sets) > 1:
-            claims = GreedyPass(state, scope, sets[::-1]).assign_all(self._pieces)
-        if claims is None and self._pieces and any(each.common is not None for each in sets):
-            claims = GreedyPass(state, scope, sets).assign_all(self._pieces, one_by_one=True)
-        return claims
+        allocations = GreedyPass(state, scope, sets).assign_all(self._pieces)
+        if allocations is None and len(sets) > 1:
+            allocations = GreedyPass(state, scope, sets[::-1]).assign_all(self._pieces)
+        if allocations is None and self._pieces and any(each.common is not None for each in sets):
+            allocations = GreedyPass(state, scope, sets).assign_all(self._pieces, one_by_one=True)
+        return allocations
 
 
 def _scopes(state: PlanState) -> Iterator[Scope]:

@@ -7,10 +7,10 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Integers, Mask
 from extender.ledger.ledger import View
-from extender.ledger.views import Draft
+from extender.ledger.views import Snapshot
 from extender.model.group import Cell, Mode, Position
 from extender.model.refusal import Reason, Refusal
 from extender.placement.groups.capacity import copies
@@ -34,7 +34,7 @@ def planner_for(
 
 
 class SectionPlanner:
-    """As `Planner`. Each step is given the claims made so far, and returns them with its own, or None."""
+    """As `Planner`. Each step is given the allocations so far, and returns them with its own, or None."""
 
     def __init__(
         self, view: View, gang: Gang, by_policy: Fit, quota: RunningQuota, within: Mask | None = None
@@ -47,7 +47,7 @@ class SectionPlanner:
         # Words the last setback, given the levels' names.
         self._refusal: Callable[[Sequence[str]], Refusal] | None = None
 
-    def plan(self) -> list[Claim] | None:
+    def plan(self) -> list[Allocation] | None:
         refusal = over_quota(self._view, self._gang.members, self._quota)
         sections = [
             part if section is None else replace(part, topology=section.topology, slices=section.slices)
@@ -55,13 +55,15 @@ class SectionPlanner:
         ]
         sections.sort(key=_hardest_first)
         for order in () if refusal else (sections, sections[::-1])[: len(sections)]:
-            claims: list[Claim] | None = []
+            allocations: list[Allocation] | None = []
             for part in order:
-                claims = None if claims is None else self._plan_cells(part, self._within, 0, claims)
-            if claims is not None:
-                unfit = unfit_members(self._view, self._gang.members, claims, self._quota)
+                allocations = (
+                    None if allocations is None else self._plan_cells(part, self._within, 0, allocations)
+                )
+            if allocations is not None:
+                unfit = unfit_members(self._view, self._gang.members, allocations, self._quota)
                 if (refusal := next(iter(unfit.values()), None)) is None:
-                    return claims
+                    return allocations
         if (final := refusal) is not None:
             self._refusal = lambda _: final
         return None
@@ -71,7 +73,9 @@ class SectionPlanner:
         assert self._refusal is not None
         return self._refusal(level_names)
 
-    def _plan_cells(self, gang: Gang, within: Mask, depth: int, done: list[Claim]) -> list[Claim] | None:
+    def _plan_cells(
+        self, gang: Gang, within: Mask, depth: int, done: list[Allocation]
+    ) -> list[Allocation] | None:
         """`depth` counts the cells that `within` has settled."""
         cells = _split(gang, lambda position: _cell_at(position, depth))
         if list(cells) == [None]:
@@ -82,24 +86,24 @@ class SectionPlanner:
             numbers = (domains.numbers[gang.topology.level] + 1) * domains.labelled
             scopes = self._domains(gang, numbers, within, done)
         for scope in scopes:
-            claims: list[Claim] | None = done
+            allocations: list[Allocation] | None = done
             for cell, part in sorted(cells.items(), key=lambda item: (item[0] is None, not item[1].anchors)):
-                if claims is not None and cell is None:
-                    claims = self._plan_piece(part, scope, claims)
-                elif claims is not None and cell is not None:
-                    claims = self._plan_cell(cell, part, scope, depth, claims)
-            if claims is not None:
-                return claims
+                if allocations is not None and cell is None:
+                    allocations = self._plan_piece(part, scope, allocations)
+                elif allocations is not None and cell is not None:
+                    allocations = self._plan_cell(cell, part, scope, depth, allocations)
+            if allocations is not None:
+                return allocations
         if gang.topology.mode is Mode.REQUIRED:
             self._note(gang, "no domain of the level that it requires has room for all of its pods")
         return None
 
     def _plan_cell(
-        self, cell: Cell, gang: Gang, within: Mask, depth: int, done: list[Claim]
-    ) -> list[Claim] | None:
+        self, cell: Cell, gang: Gang, within: Mask, depth: int, done: list[Allocation]
+    ) -> list[Allocation] | None:
         values, rows = self._label_values(cell.label), self._view.rows
         placed = [(_position(anchor), anchor.node) for anchor in self._gang.anchors]
-        placed += [(self._positions[claim.pod.uid], claim.node) for claim in done]
+        placed += [(self._positions[allocation.pod.uid], allocation.node) for allocation in done]
         taken = [
             values[rows[node]]
             for position, node in placed
@@ -107,21 +111,21 @@ class SectionPlanner:
             if node in rows
         ]
         for scope in self._domains(gang, values, within & ~np.isin(values, taken), done):
-            if (claims := self._plan_cells(gang, scope, depth + 1, done)) is not None:
-                return claims
+            if (allocations := self._plan_cells(gang, scope, depth + 1, done)) is not None:
+                return allocations
         count = len(gang.members) + len(gang.anchors)
         self._note(gang, f"no {cell.label} of its own has room for {count} pods that must share one")
         return None
 
-    def _plan_piece(self, gang: Gang, within: Mask, done: list[Claim]) -> list[Claim] | None:
+    def _plan_piece(self, gang: Gang, within: Mask, done: list[Allocation]) -> list[Allocation] | None:
         planner = Planner(self._after(done), gang, self._by_policy, self._quota, within)
-        if (claims := planner.plan()) is not None:
-            return done + claims
+        if (allocations := planner.plan()) is not None:
+            return done + allocations
         self._failures += 1
         self._refusal = lambda levels: _about(gang, planner.refusal(levels))
         return None
 
-    def _domains(self, gang: Gang, numbers: Integers, within: Mask, done: list[Claim]) -> Iterator[Mask]:
+    def _domains(self, gang: Gang, numbers: Integers, within: Mask, done: list[Allocation]) -> Iterator[Mask]:
         """The domain that the anchors have chosen, or else those that might do, tightest first."""
         view, rows = self._after(done), self._view.rows
         homes = Counter(int(numbers[rows[anchor.node]]) for anchor in gang.anchors if anchor.node in rows)
@@ -139,10 +143,10 @@ class SectionPlanner:
             if self._failures < _MOST_FAILURES:
                 yield within & (numbers == number)
 
-    def _after(self, done: list[Claim]) -> View:
-        draft = Draft(self._view)
-        for claim in done:
-            draft.add(claim)
+    def _after(self, done: list[Allocation]) -> View:
+        draft = Snapshot(self._view)
+        for allocation in done:
+            draft.add(allocation)
         return draft
 
     def _label_values(self, label: str) -> Integers:

@@ -27,7 +27,7 @@ def shortfall(state: PlanState, level_names: Sequence[str]) -> Refusal:
     scope = _roomiest(state)
     assignment, left_out = _assign_most(state, scope)
     settled = len(gang.anchors)
-    counts = f"{settled + len(assignment.claims)} of {settled + len(gang.members)} pods fit"
+    counts = f"{settled + len(assignment.allocations)} of {settled + len(gang.members)} pods fit"
     if scope.level == CLUSTER:
         where = "in the cluster"
     else:
@@ -64,26 +64,26 @@ def _assign_most(state: PlanState, scope: Scope) -> tuple[Assignment, Member | N
     """Assigns members wherever they fit, and returns the first that is left out."""
     assignment, left_out = Assignment(state), None
     if state.rules.is_ordered:
-        assignment.add(claims := OneByOne(state, []).most(scope))
-        for claim in claims:
-            state.rules.count(claim.pod, state.view.rows[claim.node])
-        placed = {claim.pod.uid for claim in claims}
+        assignment.add(allocations := OneByOne(state, []).most(scope))
+        for allocation in allocations:
+            state.rules.count(allocation.pod, state.view.rows[allocation.node])
+        placed = {allocation.pod.uid for allocation in allocations}
         unplaced = (member for each in state.pod_sets for member in each.members)
         return assignment, next((member for member in unplaced if member.pod.uid not in placed), None)
     for pod_set in state.pod_sets:
         waiting = pod_set.members
         room = state.separation.thinned(pod_set.profile, scope.rows, assignment.room(pod_set, scope.rows))
-        view, claims = assignment.view, []
+        view, allocations = assignment.view, []
         for place in np.flatnonzero(room).tolist():
             row = scope.rows[place]
             welcome = waiting if pod_set.common is None else [m for m in waiting if state.offered(m)[row]]
             filled = state.filler.fill(view.nodes[row], welcome[: room[place]])
-            assigned = {claim.pod.uid for claim in filled}
-            claims += filled
+            assigned = {allocation.pod.uid for allocation in filled}
+            allocations += filled
             waiting = [member for member in waiting if member.pod.uid not in assigned]
             if not waiting:
                 break
-        assignment.add(claims)
+        assignment.add(allocations)
         left_out = left_out or next(iter(waiting), None)
     return assignment, left_out
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from extender.ledger.columns import Integers, Mask
 from extender.model.limits import MAX_CARDS_PER_NODE
-from extender.model.request import Ask, CardFilter, FixedMemory, Request, Role
+from extender.model.request import Ask, CardFilter, ContainerRole, FixedMemory, Request
 
 SAMPLE_SIZE = 4096
 # The node resources that can run out and leave cards unusable.
@@ -82,4 +82,4 @@ class Mix:
 
 def lasting_asks(request: Request) -> list[Ask]:
     """The containers that keep their cards. Init containers stand in where they are the only ones."""
-    return [ask for ask in request.asks if ask.role is not Role.INIT] or list(request.asks[:1])
+    return [ask for ask in request.asks if ask.role is not ContainerRole.INIT] or list(request.asks[:1])

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from extender.ledger.columns import Integers, Rows, Scores
 from extender.ledger.ledger import View
 from extender.ledger.node_state import NodeState
-from extender.model.allocation import Grants, peak_use
+from extender.model.grants import Grants, peak_use
 from extender.model.request import Ask, Request
 from extender.placement.card_rule import passing_cards
 from extender.placement.pack.cost_tables import TIGHTNESS, CostTables

@@ -11,10 +11,10 @@ from operator import or_
 from typing import NamedTuple
 
 from extender.ledger.node_state import NodeState
-from extender.model.allocation import CardUse, Grant, Grants
+from extender.model.grants import CardUse, Grant, Grants
 from extender.model.mig import MAX_SLICES, Instance, Profile
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Ask, Request, Role
+from extender.model.request import Ask, ContainerRole, Request
 from extender.placement.card_rule import card_refusal
 from extender.placement.card_search import preferred_order
 from extender.placement.units.rule import profile_for
@@ -42,7 +42,7 @@ class InstanceSearch:
         order = sorted(
             range(len(request.asks)),
             key=lambda at: (
-                request.asks[at].role is Role.INIT,
+                request.asks[at].role is ContainerRole.INIT,
                 -max(profile.compute_slices for profile in self._usable[at].values()),
             ),
         )
@@ -71,7 +71,7 @@ class InstanceSearch:
         return free < sum(
             ask.count * min(at.size for profile in usable.values() for at in profile.placements)
             for ask, usable in zip(self._request.asks, self._usable, strict=True)
-            if ask.role is not Role.INIT
+            if ask.role is not ContainerRole.INIT
         )
 
     def _search(self) -> Iterator[Grants]:
@@ -115,7 +115,7 @@ class InstanceSearch:
     ) -> list[_Pick]:
         """An init container's instance lasts as long as its pod, so it takes one that is there anyway."""
         asks, taken = self._request.asks, {(pick.position, pick.instance) for pick in own}
-        if asks[at].role is not Role.INIT:
+        if asks[at].role is not ContainerRole.INIT:
             return []
         taken |= {(p.position, p.instance) for p in picks if _run_together(asks[at], asks[p.ask])}
         shared = dict.fromkeys(
@@ -170,7 +170,7 @@ def _covers(profile: Profile, wanted: Profile) -> bool:
 
 def _run_together(one: Ask, other: Ask) -> bool:
     first = min(one, other, key=lambda ask: ask.position)
-    return one is other or first.role is not Role.INIT
+    return one is other or first.role is not ContainerRole.INIT
 
 
 def _grants(node: NodeState, request: Request, picks: Sequence[_Pick]) -> Grants:

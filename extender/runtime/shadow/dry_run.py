@@ -6,10 +6,10 @@ from typing import NamedTuple
 from extender.engine.engine import Engine
 from extender.engine.pending import PendingPod
 from extender.engine.work import finish
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model import kube
 from extender.model.refusal import Refusal
-from extender.placement.victims import claims_of
+from extender.placement.victims import allocations_of
 from extender.simulation.offers import Offers
 from extender.simulation.outcome import Outcome, placed, refused
 
@@ -40,8 +40,10 @@ def dry_run(engine: Engine, offers: Offers, pods: Sequence[kube.Pod], now: float
         asked = entries if group else entries[:1]
         answers = {each.uid: Answer(_place(engine, offers, each, now), group is not None) for each in asked}
         if answers[pods[0].uid].outcome.node is None:
-            claims, victims = _preemption(engine, asked, now)
-            answers |= {each.pod.uid: Answer(placed(each), group is not None, victims) for each in claims}
+            allocations, victims = _preemption(engine, asked, now)
+            answers |= {
+                each.pod.uid: Answer(placed(each), group is not None, victims) for each in allocations
+            }
         return answers
     finally:
         for pod in pods:
@@ -54,11 +56,11 @@ def _place(engine: Engine, offers: Offers, entry: PendingPod, now: float) -> Out
     verdict = engine.verbs.filter(entry.pod, offers.to(entry.pod), now)
     if not verdict.passed or isinstance(entry.request, Refusal):
         return refused(verdict, engine.ledger)
-    claim = engine.placer.claim(entry.facts, entry.request, verdict.passed[0])
-    return Outcome(refusal=str(claim)) if isinstance(claim, Refusal) else placed(claim)
+    allocation = engine.placer.allocate(entry.facts, entry.request, verdict.passed[0])
+    return Outcome(refusal=str(allocation)) if isinstance(allocation, Refusal) else placed(allocation)
 
 
-def _preemption(engine: Engine, entries: list[PendingPod], now: float) -> tuple[list[Claim], list[str]]:
+def _preemption(engine: Engine, entries: list[PendingPod], now: float) -> tuple[list[Allocation], list[str]]:
     """The places that evictions would free, and the victims."""
     if engine.settings.preemption != "evict" or any(
         each.pod.spec.preemption_policy == "Never" for each in entries
@@ -67,4 +69,4 @@ def _preemption(engine: Engine, entries: list[PendingPod], now: float) -> tuple[
     choice, _ = finish(engine.decider.choose(entries[0], now), now)
     if choice is None or not choice.victims:
         return [], []
-    return choice.claims, [str(claim.pod) for claim in claims_of(choice.victims)]
+    return choice.allocations, [str(allocation.pod) for allocation in allocations_of(choice.victims)]

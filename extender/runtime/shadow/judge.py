@@ -9,7 +9,7 @@ from extender.devices.sources import DEFAULT_SOURCE
 from extender.engine.effects import Count
 from extender.engine.engine import Engine
 from extender.engine.work import failure
-from extender.ledger.claim import recorded_claim
+from extender.ledger.allocation import recorded_allocation
 from extender.ledger.units import adopted
 from extender.model import kube
 from extender.model.group import GroupKey
@@ -153,7 +153,9 @@ class Shadow:
         engine, (ours, planned, victims) = self._engine, self._answer(pod, now, has_node=node is not None)
         state = engine.ledger.node(node or "")
         theirs = (
-            adopted(recorded_claim(pod, node, engine.settings, state.source), state.facts) if node else None
+            adopted(recorded_allocation(pod, node, engine.settings, state.source), state.facts)
+            if node
+            else None
         )
         actual = placed(theirs) if theirs else Outcome(refusal=_refusal_on(pod))
         finding = "wouldPreempt" if victims else _FINDINGS[difference(actual, ours)]

@@ -7,24 +7,24 @@ import numpy as np
 from extender.engine.eligibility import suits
 from extender.engine.engine import Engine
 from extender.engine.pending import PendingPod
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import as_seen_by
-from extender.model.allocation import Grants
+from extender.model.grants import Grants
 from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.card_search import card_score
-from extender.placement.fit import claim_refusal
+from extender.placement.fit import allocation_refusal
 
 
-def is_tie(engine: Engine, entry: PendingPod, our_node: str, theirs: Claim) -> bool:
+def is_tie(engine: Engine, entry: PendingPod, our_node: str, theirs: Allocation) -> bool:
     """Their node scores as ours does, and their cards as the best of that node."""
     if isinstance(entry.request, Refusal):
         return False
     placer, view = engine.placer, as_seen_by(engine.ledger, [entry.facts], outrank=False)
     request, node = placer.under_quota(entry.facts, entry.request), view.node(theirs.node)
     best = placer.fit(node, request)
-    if isinstance(best, Refusal) or claim_refusal(node, request, theirs) or not suits(node, entry.pod):
+    if isinstance(best, Refusal) or allocation_refusal(node, request, theirs) or not suits(node, entry.pod):
         return False
     rows = np.array([view.rows[our_node], view.rows[theirs.node]])
     nodes_tie = (

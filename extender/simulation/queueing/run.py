@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from extender.engine.effects import Evict
-from extender.ledger.claim import Claim
+from extender.ledger.allocation import Allocation
 from extender.model import kube, names
 from extender.model.node import NodeFacts
 from extender.model.settings import Settings
@@ -67,16 +67,17 @@ class QueueRun(SimulatedCluster):
             )
         return self.history
 
-    def on_bound(self, claim: Claim) -> None:
-        life = self._lives[claim.pod.uid]
-        cards = tuple(sorted(int(use.uuid.rpartition("/")[2]) for use in claim.uses))
-        life.start = Event(int(self.now), life.pod, "start", claim.node, cards)
+    def on_bound(self, allocation: Allocation) -> None:
+        life = self._lives[allocation.pod.uid]
+        cards = tuple(sorted(int(use.uuid.rpartition("/")[2]) for use in allocation.uses))
+        life.start = Event(int(self.now), life.pod, "start", allocation.node, cards)
         self.history.events.append(life.start)
         self._later(
-            life.seconds or 0, partial(self._end, claim.pod.uid) if life.seconds is not None else _nothing
+            life.seconds or 0,
+            partial(self._end, allocation.pod.uid) if life.seconds is not None else _nothing,
         )
 
-    def on_evicted(self, victim: Claim, plan: Evict) -> None:
+    def on_evicted(self, victim: Allocation, plan: Evict) -> None:
         life = self._stop(victim.pod.uid)
         assert life.start is not None
         self.history.evicted[plan.motive.meter] += 1

@@ -9,12 +9,12 @@ from dev.objects import ALLOCATED, BIND_PHASE, card, container, pod, register_an
 from extender.devices.hami.booking import binding_annotations, format_devices, recorded_grants
 from extender.devices.hami.cards import parse_cards, parse_links
 from extender.devices.lock import Holder, format_lock, parse_lock
-from extender.model.allocation import CardUse, Grant
 from extender.model.errors import InputError
+from extender.model.grants import CardUse, Grant
 from extender.model.node import Card
 from extender.model.pod import awaits_admission
 from extender.model.refusal import Reason
-from extender.model.request import Role
+from extender.model.request import ContainerRole
 from extender.model.settings import Settings
 from tests.unit.ledgers import decoded
 
@@ -95,7 +95,7 @@ A, B = "GPU-a,NVIDIA,6000,25:", "GPU-b,NVIDIA,6000,25:"
 USE_A, USE_B = CardUse("GPU-a", 6000, 25), CardUse("GPU-b", 6000, 25)
 CPU, ONE, TWO = container("cpu"), container("one", gpus=1), container("two", gpus=2)
 SIDECAR = container("side", gpus=1, sidecar=True)
-SECOND_APP = [Grant(2, Role.APP, (USE_A, USE_B))]
+SECOND_APP = [Grant(2, ContainerRole.APP, (USE_A, USE_B))]
 
 
 def grants_of(text, apps, init=()):
@@ -109,20 +109,20 @@ ALLOCATIONS = {
     "2.8 without init positions": (f";{A}{B};;", [CPU, TWO, CPU], [CPU], SECOND_APP),
     "2.9": (f";;{A}{B};;", [CPU, TWO, CPU], [CPU], SECOND_APP),
     "2.10.0 without empties": (f"{A}{B};", [CPU, TWO, CPU], [CPU], SECOND_APP),
-    "2.8 ignoring a GPU init container": (f"{A};", [ONE], [ONE], [Grant(1, Role.APP, (USE_A,))]),
+    "2.8 ignoring a GPU init container": (f"{A};", [ONE], [ONE], [Grant(1, ContainerRole.APP, (USE_A,))]),
     "init and app": (
         f"{A};{B};",
         [ONE],
         [ONE],
-        [Grant(0, Role.INIT, (USE_A,)), Grant(1, Role.APP, (USE_B,))],
+        [Grant(0, ContainerRole.INIT, (USE_A,)), Grant(1, ContainerRole.APP, (USE_B,))],
     ),
-    "a MIG suffix": ("GPU-a[1-2],NVIDIA,6000,25:;", [ONE], [], [Grant(0, Role.APP, (USE_A,))]),
-    "0 MiB": ("GPU-a,NVIDIA,0,0:;", [ONE], [], [Grant(0, Role.APP, (CardUse("GPU-a", None, 0),))]),
+    "a MIG suffix": ("GPU-a[1-2],NVIDIA,6000,25:;", [ONE], [], [Grant(0, ContainerRole.APP, (USE_A,))]),
+    "0 MiB": ("GPU-a,NVIDIA,0,0:;", [ONE], [], [Grant(0, ContainerRole.APP, (CardUse("GPU-a", None, 0),))]),
     "more entries than containers": (
         f"{A};{B};",
         [CPU],
         [ONE],
-        [Grant(0, Role.APP, (USE_A,)), Grant(1, Role.APP, (USE_B,))],
+        [Grant(0, ContainerRole.APP, (USE_A,)), Grant(1, ContainerRole.APP, (USE_B,))],
     ),
     "a CPU pod": (None, [CPU], [], []),
     "a CPU pod with nonsense": ("nonsense", [CPU], [], []),
@@ -155,7 +155,9 @@ def test_an_allocation_that_may_hide_a_card_is_an_error(text, apps, init):
 
 def test_a_binding_has_an_entry_for_every_container():
     asking = decoded(pod("p", TWO, CPU, init=[CPU]))
-    assert binding_annotations(asking, "n1", (Grant(1, Role.APP, (USE_A, USE_B)),), MARCH_9 + 0.9) == {
+    assert binding_annotations(
+        asking, "n1", (Grant(1, ContainerRole.APP, (USE_A, USE_B)),), MARCH_9 + 0.9
+    ) == {
         "hami.io/vgpu-node": "n1",
         "hami.io/vgpu-time": "1773065107",
         "cardledger.io/booking-05606120": f";{A}{B};;",
@@ -169,7 +171,7 @@ def test_a_binding_has_an_entry_for_every_container():
 @pytest.mark.parametrize("memory", [0, None])
 def test_no_limit_is_never_written(memory):
     with pytest.raises(ValueError, match="0 MiB"):
-        format_devices((Grant(0, Role.APP, (CardUse("GPU-a", memory, 0),)),), 1)
+        format_devices((Grant(0, ContainerRole.APP, (CardUse("GPU-a", memory, 0),)),), 1)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from dev.objects import GPU, GPU_MEMORY, already_bound, gpu_pod, manifest, node,
 from extender.model.errors import InputError
 from extender.model.settings import parse_settings
 from extender.web.admission import warnings_for
-from tests.unit.ledgers import bound_claim, hold, ledger_of, placer_of, request_of
+from tests.unit.ledgers import bound_allocation, hold, ledger_of, placer_of, request_of
 from tests.unit.web.test_admission import admitted
 
 RENAMED = """
@@ -33,8 +33,8 @@ def booked(asked, *objects, settings=""):
     """The refusal, or each card's MiB and cores, on a node of eight."""
     parsed, cards = parse_settings(settings), node("n", *[20000] * 8)
     cards["status"]["allocatable"][parsed.resource_names.count] = cards["status"]["allocatable"].pop(GPU)
-    claim = hold(placer_of(cards, *objects, settings=parsed), asked, "n", settings=parsed)
-    return claim if isinstance(claim, str) else [(use.memory, use.cores) for use in claim.uses]
+    allocation = hold(placer_of(cards, *objects, settings=parsed), asked, "n", settings=parsed)
+    return allocation if isinstance(allocation, str) else [(use.memory, use.cores) for use in allocation.uses]
 
 
 def test_other_names_and_a_factor_in_requests():
@@ -48,7 +48,7 @@ def test_other_names_and_a_factor_in_requests():
 
 
 def test_other_names_in_records_and_quotas():
-    assert bound_claim(already_bound(asking(n=1, mem=400), "n"), SETTINGS).unreadable
+    assert bound_allocation(already_bound(asking(n=1, mem=400), "n"), SETTINGS).unreadable
     refusal = booked(asking(n=2, mem=400), hard({"limits.a.io/mem": "700"}), settings=RENAMED)
     assert refusal.endswith("limits.a.io/mem of quota team: used 0, asked 8000, limit 7000")
 

@@ -16,14 +16,14 @@ from extender.devices.hami.cards import parse_cards
 from extender.devices.hami.request import read_weights
 from extender.devices.lock import Holder, format_lock, parse_lock
 from extender.devices.reading import read_node
-from extender.ledger.claim import recorded_claim
+from extender.ledger.allocation import recorded_allocation
 from extender.ledger.ledger import Ledger
 from extender.model import kube
-from extender.model.allocation import CardUse, Grant
 from extender.model.errors import InputError
+from extender.model.grants import CardUse, Grant
 from extender.model.quantity import amount, mebibytes, whole_number
 from extender.model.refusal import Refusal
-from extender.model.request import Role
+from extender.model.request import ContainerRole
 from extender.model.reservation import Reservation, format_reservation, parse_reservation
 from extender.model.settings import Settings, parse_settings
 from extender.placement.feasibility import feasible
@@ -60,7 +60,9 @@ def test_registers_round_trip_in_both_forms(cards):
 )
 @settings(max_examples=40)
 def test_allocations_round_trip(containers):
-    grants = tuple(Grant(position, Role.APP, tuple(uses)) for position, uses in enumerate(containers) if uses)
+    grants = tuple(
+        Grant(position, ContainerRole.APP, tuple(uses)) for position, uses in enumerate(containers) if uses
+    )
     text = format_devices(grants, len(containers))
     assert (parse_devices(text), text.count(";")) == ([grant.cards for grant in grants], len(containers))
 
@@ -172,10 +174,10 @@ def test_the_ledger_takes_any_annotation_and_frees_no_card_that_it_cannot_accoun
         metadata = kube.Metadata("n", annotations=notes | {key: mangled(rng, notes[key])})
         status = kube.NodeStatus({"pods": "9", "nvidia.com/gpu": "20"})
         spec = kube.PodSpec(containers=(kube.Container(resources=kube.Resources({"nvidia.com/gpu": "2"})),))
-        claim = recorded_claim(kube.Pod(metadata, spec), "n", Settings())
+        allocation = recorded_allocation(kube.Pod(metadata, spec), "n", Settings())
         ledger = Ledger()
         ledger.set_node(read_node(kube.Node(metadata, status=status), DEFAULTS))
-        ledger.put(claim)
+        ledger.put(allocation)
         fits = not isinstance(fit(ledger.node("n"), request), Refusal)
         assert fits == feasible(ledger, request)[ledger.rows["n"]]
-        assert not fits or sum(use.slots for use in claim.uses) >= 2
+        assert not fits or sum(use.slots for use in allocation.uses) >= 2

@@ -4,7 +4,7 @@ import pytest
 
 from dev.objects import CARD_POLICY, GPU, GPU_MEMORY, NODE_POLICY, container, gpu_pod, pod
 from extender.model.errors import InputError
-from extender.model.request import CardFilter, CardPolicy, Role, Weights
+from extender.model.request import CardFilter, CardPolicy, ContainerRole, Weights
 from extender.model.settings import Settings
 from tests.unit.ledgers import request_of
 
@@ -119,7 +119,11 @@ def test_each_resource_comes_from_limits_else_requests():
 def test_asks_know_their_place_and_role_and_init_containers_come_last():
     init = [container("a", gpus=1), container("b"), container("c", gpus=1, sidecar=True)]
     asks = request_of(pod("p", container("d"), container("e", gpus=1), init=init)).asks
-    assert [(ask.position, ask.role) for ask in asks] == [(2, Role.SIDECAR), (4, Role.APP), (0, Role.INIT)]
+    assert [(ask.position, ask.role) for ask in asks] == [
+        (2, ContainerRole.SIDECAR),
+        (4, ContainerRole.APP),
+        (0, ContainerRole.INIT),
+    ]
 
 
 def test_the_number_of_gpu_containers_is_bounded():

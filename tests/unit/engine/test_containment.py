@@ -104,7 +104,7 @@ async def test_the_pods_of_a_job_that_cannot_be_decoded_wait_until_it_can():
 
 
 async def test_a_fault_in_scoring_gives_no_scores_and_the_bind_names_it(monkeypatch):
-    fail(monkeypatch, Placer, "claim", "'odd'")
+    fail(monkeypatch, Placer, "allocate", "'odd'")
     async with served(node("n1", 8000), node("n2", 8000), ODD) as site:
         assert site.engine.verbs.prioritize(decoded(ODD), ["n1", "n2"], 0) == {"n1": 0, "n2": 0}
         assert CAUSE in await site.bind(ODD, "n2")
@@ -120,7 +120,7 @@ async def test_a_fault_in_the_preempt_verb_evicts_nobody(monkeypatch, caplog):
         assert await serves_others(site)
 
 
-def test_only_the_owner_of_holds_puts_and_drops_claims():
+def test_only_the_owner_of_holds_puts_and_drops_allocations():
     root = Path(extender.__file__).parent
     users = {
         path.relative_to(root).as_posix()

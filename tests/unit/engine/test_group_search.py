@@ -14,7 +14,7 @@ from extender.engine.role import Role
 from extender.model import kube
 from extender.model.settings import GpuCluster, Settings
 from extender.placement.groups.sections import planner_for
-from extender.placement.victims import claims_of
+from extender.placement.victims import allocations_of
 from tests.e2e.racks import rack, workers
 from tests.unit.ledgers import decoded
 from tests.unit.scheduling import resident
@@ -64,9 +64,11 @@ class Racks:
 
     def is_over_booked(self, choice, gone):
         planned = [
-            resident(f"new-{claim.pod.name}", URGENT, claim.node, use.memory, card=int(use.uuid[-1]))
-            for claim in choice.claims
-            for use in claim.uses
+            resident(
+                f"new-{allocation.pod.name}", URGENT, allocation.node, use.memory, card=int(use.uuid[-1])
+            )
+            for allocation in choice.allocations
+            for use in allocation.uses
         ]
         staying = [each for uid, each in self.pods.items() if uid not in gone]
         return bool(recount.over_bookings(self.nodes.values(), staying + planned))
@@ -109,11 +111,13 @@ def test_the_victims_and_the_plan_are_right_for_the_cluster_as_it_is_at_the_end(
 
         if (choice := run(racks.search(members), meanwhile)) is None:
             continue
-        gone = {claim.pod.uid for claim in claims_of(choice.victims)}
+        gone = {allocation.pod.uid for allocation in allocations_of(choice.victims)}
         outcomes[bool(gone)] += 1
         assert all(racks.pods[uid]["spec"]["priority"] < URGENT for uid in gone), seed
-        assert len(choice.claims) == len(members), seed
-        assert len({racks.nodes[each.node]["metadata"]["labels"][RACK] for each in choice.claims}) == 1, seed
+        assert len(choice.allocations) == len(members), seed
+        assert (
+            len({racks.nodes[each.node]["metadata"]["labels"][RACK] for each in choice.allocations}) == 1
+        ), seed
         assert not racks.is_over_booked(choice, gone), seed
         assert all(racks.is_over_booked(choice, gone - {uid}) for uid in gone), seed
     assert outcomes[True] > 40
@@ -158,7 +162,7 @@ def test_a_pod_that_takes_the_room_meanwhile_is_a_victim_too_with_no_new_search(
                 planned.reset_mock()
 
         choice = run(work, just_before_the_end)
-    assert {claim.pod.uid for claim in claims_of(choice.victims)} == {"p0", "p1", "p2"}
+    assert {allocation.pod.uid for allocation in allocations_of(choice.victims)} == {"p0", "p1", "p2"}
     assert planned.call_count == 2
 
 

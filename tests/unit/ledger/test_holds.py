@@ -1,4 +1,4 @@
-"""A claim changes only as the table of transitions allows, and the page that draws them knows them all."""
+"""An allocation changes only as the table of transitions allows, and the docs draw all of them."""
 
 import re
 
@@ -7,7 +7,7 @@ import pytest
 
 from dev.binaries import REPOSITORY
 from dev.objects import gpu_pod, node
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.ledger.holds import Holds, Transition
 from extender.ledger.views import as_seen_by, views_for
 from tests.unit.ledgers import facts_of, hold, placer_of
@@ -18,15 +18,15 @@ def held_as(kind):
     return placer.ledger, Holds(placer.ledger), hold(placer, gpu_pod("p", 1000), "n", kind)
 
 
-def kind_of(ledger, claim):
-    return ledger.claims[claim.pod.uid].kind if claim.pod.uid in ledger.claims else None
+def kind_of(ledger, allocation):
+    return ledger.allocations[allocation.pod.uid].kind if allocation.pod.uid in ledger.allocations else None
 
 
 @pytest.mark.parametrize("transition", [each for each in Transition if each is not Transition.END_POD])
 def test_only_its_pods_end_ends_a_booking(transition):
-    ledger, holds, claim = held_as(Kind.BOUND)
-    holds.put(transition, claim) if transition.target else holds.end(transition, claim.pod.uid)
-    assert (kind_of(ledger, claim), ledger.node("n").loads[0].memory) == (Kind.BOUND, 1000)
+    ledger, holds, allocation = held_as(Kind.BOUND)
+    holds.put(transition, allocation) if transition.target else holds.end(transition, allocation.pod.uid)
+    assert (kind_of(ledger, allocation), ledger.node("n").loads[0].memory) == (Kind.BOUND, 1000)
 
 
 @pytest.mark.parametrize(
@@ -34,28 +34,28 @@ def test_only_its_pods_end_ends_a_booking(transition):
     [
         (Kind.SINGLE, None, None),
         (Kind.GROUP, None, Kind.GROUP),
-        (Kind.RESERVED, None, Kind.RESERVED),
-        (Kind.RESERVED, Transition.DROP_PLAN, Kind.RESERVED),
+        (Kind.NOMINATED, None, Kind.NOMINATED),
+        (Kind.NOMINATED, Transition.DROP_PLAN, Kind.NOMINATED),
         (Kind.GROUP, Transition.DROP_PLAN, None),
-        (Kind.RESERVED, Transition.END_RESERVATION, None),
+        (Kind.NOMINATED, Transition.END_RESERVATION, None),
         (Kind.GROUP, Transition.END_POD, None),
     ],
 )
 def test_a_failed_bind_goes_back_to_a_hold_that_has_not_ended(before, meanwhile, after):
-    ledger, holds, claim = held_as(before)
+    ledger, holds, allocation = held_as(before)
     for _check in range(2):
-        holds.put(Transition.START_BIND, claim)
+        holds.put(Transition.START_BIND, allocation)
     if meanwhile is not None:
-        holds.end(meanwhile, claim.pod.uid)
-    assert kind_of(ledger, claim) == (None if meanwhile is Transition.END_POD else Kind.BINDING)
-    holds.end(Transition.FAIL_BIND, claim.pod.uid)
-    assert kind_of(ledger, claim) == after
+        holds.end(meanwhile, allocation.pod.uid)
+    assert kind_of(ledger, allocation) == (None if meanwhile is Transition.END_POD else Kind.BINDING)
+    holds.end(Transition.FAIL_BIND, allocation.pod.uid)
+    assert kind_of(ledger, allocation) == after
 
 
 @pytest.mark.parametrize(("priority", "booked"), [(4, [1100]), (5, [1100]), (6, [1100, 100])])
 def test_a_pod_sees_neither_its_own_hold_nor_at_last_the_holds_that_it_outranks(priority, booked):
     placer, asking = placer_of(node("n", 16000)), gpu_pod("asking", 10, priority=priority)
-    hold(placer, gpu_pod("preemptor", 1000, priority=5), "n", Kind.RESERVED)
+    hold(placer, gpu_pod("preemptor", 1000, priority=5), "n", Kind.NOMINATED)
     placer.ledger.put(msgspec.structs.replace(hold(placer, gpu_pod("firm", 100), "n"), firm=True))
     hold(placer, asking, "n")
     pods = [facts_of(asking)]

@@ -13,12 +13,12 @@ from dev.objects import (
     pod,
     with_metadata,
 )
-from extender.ledger.claim import Kind, after_update, is_unlimited
+from extender.ledger.allocation import Kind, after_update, is_unlimited
 from extender.ledger.holds import Holds
 from extender.ledger.node_state import Load
-from extender.ledger.views import Draft
+from extender.ledger.views import Snapshot
 from extender.model.settings import Settings
-from tests.unit.ledgers import add, bound_claim, candidates_of, hold, ledger_of, placer_of, running
+from tests.unit.ledgers import add, bound_allocation, candidates_of, hold, ledger_of, placer_of, running
 
 
 def entry(mib, cores=0, card=0):
@@ -31,11 +31,11 @@ def recorded(shown, text):
 
 def after(*versions):
     """The node's state once the watch has shown each version of one pod."""
-    claim = bound_claim(versions[0])
+    allocation = bound_allocation(versions[0])
     for version in versions[1:]:
-        claim = after_update(claim, bound_claim(version))
+        allocation = after_update(allocation, bound_allocation(version))
     ledger = ledger_of(node("n", 16000, 16000))
-    ledger.put(claim)
+    ledger.put(allocation)
     return ledger.node("n")
 
 
@@ -66,7 +66,7 @@ def test_a_booking_shrinks_once_every_init_container_has_succeeded(exits, memory
 def test_a_record_of_0_mib_counts_as_the_whole_card():
     unlimited = running("p", "n", 0)
     assert after(unlimited).loads[0] == Load(16000, 0, 1)
-    assert is_unlimited(bound_claim(unlimited))
+    assert is_unlimited(bound_allocation(unlimited))
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_node_is_forgotten_with_its_last_pod():
     ledger = ledger_of(node("n", 16000), running("p", "n", 8000))
     ledger.remove_node("n")
     ledger.drop("default/p")
-    assert (ledger.rows, ledger.claims) == ({}, {})
+    assert (ledger.rows, ledger.allocations) == ({}, {})
 
 
 def test_only_holds_whose_time_is_up_expire():
@@ -124,14 +124,14 @@ def test_only_holds_whose_time_is_up_expire():
     hold(placer, gpu_pod("later", 100), "n", expires=31)
     hold(placer, gpu_pod("binding", 1000), "n", Kind.BINDING)
     Holds(placer.ledger).expire(30)
-    assert due.pod.uid not in placer.ledger.claims
+    assert due.pod.uid not in placer.ledger.allocations
     assert placer.ledger.node("n").loads == [Load(1101, 0, 3)]
 
 
 def test_a_draft_leaves_the_ledger_untouched():
     ledger = ledger_of(node("n", 16000), running("old", "n", 8000))
-    draft = Draft(ledger, [ledger.claims["default/old"]])
-    draft.add(bound_claim(running("new", "n", 1000)))
+    draft = Snapshot(ledger, [ledger.allocations["default/old"]])
+    draft.add(bound_allocation(running("new", "n", 1000)))
     row = ledger.rows["n"]
     assert (draft.node("n").loads[0].memory, draft.columns.free_memory[0, row]) == (1000, 15000)
     assert (ledger.node("n").loads[0].memory, ledger.columns.free_memory[0, row]) == (8000, 8000)

@@ -19,7 +19,7 @@ from extender.placement.groups.filling import Filler
 from extender.placement.groups.gang import Member
 from extender.placement.node_eviction import NodeEviction, PauseError, Trials
 from extender.placement.refusals import NOT_SEARCHED
-from extender.placement.victims import Victim, claims_of
+from extender.placement.victims import Victim, allocations_of
 from tests.unit.ledgers import facts_of, judge, ledger_of, placer_of, request_of, running
 from tests.unit.placement.test_feasibility_properties import Scene
 from tests.unit.random_clusters import randoms
@@ -155,11 +155,11 @@ def test_a_node_takes_the_same_members_whether_or_not_hopeless_searches_are_spar
         ]
         members = [Member(facts_of(each), request_of(each), NodeSet(0)) for each in pods]
         pruned, plain = Filler(fit), Filler(fit)
-        claims = pruned.fill(state, members)
+        allocations = pruned.fill(state, members)
         with patch("extender.placement.groups.filling.might_share", return_value=True):
-            assert plain.fill(state, members) == claims, seed
+            assert plain.fill(state, members) == allocations, seed
         spared += pruned.work < plain.work
-        assert pruned.fill(state, members) == claims, seed
+        assert pruned.fill(state, members) == allocations, seed
     assert spared > 30
 
 
@@ -194,10 +194,10 @@ def test_a_search_for_victims_pauses_and_forgets_what_it_knew_of_a_node_that_has
     state, request = ledger.node("n"), request_of(pod_of(8000, 8000))
     with patch("extender.placement.node_eviction._EFFORT_AT_ONCE", 1):
         trials = Trials()
-    victims = [Victim((claim,)) for claim in state.claims.values()]
+    victims = [Victim((allocation,)) for allocation in state.allocations.values()]
     with pytest.raises(PauseError):
         NodeEviction(state, request, {}, trials).cheapest(victims)
-    state = vacated(state, claims_of(victims[:2]))
+    state = vacated(state, allocations_of(victims[:2]))
     assert NodeEviction(state, request, {}, trials).cheapest(victims[2:]) == []
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 from dev.objects import REGISTER, already_bound, gpu_pod, node
 from extender.ledger.node_state import Flow
-from extender.ledger.views import Draft
+from extender.ledger.views import Snapshot
 from extender.model.refusal import Reason, Refusal
 from extender.placement.candidates import Candidates
 from extender.placement.feasibility import feasible, is_exact, outcome_keys
@@ -18,7 +18,7 @@ from extender.placement.refusals import distinct
 from extender.web.wire import failed_nodes
 from tests.unit.ledgers import (
     add,
-    bound_claim,
+    bound_allocation,
     facts_of,
     judge,
     ledger_of,
@@ -66,13 +66,13 @@ class Scene:
         for name in rng.sample(self.names, 3):
             stuck = rng.choice((None, Reason.NODE_LOCK_STUCK.because(name)))
             ledger.set_flow(name, Flow(stuck, crowding=rng.randrange(3)))
-        for uid in rng.sample(list(ledger.claims), 10):
+        for uid in rng.sample(list(ledger.allocations), 10):
             ledger.drop(uid)
         add(ledger, *(self.tenant() for _ in range(10)))
 
     def draft(self):
-        draft = Draft(self.ledger, self.rng.sample(list(self.ledger.claims.values()), 10))
-        draft.add(bound_claim(self.tenant()))
+        draft = Snapshot(self.ledger, self.rng.sample(list(self.ledger.allocations.values()), 10))
+        draft.add(bound_allocation(self.tenant()))
         return draft
 
     def candidates(self):

@@ -17,10 +17,19 @@ from dev.objects import (
     with_metadata,
 )
 from extender.devices.hami.booking import binding_annotations
-from extender.ledger.claim import Kind, granted_claim
+from extender.ledger.allocation import Kind, granted_allocation
 from extender.model.refusal import Refusal
-from extender.placement.fit import claim_refusal, fit
-from tests.unit.ledgers import add, bound_claim, card_indexes, decoded, facts_of, placer_of, quota, request_of
+from extender.placement.fit import allocation_refusal, fit
+from tests.unit.ledgers import (
+    add,
+    bound_allocation,
+    card_indexes,
+    decoded,
+    facts_of,
+    placer_of,
+    quota,
+    request_of,
+)
 from tests.unit.random_clusters import random_cards, random_pod, randoms
 
 Share = namedtuple("Share", "card memory cores")
@@ -137,12 +146,12 @@ def test_fit_grants_exactly_where_brute_force_finds_room_and_never_over_books(rn
         choice = card_indexes(grants)
         assert [len(set(each)) for each in choice] == [limits[GPU] for limits, _ in gpu_containers(asking)]
         assert recount.allows(asking, choice)
-        claim = granted_claim(facts_of(asking), "n", Kind.BOUND, request, grants)
-        assert claim_refusal(state, request, claim) is None
+        allocation = granted_allocation(facts_of(asking), "n", Kind.BOUND, request, grants)
+        assert allocation_refusal(state, request, allocation) is None
 
         bound = with_metadata(asking, annotations=binding_annotations(decoded(asking), "n", grants, 0))
         bound["spec"]["nodeName"] = "n"
-        assert bound_claim(bound) == claim
+        assert bound_allocation(bound) == allocation
         add(placer.ledger, bound)
         recount.book(asking, choice)
         assert [(load.memory, load.cores, load.slots) for load in state.loads] == [
@@ -163,9 +172,9 @@ def test_the_final_check_accepts_held_cards_exactly_while_brute_force_does(rng):
     # All are planned on the empty node, as rival schedulers would plan them.
     for asking, grants in [(asking, fit(state, request_of(asking))) for asking in pods]:
         if not isinstance(grants, Refusal):
-            claim = granted_claim(facts_of(asking), "n", Kind.BOUND, request_of(asking), grants)
-            accepted = claim_refusal(state, request_of(asking), claim) is None
+            allocation = granted_allocation(facts_of(asking), "n", Kind.BOUND, request_of(asking), grants)
+            accepted = allocation_refusal(state, request_of(asking), allocation) is None
             assert accepted == recount.allows(asking, card_indexes(grants))
             if accepted:
-                placer.ledger.put(claim)
+                placer.ledger.put(allocation)
                 recount.book(asking, card_indexes(grants))

@@ -22,7 +22,7 @@ from extender.ledger.views import vacated
 from extender.model.refusal import Refusal
 from extender.model.settings import Settings
 from extender.placement.feasibility import feasible, is_exact
-from extender.placement.fit import claim_refusal, fit
+from extender.placement.fit import allocation_refusal, fit
 from extender.placement.groups.capacity import copies
 from tests.unit.ledgers import decoded, hold, placer_of, request_of
 
@@ -94,13 +94,15 @@ def test_the_arrays_the_search_and_the_recount_agree(seed):
         assert (copies(ledger, request) >= fitting).all()
         placer.observe(request)
         if (choice := placer.place(ledger, request)) is not None:
-            claim, state = hold(placer, asking, choice[0], settings=SETTINGS), ledger.node(choice[0])
-            assert claim_refusal(vacated(state, [claim]), request, claim) is None
+            allocation, state = hold(placer, asking, choice[0], settings=SETTINGS), ledger.node(choice[0])
+            assert allocation_refusal(vacated(state, [allocation]), request, allocation) is None
             written = (
-                {} if state.is_stock else binding_annotations(decoded(asking), state.name, claim.grants, 0)
+                {}
+                if state.is_stock
+                else binding_annotations(decoded(asking), state.name, allocation.grants, 0)
             )
             asking["spec"]["nodeName"] = state.name
-            bound[claim.pod.uid] = asking = with_metadata(asking, annotations=written)
+            bound[allocation.pod.uid] = asking = with_metadata(asking, annotations=written)
             (count,) = recount.count_nodes([nodes[state.name]], bound.values())
             wrong = (
                 recount.wrong_on_stock(asking)

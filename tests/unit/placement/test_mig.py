@@ -17,9 +17,9 @@ from dev.objects import (
 )
 from extender.devices.hami.booking import binding_annotations
 from extender.model.settings import Settings
-from extender.placement.fit import card_names, claim_refusal, fit, named_grants
+from extender.placement.fit import allocation_refusal, card_names, fit, named_grants
 from loadtest import mig_placement
-from tests.unit.ledgers import bound_claim, decoded, hold, judge, ledger_of, placer_of, quota, request_of
+from tests.unit.ledgers import bound_allocation, decoded, hold, judge, ledger_of, placer_of, quota, request_of
 
 ONE, TWO = mig_node("m"), mig_node("m", mig_card(), mig_card())
 SMALL, MEDIUM, LARGE, WHOLE = (container(gpus=1, gpumem=mib) for mib in (4000, 9000, 19000, 40000))
@@ -35,10 +35,10 @@ def resident(profile, start, card_index=0):
 
 def given(asking, *objects):
     """The refusal, or each container's instances as `card:profile@start`."""
-    claim = hold(placer_of(*objects), asking, "m")
-    if isinstance(claim, str):
-        return claim
-    return [[f"{use.uuid[-1]}:{use.instances[0]}" for use in grant.cards] for grant in claim.grants]
+    allocation = hold(placer_of(*objects), asking, "m")
+    if isinstance(allocation, str):
+        return allocation
+    return [[f"{use.uuid[-1]}:{use.instances[0]}" for use in grant.cards] for grant in allocation.grants]
 
 
 @pytest.mark.parametrize(
@@ -87,8 +87,12 @@ def test_refusals(asking, objects, refusal):
 
 def test_a_small_and_a_medium_instance_leave_room_for_a_large_one():
     placer = placer_of(ONE)
-    claims = [hold(placer, pod(f"p{at}", each), "m") for at, each in enumerate((SMALL, MEDIUM, LARGE))]
-    assert [str(claim.uses[0].instances[0]) for claim in claims] == ["1g.5gb@6", "2g.10gb@4", "3g.20gb@0"]
+    allocations = [hold(placer, pod(f"p{at}", each), "m") for at, each in enumerate((SMALL, MEDIUM, LARGE))]
+    assert [str(allocation.uses[0].instances[0]) for allocation in allocations] == [
+        "1g.5gb@6",
+        "2g.10gb@4",
+        "3g.20gb@0",
+    ]
 
 
 def test_an_empty_card_is_kept_whole_whatever_the_card_policy():
@@ -114,9 +118,11 @@ def test_an_init_container_has_an_app_containers_instance_or_a_disjoint_one():
 
 
 def bound_by_us(asking, *objects):
-    claim = hold(placer_of(*objects), asking, "m")
-    written = binding_annotations(decoded(asking), "m", claim.grants, 0)
-    return claim, with_metadata(asking | {"spec": asking["spec"] | {"nodeName": "m"}}, annotations=written)
+    allocation = hold(placer_of(*objects), asking, "m")
+    written = binding_annotations(decoded(asking), "m", allocation.grants, 0)
+    return allocation, with_metadata(
+        asking | {"spec": asking["spec"] | {"nodeName": "m"}}, annotations=written
+    )
 
 
 def test_what_is_written_for_the_plugin():
@@ -138,13 +144,18 @@ def test_what_is_written_for_the_plugin():
 
 
 def test_a_restart_reads_the_instances_back_and_keeps_an_ended_init_containers():
-    claim, bound = bound_by_us(pod("p", SMALL, init=[named(LARGE, "i")]), ONE)
+    allocation, bound = bound_by_us(pod("p", SMALL, init=[named(LARGE, "i")]), ONE)
     bound["status"] = {"initContainerStatuses": [{"name": "i", "state": {"terminated": {"exitCode": 0}}}]}
-    assert (bound_claim(bound).grants, bound_claim(bound).uses) == (claim.grants, claim.uses)
-    assert claim.uses[0].memory == 19968 + 4864
+    assert (bound_allocation(bound).grants, bound_allocation(bound).uses) == (
+        allocation.grants,
+        allocation.uses,
+    )
+    assert allocation.uses[0].memory == 19968 + 4864
     # An earlier run's manifest is applied again.
     stale = resident("1g.5gb", 0)["metadata"]["annotations"][MIG_ALLOCATIONS]
-    assert bound_claim(with_metadata(bound, annotations={MIG_ALLOCATIONS: stale})).uses == claim.uses
+    assert (
+        bound_allocation(with_metadata(bound, annotations={MIG_ALLOCATIONS: stale})).uses == allocation.uses
+    )
 
 
 def test_the_older_form_is_refused_with_the_upgrade_and_its_pods_count():
@@ -165,10 +176,10 @@ def test_quota_counts_the_profile_and_not_the_request():
 
 def test_held_instances_are_checked_again():
     asking = pod("p", LARGE)
-    claim, request = hold(placer_of(ONE), asking, "m"), request_of(asking)
-    assert claim_refusal(ledger_of(ONE, resident("1g.5gb", 0)).node("m"), request, claim) is None
+    allocation, request = hold(placer_of(ONE), asking, "m"), request_of(asking)
+    assert allocation_refusal(ledger_of(ONE, resident("1g.5gb", 0)).node("m"), request, allocation) is None
     taken = ledger_of(ONE, resident("1g.5gb", 5)).node("m")
-    assert str(claim_refusal(taken, request, claim)) == "1/1 CardMigTopologyInfeasible"
+    assert str(allocation_refusal(taken, request, allocation)) == "1/1 CardMigTopologyInfeasible"
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from dev.objects import CARD_POLICY, NODE_POLICY, already_bound, card, container, gpu_pod, node, pod
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.ledger.node_state import Flow
 from extender.model.refusal import Reason
 from extender.model.settings import Settings
@@ -55,8 +55,8 @@ def test_a_percentage_never_enters_a_score(with_percentage, default_memory, in_m
     settings = Settings(default_memory=default_memory)
     placer = placer_of(node("n", 4000, 80000), running("old", "n", 1, card=1))
     assert request_of(with_percentage, settings) == request_of(gpu_pod("p", in_mib), settings)
-    claim = hold(placer, with_percentage, "n", settings=settings)
-    assert (card_indexes(claim.grants), claim.uses[0].memory) == ([[1]], in_mib)
+    allocation = hold(placer, with_percentage, "n", settings=settings)
+    assert (card_indexes(allocation.grants), allocation.uses[0].memory) == ([[1]], in_mib)
 
 
 @pytest.mark.parametrize(("count", "passed", "refused"), [(100, 50, 50), (102, 8, 0)])
@@ -114,7 +114,7 @@ def test_later_holds_that_use_up_the_cores_do_not_shut_out_an_earlier_one():
 
 def test_a_room_yields_only_to_a_higher_priority_and_only_as_a_last_resort():
     placer = placer_of(node("n", 16000, 8000))
-    hold(placer, gpu_pod("preemptor", 16000, priority=5), "n", Kind.RESERVED)
+    hold(placer, gpu_pod("preemptor", 16000, priority=5), "n", Kind.NOMINATED)
     assert hold(placer, gpu_pod("p", 9000, priority=5), "n") == "2/2 CardInsufficientMemory"
     assert card_indexes(hold(placer, gpu_pod("q", 8000, priority=6), "n").grants) == [[1]]
     assert card_indexes(hold(placer, gpu_pod("r", 9000, priority=6), "n").grants) == [[0]]

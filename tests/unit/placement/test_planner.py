@@ -143,9 +143,9 @@ def test_a_share_goes_to_the_rack_whose_cards_keep_it_within_the_quota():
 
 def final_check(ledger, *pods):
     """Plans each pod alone, as if the others were not there, and checks the plans as one."""
-    claims = [planner_for(ledger, gang_of(ledger, [each])).plan()[0] for each in pods]
+    allocations = [planner_for(ledger, gang_of(ledger, [each])).plan()[0] for each in pods]
     return lambda: worded(
-        unfit_members(ledger, gang_of(ledger, pods).members, claims, RunningQuota(ledger.usage))
+        unfit_members(ledger, gang_of(ledger, pods).members, allocations, RunningQuota(ledger.usage))
     )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from dev.objects import HOSTNAME, RACK, already_bound, container, gpu_pod, name_of, pod
 from dev.pod_rules import Judge, apart, near, on_port, spread
-from extender.ledger.claim import Kind
+from extender.ledger.allocation import Kind
 from extender.model.group import Slices
 from tests.e2e.racks import rack
 from tests.unit.gangs import ANYWHERE, IN_BLOCK, IN_RACK, cluster, gang_of, plan, planner_for
@@ -60,13 +60,15 @@ def test_a_plan_is_found_if_one_exists_and_kube_scheduler_would_pass_it():
         nodes, tenants, members, topology = random_case(random.Random(seed))
         ledger = cluster(*nodes, *(already_bound(*each) for each in tenants))
         planner = planner_for(ledger, gang_of(ledger, members, topology))
-        claims, placed, by_name = planner.plan(), [], {name_of(each): each for each in members}
-        assert (claims is not None) == can_all_bind(members, nodes, tenants, [], topology), seed
-        for claim in claims or ():
-            assert claim.node in open_nodes(by_name[claim.pod.name], nodes, tenants, placed, topology), seed
-            placed.append((by_name[claim.pod.name], claim.node))
-        assert claims or "pods fit" in planner.refusal(["block", "rack"]).detail
-        outcomes[claims is not None] += 1
+        allocations, placed, by_name = planner.plan(), [], {name_of(each): each for each in members}
+        assert (allocations is not None) == can_all_bind(members, nodes, tenants, [], topology), seed
+        for allocation in allocations or ():
+            assert allocation.node in open_nodes(
+                by_name[allocation.pod.name], nodes, tenants, placed, topology
+            ), seed
+            placed.append((by_name[allocation.pod.name], allocation.node))
+        assert allocations or "pods fit" in planner.refusal(["block", "rack"]).detail
+        outcomes[allocations is not None] += 1
     assert min(outcomes[True], outcomes[False]) > 200
 
 

@@ -20,8 +20,8 @@ def asking_for(resource, count=1, name="p"):
 
 def booked(asking, *objects, settings=SETTINGS):
     """The refusal, or the devices and MiB."""
-    claim = hold(placer_of(*objects, settings=settings), asking, "s", settings=settings)
-    return claim if isinstance(claim, str) else [(use.slots, use.memory) for use in claim.uses]
+    allocation = hold(placer_of(*objects, settings=settings), asking, "s", settings=settings)
+    return allocation if isinstance(allocation, str) else [(use.slots, use.memory) for use in allocation.uses]
 
 
 def labelled(described, **labels):

@@ -10,7 +10,7 @@ import pytest
 
 from dev.objects import container, gpu_pod, node, pod
 from extender.engine.work import finish
-from extender.ledger.views import Draft, vacated
+from extender.ledger.views import Snapshot, vacated
 from extender.placement.fit import fits
 from extender.placement.groups.check import RunningQuota, unfit_members
 from extender.placement.groups.eviction import GroupEviction
@@ -19,7 +19,7 @@ from extender.placement.placer import Placer
 from extender.placement.victims import (
     Harm,
     Victim,
-    claims_of,
+    allocations_of,
     cost,
     within_budgets,
 )
@@ -29,7 +29,9 @@ from tests.unit.ledgers import ledger_of, request_of, running
 
 
 def victim(ledger, *names, budgets=()):
-    return Victim(tuple(ledger.claims[f"default/{name}"] for name in names), Harm(len(names) > 1), budgets)
+    return Victim(
+        tuple(ledger.allocations[f"default/{name}"] for name in names), Harm(len(names) > 1), budgets
+    )
 
 
 def cheapest(state, request, victims, budgets, to_beat=None):
@@ -41,7 +43,7 @@ def cheapest(state, request, victims, budgets, to_beat=None):
 
 def evicted(ledger, wanted, victims, budgets=None):
     chosen = cheapest(ledger.node("n1"), request_of(wanted), victims, budgets or {})
-    return chosen and {claim.pod.name for claim in claims_of(chosen)}
+    return chosen and {allocation.pod.name for allocation in allocations_of(chosen)}
 
 
 def test_a_lower_top_priority_beats_fewer_victims():
@@ -72,9 +74,9 @@ def test_a_budget_limits_the_victims_together(allowed, expected):
 
 
 def random_victims(rng, ledger):
-    claims, victims = rng.sample(list(ledger.claims.values()), len(ledger.claims)), []
-    while claims:
-        taken = tuple(claims.pop() for _ in range(min(len(claims), rng.choice([1, 1, 1, 1, 2]))))
+    allocations, victims = rng.sample(list(ledger.allocations.values()), len(ledger.allocations)), []
+    while allocations:
+        taken = tuple(allocations.pop() for _ in range(min(len(allocations), rng.choice([1, 1, 1, 1, 2]))))
         if rng.random() < 0.9:
             budgets = ("web",) * len(taken) if rng.random() < 0.25 else ()
             is_optional = rng.random() < 0.25
@@ -106,7 +108,9 @@ def test_on_a_node_the_pod_then_fits_and_no_other_victims_are_cheaper():
         victims, budgets = random_victims(rng, ledger)
         subsets = (each for size in range(len(victims) + 1) for each in combinations(victims, size))
         working = [
-            s for s in subsets if within_budgets(s, budgets) and fits(vacated(state, claims_of(s)), request)
+            s
+            for s in subsets
+            if within_budgets(s, budgets) and fits(vacated(state, allocations_of(s)), request)
         ]
         chosen = cheapest(state, request, victims, budgets)
         if chosen is None:
@@ -125,11 +129,14 @@ def test_a_node_is_passed_over_only_if_it_cannot_beat_the_best():
         rng = random.Random(seed)
         state = crowded_node(rng).node("n1")
         asks = (container(name, gpus=1, gpumem=rng.randint(5, 14) * 1000) for name in rng.choice(["a", "ab"]))
-        request, victims = request_of(pod("urgent", *asks)), [Victim((c,)) for c in state.claims.values()]
+        request, victims = (
+            request_of(pod("urgent", *asks)),
+            [Victim((c,)) for c in state.allocations.values()],
+        )
         if not (exact := cheapest(state, request, victims, {})):
             continue
         hurried = cheapest(state, request, victims, {}, rival)
-        assert fits(vacated(state, claims_of(hurried)), request), seed
+        assert fits(vacated(state, allocations_of(hurried)), request), seed
         assert hurried == exact or min(cost(exact), cost(hurried)) >= rival, seed
         passed_over, rival = passed_over + (set(hurried) != set(exact)), cost(exact)
     assert passed_over > 30
@@ -146,15 +153,17 @@ def test_a_group_then_fits_whole_and_no_victim_could_be_spared():
         eviction = GroupEviction(Mock(return_value=(ledger, everywhere)), gang, Placer(ledger).fit, quota)
         found = finish(eviction.cheapest(victims, budgets), 0)
         if found is None:
-            unguarded = claims_of(each for each in victims if not each.budgets)
-            assert planner_for(Draft(ledger, unguarded), gang).plan() is None, seed
+            unguarded = allocations_of(each for each in victims if not each.budgets)
+            assert planner_for(Snapshot(ledger, unguarded), gang).plan() is None, seed
             continue
-        chosen, claims = found
+        chosen, allocations = found
         evictions += bool(chosen)
         assert within_budgets(chosen, budgets), seed
-        assert len(claims) == len(gang.members), seed
-        assert unfit_members(Draft(ledger, claims_of(chosen)), gang.members, claims, quota) == {}, seed
+        assert len(allocations) == len(gang.members), seed
+        assert (
+            unfit_members(Snapshot(ledger, allocations_of(chosen)), gang.members, allocations, quota) == {}
+        ), seed
         for spared in chosen:
-            rest = claims_of(each for each in chosen if each is not spared)
-            assert planner_for(Draft(ledger, rest), gang).plan() is None, seed
+            rest = allocations_of(each for each in chosen if each is not spared)
+            assert planner_for(Snapshot(ledger, rest), gang).plan() is None, seed
     assert evictions > 15

@@ -163,7 +163,8 @@ def accounts(ledger):
         for state in map(ledger.node, ledger.rows)
     }
     return nodes, {
-        uid: (claim.pod, claim.node, claim.kind, claim.uses) for uid, claim in ledger.claims.items()
+        uid: (allocation.pod, allocation.node, allocation.kind, allocation.uses)
+        for uid, allocation in ledger.allocations.items()
     }
 
 

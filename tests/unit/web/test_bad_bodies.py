@@ -253,5 +253,5 @@ async def test_only_the_webhook_answers_before_the_ledger_is_loaded():
                 assert await response.json() == {
                     "Error": "cardledger is not ready: it is still loading the cluster"
                 }
-        assert not loading.engine.ledger.claims and not loading.cluster.stores["Pod"].objects
+        assert not loading.engine.ledger.allocations and not loading.cluster.stores["Pod"].objects
         assert await refusal(loading, "/webhook", json.dumps(CALLS["/webhook"]).encode()) == ""

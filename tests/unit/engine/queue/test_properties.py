@@ -49,9 +49,9 @@ class Flood(Busy):
             if self.large and self.started.keys() >= set(self.large):
                 return
 
-    def on_bound(self, claim):
-        super().on_bound(claim)
-        pod = self.pods[claim.pod.uid]
+    def on_bound(self, allocation):
+        super().on_bound(allocation)
+        pod = self.pods[allocation.pod.uid]
         longest = pod.spec.active_deadline_seconds or LONGEST_RUN
         seconds = 60 if GROUP_NAME in pod.metadata.labels else self.rng.uniform(longest / 2, longest)
         self.after(seconds, partial(self.delete, pod.uid))
@@ -79,7 +79,7 @@ def test_with_reservations_every_job_that_fits_an_empty_cluster_starts(seed):
     assert cluster.started.keys() >= set(cluster.large)
     cluster.run(10 * LONGEST_RUN)
     assert not cluster.waiting
-    assert not cluster.engine.ledger.claims
+    assert not cluster.engine.ledger.allocations
     assert not cluster.engine.queue.order.jobs
 
 

@@ -7,8 +7,8 @@ import msgspec
 
 from extender.devices.host import host_request
 from extender.devices.sources import DEFAULT_SOURCE, Source
-from extender.model.allocation import CardUse, Grants, is_initialised, largest_use, peak_use
 from extender.model.errors import InputError
+from extender.model.grants import CardUse, Grants, is_initialised, largest_use, peak_use
 from extender.model.kube import Pod, UnreadablePod
 from extender.model.mig import CreatedInstance
 from extender.model.pod import PodFacts
@@ -25,23 +25,23 @@ class Kind(enum.StrEnum):
     BINDING = "binding"
     GROUP = "group"
     # Kept for a preemptor. It overlaps its victims until they are gone.
-    RESERVED = "room"
+    NOMINATED = "room"
     # What HAMi's scheduler has booked on a pod that it has yet to bind.
     HAMI = "hami"
     # Freed room that is due to a waiting pod, until kube-scheduler brings the pod.
     OFFERED = "offered"
     # Reserved for a job that has waited too long. It overlaps the pods that have yet to end.
-    DRAINING = "reserved"
+    RESERVED = "reserved"
     # A moved pod's new place, until its replacement is bound.
     DESTINATION = "move"
 
     @property
     def is_earmark(self) -> bool:
-        """Such a claim stands in for a pod, under a UID of its own."""
-        return self is Kind.DRAINING or self is Kind.DESTINATION
+        """Such an allocation stands in for a pod, under a UID of its own."""
+        return self is Kind.RESERVED or self is Kind.DESTINATION
 
 
-class Claim(msgspec.Struct, frozen=True, gc=False):
+class Allocation(msgspec.Struct, frozen=True, gc=False):
     pod: PodFacts
     node: str
     kind: Kind
@@ -53,9 +53,9 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     # Why the pod's cards are unknown. It may then hold any card of its node.
     unreadable: str | None = None
     expires: float | None = None
-    # Orders the claims that this process made; None for those read from the cluster.
+    # Orders the allocations that this process made; None for those read from the cluster.
     turn: int | None = None
-    # The pod's annotation has changed since it was bound, so the claim can only grow.
+    # The pod's annotation has changed since it was bound, so the allocation can only grow.
     edited: bool = False
     # It is on a stock node, so its cards follow from `host`.
     counted: bool = False
@@ -69,13 +69,15 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
         return self.kind not in (Kind.BOUND, Kind.HAMI) and not self.firm
 
 
-def granted_claim(pod: PodFacts, node: str, kind: Kind, request: Request, grants: Grants) -> Claim:
-    """A claim on cards that the fit rule chose."""
+def granted_allocation(pod: PodFacts, node: str, kind: Kind, request: Request, grants: Grants) -> Allocation:
+    """An allocation on cards that the fit rule chose."""
     exclusive = bool(grants) and request.card_policy.exclusive
-    return Claim(pod, node, kind, request.host, grants, peak_use(grants), exclusive)
+    return Allocation(pod, node, kind, request.host, grants, peak_use(grants), exclusive)
 
 
-def recorded_claim(pod: Pod, node: str, settings: Settings, source: Source = DEFAULT_SOURCE) -> Claim:
+def recorded_allocation(
+    pod: Pod, node: str, settings: Settings, source: Source = DEFAULT_SOURCE
+) -> Allocation:
     """A booking of the cards that the pod has on record."""
     host: Amounts = ()
     grants: Grants = ()
@@ -91,16 +93,18 @@ def recorded_claim(pod: Pod, node: str, settings: Settings, source: Source = DEF
     exclusive = (
         bool(grants) and source.read_card_policy(pod.metadata.annotations, settings.card_policy).exclusive
     )
-    claim = Claim(read_pod(pod), sys.intern(node), Kind.BOUND, host, grants, uses, exclusive, unreadable)
+    allocation = Allocation(
+        read_pod(pod), sys.intern(node), Kind.BOUND, host, grants, uses, exclusive, unreadable
+    )
     return (
-        msgspec.structs.replace(claim, created=source.created_instances(pod))
+        msgspec.structs.replace(allocation, created=source.created_instances(pod))
         if uses and uses[0].instances
-        else claim
+        else allocation
     )
 
 
-def after_update(held: Claim, recorded: Claim) -> Claim:
-    """A bound pod's claim after a change to the pod. Editing an annotation never frees anything."""
+def after_update(held: Allocation, recorded: Allocation) -> Allocation:
+    """A bound pod's allocation after a change to the pod. Editing an annotation never frees anything."""
     changed = recorded.grants != held.grants or (recorded.unreadable is None) != (held.unreadable is None)
     exclusive = held.exclusive or recorded.exclusive
     if held.counted:
@@ -121,6 +125,6 @@ def after_update(held: Claim, recorded: Claim) -> Claim:
     )
 
 
-def is_unlimited(claim: Claim) -> bool:
+def is_unlimited(allocation: Allocation) -> bool:
     """Whether an older HAMi recorded 0 MiB, so that the pod runs with no memory limit."""
-    return any(use.memory is None for use in claim.uses)
+    return any(use.memory is None for use in allocation.uses)

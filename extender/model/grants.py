@@ -6,7 +6,7 @@ import msgspec
 
 from extender.model.kube import Pod
 from extender.model.mig import Instance
-from extender.model.request import Role, containers_of
+from extender.model.request import ContainerRole, containers_of
 
 
 class CardUse(msgspec.Struct, frozen=True, gc=False):
@@ -28,7 +28,7 @@ class Grant(msgspec.Struct, frozen=True, gc=False):
     """The cards of the container at `position`."""
 
     position: int
-    role: Role
+    role: ContainerRole
     cards: tuple[CardUse, ...]
 
 
@@ -48,7 +48,7 @@ def peak_use(grants: Grants, *, initialised: bool = False) -> tuple[CardUse, ...
     running: dict[str, CardUse] = {}
     moments = []
     for grant in grants:
-        if grant.role is not Role.INIT:
+        if grant.role is not ContainerRole.INIT:
             running = _plus(running, grant.cards)
         elif not initialised:
             moments.append(_plus(running, grant.cards))
@@ -89,4 +89,6 @@ def is_initialised(pod: Pod) -> bool:
         for status in pod.status.init_container_statuses
         if status.state and status.state.terminated and status.state.terminated.exit_code == 0
     }
-    return all(container.name in done for _, role, container in containers_of(pod) if role is Role.INIT)
+    return all(
+        container.name in done for _, role, container in containers_of(pod) if role is ContainerRole.INIT
+    )

@@ -71,10 +71,13 @@ node-test: $(VENV)/.dev
 node-run: $(VENV)/.dev
 	$(BIN)/python -m tests.node $(if $(TRACES),--traces $(TRACES)) $(ARGS)
 
-.PHONY: chart-kinds controller-test
+.PHONY: chart-kinds chart-schema controller-test
 
 chart-kinds: $(VENV)/.dev
 	$(BIN)/python -m dev.chart.kinds
+
+chart-schema: $(VENV)/.dev
+	$(BIN)/python -m dev.chart.schema
 
 # In a network of its own, since some controllers listen on every address. The first line fetches what it needs.
 controller-test: $(VENV)/.dev

@@ -10,6 +10,7 @@ import yaml
 
 from dev.binaries import REPOSITORY
 from dev.chart import kinds as chart_kinds
+from dev.chart import schema as chart_schema
 from dev.chart.helm import CHART, NAMESPACE, HelmError, Manifests, flags_of, helm, render, template
 from dev.objects import HOSTNAME, RACK, Json, name_of
 from dev.service import CARDLEDGER
@@ -81,15 +82,8 @@ def test_profile_is_the_one_that_the_command_prints(settings, tmp_path):
     assert flags["--leader-lease"] == "{resourceNamespace}/{resourceName}".format(**profile["leaderElection"])
 
 
-def test_schema_knows_every_setting():
-    def keys_of_schema(schema: Json) -> Json:
-        return {key: keys_of_schema(inner) for key, inner in schema.get("properties", {}).items()}
-
-    def keys_of_type(kind: msgspec.inspect.Type) -> Json:
-        return {field.encode_name: keys_of_type(field.type) for field in getattr(kind, "fields", ())}
-
-    schema = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]
-    assert keys_of_schema(schema) == keys_of_type(msgspec.inspect.type_info(Settings))
+def test_the_charts_schema_is_up_to_date():
+    assert chart_schema.FILE.read_text() == chart_schema.content(), "run `make chart-schema`"
 
 
 @pytest.mark.parametrize(
@@ -103,6 +97,8 @@ def test_schema_knows_every_setting():
         ({"settings": {"topologyLevels": [HOSTNAME, RACK]}}, "kubernetes.io/hostname last"),
         ({"settings": {"topologyLevels": [RACK, RACK]}}, "topologyLevels"),
         ({"settings": {"cardPolicy": "spread,"}}, "cardPolicy"),
+        ({"settings": {"queue": {"movableSelectors": [{"matchLabel": {}}]}}}, "matchLabel"),
+        ({"webhook": {"objectSelector": {"matchExpressions": [{"key": "a", "operator": "Is"}]}}}, "operator"),
         ({"admissionPolicy": {"enabled": True, "writers": []}}, "writers"),
         ({"status": {"port": 8888}}, "status.port"),
         ({"status": {"port": 9443}}, "status.port and webhook.port"),

@@ -2,8 +2,6 @@
 schedulerName: cardledger
 # MiB for a container that names no card memory. 0: the whole card.
 defaultMemory: 0
-# The default is binpack, HAMi's rule, which leaves more of each card unused.
-nodePolicy: pack
 cardPolicy: spread
 topologyLevels: [example.com/block, example.com/rack]
 # After half an hour of waiting, cards are reserved for a job. The default is never.

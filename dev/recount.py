@@ -54,17 +54,15 @@ def share_due(container: Json, card: Card, settings: Json) -> Share:
 
 
 def pod_use(pod: Json, cards: Mapping[str, Card]) -> dict[str, Use]:
-    """The most that the pod's containers use of each card at one time."""
+    """The most that the pod's containers use of each card at one time. An init container may run again."""
     if lasting := instances.lasting_shares(pod):
         uses = [(share.uuid, Use(share.memory, share.cores, 1)) for share in lasting.values()]
         return {uuid: sum((use for card, use in uses if card == uuid), Use()) for uuid, _ in uses}
     shares = records.shares_of(pod)
-    statuses = pod.get("status", {}).get("initContainerStatuses", [])
-    ended = {each["name"] for each in statuses if each["state"].get("terminated", {}).get("exitCode") == 0}
     peak: dict[str, Use] = defaultdict(Use)
     for phase in records.phases_of(pod):
         together: dict[str, Use] = defaultdict(Use)
-        for share in (s for each in phase if each["name"] not in ended for s in shares.get(each["name"], [])):
+        for share in (s for each in phase for s in shares.get(each["name"], [])):
             # The plugin reads 0 MiB as no limit.
             memory = share.memory or (cards[share.uuid].memory if share.uuid in cards else 0)
             together[share.uuid] += Use(memory, share.cores, 1)

@@ -26,7 +26,6 @@ RACKS = {
 }
 NODES_PER_RACK = 2
 SETTINGS = {
-    "nodePolicy": "pack",
     "topologyLevels": [BLOCK, RACK],
     "queue": {"reserveAfter": 1800},
     "stockNodeSelector": STOCK,

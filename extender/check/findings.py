@@ -40,5 +40,7 @@ class Report(msgspec.Struct, frozen=True):
     unchecked: list[Unchecked]
     # The settings that match HAMi's device configuration, where ours do not.
     settings: dict[str, object]
+    # Those that would also place pods as HAMi does. Nothing breaks without them.
+    placement: dict[str, object]
     nodes: int
     pods: int

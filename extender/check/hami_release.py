@@ -11,7 +11,7 @@ from extender.check.snapshot import DEVICE_CONFIG, NODE_CONFIG, ConfigMap, Snaps
 from extender.devices import hami
 from extender.model import kube
 from extender.model.errors import InputError
-from extender.model.settings import CpuOnlyCluster, GpuMode, Settings
+from extender.model.settings import CARD_POLICIES, CpuOnlyCluster, GpuMode, Settings
 from extender.model.yaml_files import TypedLoader, yaml_documents
 
 GARBLED = Finding(
@@ -68,6 +68,7 @@ _UNSET = {
     "overwriteEnv": False,
     "gpuCorePolicy": "default",
 }
+_POLICY_FLAG = re.compile(r"--(node|gpu)-scheduler-policy[= ](\S+)")
 _REGISTER = re.compile(r"hami[.]io/node-(.+-)?register(-.+)?|metax-tech[.]com/node-gpu-devices")
 _RECORD = re.compile(r"hami[.]io/(?!vgpu-devices).+-allocated")
 # No other scheduler serves these, so they tell even where HAMi's configuration is not at hand.
@@ -119,6 +120,20 @@ class HamiRelease:
         yield from DIFFERENT.about(each for each, breaks in differences if not breaks)
         yield from UNSAFE_OPTION.about(self._unsafe)
         yield from OTHER_VENDOR.about(self._other_vendors())
+
+    def placement(self, settings: Settings) -> dict[str, object]:
+        """The settings that would place pods as HAMi does, where ours do not."""
+        if not (self._configs or self._snapshot.hami_command):
+            return {}
+        flags = dict(_POLICY_FLAG.findall(" ".join(self._snapshot.hami_command)))
+        card_policies = [each for each in flags.get("gpu", "").split(",") if each in CARD_POLICIES]
+        theirs = {
+            "nodePolicy": "spread" if flags.get("node") == "spread" else "binpack",
+            "cardPolicy": ",".join(card_policies) or "spread",
+            "keepInitShares": False,
+        }
+        ours = msgspec.to_builtins(settings)
+        return {key: value for key, value in theirs.items() if value != ours[key]}
 
     def _differences(
         self, config_map: ConfigMap, document: dict[str, Any], settings: Settings, mode: GpuMode

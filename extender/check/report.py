@@ -40,6 +40,7 @@ def check(snapshot: Snapshot, settings: Settings, mode: GpuMode, now: float) -> 
         findings,
         [snapshot.unread[kind] for kind in sorted(snapshot.unread)],
         release.matching,
+        release.placement(settings),
         len(snapshot.nodes),
         len(snapshot.pods),
     )

@@ -1,6 +1,7 @@
 """The objects that are checked, from a live cluster or a dump."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,11 +14,25 @@ from extender.model import kube
 from extender.model.errors import InputError
 
 DEVICE_CONFIG, NODE_CONFIG = "device-config.yaml", "config.json"
+COMPONENT = "app.kubernetes.io/component"
 AUTOSCALER_STATUS = "cluster-autoscaler-status"
 
 
 class ConfigMap(kube.Named, frozen=True):
     data: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class _Program(kube.Object, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class _Programs(kube.Object, frozen=True):
+    containers: tuple[_Program, ...] = ()
+
+
+class _PodPrograms(kube.Object, frozen=True):
+    spec: _Programs = _Programs()
 
 
 class Rule(kube.Object, frozen=True):
@@ -90,6 +105,8 @@ class Snapshot:
     unread: dict[str, Unchecked] = field(default_factory=dict)
     # The objects that cannot be decoded. Such a pod is kept as well, since it takes its room.
     garbled: list[Subject] = field(default_factory=list)
+    # The command line of HAMi's scheduler, if that runs.
+    hami_command: list[str] = field(default_factory=list)
 
     @property
     def nodes(self) -> list[kube.Node]:
@@ -112,6 +129,10 @@ class Snapshot:
             return
         if not (isinstance(each, kube.Pod) and each.finished) and _is_of_use(each):
             self.objects[kind].append(each)
+            if kind == "Pod" and each.metadata.labels.get(COMPONENT) == "hami-scheduler":
+                with suppress(InputError):
+                    programs = kube.decode(raw, _PodPrograms).spec.containers
+                    self.hami_command = [word for one in programs for word in (*one.command, *one.args)]
 
     def skip(self, kind: str, cause: str) -> None:
         self.objects[kind], self.unread[kind] = [], Unchecked(_KINDS[kind][1], cause)
@@ -136,7 +157,7 @@ def from_dump(objects: Iterable[dict[str, Any]]) -> Snapshot:
         kinds.add(each["kind"])
         if each["kind"] in KINDS:
             snapshot.add(each["kind"], orjson.dumps(each))
-    components = (pod.metadata.labels.get("app.kubernetes.io/component", "") for pod in snapshot.pods)
+    components = (pod.metadata.labels.get(COMPONENT, "") for pod in snapshot.pods)
     if any(component.startswith("hami-") for component in components):
         for kind in {"ConfigMap", "MutatingWebhookConfiguration"} - kinds:
             snapshot.skip(kind, f"HAMi runs here, but the dump has no {kind}")

@@ -77,17 +77,20 @@ def _lines(report: Report) -> Iterator[Line]:
         yield from _finding(finding)
     for each in report.unchecked:
         yield from ([("unchecked", "bold cyan"), (f": {each.what}", "bold")], [(f"  {each.cause}", "")], [])
-    if report.settings:
-        yield [("The settings that match HAMi", "bold")]
-        yield from (
-            [(f"  {line}", "")] for line in yaml.safe_dump(report.settings, sort_keys=False).splitlines()
-        )
-        yield []
+    yield from _settings("The settings that match HAMi", report.settings)
+    yield from _settings("Optional: the settings that place pods as HAMi does", report.placement)
     severities = [finding.severity for finding in report.findings]
     counts = [counted(severities.count(each), each) for each in _STYLES if each in severities]
     counts += [f"{counted(len(report.unchecked), 'part')} unchecked"] * bool(report.unchecked)
     scope = f"{counted(report.nodes, 'node')} and {counted(report.pods, 'pod')}"
     yield [(f"{scope}: {', '.join(counts) or 'clean'}.", "bold")]
+
+
+def _settings(title: str, settings: dict[str, object]) -> Iterator[Line]:
+    if settings:
+        yield [(title, "bold")]
+        yield from ([(f"  {line}", "")] for line in yaml.safe_dump(settings, sort_keys=False).splitlines())
+        yield []
 
 
 def _finding(finding: Finding) -> Iterator[Line]:

@@ -28,7 +28,7 @@ def replay(
     pods: Annotated[Path, typer.Option(metavar="CSV", help="The trace's pods.")],
     policy: Annotated[
         ReplayPolicy, typer.Option(case_sensitive=False, help="A node policy, or a published baseline.")
-    ] = ReplayPolicy.BINPACK,
+    ] = ReplayPolicy.PACK,
     placements: Annotated[
         Path | None, typer.Option(metavar="OUT", help="Write each pod's node and cards here, as CSV.")
     ] = None,

@@ -109,8 +109,8 @@ class Settings(Section, frozen=True):
     default_memory: Annotated[int, msgspec.Meta(ge=0, le=MAX_CARD_AMOUNT)] = 0
     default_cores: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
     whole_card_cores: bool = False
-    keep_init_shares: bool = False
-    node_policy: NodePolicy = "binpack"
+    keep_init_shares: bool = True
+    node_policy: NodePolicy = "pack"
     card_policy: str = "spread"
     topology_levels: Annotated[tuple[Name, ...], msgspec.Meta(max_length=_MAX_LEVELS)] = ()
     ignored_workloads: tuple[Name, ...] = ()

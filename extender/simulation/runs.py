@@ -73,7 +73,8 @@ def replay_seeds(
 def _arm_for(policy: ReplayPolicy, trace: Sequence[TracePod]) -> Arm:
     if policy not in (ReplayPolicy.BESTFIT, ReplayPolicy.FGD):
         return Arm(msgspec.convert({"nodePolicy": policy.value}, Settings))
-    arm = Arm(Settings())
+    # A baseline takes the place of a policy that learns nothing.
+    arm = Arm(Settings(node_policy="binpack"))
     arm.engine.placer.policies = {
         arm.settings.node_policy: Fgd(trace) if policy is ReplayPolicy.FGD else BestFit()
     }

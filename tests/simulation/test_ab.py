@@ -172,7 +172,8 @@ def test_a_trace_is_counted_in_thousandths_of_a_card(tmp_path):
     trace = trace_flags(
         tmp_path, ["n1,1,1,2,T4"], ["x,0,0,1,400,,0,", "y,0,0,1,400,,1,2", "z,0,0,1,1000,,3,"]
     )
-    flags = [*arm_flags(tmp_path, {}, {"cardPolicy": "binpack"}), *trace]
+    binpack = {"nodePolicy": "binpack"}
+    flags = [*arm_flags(tmp_path, binpack, binpack | {"cardPolicy": "binpack"}), *trace]
     report = compared(*flags)
     assert [(each["pod"], each["difference"]) for each in report["differences"]] == [
         ("y", "cards"),

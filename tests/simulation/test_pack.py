@@ -209,6 +209,6 @@ def memory_served(arm, workload, living):
 
 @pytest.mark.parametrize(("workload", "living"), [(in_mebibytes, 180), (with_cores, 150), (in_percent, 120)])
 def test_it_serves_more_than_binpack_on_workloads_unlike_the_trace(workload, living):
-    arms = (Arm(PACK), Arm(Settings()))
+    arms = (Arm(PACK), Arm(Settings(node_policy="binpack")))
     pack, binpack = (memory_served(arm, workload, living) for arm in arms)
     assert pack > binpack

@@ -74,7 +74,7 @@ def test_timed_pods_come_and_go(tmp_path):
 def test_the_summary_gives_the_last_and_the_peak_allocation(tmp_path):
     flags = trace_flags(tmp_path, ONE_CARD, ["a,0,0,1,900,,0,5", "b,0,0,1,200,,1,9", "c,0,0,1,250,,6,9"])
     figures = {"pods": 3, "placed": 2, "arrived": 135, "allocation": 25, "peakAllocation": 90}
-    assert json.loads(run("replay", *flags, "--timed", "--json")) == {"policy": "binpack", **figures}
+    assert json.loads(run("replay", *flags, "--timed", "--json")) == {"policy": "pack", **figures}
     assert "25.00% after the last pod, 90.00% at most" in run("replay", *flags, "--timed")
 
 

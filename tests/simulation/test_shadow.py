@@ -86,7 +86,7 @@ async def recording(path, *objects):
 )
 async def test_each_finding_is_made_once(theirs, finding, ours):
     cluster = [node("n1", 16000, 16000), node("n2", 16000), running("old", "n1", 8000)]
-    async with served(*cluster, shadow=True) as site:
+    async with served(*cluster, shadow=True, settings={"nodePolicy": "binpack"}) as site:
         report = await after(site, theirs, theirs)
         assert (report["compared"], findings(report)) == (1, {finding: 1})
         assert [each["shadow"] for each in report["differences"]] == ([ours] if ours else [])

@@ -303,7 +303,26 @@ def test_the_printed_settings_match_hami(check):
     status, text = check(objects := [NODE, device_config(**changes, defaultCores=10)])
     printed = yaml.safe_load(text.split("The settings that match HAMi\n")[1].split("\n\n")[0])
     assert (status, text.splitlines()[-1]) == (1, "1 node and 0 pods: 1 blocker, 1 warning.")
-    assert check(objects, printed) == (0, "1 node and 0 pods: clean.\n")
+    assert check(objects, printed, "--json")[1]["verdict"] == "clean"
+
+
+@pytest.mark.parametrize(
+    ("flags", "policies"),
+    [
+        ([], {"nodePolicy": "binpack"}),
+        (
+            ["--node-scheduler-policy=spread", "--gpu-scheduler-policy", "binpack"],
+            {"nodePolicy": "spread", "cardPolicy": "binpack"},
+        ),
+    ],
+)
+def test_the_settings_that_place_pods_as_hami_does_are_printed(check, flags, policies):
+    labels = {"app.kubernetes.io/component": "hami-scheduler"}
+    scheduler = pod("hami", container() | {"command": ["scheduler", *flags]}, labels=labels, nodeName="n")
+    _, text = check(objects := [NODE, device_config(), scheduler])
+    printed = yaml.safe_load(text.split("place pods as HAMi does\n")[1].split("\n\n")[0])
+    assert printed == policies | {"keepInitShares": False}
+    assert check(objects, printed, "--json")[1]["placement"] == {}
 
 
 def test_a_dump_of_a_cluster_with_hami_but_without_its_configuration_is_not_clean(check):

@@ -18,7 +18,16 @@ from extender.ledger.holds import Holds
 from extender.ledger.node_state import Load
 from extender.ledger.views import Snapshot
 from extender.model.settings import Settings
-from tests.unit.ledgers import add, bound_allocation, candidates_of, hold, ledger_of, placer_of, running
+from tests.unit.ledgers import (
+    DEFAULTS,
+    add,
+    bound_allocation,
+    candidates_of,
+    hold,
+    ledger_of,
+    placer_of,
+    running,
+)
 
 
 def entry(mib, cores=0, card=0):
@@ -29,11 +38,11 @@ def recorded(shown, text):
     return with_metadata(shown, annotations={ALLOCATED: text})
 
 
-def after(*versions):
+def after(*versions, settings=DEFAULTS):
     """The node's state once the watch has shown each version of one pod."""
-    allocation = bound_allocation(versions[0])
+    allocation = bound_allocation(versions[0], settings)
     for version in versions[1:]:
-        allocation = after_update(allocation, bound_allocation(version))
+        allocation = after_update(allocation, bound_allocation(version, settings))
     ledger = ledger_of(node("n", 16000, 16000))
     ledger.put(allocation)
     return ledger.node("n")
@@ -59,8 +68,10 @@ STARTING = recorded(
     ("exits", "memory"),
     [({}, 15000), ({"load": 0}, 15000), ({"load": 0, "plain": 1}, 15000), ({"load": 0, "plain": 0}, 14000)],
 )
-def test_a_booking_shrinks_once_every_init_container_has_succeeded(exits, memory):
-    assert after(STARTING, with_exits(STARTING, **exits)).loads == [Load(memory, 30, 2), Load()]
+def test_an_init_share_stays_unless_a_setting_gives_it_back_once_all_have_succeeded(exits, memory):
+    versions = (STARTING, with_exits(STARTING, **exits))
+    assert after(*versions).loads == [Load(15000, 30, 2), Load()]
+    assert after(*versions, settings=Settings(keep_init_shares=False)).loads == [Load(memory, 30, 2), Load()]
 
 
 def test_a_record_of_0_mib_counts_as_the_whole_card():

@@ -52,7 +52,7 @@ def test_a_stuck_lock_refuses_gpu_pods_only():
 )
 def test_a_percentage_never_enters_a_score(with_percentage, default_memory, in_mib):
     # Scored as 100%, the empty card would win under spread; scored as 0 MiB, it would too.
-    settings = Settings(default_memory=default_memory)
+    settings = Settings(default_memory=default_memory, node_policy="binpack")
     placer = placer_of(node("n", 4000, 80000), running("old", "n", 1, card=1))
     assert request_of(with_percentage, settings) == request_of(gpu_pod("p", in_mib), settings)
     allocation = hold(placer, with_percentage, "n", settings=settings)

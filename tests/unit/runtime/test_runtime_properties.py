@@ -10,6 +10,7 @@ from dev import records, recount
 from dev.objects import GROUP_NAME, card, gpu_pod, in_group, name_of, node
 from extender.cluster.api import NODES, PODS
 from extender.devices.lock import Holder
+from extender.ledger.allocation import Kind
 from extender.model.settings import Settings, Timeouts
 from tests.unit.ledgers import decoded, ledger_of
 from tests.unit.random_clusters import random_pod, randoms
@@ -18,7 +19,7 @@ from tests.unit.simulation import Replica, SlowPluginCluster, simulate
 SETTINGS = Settings(timeouts=Timeouts(hold=5, bind=10, group=10, room=10))
 CARD_MEMORIES = {"n0": (8000,), "n1": (8000, 16000), "n2": (8000, 8000)}
 NODE_NAMES = list(CARD_MEMORIES)
-# Longer than any hold, reservation, bind or lag, and than the offers to pods that nobody brings.
+# Longer than any hold, reservation, bind or lag.
 QUIET_SECONDS = 150
 
 
@@ -168,6 +169,12 @@ def accounts(ledger):
     }
 
 
+def offered_pods(world):
+    held = (each for replica in world.replicas for each in replica.ledger.allocations.values())
+    waiting = {name_of(pod) for pod in world.cluster.every(PODS) if not records.node_of(pod)}
+    return sorted({each.pod.name for each in held if each.kind is Kind.OFFERED} & waiting)
+
+
 async def live_through(rng, steps):
     world = World(rng)
     await asyncio.sleep(0.1)
@@ -184,6 +191,11 @@ async def live_through(rng, steps):
         if GROUP_NAME in pod["metadata"]["labels"] and not records.node_of(pod):
             world.cluster.delete(PODS, "default", name_of(pod))
     await asyncio.sleep(QUIET_SECONDS)
+    # So does a pod that fits and that nobody brings: its offer comes back after each rest.
+    while offered := offered_pods(world):
+        for name in offered:
+            world.cluster.delete(PODS, "default", name)
+        await asyncio.sleep(QUIET_SECONDS)
     nodes, pods = world.cluster.every(NODES), list(filter(records.occupies_node, world.cluster.every(PODS)))
     assert world.over_bookings() + recount.locks_left(nodes) + world.cluster.misserved == []
     for replica in world.replicas:

@@ -132,7 +132,7 @@ def check_autoscalers(snapshot: Snapshot, ledger: Ledger, settings: Settings) ->
     nodes = {
         node.metadata.name: node
         for node in snapshot.nodes
-        if (state := ledger.node(node.metadata.name)).cards and not state.is_stock
+        if (state := ledger.node(node.metadata.name)).cards and state.is_hamis
     }
     signs = [
         subject("ConfigMap", each) for each in snapshot.config_maps if each.metadata.name == AUTOSCALER_STATUS

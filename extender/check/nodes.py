@@ -1,6 +1,5 @@
 """Nodes whose cards we could not read or use, and the locks left on them."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -9,13 +8,13 @@ from extender.check.findings import Finding, Subject
 from extender.check.snapshot import Snapshot, subject
 from extender.devices import hami
 from extender.devices.lock import EXPIRY_SECONDS, LOCK, Holder, parse_lock
-from extender.devices.stock import OTHER_RESOURCES, Stock
+from extender.devices.stock.source import GPU_RESOURCE
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.pod import awaits_admission
 from extender.model.refusal import Reason
-from extender.model.settings import NVIDIA_GPU, Settings
+from extender.model.settings import Settings
 
 UNREADABLE = Finding(
     "blocker",
@@ -82,7 +81,6 @@ LOCK_LEFT = Finding(
     "cleared.",
     f"cardledger clears it, in up to five minutes. To do so now: kubectl annotate node NODE {LOCK}-",
 )
-_GPU_RESOURCE = re.compile(f"{NVIDIA_GPU}|{OTHER_RESOURCES}")
 
 
 def check_nodes(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> Iterator[Finding]:
@@ -96,13 +94,13 @@ def check_nodes(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> Itera
 
 def _faults(node: kube.Node, state: NodeState, settings: Settings) -> Iterator[tuple[Finding, str]]:
     assert state.facts is not None
-    facts, is_stock = state.facts, state.source.name == Stock.name
+    facts = state.facts
     reason = facts.cards_refusal and facts.cards_refusal.reason
     is_registered = bool(node.metadata.annotations.get(hami.REGISTER))
-    offered = [name for name, count in facts.allocatable.items() if count and _GPU_RESOURCE.fullmatch(name)]
-    if is_stock and is_registered:
+    offered = [name for name, count in facts.allocatable.items() if count and GPU_RESOURCE.fullmatch(name)]
+    if is_registered and not state.is_hamis:
         yield HAMI_AS_STOCK, ""
-    elif offered and not (is_stock or is_registered):
+    elif offered and state.is_hamis and not is_registered:
         is_taken = settings.resource_names.count in offered
         yield STOCK_NOT_SELECTED if is_taken else NOT_SELECTED, f"it offers {', '.join(offered)}"
     elif reason is Reason.NODE_NOT_SELECTED:

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import compress
 
 import numpy as np
 
 from extender.check.findings import Finding, Subject
 from extender.check.snapshot import Snapshot, subject
+from extender.devices.hami.booking import memory_due
 from extender.devices.reading import resolve_request
 from extender.engine.eligibility import suits
 from extender.explain.nodes import overbooked
@@ -17,9 +17,8 @@ from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import ContainerRole, Request
+from extender.model.request import ContainerRole, Request, total_asked
 from extender.model.settings import Settings
-from extender.placement.fit import total_asked
 from extender.placement.placer import Placer
 from extender.workloads.kinds import read_pod
 
@@ -79,18 +78,13 @@ def _is_ours(node: NodeState) -> bool:
 
 
 def _overbooked(node: NodeState) -> Iterator[Subject]:
-    for card in compress(node.cards, overbooked(node)):
-        load = node.loads[node.positions[card.uuid]]
-        pods = (
-            str(each.pod) for each in node.allocations.values() if any(u.uuid == card.uuid for u in each.uses)
-        )
-        excess = (
-            "instances that overlap"
-            if card.profiles
-            else f"{load.memory} of {card.memory} MiB, {load.cores} of {card.cores} cores "
-            f"and {load.slots} of {card.slots} slots"
-        )
-        yield Subject(f"Node {node.name}", f"{card.uuid} has {excess}, for {', '.join(sorted(pods))}")
+    for card, excess in zip(node.cards, overbooked(node), strict=True):
+        if excess is not None:
+            users = (
+                each for each in node.allocations.values() if any(u.uuid == card.uuid for u in each.uses)
+            )
+            pods = ", ".join(sorted(str(each.pod) for each in users))
+            yield Subject(f"Node {node.name}", f"{card.uuid} has {excess}, for {pods}")
 
 
 def _oddities(
@@ -99,7 +93,7 @@ def _oddities(
     if allocation.unreadable is not None:
         yield UNREADABLE, f"on {node.name}: {allocation.unreadable}"
         return
-    if allocation.counted or not allocation.grants:
+    if allocation.implied or not allocation.grants:
         return
     if is_unlimited(allocation):
         yield COUNTED_OTHERWISE, "it is recorded with 0 MiB, so it has no limit and counts as its whole card"
@@ -107,8 +101,8 @@ def _oddities(
         yield COUNTED_OTHERWISE, "its sidecar's share adds to those of its other containers"
     if gone := sorted({use.uuid for use in allocation.uses} - node.positions.keys()):
         yield COUNTED_OTHERWISE, f"{node.name} does not register {', '.join(gone)}, so that counts on no card"
-    elif node.in_units and not all(use.instances for use in allocation.uses):
-        yield COUNTED_OTHERWISE, "its record names no MIG placement, so it closes its whole card"
+    elif cause := node.reporter.miscount(allocation.uses):
+        yield COUNTED_OTHERWISE, cause
     try:
         asks = {ask.position: ask for ask in resolve_request(pod, settings).asks}
     except InputError as error:
@@ -117,8 +111,7 @@ def _oddities(
     for grant in allocation.grants:
         use, ask = grant.cards[0], asks.get(grant.position)
         card = node.cards[node.positions[use.uuid]] if use.uuid in node.positions else None
-        is_share = card is not None and card.mode != "mig"
-        if ask and card and is_share and use.memory not in (None, due := ask.memory.on(card.memory)):
+        if ask and card and (due := memory_due(card, ask)) and use.memory not in (None, due):
             yield BOOKED_OTHERWISE, f"a container has {use.memory} MiB, and would get {due}"
 
 

@@ -56,5 +56,5 @@ def _ledger(snapshot: Snapshot, settings: Settings) -> Ledger:
     holds = Holds(ledger)
     for pod in snapshot.pods:
         if name := pod.spec.node_name:
-            holds.put(Transition.BOOK, recorded_allocation(pod, name, settings, ledger.node(name).source))
+            holds.put(Transition.BOOK, recorded_allocation(pod, name, settings, ledger.node(name).allocator))
     return ledger

@@ -14,8 +14,8 @@ from extender.cli.client import AsJson
 from extender.cli.files import read_dump, read_settings
 from extender.cli.screen import Line, show, show_json
 from extender.devices.hami.admission import read_gpu_mode
-from extender.explain.wording import counted
 from extender.model.errors import InputError
+from extender.model.words import counted
 
 if TYPE_CHECKING:
     from extender.check.snapshot import Snapshot

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
 from extender.cli.screen import Line, show, show_json
 from extender.explain.reports import MoreNodes, MovePlan, Plan
-from extender.explain.wording import counted, listed
+from extender.model.words import counted, listed
 
 # A plan yields to kube-scheduler's calls, so a busy service may take long.
 _PATIENCE_SECONDS = 300

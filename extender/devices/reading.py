@@ -3,11 +3,11 @@
 import msgspec
 
 from extender.devices.host import host_request
-from extender.devices.sources import ASKED, SOURCES
+from extender.devices.sources import DEFAULT_SOURCE, SOURCES, source_serving
 from extender.model import names
 from extender.model.errors import InputError
 from extender.model.kube import Node, Pod, ResourceQuota, Taint, UnreadablePod
-from extender.model.node import Card, NodeFacts
+from extender.model.node import NodeFacts
 from extender.model.quantity import amount
 from extender.model.quota import Quota, read_limits
 from extender.model.refusal import Reason, Refusal
@@ -20,29 +20,25 @@ _CORDON_TAINT = Taint(names.UNSCHEDULABLE, "", "NoSchedule")
 
 def read_node(node: Node, settings: Settings) -> NodeFacts:
     """Never fails: a node that cannot be read offers nothing, and says why."""
-    meta, source = node.metadata, next(each for each in SOURCES.values() if each.serves(node, settings))
+    labels = {names.HOSTNAME: node.metadata.name} | node.metadata.labels
+    serving = source_serving(labels, settings)
+    source, placed = serving or DEFAULT_SOURCE, all(level in labels for level in settings.topology_levels)
     allocatable, problem = _read_allocatable(node)
-    cards: tuple[Card, ...] = ()
-    try:
-        cards = source.read_cards(node)
-    except InputError as error:
-        problem = str(error)
-    labels = {names.HOSTNAME: meta.name} | meta.labels
-    selected, resource = source.is_selected(labels, settings), source.count_resource(settings)
-    placed = all(level in labels for level in settings.topology_levels)
-    return NodeFacts(
-        name=meta.name,
+    facts = NodeFacts(
+        name=node.metadata.name,
         allocatable=allocatable,
-        cards=cards,
-        cards_refusal=_cards_refusal(cards, allocatable, resource, problem, selected),
-        links=source.read_links(meta.annotations, cards),
         labels=labels,
         taints=(*node.spec.taints, _CORDON_TAINT) if node.spec.unschedulable else node.spec.taints,
         path=tuple(labels[level] for level in settings.topology_levels) if placed else None,
         source=source.name,
-        count_resource=resource,
-        warnings=source.node_warnings(node, cards),
+        allocator=source.allocators[0].name,
+        count_resource=source.count_resource(settings),
     )
+    try:
+        facts = source.with_cards(facts, node)
+    except InputError as error:
+        problem = str(error)
+    return msgspec.structs.replace(facts, cards_refusal=_cards_refusal(facts, problem, serving is not None))
 
 
 def _read_allocatable(node: Node) -> tuple[dict[str, int], str | None]:
@@ -56,16 +52,16 @@ def _read_allocatable(node: Node) -> tuple[dict[str, int], str | None]:
     return allocatable, problem
 
 
-def _cards_refusal(
-    cards: tuple[Card, ...], allocatable: dict[str, int], resource: str, problem: str | None, selected: bool
-) -> Refusal | None:
+def _cards_refusal(facts: NodeFacts, problem: str | None, selected: bool) -> Refusal | None:
     if not selected:
         return Reason.NODE_NOT_SELECTED.because("its labels do not match the nodeSelector setting")
     if problem is not None:
         return Reason.NODE_UNREADABLE.because(problem)
-    if not cards:
+    if not facts.cards:
         return Refusal(Reason.NODE_UNREGISTERED)
-    if not any(allocatable.get(card.pool or resource) for card in cards):
+    resource = facts.count_resource
+    # A card may be booked under a resource of its own.
+    if not any(facts.allocatable.get(name) for name in (resource, *(card.booked_as for card in facts.cards))):
         return Reason.NODE_NO_PLUGIN.because(f"allocatable {resource} is 0")
     return None
 
@@ -74,7 +70,7 @@ def resolve_request(pod: Pod, settings: Settings) -> Request:
     """Raises `InputError`, naming the field and value, where the pod cannot be read."""
     if isinstance(pod, UnreadablePod):
         raise InputError(pod.cause)
-    for source in ASKED:
+    for source in SOURCES:
         if (request := source.read_request(pod, settings)).asks:
             break
     host = host_request(pod, settings)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from extender.devices.hami.booking import early_choice
 from extender.devices.lock import EXPIRY_SECONDS
 from extender.devices.reading import resolve_request
-from extender.devices.sources import DEFAULT_SOURCE
 from extender.engine.effects import Emit, Warn
 from extender.engine.groups.registry import Groups
 from extender.engine.hand_over.queues import HandOvers
@@ -133,12 +133,12 @@ class Pods:
             self._hand_overs.see_end(allocation, last_seen, now)
 
     def _recorded(self, pod: kube.Pod, node: str) -> Allocation:
-        return recorded_allocation(pod, node, self._settings, self._ledger.node(node).source)
+        return recorded_allocation(pod, node, self._settings, self._ledger.node(node).allocator)
 
     def _book(self, pod: kube.Pod, now: float) -> None:
         held, allocation = self._ledger.allocations.get(pod.uid), self._recorded(pod, pod.spec.node_name)
         if held is not None and held.kind is Kind.BOUND:
-            allocation = after_update(held, allocation)
+            allocation = after_update(held, allocation, self._ledger.node(held.node).allocator)
         else:
             if held is not None and (held.node, held.grants) == (allocation.node, allocation.grants):
                 allocation = msgspec.structs.replace(allocation, turn=held.turn)
@@ -185,7 +185,7 @@ class Pods:
 
     def _hold_for_hami(self, pod: kube.Pod, now: float) -> None:
         """HAMi never checks its choice again. Its age counts from when we saw it, as clocks may differ."""
-        choice, known = DEFAULT_SOURCE.early_choice(pod), self._early_choices.get(pod.uid)
+        choice, known = early_choice(pod), self._early_choices.get(pod.uid)
         if choice is not None:
             seen = known[1] if known and known[0] == choice else now
             self._early_choices[pod.uid] = choice, seen

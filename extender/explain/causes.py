@@ -7,8 +7,9 @@ from extender.engine.pending import PendingPod
 from extender.explain import wording
 from extender.explain.reports import Place, RefusalCount
 from extender.explain.trial import Trial
-from extender.explain.wording import counted, listed, meaning
+from extender.explain.wording import meaning
 from extender.model.refusal import Reason, Refusal
+from extender.model.words import counted, listed
 
 _EXAMPLES = 3
 # Seldom the cause: most clusters have CPU nodes, and another scheduler may have its own.

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from extender.engine.engine import Engine
 from extender.engine.work import Work
-from extender.explain.wording import listed
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.views import vacated
 from extender.model.pod import PodFacts
 from extender.model.request import Request
+from extender.model.words import listed
 from extender.placement.fit import fits
 
 

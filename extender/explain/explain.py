@@ -21,13 +21,13 @@ from extender.explain.remedies import remedies_for
 from extender.explain.reports import Explanation, Place
 from extender.explain.trial import Trial, last_said, try_everywhere
 from extender.explain.turns import queue_notes, turn_of
-from extender.explain.units import describe_units
-from extender.explain.wording import counted, describe_request, listed
+from extender.explain.wording import describe_request
 from extender.ledger.allocation import Allocation, Kind, is_unlimited
 from extender.model.kube import format_time
 from extender.model.pod import PodFacts
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
+from extender.model.words import listed
 from extender.workloads.topology import pinned_by_kueue
 
 _GROUP_ADVICE: dict[Reason | None, str] = {
@@ -127,14 +127,8 @@ def _explain_allocation(engine: Engine, allocation: Allocation, now: float) -> E
     node = node_report(engine, state := engine.ledger.node(allocation.node), now)
     pod, uuids = allocation.pod, {use.uuid for use in allocation.uses}
     cards = [card for card in node.cards if any(booking.uid == pod.uid for booking in card.bookings)]
-    shares = [
-        f"{booking.memory} MiB and {counted(booking.cores, 'core')} of card {card.index}"
-        for card in cards
-        for booking in card.bookings
-        if booking.uid == pod.uid
-    ]
-    if state.in_units:
-        shares = [describe_units(state, use) for use in allocation.uses if use.uuid in state.positions]
+    places = ((state.positions.get(use.uuid), use) for use in allocation.uses)
+    shares = [state.reporter.describe(state.cards[at], use) for at, use in places if at is not None]
     notes = []
     if node.lock is not None and node.lock.holder == str(pod):
         notes.append(

@@ -15,13 +15,14 @@ from extender.explain.causes import in_words
 from extender.explain.exemptions import exemption_note
 from extender.explain.gangs import gang_of
 from extender.explain.remedies import once_ended, raised_quotas
-from extender.explain.wording import counted, describe_size, listed
+from extender.explain.wording import describe_size
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
 from extender.ledger.usage import NamespaceUsage, totals
 from extender.model.group import Mode, Topology
 from extender.model.refusal import Reason
+from extender.model.words import counted, listed
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-from extender.explain.units import describe_lack
-from extender.explain.wording import counted, host_amount, meaning
-from extender.ledger.node_state import Load, NodeState
-from extender.model.node import Card
+from extender.explain.wording import host_amount, meaning
+from extender.ledger.node_state import NodeState
+from extender.model.node import Card, Load
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, FixedMemory, Request
-from extender.placement.card_rule import card_refusal
-from extender.placement.units.rule import free_units
+from extender.model.words import counted
 
 _EMPTY = Load()
 # What an empty card may lack and still be worth a mention.
@@ -38,9 +36,9 @@ def measure(node: NodeState, request: Request, *, when_emptied: bool = False) ->
         gaps = sorted(
             (gap, position)
             for position, (card, load) in enumerate(zip(node.cards, node.loads, strict=True))
-            if (flaw := card_refusal(card, _EMPTY, ask, request)) is None
+            if (flaw := node.allocator.card_refusal(card, _EMPTY, ask, request)) is None
             or (flaw in _SIZE_REASONS and not when_emptied)
-            for gap in _gaps(card, load, ask, request)
+            for gap in _gaps(node, card, load, ask, request)
         )[: ask.count]
         if len(gaps) < (ask.count if when_emptied else 1):
             return None
@@ -49,34 +47,25 @@ def measure(node: NodeState, request: Request, *, when_emptied: bool = False) ->
     return max(misses, key=lambda miss: miss.gap)
 
 
-def _gaps(card: Card, load: Load, ask: Ask, request: Request) -> list[float]:
+def _gaps(node: NodeState, card: Card, load: Load, ask: Ask, request: Request) -> list[float]:
     """One for each of the container's devices that the card could give if it were empty."""
-    if card.unit is None:
-        return [_card_gap(card, load, ask, request)]
-    free = 0 if card_refusal(card, load, ask, request) else min(ask.count, free_units(card, load, ask))
-    most = max(1, min(ask.count, free_units(card, _EMPTY, ask)))
-    return [0.0] * free + [1 + load.memory / card.memory] * (most - free)
-
-
-def _card_gap(card: Card, load: Load, ask: Ask, request: Request) -> float:
-    reason = card_refusal(card, load, ask, request)
-    if reason is None:
-        return 0
+    reason, free_devices = node.allocator.card_refusal(card, load, ask, request), node.allocator.free_devices
+    free = 0 if reason else min(ask.count, free_devices(card, load, ask))
+    most = max(1, min(ask.count, free_devices(card, _EMPTY, ask)))
     need = ask.memory.on(card.memory)
-    gap = max(0, need - max(0, card.memory - load.memory)) / need
+    gap = max(0, need - max(0, card.memory - load.memory)) / need + (reason not in _SIZE_REASONS)
     if ask.cores:
         gap += max(0, ask.cores - max(0, card.cores - load.cores)) / ask.cores
-    return gap + (reason not in _SIZE_REASONS)
+    return [0.0] * free + [gap] * (most - free)
 
 
 def most_free_memory(node: NodeState, request: Request) -> int:
-    """The most free MiB on one shared card of a kind that the pod accepts."""
+    """The most free MiB on one card of a kind that the pod accepts."""
     return max(
         (
             card.memory - load.memory
             for card, load in zip(node.cards, node.loads, strict=True)
-            if card.unit is None
-            and card_refusal(card, _EMPTY, request.asks[0], request) in (None, *_SIZE_REASONS)
+            if node.allocator.card_refusal(card, _EMPTY, request.asks[0], request) in (None, *_SIZE_REASONS)
         ),
         default=0,
     )
@@ -102,11 +91,11 @@ def describe_miss(node: NodeState, request: Request, miss: Miss, refusal: Refusa
 def _card_shortfalls(
     node: NodeState, request: Request, ask: Ask, positions: tuple[int, ...], most_free: int
 ) -> list[str]:
-    if node.in_units:
-        return describe_lack(node, request, ask, positions[-1])
+    if (lacks := node.reporter.lack(node.cards[positions[-1]], ask, request)) is not None:
+        return lacks
     if len(positions) < ask.count:
         return [f"needs {ask.count} cards on one node; {node.name} has {len(positions)} that it could use"]
-    reasons = [card_refusal(node.cards[at], node.loads[at], ask, request) for at in positions]
+    reasons = [node.allocator.card_refusal(node.cards[at], node.loads[at], ask, request) for at in positions]
     if reasons[-1] is None:
         return []
     card, load = node.cards[positions[-1]], node.loads[positions[-1]]

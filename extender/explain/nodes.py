@@ -1,26 +1,23 @@
 """Nodes, cards and holds as the read-only API reports them."""
 
-from itertools import combinations
+from itertools import count
 
 from extender.engine.engine import Engine
-from extender.explain.reports import Booking, CardReport, Hold, InstanceReport, LockReport, NodeReport
-from extender.explain.units import uses_by_card
+from extender.explain.reports import Booking, CardReport, Hold, LockReport, NodeReport
 from extender.ledger.allocation import Allocation, Kind
-from extender.ledger.node_state import Load, NodeState
+from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
 from extender.model import names
 from extender.model.grants import CardUse
 from extender.model.kube import format_time
-from extender.model.node import Card
 from extender.model.refusal import Reason
 from extender.model.request import Ask, FixedMemory, Request
 from extender.model.settings import Settings
-from extender.placement.card_rule import card_refusal
 
 # No label can have this value.
 UNLABELLED = "(unlabelled)"
 CORDONED, OVERBOOKED = "NodeCordoned", "CardOverbooked"
-_SMALLEST_ASK, _ANY_CARD = Ask(1, FixedMemory(1)), Request()
+_SMALLEST_ASK, _ANY_CARD = Ask(1, FixedMemory(1), count_only=True), Request()
 
 
 def domain_levels(settings: Settings) -> tuple[str, ...]:
@@ -58,43 +55,34 @@ def is_cordoned(node: NodeState) -> bool:
     return node.facts is not None and any(taint.key == names.UNSCHEDULABLE for taint in node.facts.taints)
 
 
-def overbooked(node: NodeState) -> list[bool]:
-    """For each card, whether its bound pods exceed it. A reservation overlaps its victims by design."""
-    exceeded = [_is_exceeded(node, card, load) for card, load in zip(node.cards, node.loads, strict=True)]
+def overbooked(node: NodeState) -> list[str | None]:
+    """For each card, how its bound pods exceed it, if so. A reservation overlaps its victims by design."""
+    exceeded = list(map(node.reporter.excess, node.cards, count()))
     holds = any(exceeded) and [
         allocation for allocation in node.allocations.values() if allocation.kind is not Kind.BOUND
     ]
     return overbooked(vacated(node, holds)) if holds else exceeded
 
 
-def _is_exceeded(node: NodeState, card: Card, load: Load) -> bool:
-    if not card.profiles:
-        return load.memory > card.memory or load.cores > card.cores or load.slots > card.slots
-    # Profiles' cores are rounded up, so their sum says nothing.
-    uses = (
-        use for allocation in node.allocations.values() for use in allocation.uses if use.uuid == card.uuid
-    )
-    slices = [instance.slices for use in uses for instance in use.instances]
-    return any(one & other for one, other in combinations(slices, 2))
-
-
 def stranded_memory(node: NodeState) -> list[int]:
     """For each card, the free MiB that no pod can book because something else has run out."""
-    no_pod_slot = not node.free("pods")
+    no_pod_slot, rule = not node.free("pods"), node.allocator.card_refusal
     return [
         max(0, card.memory - load.memory)
         if card.closed is None
-        and (no_pod_slot or (not card.pool and card_refusal(card, load, _SMALLEST_ASK, _ANY_CARD)))
+        and (no_pod_slot or rule(card, load, _SMALLEST_ASK, _ANY_CARD) not in (None, Reason.CARD_TYPE))
         else 0
         for card, load in zip(node.cards, node.loads, strict=True)
     ]
 
 
 def card_reports(node: NodeState) -> list[CardReport]:
-    bookings: dict[str, list[Booking]] = {card.uuid: [] for card in node.cards}
-    for uuid, allocation, use in uses_by_card(node):
-        if uuid in bookings:
-            bookings[uuid].append(_booking(node, allocation, use))
+    reporter, bookings = node.reporter, [list[Booking]() for _ in node.cards]
+    bound_first = sorted(node.allocations.values(), key=lambda allocation: allocation.kind is not Kind.BOUND)
+    owners = [allocation for allocation in bound_first for _ in allocation.uses]
+    for at, position, use in reporter.on_cards([use for each in bound_first for use in each.uses]):
+        bookings[position].append(_booking(node, owners[at], use))
+    stranded, excess = stranded_memory(node), overbooked(node)
     return [
         CardReport(
             uuid=card.uuid,
@@ -106,18 +94,13 @@ def card_reports(node: NodeState) -> list[CardReport]:
             used_cores=load.cores,
             slots=card.slots,
             used_slots=load.slots,
-            stranded_memory=stranded,
+            stranded_memory=stranded[at],
             closed=card.closed,
-            bookings=bookings[card.uuid],
-            unit=card.unit,
-            resource=card.pool or None,
-            slices=max((at.start + at.size for each in card.profiles for at in each.placements), default=0),
-            room={each.name: each.room(load.slices) for each in card.profiles},
-            overbooked=exceeded,
+            bookings=bookings[at],
+            overbooked=excess[at] is not None,
+            **reporter.card_fields(card, at),
         )
-        for card, load, stranded, exceeded in zip(
-            node.cards, node.loads, stranded_memory(node), overbooked(node), strict=True
-        )
+        for at, (card, load) in enumerate(zip(node.cards, node.loads, strict=True))
     ]
 
 
@@ -133,7 +116,7 @@ def _booking(node: NodeState, allocation: Allocation, use: CardUse) -> Booking:
         priority=allocation.pod.priority,
         state="bound" if bound else "held",
         hold=None if bound else allocation.kind.value,
-        instances=[InstanceReport(each.profile, each.start, each.size) for each in use.instances],
+        instances=use.instances,
     )
 
 

@@ -5,22 +5,22 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from extender.devices.allocator import devices_for
 from extender.engine.engine import Engine
 from extender.engine.pending import PendingPod
 from extender.engine.work import Work
 from extender.explain import wording
 from extender.explain.trial import Near, Trial
-from extender.explain.units import smaller_units
 from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.usage import totals
 from extender.ledger.views import as_seen_by, vacated
 from extender.model import kube
 from extender.model.pod import PodFacts
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Ask, FixedMemory, Request
+from extender.model.request import Ask, FixedMemory, Request, total_asked
 from extender.model.settings import Settings
-from extender.placement.card_rule import card_refusal
-from extender.placement.fit import fit, fits, total_asked
+from extender.model.words import listed
+from extender.placement.fit import fit, fits
 from extender.placement.rules import rules_for
 
 _BARS = {
@@ -67,7 +67,7 @@ def remedies_for(engine: Engine, entry: PendingPod, trial: Trial) -> Work[list[s
 
 
 def once_ended(leaving: Sequence[Allocation]) -> str:
-    pods = wording.listed(f"{c.pod}{'' if c.kind is Kind.BOUND else ' (a hold)'}" for c in leaving)
+    pods = listed(f"{c.pod}{'' if c.kind is Kind.BOUND else ' (a hold)'}" for c in leaving)
     return f"once {pods} {'ends' if len(leaving) == 1 else 'end'}"
 
 
@@ -81,7 +81,7 @@ def raised_quotas(
         partial(wording.written_memory, settings=engine.settings),
         str,
     )
-    return wording.listed(
+    return listed(
         f"{key} of quota {quota.name} from {written(limit)} to {written(used + asked)}"
         for quota in usage.quotas.get(pod.namespace, {}).values()
         if quota.covers(pod.scope)
@@ -106,23 +106,23 @@ def _ask_for_less(pod: kube.Pod, near: Near, request: Request, settings: Setting
         counter = ask.resource or near.node.count_resource
         fewer = {counter: ask.count - smaller.count}
         host = tuple((name, value - fewer.get(name, 0)) for name, value in request.host)
-        if smaller != ask and fits(
-            near.node, replace(request, asks=asks, host=host if near.node.is_stock else request.host)
-        ):
+        if smaller != ask and fits(near.node, replace(request, asks=asks, host=host)):
             changes = [f"{counter}: {smaller.count}"] * (smaller.count != ask.count)
             changes += [f"{names.memory}: {wording.written_memory(smaller.memory.on(0), settings)}"] * (
                 smaller.memory != ask.memory
             )
             changes += [f"{names.cores}: {smaller.cores}"] * (smaller.cores != ask.cores)
             whose = f" in container {wording.container_of(pod, ask).name}" if len(asks) > 1 else ""
-            return f"It would fit on {near.node.name} if it asked for {wording.listed(changes)}{whose}."
+            return f"It would fit on {near.node.name} if it asked for {listed(changes)}{whose}."
     return None
 
 
 def _smaller_asks(near: Near, ask: Ask, request: Request) -> list[Ask]:
     """Less of each of the nearest cards, or else fewer cards."""
-    if near.node.in_units:
-        return smaller_units(near.node, ask, request)
+    free = devices_for(near.node, ask, request)
+    fewer = [replace(ask, count=free)] * (0 < free < ask.count)
+    if (smaller := near.node.reporter.smaller_asks(ask, request)) is not None:
+        return smaller + fewer
     cards = [(near.node.cards[at], near.node.loads[at]) for at in near.miss.positions]
     memory = min(card.memory - load.memory for card, load in cards)
     cores = min(card.cores - load.cores for card, load in cards)
@@ -131,9 +131,7 @@ def _smaller_asks(near: Near, ask: Ask, request: Request) -> list[Ask]:
     if memory > 0 and (cores > 0 or not ask.cores):
         less = FixedMemory(memory) if lacks_memory else ask.memory
         smaller.append(replace(ask, count=len(cards), memory=less, cores=max(0, min(ask.cores, cores))))
-    if passing := sum(card_refusal(card, load, ask, request) is None for card, load in cards):
-        smaller.append(replace(ask, count=passing))
-    return smaller
+    return smaller + fewer
 
 
 def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) -> Work[str | None]:
@@ -155,8 +153,8 @@ def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) 
         return None
     text = f"It would fit on {node.name} {once_ended(leaving)}"
     if not fits(emptied, engine.placer.under_quota(pod, request, engine.placer.refunds(leaving))):
-        booked = total_asked(request, max(card.memory for card in node.cards))
-        if node.in_units and not isinstance(grants := fit(emptied, request), Refusal):
-            booked = totals(granted_allocation(pod, node.name, Kind.SINGLE, request, grants), node)
+        grants = fit(emptied, request)
+        assert not isinstance(grants, Refusal)
+        booked = totals(granted_allocation(pod, node.name, Kind.SINGLE, request, grants), node)
         return f"{text}, if you also raise {raised_quotas(engine, pod, *booked, leaving)}."
     return f"{text}."

@@ -4,17 +4,11 @@ from typing import Literal
 
 import msgspec
 
+from extender.model.mig import Instance
+
 
 class Report(msgspec.Struct, rename="camel", frozen=True, gc=False):
     """The base of everything in this module."""
-
-
-class InstanceReport(Report, frozen=True):
-    """A MIG instance, on the memory slices from `start` up to `start + size`."""
-
-    profile: str
-    start: int
-    size: int
 
 
 class Booking(Report, frozen=True):
@@ -30,7 +24,7 @@ class Booking(Report, frozen=True):
     state: Literal["bound", "held"]
     # The kind of hold; None once the pod is bound.
     hold: str | None
-    instances: list[InstanceReport] = []
+    instances: tuple[Instance, ...] = ()
 
 
 class CardReport(Report, frozen=True):

@@ -17,9 +17,9 @@ from extender.ledger.node_state import NodeState
 from extender.ledger.views import as_seen_by
 from extender.model.grants import Grants, peak_use
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Request
+from extender.model.request import Request, total_asked
 from extender.model.selectors import untolerated, wants_node
-from extender.placement.fit import fit, fits, total_asked
+from extender.placement.fit import fit, fits
 from extender.placement.rules import rules_for
 
 # kube-scheduler's message, without its count of nodes and its word on preemption.
@@ -172,7 +172,7 @@ def _note_refusal(trial: Trial, node: NodeState, refusal: Refusal) -> None:
         refusal = outcome
     if trial.fitting:
         return
-    trial.what_ifs.consider(node)
+    trial.what_ifs.consider(node, refusal)
     if not trial.request.asks or node.cards_refusal() is None:
         _note_nearness(trial, node, refusal)
 

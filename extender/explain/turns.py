@@ -7,10 +7,10 @@ from extender.engine.pending import PendingPod
 from extender.engine.queue.order import Job
 from extender.engine.queue.refusals import kept_refusal
 from extender.explain.reports import Turn
-from extender.explain.wording import counted, listed
 from extender.model.kube import format_time
 from extender.model.names import GUARANTEE
 from extender.model.request import Request
+from extender.model.words import counted, listed
 
 # While reservations are off, a job that has waited this long is told of them.
 _STARVED_SECONDS = 60

@@ -3,14 +3,15 @@
 from msgspec.structs import replace
 
 from extender.devices import hami
-from extender.explain.wording import listed
 from extender.ledger.node_state import Flow, NodeState
 from extender.ledger.views import vacated
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
+from extender.model.words import listed
 from extender.placement.fit import fit, fits
 
 _MENDABLE = {Reason.CARD_UNHEALTHY: "healthy", Reason.CARD_CORDONED: "uncordoned"}
+_SIZED = {Reason.CARD_NOT_SHARED, Reason.CARD_NOT_WHOLE}
 
 
 class WhatIfs:
@@ -21,12 +22,12 @@ class WhatIfs:
         self._untried = _relaxations(request)
         self.found: dict[str, str] = {}
 
-    def consider(self, node: NodeState) -> None:
+    def consider(self, node: NodeState, refusal: Refusal) -> None:
         """`node` refuses the pod as it is."""
         for change, relaxed in self._untried.items():
             if change not in self.found and fits(node, relaxed):
                 self.found[change] = f"{change}: it would then fit on {node.name}."
-        if node.is_stock and "whole" not in self.found:
+        if "whole" not in self.found and not _SIZED.isdisjoint(refusal.reasons):
             self._try_whole(node)
         if node.flow.stuck is not None and "lock" not in self.found:
             self._try_unlocked(node, node.flow.stuck)

@@ -1,7 +1,5 @@
 """Requests and reasons in plain words."""
 
-from collections.abc import Iterable
-
 from extender.model import kube
 from extender.model.names import UNSCHEDULABLE
 from extender.model.node import NodeFacts
@@ -9,6 +7,7 @@ from extender.model.refusal import CARD_CAUSES, Reason
 from extender.model.request import Ask, CardFilter, ContainerRole, FixedMemory, Request, declared
 from extender.model.selectors import untolerated
 from extender.model.settings import ResourceNames, Settings
+from extender.model.words import counted, listed
 
 # kube-scheduler's own filters, which act before the fit rule is asked.
 SELECTOR_MISMATCH = "NodeSelectorMismatch"
@@ -59,23 +58,10 @@ _ROLES = {
     ContainerRole.SIDECAR: "sidecar",
 }
 _MEBIBYTE = 2**20
-_MOST_NAMED = 5
 
 
 def meaning(reason: str) -> str:
     return _MEANINGS.get(reason, reason)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(items: Iterable[object]) -> str:
-    """`a, b and c`, cut short where there are many."""
-    words = [str(item) for item in items]
-    if len(words) > _MOST_NAMED + 1:
-        words[_MOST_NAMED:] = [f"{len(words) - _MOST_NAMED} more"]
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
 def host_amount(resource: str, value: int) -> str:

@@ -2,13 +2,15 @@
 
 import enum
 import sys
+from typing import Any
 
 import msgspec
 
+from extender.devices.allocator import Allocator
 from extender.devices.host import host_request
-from extender.devices.sources import DEFAULT_SOURCE, Source
+from extender.devices.sources import DEFAULT_ALLOCATOR
 from extender.model.errors import InputError
-from extender.model.grants import CardUse, Grants, is_initialised, largest_use, peak_use
+from extender.model.grants import CardUse, Grants, Record, is_initialised, largest_use, peak_use
 from extender.model.kube import Pod, UnreadablePod
 from extender.model.mig import CreatedInstance
 from extender.model.pod import PodFacts
@@ -52,14 +54,14 @@ class Allocation(msgspec.Struct, frozen=True, gc=False):
     exclusive: bool = False
     # Why the pod's cards are unknown. It may then hold any card of its node.
     unreadable: str | None = None
+    created: tuple[CreatedInstance, ...] = ()
     expires: float | None = None
     # Orders the allocations that this process made; None for those read from the cluster.
     turn: int | None = None
     # The pod's annotation has changed since it was bound, so the allocation can only grow.
     edited: bool = False
-    # It is on a stock node, so its cards follow from `host`.
-    counted: bool = False
-    created: tuple[CreatedInstance, ...] = ()
+    # Its cards follow from `host`, and have no record.
+    implied: bool = False
     # No priority may take the hold: its Binding is being written, or its group has started.
     firm: bool = False
 
@@ -76,44 +78,36 @@ def granted_allocation(pod: PodFacts, node: str, kind: Kind, request: Request, g
 
 
 def recorded_allocation(
-    pod: Pod, node: str, settings: Settings, source: Source = DEFAULT_SOURCE
+    pod: Pod, node: str, settings: Settings, allocator: Allocator[Any] = DEFAULT_ALLOCATOR
 ) -> Allocation:
     """A booking of the cards that the pod has on record."""
     host: Amounts = ()
-    grants: Grants = ()
-    unreadable = pod.cause if isinstance(pod, UnreadablePod) else None
+    record, unreadable = Record(), pod.cause if isinstance(pod, UnreadablePod) else None
     try:
         host = host_request(pod, settings)
-        grants = source.recorded_grants(pod, settings)
+        record = allocator.read_record(pod, settings)
     except InputError as error:
         unreadable = str(error)
+    grants, exclusive = record.grants, record.exclusive
     uses = (
         peak_use(grants, initialised=not settings.keep_init_shares and is_initialised(pod)) if grants else ()
     )
-    exclusive = (
-        bool(grants) and source.read_card_policy(pod.metadata.annotations, settings.card_policy).exclusive
-    )
-    allocation = Allocation(
-        read_pod(pod), sys.intern(node), Kind.BOUND, host, grants, uses, exclusive, unreadable
-    )
-    return (
-        msgspec.structs.replace(allocation, created=source.created_instances(pod))
-        if uses and uses[0].instances
-        else allocation
+    return Allocation(
+        read_pod(pod), sys.intern(node), Kind.BOUND, host, grants, uses, exclusive, unreadable, record.created
     )
 
 
-def after_update(held: Allocation, recorded: Allocation) -> Allocation:
+def after_update(held: Allocation, recorded: Allocation, allocator: Allocator[Any]) -> Allocation:
     """A bound pod's allocation after a change to the pod. Editing an annotation never frees anything."""
     changed = recorded.grants != held.grants or (recorded.unreadable is None) != (held.unreadable is None)
     exclusive = held.exclusive or recorded.exclusive
-    if held.counted:
-        return msgspec.structs.replace(recorded, counted=True)
+    if held.implied:
+        return msgspec.structs.replace(recorded, implied=True)
     if not (changed or held.edited):
         return msgspec.structs.replace(recorded, exclusive=exclusive, turn=held.turn)
     uses = largest_use((*held.uses, *recorded.uses))
-    # On a MIG node, a garbled record fails other pods for as long as it is there, whatever its own pod has.
-    is_about_plugin = all(use.instances for use in uses)
+    # Where a garbled record fails other pods, it does so for as long as it is there.
+    is_about_plugin = allocator.is_easily_disturbed or not uses
     return msgspec.structs.replace(
         held,
         pod=recorded.pod,

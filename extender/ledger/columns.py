@@ -7,17 +7,18 @@ import copy
 import itertools
 from collections import Counter
 from collections.abc import Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
+from extender.devices.allocator import Allocator
 from extender.ledger.allocation import Kind
-from extender.ledger.node_state import Load, NodeState
+from extender.ledger.node_state import NodeState
 from extender.model.kube import Taint
-from extender.model.node import Card, NodeFacts
+from extender.model.node import Card, Load, NodeFacts
 from extender.model.refusal import Reason
 
 Mask = NDArray[np.bool_]
@@ -42,7 +43,8 @@ class Columns:
         self._ratios: Scores = np.zeros((2, 0), np.float64)
         self._resources = {"pods": 0}
         self._facts: dict[int, NodeFacts | None] = {}
-        self._card_kinds: dict[int, int] = {}
+        # By row: a hash of the kinds of its cards, and the least that one has of `whole_memory`.
+        self._cards: dict[int, tuple[int, int]] = {}
         self._share_needs: dict[int, CardColumn] = {}
         # Numbers for each (model, mode), in the order first seen.
         self.models: dict[tuple[str, str], int] = {}
@@ -50,10 +52,10 @@ class Columns:
         self.taint_sets: dict[tuple[Taint, ...], int] = {}
         self._taint_numbers = itertools.count(1)
         self._tainted_nodes = Counter[tuple[Taint, ...]]()
-        # Numbers, from 1, for the states of cards that have a unit, in the order first seen. They are few.
-        self.unit_states: dict[tuple[Card, Load], int] = {}
-        # For each kind of ask, how many units a card in each of those states has for it.
-        self.unit_tables = LRUCache[Hashable, Integers](_REMEMBERED_ASKS)
+        # Numbers, from 1, for the states of cards that are not additive, in the order first seen.
+        self.card_states: dict[tuple[Allocator[Any], Card, Load], int] = {}
+        # For each kind of ask, how many devices a card in each of those states has for it.
+        self.device_tables = LRUCache[Hashable, Integers](_REMEMBERED_ASKS)
         # Where each UUID stands in the card arrays. A card that has moved can be on two nodes for a while.
         self.places: dict[str, tuple[tuple[int, int], ...]] = {}
         self._name_views()
@@ -71,8 +73,8 @@ class Columns:
             self.open_memory,
             # The same, for an ask of no cores: that also needs some compute to be left.
             self.open_memory_without_cores,
-            # 0 for a shared card.
-            self.unit_state,
+            # 0 for an additive card.
+            self.card_state,
         ) = self._booked
         (
             self.generation,
@@ -86,7 +88,8 @@ class Columns:
             self.lowest_priority,
             self.taint_set,
             self.crowding,
-            self.in_units,
+            # Whether the node's cards are judged by `card_state`.
+            self.by_state,
         ) = self._totals
         # HAMi's node score, and the share of the node's CPU that is free.
         self.usage, self.idle_cpu = self._ratios
@@ -159,17 +162,18 @@ class Columns:
             for allocation in node.allocations.values()
             if allocation.kind is Kind.BOUND
         ]
+        kinds, smallest = self._cards[row]
         self._totals[:, row] = (
             node.generation,
-            hash((self._card_kinds[row], *node.loads)),
+            hash((kinds, *node.loads)),
             node.facts is not None,
             0 if refusal is None else hash(refusal) | 1,
             len(node.cards),
-            min([card.whole_memory if card.unit else card.memory for card in node.cards], default=0),
+            smallest,
             min(priorities, default=_NO_PRIORITY),
             self.taint_sets.get(_soft_taints(node.facts), 0),
             node.flow.crowding,
-            node.in_units,
+            bool(node.cards) and not node.allocator.is_additive,
         )
         cpu = node.facts.allocatable.get("cpu", 0) if node.facts else 0
         self._ratios[:, row] = (node_usage(node), node.free("cpu") / cpu if cpu else 0)
@@ -181,7 +185,8 @@ class Columns:
                 self.places[card.uuid] = others
         self._facts[row] = node.facts
         self._count_taints(_soft_taints(old), _soft_taints(node.facts))
-        self._card_kinds[row] = hash((node.facts and node.facts.links, *(card.kind for card in node.cards)))
+        kinds = hash((node.facts and node.facts.links, *(card.kind for card in node.cards)))
+        self._cards[row] = kinds, min([card.whole_memory for card in node.cards], default=0)
         self._share_needs = {}
         self._registered[:, :, row] = 0
         self._booked[:, :, row] = 0
@@ -213,17 +218,11 @@ class Columns:
             with_compute = open_memory if cores or not card.cores else 0
             figures.append((memory, cores, slots, load.slots, load.exclusive_pods, open_memory, with_compute))
         self._booked[:-1, : len(figures), row].T[:] = figures
-        if node.in_units:
-            self.unit_state[: len(figures), row] = list(map(self._unit_state, node.cards, node.loads))
-
-    def _unit_state(self, card: Card, load: Load) -> int:
-        """Leaves out all that does not decide how many units are free."""
-        slots = load.slots if card.pool else min(1, load.slots)
-        state = (
-            msgspec.structs.replace(card, uuid="", index=0, numa=0),
-            Load(0, 0, slots, min(1, load.exclusive_pods), load.slices),
-        )
-        return self.unit_states.setdefault(state, len(self.unit_states) + 1)
+        if not node.allocator.is_additive:
+            for position, (card, load) in enumerate(zip(node.cards, node.loads, strict=True)):
+                alike = msgspec.structs.replace(card, uuid="", index=0, numa=0)
+                state = (node.allocator, alike, node.allocator.deciding_load(load))
+                self.card_state[position, row] = self.card_states.setdefault(state, len(self.card_states) + 1)
 
 
 def _soft_taints(facts: NodeFacts | None) -> tuple[Taint, ...]:

@@ -11,7 +11,6 @@ from extender.ledger.domains import Domains
 from extender.ledger.earmark import Earmark
 from extender.ledger.neighbours import Neighbours
 from extender.ledger.node_state import Flow, NodeState
-from extender.ledger.units import adopted
 from extender.ledger.usage import NamespaceUsage
 from extender.model.node import NodeFacts, closed_node
 
@@ -137,8 +136,7 @@ class Ledger(View):
         """Books the allocation in place of any that its pod had."""
         uid = allocation.pod.uid
         old = self.allocations.get(uid)
-        if (node := self.node(allocation.node)).in_units or allocation.counted:
-            allocation = adopted(allocation, node.facts)
+        allocation = (node := self.node(allocation.node)).adopted(allocation)
         if old == allocation:
             return
         if old is not None and _footprint(old) == _footprint(allocation):
@@ -222,8 +220,7 @@ class Ledger(View):
             new.flow = old.flow
         for allocation in old.allocations.values():
             self.usage.count(allocation, old, -1)
-            if new.in_units or allocation.counted:
-                self._index(allocation := adopted(allocation, facts))
+            self._index(allocation := new.adopted(allocation))
             new.add(allocation)
             self.usage.count(allocation, new, 1)
         if (old.facts and old.facts.path) != (facts and facts.path):

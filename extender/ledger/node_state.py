@@ -2,29 +2,22 @@
 
 import copy
 import itertools
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
-from extender.devices.sources import DEFAULT_SOURCE, SOURCES, Source
+from extender.devices import hami
+from extender.devices.allocator import Allocator
+from extender.devices.reporter import Reporter
+from extender.devices.sources import ALLOCATORS, DEFAULT_ALLOCATOR
 from extender.ledger.allocation import Allocation
-from extender.ledger.units import spread_over, taken_slices
-from extender.model.grants import CardUse
-from extender.model.node import Card, NodeFacts
+from extender.model.grants import CardUse, peak_use
+from extender.model.node import Card, Load, NodeFacts
 from extender.model.refusal import Reason, Refusal
 
 # One counter for the ledger and all snapshots, so that a generation names one state of one node.
 _generations = itertools.count(1)
-
-
-class Load(msgspec.Struct, frozen=True, gc=False):
-    """What is booked and held on one card."""
-
-    memory: int = 0
-    cores: int = 0
-    slots: int = 0
-    exclusive_pods: int = 0
-    # In MIG mode: a bit for each memory slice that an instance has.
-    slices: int = 0
 
 
 class Flow(msgspec.Struct, frozen=True, gc=False):
@@ -39,6 +32,7 @@ class Flow(msgspec.Struct, frozen=True, gc=False):
 
 
 _EMPTY = Load()
+_NO_RECORD = "it got its cards while the node was under a plugin that keeps no record"
 
 
 class NodeState(msgspec.Struct, eq=False):
@@ -46,10 +40,9 @@ class NodeState(msgspec.Struct, eq=False):
     # None while pods name a node that does not exist.
     facts: NodeFacts | None = None
     cards: tuple[Card, ...] = ()
-    # By UUID. A pool's name gives its first card.
+    # By `booked_as`. Of the cards that share that, the first.
     positions: dict[str, int] = {}
-    # Whether its cards are given out in fixed units, and not as shares of any size.
-    in_units: bool = False
+    allocator: Allocator[Any] = DEFAULT_ALLOCATOR
     loads: list[Load] = []
     allocations: dict[str, Allocation] = {}
     host_used: dict[str, int] = {}
@@ -60,23 +53,37 @@ class NodeState(msgspec.Struct, eq=False):
 
     def __post_init__(self) -> None:
         self.cards = self.facts.cards if self.facts else ()
-        self.positions = {card.uuid: position for position, card in enumerate(self.cards)}
+        self.positions = {card.booked_as: at for at, card in reversed(list(enumerate(self.cards)))}
         self.loads = [_EMPTY] * len(self.cards)
-        self.in_units = any(card.unit for card in self.cards)
-        for position, card in enumerate(self.cards if self.is_stock else ()):
-            self.positions.setdefault(card.pool, position)
-
-    @property
-    def is_stock(self) -> bool:
-        return self.in_units and bool(self.cards[0].pool)
+        self.allocator = ALLOCATORS.get(self.facts.allocator if self.facts else "", DEFAULT_ALLOCATOR)
 
     @property
     def count_resource(self) -> str:
         return self.facts.count_resource if self.facts else ""
 
     @property
-    def source(self) -> Source:
-        return SOURCES.get(self.facts.source if self.facts else "", DEFAULT_SOURCE)
+    def is_hamis(self) -> bool:
+        """For what is about HAMi itself, such as its metrics."""
+        return self.facts is not None and self.facts.source == hami.NAME
+
+    @property
+    def reporter(self) -> Reporter[Card]:
+        return self.allocator.reporter(self)
+
+    def uses(self) -> Iterator[CardUse]:
+        return (use for allocation in self.allocations.values() for use in allocation.uses)
+
+    def adopted(self, allocation: Allocation) -> Allocation:
+        """As this node counts it. A pod may be seen before its node, or outlast a change of plugin."""
+        grants = self.allocator.implied_grants(self, allocation.host)
+        if not (self.cards and (grants or allocation.implied)):
+            return allocation
+        if grants is None:
+            return msgspec.structs.replace(
+                allocation, grants=(), uses=(), unreadable=_NO_RECORD, implied=False
+            )
+        uses = peak_use(grants)
+        return msgspec.structs.replace(allocation, grants=grants, uses=uses, unreadable=None, implied=True)
 
     def copy(self) -> "NodeState":
         twin = copy.copy(self)
@@ -107,30 +114,8 @@ class NodeState(msgspec.Struct, eq=False):
         used = self.host_used
         for name, value in allocation.host:
             used[name] = used.get(name, 0) + sign * value
-        for use in allocation.uses:
-            # A use of a card that is not registered now is counted when the card returns.
-            if (position := self.positions.get(use.uuid)) is None:
-                continue
-            if self.in_units and self.is_stock:
-                self._count_pool(self.cards[position].pool)
-            else:
-                load = self.loads[position]
-                self.loads[position] = Load(
-                    load.memory + sign * (use.memory or self.cards[position].memory),
-                    load.cores + sign * use.cores,
-                    load.slots + sign * use.slots,
-                    load.exclusive_pods + sign * allocation.exclusive,
-                    taken_slices(use.uuid, self.allocations.values()) if self.in_units else 0,
-                )
+        self.allocator.count(self, allocation.uses, allocation.exclusive, sign)
         self.generation = next(_generations)
-
-    def _count_pool(self, name: str) -> None:
-        pool = {position: card for position, card in enumerate(self.cards) if card.pool == name}
-        shares = spread_over(list(pool.values()), self.host_used.get(name, 0))
-        for (position, card), units in zip(pool.items(), shares, strict=True):
-            self.loads[position] = Load(
-                card.memory * units // card.slots, card.cores * units // card.slots, units
-            )
 
     def memory_of(self, use: CardUse) -> int:
         """The MiB that a use counts for; one with no limit counts for its whole card."""

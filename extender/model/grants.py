@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import msgspec
 
 from extender.model.kube import Pod
-from extender.model.mig import Instance
+from extender.model.mig import CreatedInstance, Instance
 from extender.model.request import ContainerRole, containers_of
 
 
 class CardUse(msgspec.Struct, frozen=True, gc=False):
-    # On a stock node, where no card is known, the resource that counts them.
+    # The card's `booked_as`.
     uuid: str
     # None where an older HAMi recorded 0 MiB: the container has no limit, so it counts as the whole card.
     memory: int | None
@@ -34,6 +34,14 @@ class Grant(msgspec.Struct, frozen=True, gc=False):
 
 # In the order of the pod's containers.
 Grants = tuple[Grant, ...]
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    """What the cluster says of a bound pod's cards."""
+
+    grants: Grants = ()
+    exclusive: bool = False
+    created: tuple[CreatedInstance, ...] = ()
 
 
 def peak_use(grants: Grants, *, initialised: bool = False) -> tuple[CardUse, ...]:

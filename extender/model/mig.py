@@ -4,7 +4,6 @@ import msgspec
 
 # Real cards have 4 or 8.
 MAX_SLICES = 16
-ALL_SLICES = 2**MAX_SLICES - 1
 
 
 class Instance(msgspec.Struct, frozen=True, order=True, gc=False):
@@ -21,26 +20,6 @@ class Instance(msgspec.Struct, frozen=True, order=True, gc=False):
 
     def __str__(self) -> str:
         return f"{self.profile}@{self.start}"
-
-
-class Profile(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
-    """A size of instance, such as `2g.10gb`."""
-
-    name: str
-    memory: int
-    cores: int
-    # The 2 of `2g.10gb`.
-    compute_slices: int
-    # Sorted by their start.
-    placements: tuple[Instance, ...]
-
-    def room(self, taken: int) -> int:
-        """How many instances fit together beside the `taken` slices."""
-        count = 0
-        for placement in self.placements:
-            if not placement.slices & taken:
-                count, taken = count + 1, taken | placement.slices
-        return count
 
 
 class CreatedInstance(msgspec.Struct, frozen=True, gc=False):

@@ -65,8 +65,8 @@ class CardFilter(msgspec.Struct, frozen=True, cache_hash=True):
 
     def accepts_kind(self, model: str, mode: str) -> bool:
         return (
-            (not self.use_models or any(_names_model(part, model, mode) for part in self.use_models))
-            and not any(_names_model(part, model, mode) for part in self.avoid_models)
+            (not self.use_models or any(_names_model(part, model) for part in self.use_models))
+            and not any(_names_model(part, model) for part in self.avoid_models)
             and (self.modes is None or mode in self.modes)
         )
 
@@ -75,11 +75,11 @@ class CardFilter(msgspec.Struct, frozen=True, cache_hash=True):
 
 
 @lru_cache(maxsize=1024)
-def _names_model(part: str, model: str, mode: str) -> bool:
+def _names_model(part: str, model: str) -> bool:
     """A full name must end where a word does, or `NVIDIA H20` would name an H200."""
     ending = "(?![A-Z0-9])" if part.startswith("NVIDIA ") and part[-1].isalnum() else ""
-    # A label has dashes for spaces.
-    text = part.replace(" ", "-") if mode == "stock" else part
+    # A model that was read from a label has dashes for spaces.
+    text = part if " " in model else part.replace(" ", "-")
     return re.search(re.escape(text) + ending, model.upper()) is not None
 
 
@@ -139,3 +139,13 @@ def declared(container: Container, resource: str) -> Quantity | None:
 
 def is_sidecar(init_container: Container) -> bool:
     return init_container.restart_policy == "Always"
+
+
+def total_asked(request: Request, card_memory: int) -> tuple[int, int]:
+    """The least MiB and cores that the pod books in all, on cards of that size."""
+    lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
+    moments = [lasting, *([ask] for ask in request.asks if ask.role is ContainerRole.INIT)]
+    return (
+        max(sum(ask.count * ask.memory.on(card_memory) for ask in moment) for moment in moments),
+        max(sum(ask.count * ask.cores for ask in moment) for moment in moments),
+    )

@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.devices.hami.shares.rule import rivals, size_of
 from extender.ledger.columns import Columns, Mask, Rows
 from extender.ledger.ledger import View
 from extender.model.quota import Allowance
-from extender.model.request import Ask, Request
+from extender.model.request import Ask, Request, total_asked
 from extender.placement.card_rule import (
     ABSENT,
     accepted_uuids,
     card_outcomes,
     copies_per_card,
+    devices_per_node,
     passing_cards,
-    rivals,
     roomy_cards,
-    size_of,
-    units_per_node,
 )
-from extender.placement.fit import total_asked
 
 Keys = NDArray[np.uint64]
 
@@ -52,25 +50,25 @@ def feasible_alone(view: View, request: Request) -> Mask:
     mask = _open_to(columns, request)
     for ask in _sizes(request):
         enough = _usable(columns, request, ask, passing_cards(view, request, ask)) >= ask.count
-        if ask.count > 1 and columns.unit_states:
-            enough = np.where(columns.in_units, units_per_node(view, request, ask) >= ask.count, enough)
+        if ask.count > 1 and columns.card_states:
+            enough = np.where(columns.by_state, devices_per_node(view, request, ask) >= ask.count, enough)
         mask &= enough
     return mask
 
 
 def room_for_all(view: View, request: Request) -> Mask:
-    """False where the containers that run together are too many for the shared cards."""
+    """False where the containers that run together are too many for the additive cards."""
     mask = np.ones(len(view.columns), np.bool_)
     for size, asks in rivals(request).items():
         room = np.minimum(copies_per_card(view, request, size), len(asks)).sum(axis=0)
         mask &= room >= sum(ask.count for ask in asks)
-    return np.asarray(mask | (view.columns.in_units > 0))
+    return np.asarray(mask | (view.columns.by_state > 0))
 
 
 def surely_fitting(view: View, request: Request) -> Mask:
     """Nodes that need no search: whichever cards a container takes, enough are left for the next."""
     columns = view.columns
-    mask = _open_to(columns, request) & (columns.in_units == 0)
+    mask = _open_to(columns, request) & (columns.by_state == 0)
     if request.allowance is not None:
         largest = columns.memory.max(axis=0, initial=0)
         mask &= _within(request.allowance, largest, partial(_sum_asked, request))
@@ -101,7 +99,7 @@ def _open_to(columns: Columns, request: Request) -> Mask:
         mask &= columns.gate == 0
     if request.asks and request.allowance is not None:
         within = _within(request.allowance, columns.smallest_memory, partial(total_asked, request))
-        mask &= within | (columns.in_units > 0)
+        mask &= within | (columns.by_state > 0)
     return mask
 
 
@@ -162,11 +160,11 @@ def _outcome_keys(columns: Columns, request: Request, named: Mask | None) -> Key
         undecided &= ~fails
     if not is_exact(request):
         undecided &= _open_to(columns, request)
-    has_units = bool(request.asks and columns.unit_states)
-    if has_units:
-        # The tallies are of shared cards. Nodes of other cards are alike only if they are in every way.
-        undecided = (undecided & (not is_exact(request))) | (columns.in_units > 0)
-    if has_units or not is_exact(request):
+    has_states = bool(request.asks and columns.card_states)
+    if has_states:
+        # The tallies are of additive cards. Nodes of other cards are alike only if they are in every way.
+        undecided = (undecided & (not is_exact(request))) | (columns.by_state > 0)
+    if has_states or not is_exact(request):
         parts.append(columns.state * undecided)
         if named is not None:
             # Alike cards are not alike to a pod that names some of them.

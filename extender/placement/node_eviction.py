@@ -10,7 +10,7 @@ from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
 from extender.model.request import Request
-from extender.placement.fit import Effort, fits, memory_lacking
+from extender.placement.fit import Effort, fits
 from extender.placement.rules import Rules
 from extender.placement.victims import (
     Budgets,
@@ -113,7 +113,7 @@ class NodeEviction:
 
     def __post_init__(self) -> None:
         self._has_room = self.trials.resume(self.node, self.request)
-        self._lacking = memory_lacking(self.node, self.request)
+        self._lacking = self.node.allocator.memory_lacking(self.node, self.request)
 
     def cheapest(self, victims: list[Victim]) -> list[Victim] | None:
         """None if the pod would not fit whoever left. Raises `PauseError`."""

@@ -78,8 +78,8 @@ class Placer:
         largest = int(self.ledger.columns.memory.max(initial=0))
         most_memory = sum(ask.count * ask.memory.on(largest) for ask in request.asks)
         most_cores = sum(ask.count * ask.cores for ask in request.asks)
-        if self.ledger.columns.unit_states:
-            # A container may be given a larger unit than it asks for.
+        if self.ledger.columns.card_states:
+            # A container may be given a larger device than it asks for.
             count = sum(ask.count for ask in request.asks)
             most_memory, most_cores = max(most_memory, count * largest), count * WHOLE_CARD_CORES
         if allowance is None or allowance.refusal(most_memory, most_cores) is None:

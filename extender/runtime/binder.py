@@ -97,7 +97,10 @@ class Binder:
             if self._draining or engine.role.shadow:
                 raise BindError(SHADOW_REFUSAL if engine.role.shadow else "cardledger is shutting down")
             if (entry := await self._entry(pod, uid)) is not None:
-                if self._check(entry, node, last=False).grants and engine.ledger.node(node).source.needs_lock:
+                if (
+                    self._check(entry, node, last=False).grants
+                    and engine.ledger.node(node).allocator.needs_lock
+                ):
                     await self._bind_in_turn(entry, node, deadline)
                 else:
                     async with self._turn_to_write(deadline):
@@ -218,12 +221,18 @@ class Binder:
     async def _write_binding(self, entry: PendingPod, allocation: Allocation, lock: _OwnLock | None) -> None:
         pod, node = entry.pod, allocation.node
         holder = Holder(pod.metadata.namespace, pod.metadata.name)
-        source = self._engine.ledger.node(node).source
+        allocator = self._engine.ledger.node(node).allocator
         annotations = (
-            source.binding_annotations(pod, node, allocation.grants, time.time()) if allocation.grants else {}
+            allocator.binding_annotations(pod, node, allocation.grants, time.time())
+            if allocation.grants
+            else {}
         )
         # Before Kubernetes 1.35 the API server drops a Binding's labels, and the `Labeller` follows up.
-        metadata = {"uid": entry.uid, "annotations": annotations, "labels": labels_for(allocation, source)}
+        metadata = {
+            "uid": entry.uid,
+            "annotations": annotations,
+            "labels": labels_for(allocation, allocator.node_label),
+        }
         for tries_left in reversed(range(_BINDING_TRIES)):
             try:
                 guard = {"resourceVersion": lock.pod_version} if lock else {}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from extender.cluster.api import ApiError, Cluster, patch_pod
-from extender.devices.sources import Source
 from extender.engine.engine import Engine
 from extender.ledger.allocation import Allocation
 from extender.model import kube, names
@@ -27,9 +26,9 @@ _LONGEST_DELAY_SECONDS = 20
 _RETRY_SECONDS = 5
 
 
-def labels_for(allocation: Allocation, source: Source) -> dict[str, str]:
+def labels_for(allocation: Allocation, label: str | None) -> dict[str, str]:
     can_be_labelled = allocation.grants and len(allocation.node) <= _LONGEST_LABEL_VALUE
-    return {source.node_label: allocation.node} if source.node_label and can_be_labelled else {}
+    return {label: allocation.node} if label and can_be_labelled else {}
 
 
 @dataclass
@@ -50,10 +49,10 @@ class Labeller:
         """After the engine has."""
         engine, uid = self._engine, pod.uid
         allocation = engine.ledger.allocations.get(uid) if pod.spec.node_name else None
-        source = engine.ledger.node(pod.spec.node_name).source
-        if source.is_easily_disturbed and awaits_admission(pod):
+        allocator = engine.ledger.node(pod.spec.node_name).allocator
+        if allocator.is_easily_disturbed and awaits_admission(pod):
             return
-        meta, labels = pod.metadata, labels_for(allocation, source) if allocation else {}
+        meta, labels = pod.metadata, labels_for(allocation, allocator.node_label) if allocation else {}
         is_done = labels.items() <= meta.labels.items() and names.RESERVATION not in meta.annotations
         if allocation is None or not labels or is_done:
             self._unlabelled.pop(uid, None)
@@ -83,7 +82,7 @@ class Labeller:
         ]
 
     async def _label(self, allocation: Allocation) -> bool:
-        labels = labels_for(allocation, self._engine.ledger.node(allocation.node).source)
+        labels = labels_for(allocation, self._engine.ledger.node(allocation.node).allocator.node_label)
         change = {"labels": labels, "annotations": {names.RESERVATION: None}}
         uid, failed = allocation.pod.uid, False
         try:

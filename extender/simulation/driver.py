@@ -148,8 +148,8 @@ class SimulatedCluster:
             self.after(_BACK_OFF_SECONDS, partial(self._retry, uid))
             return
         if allocation.grants:
-            source = engine.ledger.node(node).source
-            pod = _annotated(pod, source.binding_annotations(pod, node, allocation.grants, now))
+            allocator = engine.ledger.node(node).allocator
+            pod = _annotated(pod, allocator.binding_annotations(pod, node, allocation.grants, now))
         self._put_pod(replace(pod, spec=replace(pod.spec, node_name=node)))
         engine.binds.end(entry, node, now)
         self.on_bound(allocation)

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from extender.model import kube
 from extender.model.errors import InputError
-from extender.model.request import Request
+from extender.model.request import Request, total_asked
 from extender.model.settings import Settings
-from extender.placement.fit import total_asked
 from extender.simulation.arm import Arm
 from extender.simulation.steps import FIRST_SEED, PROTOCOL_LOAD, Arrival, Step
 

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 import msgspec
 
+from extender.devices import hami
+from extender.devices.hami.admission import container_variables
 from extender.devices.reading import resolve_request
-from extender.devices.sources import DEFAULT_SOURCE, SOURCES, Source, source_asked_by
+from extender.devices.sources import DEFAULT_SOURCE, Source, may_reach_hami, source_asked_by
 from extender.model import kube, names
 from extender.model.errors import InputError, quoted
 from extender.model.quantity import amount
 from extender.model.request import declared
-from extender.model.selectors import has_labels
 from extender.model.settings import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode, Settings
 from extender.workloads.topology import has_topology_annotation
 
 DEFAULT_SCHEDULER = "default-scheduler"
 # The annotations that only a scheduler or a device plugin writes on a pod. The chart has the same pattern.
 _OWN_RECORDS = "cardledger[.]io/(wake|fence|preemption-room|queue|booking-.+)"
-_PLUGIN_RECORDS = dict.fromkeys(each.records for each in SOURCES.values() if each.records)
-RECORD = re.compile("|".join([*_PLUGIN_RECORDS, _OWN_RECORDS]))
+RECORD = re.compile(f"{hami.RECORDS}|{_OWN_RECORDS}")
 
 
 class Edit(msgspec.Struct, frozen=True):
@@ -68,7 +68,7 @@ def admit(
     `is_member`: it belongs to a workload whose GPU pods come to us, and is to be planned with them.
     """
     pod = kube.decode(raw_pod, _Pod)
-    if any(pod.metadata.labels.get(each.opt_out_label) == "ignore" for each in SOURCES.values()):
+    if pod.metadata.labels.get(hami.OPT_OUT) == "ignore":
         return []
     if not _is_ours(pod, settings):
         # Where someone else's pod is born on a node, its records are all that says which cards it takes.
@@ -88,8 +88,7 @@ def admit(
     for path, container in containers.items():
         # A privileged container is a node's agent, such as a driver or an exporter, which needs every card.
         if not container.privileged:
-            source = gpu_containers[path][1] if path in gpu_containers else DEFAULT_SOURCE
-            wanted = source.container_variables(container, settings, has_gpu=path in gpu_containers)
+            wanted = container_variables(container, settings, has_gpu=path in gpu_containers)
             edits += _set_variables(f"{path}/env", container.env, wanted)
     return edits + _drop_records(pod.metadata)
 
@@ -102,7 +101,7 @@ def _is_ours(pod: _Pod, settings: Settings) -> bool:
 def _drop_records(metadata: kube.Metadata) -> list[Edit]:
     """A manifest saved from a running pod carries that run's cards, which are not the new pod's."""
     found = [("annotations", key) for key in metadata.annotations if RECORD.fullmatch(key)]
-    found += [("labels", key) for key in metadata.labels.keys() & {s.node_label for s in SOURCES.values()}]
+    found += [("labels", key) for key in metadata.labels.keys() & {hami.ASSIGNED_NODE}]
     return [
         Edit("remove", f"/metadata/{field}/{key.replace('~', '~0').replace('/', '~1')}")
         for field, key in found
@@ -129,15 +128,17 @@ def _gpu_edits(
 ) -> list[Edit]:
     if isinstance(mode, CpuOnlyCluster):
         raise InputError(CPU_ONLY_CAUSE)
-    is_counted = _is_for_stock_nodes(pod, [source for _, source in containers.values()], settings)
-    if pod.spec.node_name and not is_counted:
+    is_limited = may_reach_hami(
+        pod.spec.node_selector, [source for _, source in containers.values()], settings
+    )
+    if pod.spec.node_name and is_limited:
         raise InputError(
             "a GPU pod cannot set nodeName, which skips the scheduler that books its cards. "
             f"Use a nodeSelector with {names.HOSTNAME}: {quoted(pod.spec.node_name)}"
         )
     edits = []
     for path, (container, source) in containers.items():
-        if container.privileged and not is_counted:
+        if container.privileged and is_limited:
             raise InputError(
                 f"container {quoted(container.name)} is privileged and asks for a GPU: it would see "
                 "every card of the node, so its limits could not be enforced"
@@ -156,14 +157,6 @@ def _gpu_edits(
     if settings.webhook.runtime_class_name and pod.spec.runtime_class_name is None:
         edits.append(Edit("add", "/spec/runtimeClassName", settings.webhook.runtime_class_name))
     return edits
-
-
-def _is_for_stock_nodes(pod: _Pod, sources: list[Source], settings: Settings) -> bool:
-    """Whether it can go nowhere else. There it needs no booking, and has no limits to escape."""
-    selector = settings.stock_node_selector
-    return selector is not None and (
-        DEFAULT_SOURCE not in sources or has_labels(pod.spec.node_selector, selector)
-    )
 
 
 def warnings_for(raw_pod: bytes | msgspec.Raw, settings: Settings) -> list[str]:

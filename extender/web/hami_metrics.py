@@ -12,10 +12,10 @@ from importlib.metadata import version
 import msgspec
 
 from extender.ledger.allocation import Allocation
-from extender.ledger.node_state import Load, NodeState
+from extender.ledger.node_state import NodeState
 from extender.ledger.usage import NamespaceUsage
 from extender.model.grants import CardUse
-from extender.model.node import Card
+from extender.model.node import Card, Load
 from extender.model.request import ContainerRole
 from extender.model.settings import ResourceNames
 from extender.runtime.pacing import paced
@@ -59,12 +59,12 @@ class NodeSeries(msgspec.Struct, frozen=True, gc=False):
     loads: tuple[Load, ...]
     # The lines of each container series, compressed, since they are kept until the node changes.
     containers: tuple[bytes, ...]
-    instances: bytes = b""
+    instance_lines: bytes = b""
 
 
 def node_series(node: NodeState) -> NodeSeries:
-    if node.is_stock:
-        # These series name cards by UUID, which nobody knows here.
+    if not node.is_hamis:
+        # These series are of HAMi's cards alone, which they name by UUID.
         return NodeSeries((), (), (), (_packed(""),) * len(_CONTAINER_SERIES))
     shares = _container_shares(node).items()
     texts = (
@@ -78,11 +78,7 @@ def node_series(node: NodeState) -> NodeSeries:
 
 def _instances(node: NodeState) -> bytes:
     """As in HAMi, only those that the plugin has made."""
-    made = (
-        (each for allocation in node.allocations.values() for each in allocation.created)
-        if node.in_units
-        else ()
-    )
+    made = (each for allocation in node.allocations.values() for each in allocation.created)
     lines = (
         f'hami_node_gpu_mig_instance_info{{node="{_escaped(node.name)}",device_uuid="{_escaped(each.card)}",'
         f'device_index="{node.cards[node.positions[each.card]].index}",mig_uuid="{_escaped(each.uuid)}",'
@@ -116,8 +112,8 @@ async def hami_text(
         async for node in paced(nodes):
             yield zlib.decompress(node.containers[figure])
     yield _head("node_gpu_mig_instance_info", "A MIG instance's identity and placement")
-    async for node in paced([node for node in nodes if node.instances]):
-        yield node.instances
+    async for node in paced([node for node in nodes if node.instance_lines]):
+        yield node.instance_lines
     tightest = [
         each async for space in paced(list(usage.quotas)) for each in _tightest_limits(usage, space, names)
     ]

@@ -119,28 +119,10 @@ def _take_sample(node: NodeState) -> _Sample | None:
         node.generation,
         tuple(faults),
         sum(stranded_memory(bound)),
-        sum(overbooked(bound)),
+        sum(map(bool, overbooked(bound))),
         node_series(bound),
-        _units(bound),
+        bound.reporter.gauges(),
     )
-
-
-def _units(node: NodeState) -> Counter[tuple[str, ...]] | None:
-    """By the metric's name and then its labels."""
-    if not node.in_units:
-        return None
-    units = Counter[tuple[str, ...]]()
-    for card, load in zip(node.cards, node.loads, strict=True):
-        is_open = card.closed is None
-        for profile in card.profiles:
-            units["mig_instances", profile.name, "booked"] += 0
-            units["mig_instances", profile.name, "free"] += is_open * profile.room(load.slices)
-        if card.pool:
-            units["stock_devices", card.pool, str(card.unit), "booked"] += load.slots
-            units["stock_devices", card.pool, str(card.unit), "free"] += card.slots - load.slots
-    uses = (use for allocation in node.allocations.values() for use in allocation.uses)
-    units.update(("mig_instances", each.profile, "booked") for use in uses for each in use.instances)
-    return units
 
 
 class _Gauges(Collector):

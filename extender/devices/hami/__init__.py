@@ -1,5 +1,7 @@
 """NVIDIA cards that HAMi's device plugin shares. Here are its names; the modules read its formats."""
 
+NAME = "hami"
+
 # On nodes
 REGISTER = "hami.io/node-nvidia-register"
 LINKS = "hami.io/node-nvidia-score"
@@ -15,6 +17,8 @@ MODE = "nvidia.com/vgpu-mode"
 NODE_POLICY = "hami.io/node-scheduler-policy"
 CARD_POLICY = "hami.io/gpu-scheduler-policy"
 WEIGHTS = "hami.io/device-scoring-weights"
+# The label by which a pod has the webhook ignore it.
+OPT_OUT = "hami.io/webhook"
 
 # On pods, written for the device plugin
 ASSIGNED_NODE = "hami.io/vgpu-node"
@@ -24,3 +28,5 @@ TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
 MIG_ALLOCATIONS = "hami.io/vgpu-mig-allocations"
 BIND_PHASE = "hami.io/bind-phase"
 BIND_TIME = "hami.io/bind-time"
+# Matches those, and the same of other vendors' plugins.
+RECORDS = "hami[.]io/(vgpu-(node|time|mig-allocations)|bind-(phase|time)|.+-(allocated|to-allocate))"

@@ -3,15 +3,16 @@
 import sys
 
 from extender.devices import hami
-from extender.devices.hami import mig
-from extender.devices.hami.request import card_count
+from extender.devices.hami.mig import record as mig
+from extender.devices.hami.request import card_count, read_card_policy
 from extender.model import names
 from extender.model.errors import InputError, quoted
-from extender.model.grants import CardUse, Grant, Grants
+from extender.model.grants import CardUse, Grant, Grants, Record
 from extender.model.kube import Pod
 from extender.model.limits import MAX_CARD_AMOUNT
+from extender.model.node import Card
 from extender.model.quantity import counting_number
-from extender.model.request import ContainerRole, containers_of
+from extender.model.request import Ask, ContainerRole, containers_of
 from extender.model.settings import Settings
 
 _VENDOR = "NVIDIA"
@@ -47,6 +48,15 @@ def _parse_card(text: str) -> CardUse:
         if uuid and memory is not None and cores is not None and max(memory, cores) <= MAX_CARD_AMOUNT:
             return CardUse(sys.intern(uuid), memory or None, cores)
     raise InputError(f"{hami.ALLOCATED} has {quoted(text)}, which is not UUID,NVIDIA,MiB,cores")
+
+
+def read_record(pod: Pod, settings: Settings, *, on_mig: bool = False) -> Record:
+    if not (grants := recorded_grants(pod, settings, on_mig=on_mig)):
+        return Record()
+    policy = read_card_policy(pod.metadata.annotations, settings.card_policy)
+    return Record(
+        grants, policy.exclusive, mig.created_instances(pod) if grants[0].cards[0].instances else ()
+    )
 
 
 def recorded_grants(pod: Pod, settings: Settings, *, on_mig: bool = False) -> Grants:
@@ -115,6 +125,11 @@ def _record_of(pod: Pod) -> str:
     if node and (named := annotations.get(hami.ASSIGNED_NODE, node)) != node:
         raise InputError(f"its record was made for node {quoted(named)}, so it is an earlier pod's")
     return annotations.get(hami.ALLOCATED, "")
+
+
+def memory_due(card: Card, ask: Ask) -> int | None:
+    """The MiB that a record would give the container, where they follow from its request alone."""
+    return None if card.mode == "mig" else ask.memory.on(card.memory)
 
 
 def was_served(pod: Pod) -> bool:

@@ -8,12 +8,13 @@ from typing import Annotated
 import msgspec
 
 from extender.devices import hami
-from extender.devices.hami.mig import Placement
+from extender.devices.hami.mig.record import Placement
+from extender.devices.hami.mig.rule import MigCard, Profile
 from extender.model.errors import InputError, quoted
 from extender.model.kube import Node, decode
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
-from extender.model.mig import MAX_SLICES, Instance, Profile
-from extender.model.node import Card, Links, Unit
+from extender.model.mig import MAX_SLICES, Instance
+from extender.model.node import Card, Links
 from extender.model.quantity import comma_list
 from extender.model.refusal import Reason
 
@@ -56,11 +57,6 @@ class _Scored(msgspec.Struct):
     score: dict[str, int] | None = None
 
 
-def read_cards(node: Node) -> tuple[Card, ...]:
-    annotations = node.metadata.annotations
-    return parse_cards(annotations.get(hami.REGISTER, ""), annotations.get(hami.CORDON, ""))
-
-
 def parse_cards(register: str, cordon: str = "") -> tuple[Card, ...]:
     """Reads any plugin version's register annotation. The cards come sorted by index."""
     try:
@@ -80,7 +76,7 @@ def parse_cards(register: str, cordon: str = "") -> tuple[Card, ...]:
     cordoned = comma_list(cordon)
     listed = [entry for entry in listed if "nvidia" in entry.type.lower()]
     # The mode is set for a whole node, and the plugin serves no mixture.
-    is_mig = all(entry.mode == "mig" for entry in listed)
+    is_mig = all(entry.mode == "mig" for entry in listed) and any(entry.profiles for entry in listed)
     cards = (_card(entry, entry.id in cordoned, is_mig) for entry in listed)
     return tuple(sorted(cards, key=lambda card: (card.index, card.uuid)))
 
@@ -120,8 +116,18 @@ def _card(entry: _Registered, cordoned: bool, is_mig: bool) -> Card:
     elif entry.mode == "mig" and not profiles:
         closed = Reason.CARD_MIG
     model, mode = sys.intern(entry.type), sys.intern(entry.mode or DEFAULT_MODE)
-    sizes, unit = (entry.devmem, entry.devcore, entry.count), Unit.INSTANCE if profiles else None
-    return Card(entry.id, entry.index, model, *sizes, entry.numa, mode, closed, unit, profiles)
+    fields = (
+        entry.id,
+        entry.index,
+        model,
+        entry.devmem,
+        entry.devcore,
+        entry.count,
+        entry.numa,
+        mode,
+        closed,
+    )
+    return MigCard(*fields, profiles) if is_mig else Card(*fields)
 
 
 def _parse_legacy(text: str) -> list[_Registered]:

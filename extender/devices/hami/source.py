@@ -1,19 +1,26 @@
 """HAMi as a source of cards: shared ones, and those in MIG mode."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
 
 from extender.devices import hami
-from extender.devices.hami import admission, booking, cards, mig, request
-from extender.model.grants import Grants
-from extender.model.kube import Container, Node, Pod
-from extender.model.node import Card, Links
-from extender.model.request import Request
+from extender.devices.allocator import Allocator
+from extender.devices.hami import request
+from extender.devices.hami.cards import cordon_warnings, parse_cards, parse_links
+from extender.devices.hami.mig.allocator import Instances
+from extender.devices.hami.mig.rule import MigCard
+from extender.devices.hami.shares.allocator import Shares
+from extender.model.kube import Node
+from extender.model.node import NodeFacts
 from extender.model.selectors import has_labels
 from extender.model.settings import Settings
 
 
 class Hami:
-    name = "hami"
+    name = hami.NAME
+    allocators: Sequence[Allocator[Any]] = (Shares(), Instances())
     node_annotations: Sequence[str] = (hami.REGISTER, hami.CORDON, hami.LINKS)
     pod_annotations: Sequence[str] = (
         *request.ANNOTATIONS,
@@ -21,59 +28,23 @@ class Hami:
         hami.ASSIGNED_NODE,
         hami.MIG_ALLOCATIONS,
     )
-    records = "hami[.]io/(vgpu-(node|time|mig-allocations)|bind-(phase|time)|.+-(allocated|to-allocate))"
-    needs_lock = True
-    is_easily_disturbed = False
-    node_label: str | None = hami.ASSIGNED_NODE
-    opt_out_label = "hami.io/webhook"
 
-    read_card_policy = staticmethod(request.read_card_policy)
-    created_instances = staticmethod(mig.created_instances)
-    was_served = staticmethod(booking.was_served)
-    early_choice = staticmethod(booking.early_choice)
-    cannot_be_fenced = staticmethod(booking.cannot_be_fenced)
-    container_variables = staticmethod(admission.container_variables)
+    asks_for_cards = staticmethod(request.asks_for_cards)
+    read_request = staticmethod(request.read_request)
 
-    def serves(self, node: Node, settings: Settings) -> bool:
-        """Any node: one whose plugin has yet to register its cards looks like one that has none."""
-        return True
-
-    def is_selected(self, labels: Mapping[str, str], settings: Settings) -> bool:
+    def serves(self, labels: Mapping[str, str], settings: Settings) -> bool:
         return has_labels(labels, settings.node_selector)
 
     def count_resource(self, settings: Settings) -> str:
         return settings.resource_names.count
 
-    def read_cards(self, node: Node) -> tuple[Card, ...]:
-        return cards.read_cards(node)
-
-    def read_links(self, annotations: Mapping[str, str], registered: tuple[Card, ...], /) -> Links | None:
-        return cards.parse_links(annotations, registered)
-
-    def node_warnings(self, node: Node, registered: tuple[Card, ...], /) -> tuple[str, ...]:
-        return cards.cordon_warnings(node, registered)
-
-    def asks_for_cards(self, container: Container, settings: Settings) -> bool:
-        return request.asks_for_cards(container, settings)
-
-    def read_request(self, pod: Pod, settings: Settings) -> Request:
-        return request.read_request(pod, settings)
-
-    def recorded_grants(self, pod: Pod, settings: Settings) -> Grants:
-        return booking.recorded_grants(pod, settings)
-
-    def binding_annotations(self, pod: Pod, node: str, grants: Grants, now: float) -> dict[str, str]:
-        return booking.binding_annotations(pod, node, grants, now)
-
-
-class HamiMig(Hami):
-    """The plugin in MIG mode, from 2.10. Each Allocate first reconciles the instances of the whole node."""
-
-    name = "hami-mig"
-    is_easily_disturbed = True
-
-    def serves(self, node: Node, settings: Settings) -> bool:
-        return '"migProfiles"' in node.metadata.annotations.get(hami.REGISTER, "")
-
-    def recorded_grants(self, pod: Pod, settings: Settings) -> Grants:
-        return booking.recorded_grants(pod, settings, on_mig=True)
+    def with_cards(self, facts: NodeFacts, node: Node) -> NodeFacts:
+        annotations = node.metadata.annotations
+        cards = parse_cards(annotations.get(hami.REGISTER, ""), annotations.get(hami.CORDON, ""))
+        return replace(
+            facts,
+            cards=cards,
+            allocator=Instances.name if cards and isinstance(cards[0], MigCard) else Shares.name,
+            links=parse_links(annotations, cards),
+            warnings=cordon_warnings(node, cards),
+        )

@@ -85,9 +85,7 @@ class Placeholders:
 
 def _as_admitted(pod: Pod, leader: Pod, settings: Settings) -> Pod:
     """Admission will give it a priority and tolerations, which its template lacks."""
-    for_cards = (
-        Toleration(each.count_resource(settings), "Exists", effect="NoSchedule") for each in SOURCES.values()
-    )
+    for_cards = (Toleration(each.count_resource(settings), "Exists", effect="NoSchedule") for each in SOURCES)
     tolerations = tuple(dict.fromkeys((*pod.spec.tolerations, *leader.spec.tolerations, *for_cards)))
     spec = replace(
         pod.spec,

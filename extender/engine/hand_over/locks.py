@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from extender.devices.hami.booking import cannot_be_fenced, was_served
 from extender.devices.lock import EXPIRY_SECONDS, Holder
 from extender.engine.effects import Count, Emit, Examine
 from extender.engine.hand_over.queue import HeldLock, LockQueue
@@ -78,14 +79,14 @@ class Locks:
         *,
         for_holder: bool,
     ) -> str | None:
-        source, is_abandoned = self._ledger.node(queue.node).source, held.lock.text in queue.abandoned
+        is_abandoned = held.lock.text in queue.abandoned
         if pod is None or was_rejected(pod, self._ledger.node(queue.node).count_resource):
             # We may have missed the mishap itself, as in a restart.
             if not (held.outlasted_pause or is_abandoned):
                 self._hand_overs.pause_for(queue, holder, now, deleted=pod is None)
             return "its pod has ended"
         self._pods.note_bound(pod, now)
-        if pod.spec.node_name == queue.node and (source.was_served(pod) or not pod.finished):
+        if pod.spec.node_name == queue.node and (was_served(pod) or not pod.finished):
             if awaits_admission(pod):
                 return None
             held.served = held.served or now
@@ -94,5 +95,5 @@ class Locks:
         if pod.spec.node_name or pod.finished:
             return "its pod needs it no more"
         grace = 0 if for_holder else _WRITER_GRACE_SECONDS
-        patience = EXPIRY_SECONDS if source.cannot_be_fenced(pod, self._settings) else grace
+        patience = EXPIRY_SECONDS if cannot_be_fenced(pod, self._settings) else grace
         return "its pod was never bound" if is_abandoned or now - held.seen >= patience else None

@@ -51,7 +51,7 @@ class HandOvers:
     def is_ours(self, node: str) -> bool:
         """Whether we book the node's cards. Any other's lock is somebody else's business."""
         state = self._ledger.node(node)
-        facts = state.facts if state.cards and state.source.needs_lock else None
+        facts = state.facts if state.cards and state.allocator.needs_lock else None
         return facts is not None and has_labels(facts.labels, self._settings.node_selector)
 
     def see_node(self, name: str, node: kube.Node | None, now: float, *, relisted: bool) -> None:
@@ -81,12 +81,12 @@ class HandOvers:
         if (
             has_cards
             and allocation.pod.terminating
-            and self._ledger.node(allocation.node).source.is_easily_disturbed
+            and self._ledger.node(allocation.node).allocator.is_easily_disturbed
         ):
             queue = self.busy[allocation.node] = self.of(allocation.node)
             queue.terminating[pod.uid] = allocation.pod
             self._steer(queue, now)
-        if has_cards and awaits_admission(pod) and self._ledger.node(allocation.node).source.needs_lock:
+        if has_cards and awaits_admission(pod) and self._ledger.node(allocation.node).allocator.needs_lock:
             queue = self.busy[allocation.node] = self.of(allocation.node)
             queue.begin_admission(allocation.pod, now)
         elif queue is not None and pod.uid in queue.admitting:

@@ -9,9 +9,9 @@ from extender.engine.queue.demand import Demand
 from extender.engine.work import Work
 from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
-from extender.ledger.node_state import Load, NodeState
+from extender.ledger.node_state import NodeState
+from extender.model.node import Load
 from extender.model.request import Request
-from extender.placement.card_rule import card_refusal
 
 T = TypeVar("T")
 # Lower is better.
@@ -33,9 +33,9 @@ def blockers(
     """Those of the `going`, which are spared in the order given, that are on the cheapest cards.
 
     Only the container of the most cards counts, and CPU does not. None if too few cards would do.
-    Where cards go out in fixed units, all count.
+    Where loads do not add up, all count.
     """
-    if not request.asks or node.in_units:
+    if not request.asks or not node.allocator.is_additive:
         return list(going)
     ask = max(request.asks, key=lambda each: each.count)
     loads, in_the_way = [Load()] * len(node.cards), list[list[Allocation] | None]([] for _ in node.cards)
@@ -50,7 +50,7 @@ def blockers(
                 load.slots + use.slots,
                 load.exclusive_pods + allocation.exclusive,
             )
-            if card_refusal(node.cards[position], load, ask, request) is None:
+            if node.allocator.card_refusal(node.cards[position], load, ask, request) is None:
                 loads[position] = load
             elif at < len(staying):
                 in_the_way[position] = None
@@ -59,7 +59,7 @@ def blockers(
     usable = [
         found
         for card, found in zip(node.cards, in_the_way, strict=True)
-        if found is not None and card_refusal(card, Load(), ask, request) is None
+        if found is not None and node.allocator.card_refusal(card, Load(), ask, request) is None
     ]
     if len(usable) < ask.count:
         return None

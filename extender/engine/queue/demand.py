@@ -16,10 +16,10 @@ from extender.ledger.ledger import Ledger, View
 from extender.model.group import Mode
 from extender.model.pod import PodFacts
 from extender.model.refusal import Refusal
-from extender.model.request import Request
+from extender.model.request import Request, total_asked
 from extender.model.rules import node_rules
 from extender.placement.candidates import NodeSet
-from extender.placement.fit import fits, total_asked
+from extender.placement.fit import fits
 from extender.placement.groups.check import over_quota
 from extender.placement.groups.gang import Gang, Member
 from extender.placement.placer import Placer

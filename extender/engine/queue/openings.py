@@ -19,9 +19,9 @@ from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import Snapshot, as_seen_by, vacated
-from extender.model.request import Request
+from extender.model.request import Request, total_asked
 from extender.placement.feasibility import feasible
-from extender.placement.fit import fits, total_asked
+from extender.placement.fit import fits
 
 # Bounds one call's work. The rest of a large opening is handed out by the next calls.
 _OFFERS_AT_ONCE = 32

@@ -13,9 +13,9 @@ from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model.node import NodeFacts
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Request
+from extender.model.request import Request, total_asked
 from extender.model.rules import NodeRules
-from extender.placement.fit import fit, total_asked
+from extender.placement.fit import fit
 from extender.placement.groups.check import RunningQuota, over_quota
 from extender.placement.rules import admits
 

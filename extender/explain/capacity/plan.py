@@ -10,10 +10,10 @@ from extender.explain.capacity.shapes import Purchase, describe_shape, find_shap
 from extender.explain.capacity.waiters import MOST_WAITERS, find_waiters
 from extender.explain.nodes import domain_levels
 from extender.explain.reports import MoreNodes, Move, MovePlan, Plan, Unhelped
-from extender.explain.wording import counted
 from extender.ledger.allocation import Allocation
 from extender.model.node import NodeFacts
 from extender.model.pod import PodFacts
+from extender.model.words import counted
 
 _MOST_SHAPES = 24
 

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from extender.engine.work import Work
 from extender.explain.capacity.model import Model, Waiter
-from extender.explain.wording import host_amount, listed
+from extender.explain.wording import host_amount
 from extender.ledger.allocation import Allocation
 from extender.ledger.ledger import Ledger
 from extender.model import names
 from extender.model.node import NodeFacts
 from extender.model.rules import NodeRules
+from extender.model.words import listed
 from extender.placement.rules import admits
 
 # They tell of one node's state, which a new one would not share.

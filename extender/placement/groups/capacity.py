@@ -9,7 +9,7 @@ import numpy as np
 from extender.ledger.columns import Integers
 from extender.ledger.ledger import View
 from extender.model.request import Ask, ContainerRole, Request
-from extender.placement.card_rule import copies_per_card, units_per_node
+from extender.placement.card_rule import copies_per_card, devices_per_node
 
 
 def copies(view: View, request: Request) -> Integers:
@@ -21,15 +21,15 @@ def copies(view: View, request: Request) -> Integers:
         room *= columns.gate == 0
     for ask in request.asks:
         sets = _sets_of_cards(copies_per_card(view, request, ask), ask.count)
-        if columns.unit_states:
-            sets = np.where(columns.in_units, units_per_node(view, request, ask) // ask.count, sets)
+        if columns.card_states:
+            sets = np.where(columns.by_state, devices_per_node(view, request, ask) // ask.count, sets)
         np.minimum(room, sets, out=room)
     lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
     if len(lasting) > 1:
         smallest = np.maximum(1, columns.smallest_memory)
         memory = sum(ask.count * _least_memory(ask, smallest) for ask in lasting)
         by_memory = columns.open_memory.sum(axis=0, dtype=np.int64) // memory
-        np.minimum(room, by_memory, out=room, where=columns.in_units == 0)
+        np.minimum(room, by_memory, out=room, where=columns.by_state == 0)
     return room
 
 

@@ -11,7 +11,8 @@ from extender.ledger.views import Snapshot
 from extender.model.pod import PodFacts
 from extender.model.quota import Allowance, QuotaScope
 from extender.model.refusal import Refusal
-from extender.placement.fit import allocation_refusal, total_asked
+from extender.model.request import total_asked
+from extender.placement.fit import allocation_refusal
 from extender.placement.groups.gang import Member
 from extender.placement.groups.member_rules import broken_rules
 

@@ -1,17 +1,17 @@
 """Gives several members their cards on one node, each by the fit rule and beside those before it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
+from extender.devices.hami.shares.rule import copies_on_card
 from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.node_state import NodeState
 from extender.model.grants import Grants
 from extender.model.refusal import Refusal
 from extender.model.request import Request
-from extender.placement.card_rule import copies_on_card
 from extender.placement.fit import fit
 from extender.placement.groups.gang import Member
-from extender.placement.packing_bound import might_share
 
 Fit = Callable[[NodeState, Request], Grants | Refusal]
 
@@ -79,8 +79,15 @@ class Filler:
 
 
 def _might_be_bettered(allocations: list[Allocation], node: NodeState, members: Sequence[Member]) -> bool:
-    one_more = members[: len(allocations) + 1]
-    return len(one_more) > len(allocations) and might_share(node, [member.request for member in one_more])
+    """False where bare numbers show that one more member cannot be on the node."""
+    if len(allocations) == len(members):
+        return False
+    requests = [member.request for member in members[: len(allocations) + 1]]
+    host = Counter({"pods": len(requests)})
+    for request in requests:
+        host.update(dict(request.host))
+    has_room = all(value <= node.free(name) for name, value in host.items())
+    return has_room and not (node.cards and node.allocator.rules_out(node, requests))
 
 
 def _allocation(node: NodeState, member: Member, grants: Grants) -> Allocation:

@@ -10,7 +10,7 @@ from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
 from extender.model.group import Mode
 from extender.model.refusal import Refusal
-from extender.placement.fit import total_asked
+from extender.model.request import total_asked
 from extender.placement.groups.assignment import GreedyPass
 from extender.placement.groups.backtracking import Backtracking
 from extender.placement.groups.check import RunningQuota, over_quota, unfit_members

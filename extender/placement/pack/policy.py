@@ -92,7 +92,7 @@ class Pack:
         return idle_cpu - cost.astype(np.float64)
 
     def choose(self, node: NodeState, request: Request, options: Iterator[Grants]) -> Grants:
-        if request.card_policy.by_links or node.in_units:
+        if request.card_policy.by_links or not node.allocator.is_additive:
             return next(options)
         choices = list(islice(options, _MOST_OPTIONS))
         if len(choices) == 1:

@@ -5,12 +5,11 @@ from collections import deque
 from dataclasses import dataclass
 from typing import get_args
 
-from extender.devices.sources import DEFAULT_SOURCE
+from extender.devices.hami.booking import early_choice
 from extender.engine.effects import Count
 from extender.engine.engine import Engine
 from extender.engine.work import failure
 from extender.ledger.allocation import recorded_allocation
-from extender.ledger.units import adopted
 from extender.model import kube
 from extender.model.group import GroupKey
 from extender.runtime.meters import Meters
@@ -104,12 +103,12 @@ class Shadow:
             self._recorder.see_pod(pod, self._engine, offered=arrived)
         # A list does not tell what the cluster was like when each pod was bound.
         if arrived and self._unlisted is None and asks_for_gpu(pod, self._engine.settings):
-            is_as_chosen = early is not None and early[0] == DEFAULT_SOURCE.early_choice(pod)
+            is_as_chosen = early is not None and early[0] == early_choice(pod)
             self._count(early[1] if early and is_as_chosen else self._compare(pod, pod.spec.node_name, now))
 
     def _see_unbound(self, pod: kube.Pod, now: float) -> None:
         followed = self._pods.setdefault(pod.uid, _Followed(None))
-        followed.group, choice = group_key(pod), DEFAULT_SOURCE.early_choice(pod)
+        followed.group, choice = group_key(pod), early_choice(pod)
         if followed.group is not None:
             self._waiting_members.setdefault(followed.group, {})[pod.uid] = pod
         if self._unlisted is not None:
@@ -153,9 +152,7 @@ class Shadow:
         engine, (ours, planned, victims) = self._engine, self._answer(pod, now, has_node=node is not None)
         state = engine.ledger.node(node or "")
         theirs = (
-            adopted(recorded_allocation(pod, node, engine.settings, state.source), state.facts)
-            if node
-            else None
+            state.adopted(recorded_allocation(pod, node, engine.settings, state.allocator)) if node else None
         )
         actual = placed(theirs) if theirs else Outcome(refusal=_refusal_on(pod))
         finding = "wouldPreempt" if victims else _FINDINGS[difference(actual, ours)]

@@ -4,6 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
+from extender.devices.hami.shares.search import card_score
 from extender.engine.eligibility import suits
 from extender.engine.engine import Engine
 from extender.engine.pending import PendingPod
@@ -13,7 +14,6 @@ from extender.ledger.views import as_seen_by
 from extender.model.grants import Grants
 from extender.model.refusal import Refusal
 from extender.model.request import Request
-from extender.placement.card_search import card_score
 from extender.placement.fit import allocation_refusal
 
 

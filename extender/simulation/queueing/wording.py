@@ -1,6 +1,6 @@
 """A simulation's figures as tables, for the terminal and for an HTML page."""
 
-from extender.explain.wording import counted
+from extender.model.words import counted
 from extender.simulation.chart import Series, line_chart
 from extender.simulation.page import document, table
 from extender.simulation.queueing.figures import LARGE_CARDS, Figures, Simulation, Waits

@@ -8,7 +8,7 @@ import pytest
 import extender
 from dev.objects import RACK, gpu_pod, in_group, name_of, node
 from dev.polling import eventually
-from extender.devices.hami.source import Hami
+from extender.devices.sources import DEFAULT_ALLOCATOR
 from extender.engine import nodes, pending
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.hand_over.queues import HandOvers
@@ -63,7 +63,12 @@ FAULTS = {
         in_group([ODD], "g")[0],
         "n2",
     ),
-    "reading a bound pod": ((Hami, "recorded_grants", "GPU-n2-0"), [running("t", "n2", 1000)], ODD, "n2"),
+    "reading a bound pod": (
+        (DEFAULT_ALLOCATOR, "read_record", "GPU-n2-0"),
+        [running("t", "n2", 1000)],
+        ODD,
+        "n2",
+    ),
     "reading a node": (
         (nodes, "read_node", "GPU-n3-0"),
         [node("n3", 8000), running("t", "n3", 1000)],

@@ -13,10 +13,11 @@ from dev.objects import (
     pod,
     with_metadata,
 )
+from extender.devices.sources import DEFAULT_ALLOCATOR
 from extender.ledger.allocation import Kind, after_update, is_unlimited
 from extender.ledger.holds import Holds
-from extender.ledger.node_state import Load
 from extender.ledger.views import Snapshot
+from extender.model.node import Load
 from extender.model.settings import Settings
 from tests.unit.ledgers import (
     DEFAULTS,
@@ -42,7 +43,7 @@ def after(*versions, settings=DEFAULTS):
     """The node's state once the watch has shown each version of one pod."""
     allocation = bound_allocation(versions[0], settings)
     for version in versions[1:]:
-        allocation = after_update(allocation, bound_allocation(version, settings))
+        allocation = after_update(allocation, bound_allocation(version, settings), DEFAULT_ALLOCATOR)
     ledger = ledger_of(node("n", 16000, 16000))
     ledger.put(allocation)
     return ledger.node("n")

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 
 from dev.objects import CARD_POLICY, card, container, gpu_pod, node, pod
+from extender.devices.hami.shares.search import CardSearch
 from extender.ledger.views import vacated
 from extender.model.refusal import Reason
 from extender.placement.candidates import NodeSet
-from extender.placement.card_search import CardSearch
 from extender.placement.feasibility import feasible, surely_fitting
 from extender.placement.fit import Effort, fit, fits
 from extender.placement.groups.filling import Filler
@@ -156,7 +156,7 @@ def test_a_node_takes_the_same_members_whether_or_not_hopeless_searches_are_spar
         members = [Member(facts_of(each), request_of(each), NodeSet(0)) for each in pods]
         pruned, plain = Filler(fit), Filler(fit)
         allocations = pruned.fill(state, members)
-        with patch("extender.placement.groups.filling.might_share", return_value=True):
+        with patch.object(state.allocator, "rules_out", return_value=False):
             assert plain.fill(state, members) == allocations, seed
         spared += pruned.work < plain.work
         assert pruned.fill(state, members) == allocations, seed
@@ -166,7 +166,7 @@ def test_a_node_takes_the_same_members_whether_or_not_hopeless_searches_are_spar
 def test_a_search_of_one_node_that_is_cut_short_says_so():
     state, request = ledger_of(node("n", 16000, 16000)).node("n"), request_of(pod_of(7000, 7000, 16000))
     assert fits(state, request)
-    with patch("extender.placement.card_search._MOST_STEPS", 2):
+    with patch("extender.devices.hami.shares.search._MOST_STEPS", 2):
         assert "cut short" in str(fit(state, request))
 
 

@@ -17,7 +17,6 @@ from dev.objects import (
     pod,
     with_metadata,
 )
-from extender.devices.hami.booking import binding_annotations
 from extender.ledger.views import vacated
 from extender.model.refusal import Refusal
 from extender.model.settings import Settings
@@ -96,11 +95,7 @@ def test_the_arrays_the_search_and_the_recount_agree(seed):
         if (choice := placer.place(ledger, request)) is not None:
             allocation, state = hold(placer, asking, choice[0], settings=SETTINGS), ledger.node(choice[0])
             assert allocation_refusal(vacated(state, [allocation]), request, allocation) is None
-            written = (
-                {}
-                if state.is_stock
-                else binding_annotations(decoded(asking), state.name, allocation.grants, 0)
-            )
+            written = state.allocator.binding_annotations(decoded(asking), state.name, allocation.grants, 0)
             asking["spec"]["nodeName"] = state.name
             bound[allocation.pod.uid] = asking = with_metadata(asking, annotations=written)
             (count,) = recount.count_nodes([nodes[state.name]], bound.values())

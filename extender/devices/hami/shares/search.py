@@ -6,15 +6,16 @@ from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
-from extender.ledger.columns import Rows
-from extender.ledger.node_state import Load, NodeState
+from extender.devices.accounts import Accounts, CardT
+from extender.devices.allocator import Search, ask_refusal
+from extender.devices.hami.shares.packing_bound import PackingBound
+from extender.devices.hami.shares.rule import card_refusal, copies_on_card, rivals
 from extender.model.grants import CardUse, Grant, Grants
-from extender.model.node import Card, Links
-from extender.model.refusal import Reason, Refusal
+from extender.model.node import Card, Links, Load
+from extender.model.refusal import Reason
 from extender.model.request import Ask, ContainerRole, Request, Weights
-from extender.placement.card_rule import ask_refusal, card_refusal, copies_on_card, rivals
-from extender.placement.packing_bound import PackingBound
 
 # Bounds the search for pods with many containers. Past it the node is refused, never over-booked.
 _MOST_STEPS = 2000
@@ -26,17 +27,15 @@ Picks = tuple[tuple[int, ...], ...]
 _MOST_SUBSETS = 2000
 
 
-class CardSearch:
+class CardSearch(Search):
     """Yields the policy's first choice, then the others. Swapping alike cards is no new choice."""
 
-    def __init__(self, node: NodeState, request: Request) -> None:
+    def __init__(self, node: Accounts[Card], request: Request) -> None:
         self._node = node
         self._request = request
         self._steps = 0
         self._is_hopeless = False
         self._bound: PackingBound | None = None
-        # Why the first choice led nowhere.
-        self.dead_end: Refusal | None = None
 
     @property
     def steps(self) -> int:
@@ -56,7 +55,7 @@ class CardSearch:
         ]
         pools = self._pools(loads, passing, ask, picks)
         if not pools and self.dead_end is None:
-            self.dead_end = ask_refusal(node.cards, loads, ask, request)
+            self.dead_end = ask_refusal(node, loads, ask, request)
             self._is_hopeless = bool(picks) and (self._lacks_room() or self._leads_nowhere((), node.loads))
         is_checked = False
         for pool in pools:
@@ -136,7 +135,7 @@ def _draws(piles: list[list[int]], count: int) -> Iterator[tuple[int, ...]]:
             yield (*piles[0][:taken], *rest)
 
 
-def loads_beside(node: NodeState, request: Request, picks: Picks) -> Sequence[Load]:
+def loads_beside(node: Accounts[Card], request: Request, picks: Picks) -> Sequence[Load]:
     """The cards' loads as the next container meets them: with the pod's others that run at its time."""
     if not picks:
         return node.loads
@@ -154,7 +153,7 @@ def loads_beside(node: NodeState, request: Request, picks: Picks) -> Sequence[Lo
     return loads
 
 
-def grants_for(node: NodeState, request: Request, picks: Picks) -> Grants:
+def grants_for(node: Accounts[Card], request: Request, picks: Picks) -> Grants:
     cards = node.cards
     grants = [
         Grant(
@@ -167,7 +166,7 @@ def grants_for(node: NodeState, request: Request, picks: Picks) -> Grants:
     return tuple(grants if len(grants) == 1 else sorted(grants, key=lambda grant: grant.position))
 
 
-def picks_for(node: NodeState, request: Request, uuids: Sequence[Sequence[str]]) -> Picks | None:
+def picks_for(node: Accounts[Card], request: Request, uuids: Sequence[Sequence[str]]) -> Picks | None:
     """The positions of cards named per container, in the pod's order. None if they cannot be its cards."""
     in_order = sorted(ask.position for ask in request.asks)
     if len(uuids) != len(in_order):
@@ -192,7 +191,7 @@ def card_score(card: Card, load: Load, ask: Ask, weights: Weights) -> float:
 
 
 def preferred_order(
-    node: NodeState, loads: Sequence[Load], passing: list[int], ask: Ask, request: Request
+    node: Accounts[CardT], loads: Sequence[Load], passing: list[int], ask: Ask, request: Request
 ) -> list[int]:
     """The positions of the `passing` cards, best first."""
     if len(passing) == 1:
@@ -236,7 +235,7 @@ def best_linked_first(ordered: list[int], count: int, links: Links) -> list[int]
 
 
 @lru_cache(maxsize=64)
-def _subsets_of(size: int, count: int) -> tuple[Rows, Rows]:
+def _subsets_of(size: int, count: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Every subset, and in its column the places of its pairs in a flat table of `size` by `size`."""
     subsets = np.array(list(combinations(range(size), count)), np.intp)
     one, other = np.triu_indices(count, 1)

@@ -10,14 +10,14 @@ from itertools import chain, combinations
 from operator import or_
 from typing import NamedTuple
 
-from extender.ledger.node_state import NodeState
+from extender.devices.accounts import Accounts
+from extender.devices.allocator import Names, Search
+from extender.devices.hami.mig.rule import MigCard, Profile, card_refusal, profile_for
+from extender.devices.hami.shares.search import preferred_order
 from extender.model.grants import CardUse, Grant, Grants
-from extender.model.mig import MAX_SLICES, Instance, Profile
+from extender.model.mig import MAX_SLICES, Instance
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, ContainerRole, Request
-from extender.placement.card_rule import card_refusal
-from extender.placement.card_search import preferred_order
-from extender.placement.units.rule import profile_for
 
 # How far each pass of the search backtracks. Past it the node is refused, never over-booked.
 _DETOURS = 100
@@ -31,10 +31,10 @@ class _Pick(NamedTuple):
     instance: Instance
 
 
-class InstanceSearch:
+class InstanceSearch(Search):
     """Each container must fit the node alone. Swapping alike cards is no new choice."""
 
-    def __init__(self, node: NodeState, request: Request) -> None:
+    def __init__(self, node: Accounts[MigCard], request: Request) -> None:
         self._node = node
         self._request = request
         self._usable = [self._usable_cards(ask) for ask in request.asks]
@@ -48,8 +48,12 @@ class InstanceSearch:
         )
         self._wanted = [at for at in order for _ in range(request.asks[at].count)]
         self._for_pod_alone = False
-        self.steps = 0
+        self._steps = 0
         self.dead_end = Refusal.of_cards({Reason.CARD_MIG_PLACEMENT: len(node.cards)}, len(node.cards))
+
+    @property
+    def steps(self) -> int:
+        return self._steps
 
     def __iter__(self) -> Iterator[Grants]:
         if len(self._wanted) > 1 and self._lacks_slices():
@@ -83,7 +87,7 @@ class InstanceSearch:
                 choices.pop()
             elif (reached := frozenset((*picks, pick))) not in seen:
                 seen.add(reached)
-                self.steps += 1
+                self._steps += 1
                 picks.append(pick)
                 if len(picks) == len(self._wanted):
                     yield _grants(self._node, self._request, picks)
@@ -173,7 +177,7 @@ def _run_together(one: Ask, other: Ask) -> bool:
     return one is other or first.role is not ContainerRole.INIT
 
 
-def _grants(node: NodeState, request: Request, picks: Sequence[_Pick]) -> Grants:
+def _grants(node: Accounts[MigCard], request: Request, picks: Sequence[_Pick]) -> Grants:
     uses: list[list[CardUse]] = [[] for _ in request.asks]
     for at, position, profile, instance in picks:
         uses[at].append(CardUse(node.cards[position].uuid, profile.memory, profile.cores, 1, (instance,)))
@@ -181,7 +185,7 @@ def _grants(node: NodeState, request: Request, picks: Sequence[_Pick]) -> Grants
     return tuple(sorted(grants, key=lambda grant: grant.position))
 
 
-def named_instances(node: NodeState, request: Request, names: Sequence[Sequence[str]]) -> Grants | None:
+def named_instances(node: Accounts[MigCard], request: Request, names: Names) -> Grants | None:
     """From each container's `CardUse.name`s, in the pod's order. None unless the search could give them."""
     known = {
         CardUse(card.uuid, 0, 0, 1, (instance,)).name: (position, profile, instance)
@@ -199,7 +203,7 @@ def named_instances(node: NodeState, request: Request, names: Sequence[Sequence[
     return _grants(node, request, picks) if _are_sound(node, request, picks) else None
 
 
-def _are_sound(node: NodeState, request: Request, picks: list[_Pick]) -> bool:
+def _are_sound(node: Accounts[MigCard], request: Request, picks: list[_Pick]) -> bool:
     asks, cards = request.asks, node.cards
     smallest = [profile_for(cards[pick.position], asks[pick.ask]) for pick in picks]
     needed = {pick[1:] for pick, profile in zip(picks, smallest, strict=True) if pick.profile == profile}

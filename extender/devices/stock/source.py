@@ -1,67 +1,68 @@
-"""NVIDIA's own device plugin. The kubelet picks the devices, so they can only be counted."""
+"""A stock node's cards, from its labels and allocatable, and the resources that only it has."""
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from msgspec.structs import replace
+
+from extender.devices.allocator import Allocator
 from extender.devices.hami import request as hami_request
-from extender.devices.hami.source import Hami
+from extender.devices.stock.allocator import PoolCard, Pools, Unit
 from extender.model.errors import InputError, quoted
-from extender.model.grants import Grants
 from extender.model.kube import Container, Node, Pod
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
-from extender.model.node import Card, Links, Unit
+from extender.model.node import Card, NodeFacts
 from extender.model.quantity import amount, counting_number
-from extender.model.request import WHOLE_CARD_CORES, Ask, MemoryShare, Request, containers_of, declared
+from extender.model.request import (
+    WHOLE_CARD_CORES,
+    Ask,
+    MemoryShare,
+    Request,
+    containers_of,
+    declared,
+)
 from extender.model.selectors import has_labels
 from extender.model.settings import NVIDIA_GPU, Settings
 
 # Fixed MIG instances, and replicas that the plugin renames. The chart has the same pattern.
 OTHER_RESOURCES = "nvidia[.]com/(mig-.+|gpu[.]shared)"
-_OTHER_RESOURCE = re.compile(OTHER_RESOURCES)
+GPU_RESOURCE = re.compile(f"{re.escape(NVIDIA_GPU)}|{OTHER_RESOURCES}")
 _SHARED = ".shared"
 _COMPUTE_SLICES = re.compile(r"mig-(?:\dc[.])?(\d)g[.]", re.IGNORECASE)
 _SLICES_OF_A_CARD = 7
 
 
-class Stock(Hami):
-    """Pods ask as they do of HAMi, and nothing is written for the plugin."""
+class Stock:
+    """Pods ask as they do of HAMi."""
 
     name = "stock"
-    needs_lock = False
-    node_label: str | None = None
+    allocators: Sequence[Allocator[Any]] = (Pools(),)
+    node_annotations: Sequence[str] = ()
+    pod_annotations: Sequence[str] = ()
 
-    def serves(self, node: Node, settings: Settings) -> bool:
+    def serves(self, labels: Mapping[str, str], settings: Settings) -> bool:
         selector = settings.stock_node_selector
-        return selector is not None and has_labels(node.metadata.labels, selector)
-
-    def is_selected(self, labels: Mapping[str, str], settings: Settings) -> bool:
-        return True
+        return selector is not None and has_labels(labels, selector)
 
     def count_resource(self, settings: Settings) -> str:
         return NVIDIA_GPU
 
-    def read_cards(self, node: Node) -> tuple[Card, ...]:
+    def with_cards(self, facts: NodeFacts, node: Node) -> NodeFacts:
         offered = {
             name: amount(name, quantity)
             for name, quantity in sorted(node.status.allocatable.items())
-            if name == NVIDIA_GPU or _OTHER_RESOURCE.fullmatch(name)
+            if GPU_RESOURCE.fullmatch(name)
         }
-        labels = node.metadata.labels
         if NVIDIA_GPU in offered and not any(offered.values()):
             # The plugin is down. Its pods run on, and must still count against their quotas.
-            offered[NVIDIA_GPU] = _most_units(labels, NVIDIA_GPU) or 0
+            offered[NVIDIA_GPU] = _most_units(facts.labels, NVIDIA_GPU) or 0
         cards: list[Card] = []
         for resource, units in offered.items():
             if units:
-                cards += _pool(node.metadata.name, labels, resource, units, len(cards))
-        return tuple(cards)
-
-    def read_links(self, annotations: Mapping[str, str], cards: tuple[Card, ...]) -> Links | None:
-        return None
-
-    def node_warnings(self, node: Node, cards: tuple[Card, ...]) -> tuple[str, ...]:
-        return ()
+                cards += _pool(facts.name, facts.labels, resource, units, len(cards))
+        return replace(facts, cards=tuple(cards))
 
     def asks_for_cards(self, container: Container, settings: Settings) -> bool:
         return any(_own_counts(container, settings))
@@ -77,21 +78,12 @@ class Stock(Hami):
         ]
         return hami_request.read_request(pod, settings, asks) if asks else Request()
 
-    def recorded_grants(self, pod: Pod, settings: Settings) -> Grants:
-        """There is no record. The ledger counts the pod's own request."""
-        return ()
-
-    def binding_annotations(self, pod: Pod, node: str, grants: Grants, now: float) -> dict[str, str]:
-        return {}
-
 
 def _own_counts(container: Container, settings: Settings) -> Iterator[tuple[str, int]]:
     if settings.stock_node_selector is None:
         return
     for name in sorted(container.resources.limits.keys() | container.resources.requests.keys()):
-        is_own = name != settings.resource_names.count and (
-            name == NVIDIA_GPU or _OTHER_RESOURCE.fullmatch(name)
-        )
+        is_own = name != settings.resource_names.count and GPU_RESOURCE.fullmatch(name)
         if is_own and (count := amount(name, declared(container, name) or 0)):
             yield name, min(count, MAX_CARD_AMOUNT)
 
@@ -126,7 +118,7 @@ def _pool(node: str, labels: Mapping[str, str], resource: str, units: int, first
     if first + len(shares) > MAX_CARDS_PER_NODE or memory * shares[0] > MAX_CARD_AMOUNT * replicas:
         raise InputError(f"it offers more of {resource} than {MAX_CARDS_PER_NODE} cards could")
     return [
-        Card(
+        PoolCard(
             uuid=f"{node}/{resource}/{at}",
             index=first + at,
             model=sys.intern(model),

@@ -1,13 +1,13 @@
 """Tells a search early that the containers which are left cannot all be placed."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from extender.ledger.node_state import Load, NodeState
+from extender.devices.accounts import Accounts
+from extender.devices.hami.shares.rule import card_refusal
+from extender.model.node import Card, Load
 from extender.model.request import ContainerRole, Request
-from extender.placement.card_rule import card_refusal
 
 # Tries for one pod on one node. Past them nothing more is ruled out.
 _MOST_TRIES = 1000
@@ -32,7 +32,7 @@ class PackingBound:
     It leaves out init containers and what depends on the order, so only its "no" can be trusted.
     """
 
-    def __init__(self, node: NodeState, request: Request) -> None:
+    def __init__(self, node: Accounts[Card], request: Request) -> None:
         self._node, self._request, self.tries = node, request, 0
         lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
         needs = [
@@ -85,20 +85,6 @@ class PackingBound:
             if self._may_pack(containers[1:], left):
                 return True
         return False
-
-
-def might_share(node: NodeState, requests: Sequence[Request]) -> bool:
-    """False where bare numbers show that the pods cannot all be on the node."""
-    host = Counter({"pods": len(requests)})
-    for request in requests:
-        host.update(dict(request.host))
-    if any(value > node.free(name) for name, value in host.items()):
-        return False
-    if node.in_units or not node.cards:
-        return True
-    # One pod of all the containers, with no wishes about its cards, has every way that they have.
-    merged = Request(tuple(ask for request in requests for ask in request.asks), ())
-    return not PackingBound(node, merged).rules_out(0, node.loads)
 
 
 def _adds_up(containers: tuple[_Container, ...], rooms: tuple[_Room, ...]) -> bool:

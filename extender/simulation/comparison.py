@@ -40,8 +40,6 @@ class ArmReport(msgspec.Struct, rename="camel", frozen=True):
     total_memory: int
     booked_memory: int
     fragmented_memory: int
-    # The name that release 0.1.0 gave the same figure.
-    stranded_memory: int
     # Percent of all card memory.
     allocation: float
     # Pods offered so far, and the allocation then.
@@ -113,7 +111,7 @@ def _run(
     curve.append((len(offered), _allocation(arm)))
     (booked, total), placed = arm.memory(), sum(each.node is not None for each in arm.outcomes.values())
     fragmented = arm.fragmented_memory(offered)
-    figures = (placed, len(arm.outcomes) - placed, total, booked, fragmented, fragmented, curve[-1][1])
+    figures = (placed, len(arm.outcomes) - placed, total, booked, fragmented, curve[-1][1])
     return ArmReport(file, *figures, curve, arm.evictions), arm.outcomes
 
 

@@ -1,33 +1,23 @@
-"""A checkout of cardledger, as its users meet it: a command, a service, a chart and docs."""
+"""cardledger as its users meet it, and what it makes of the files that a release left behind."""
 
 import json
-import os
 import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from dev.binaries import REPOSITORY
 from dev.objects import Json
 from dev.service import CARDLEDGER, Service
 
-FIXTURES = Path(__file__).with_name("release")
-# Another checkout, with its own .venv, to use in place of this one.
-_OTHER = os.environ.get("CARDLEDGER_CHECKOUT")
-CHECKOUT = Path(_OTHER).resolve() if _OTHER else REPOSITORY
-COMMAND = (str(CHECKOUT / ".venv/bin/cardledger"),) if _OTHER else CARDLEDGER
-
-
-def cardledger(*words: object) -> str:
-    plain = os.environ | {"COLUMNS": "200", "NO_COLOR": "1", "TERM": "dumb"}
-    done = subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, env=plain)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+# A folder for each commit that wrote a version of a format.
+STORED = Path(__file__).with_name("stored")
 
 
 def cardledger_json(*words: object) -> Any:
-    return json.loads(cardledger(*words, "--json"))
+    done = subprocess.run([*CARDLEDGER, *map(str, words), "--json"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 def saved(path: Path, content: object) -> Path:
@@ -35,20 +25,35 @@ def saved(path: Path, content: object) -> Path:
     return path
 
 
-def fixture(name: str) -> Any:
-    return json.loads((FIXTURES / name).read_text())
-
-
-def doc(page: str) -> str:
-    return (CHECKOUT / "docs" / page).read_text()
+def loaded(path: Path) -> Any:
+    return json.loads(path.read_text())
 
 
 @asynccontextmanager
-async def serving(
-    folder: Path, name: str, *flags: str, settings: Json | None = None, env: dict[str, str] | None = None
-) -> AsyncIterator[Service]:
-    service = Service(folder, None, settings, name=name, command=COMMAND, flags=flags, env=env)
+async def serving(folder: Path, name: str, *flags: str, settings=None, **options) -> AsyncIterator[Service]:
+    service = Service(folder, None, settings, name=name, flags=flags, **options)
     try:
         yield await service.start()
     finally:
         service.kill()
+
+
+async def bookings(service: Service) -> list[str]:
+    return sorted(
+        "{uuid} {pod}: {memory} MiB, {cores} cores, {slots} slots, {state}, {hold}".format_map(card | each)
+        for node in (await service.nodes()).values()
+        for card in node["cards"]
+        for each in card["bookings"]
+    )
+
+
+def recording_report(recording: Path, folder: Path) -> Json:
+    binpack = {"nodePolicy": "binpack", "keepInitShares": False}
+    a, b = saved(folder / "a.yaml", binpack), saved(folder / "b.yaml", binpack | {"defaultMemory": 512})
+    report = cardledger_json("ab", f"--a={a}", f"--b={b}", f"--recording={recording}")
+    figures = ("placed", "refused", "totalMemory", "bookedMemory")
+    return {
+        "pods": report["pods"],
+        **{arm: {figure: report[arm][figure] for figure in figures} for arm in "ab"},
+        "differences": {each["pod"]: each["difference"] for each in report["differences"]},
+    }

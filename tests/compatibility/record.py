@@ -1,136 +1,109 @@
-"""Writes the fixtures by running the release. README.md says how."""
+"""Runs a release on a real API server, and keeps what it stores. README.md says how."""
 
 import asyncio
 import json
-import re
+import os
+import socket
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import yaml
-
 from dev.api import Api
-from dev.binaries import REPOSITORY
 from dev.control_plane import ControlPlane
 from dev.kubelet import Kubelet
-from dev.objects import (
-    GPU_MEMORY,
-    PREEMPTION_ROOM,
-    Json,
-    annotations_of,
-    container,
-    gpu_pod,
-    manifest,
-    name_of,
-    node,
-    pod,
-)
+from dev.objects import Json, annotations_of, gpu_pod, in_group, manifest, name_of, node
 from dev.polling import eventually
 from dev.service import Service
-from tests.compatibility import chart_values, replays, stored, surface
-from tests.compatibility.product import CHECKOUT, FIXTURES, doc, serving
+from tests.compatibility.product import STORED, bookings, recording_report, serving
+from tests.unit.queueing import movable
+
+SETTINGS = {"queue": {"reserveAfter": 0, "moves": "evict"}}
 
 
-def write(name: str, content: object) -> None:
-    """One item a line."""
-    if isinstance(content, dict):
-        ends, items = "{}", [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
-    else:
-        ends, items = (
-            "[]",
-            [json.dumps(each) for each in (sorted(content) if isinstance(content, set) else content)],
-        )
-    (FIXTURES / name).write_text(f"{ends[0]}\n" + ",\n".join(items) + f"\n{ends[1]}\n")
+def write(path: Path, items: list) -> None:
+    path.write_text("[\n" + ",\n".join(map(json.dumps, items)) + "\n]\n")
 
 
-async def record_surface(plane: ControlPlane, api: Api, folder: Path) -> None:
-    served = await surface.routes(folder)
-    in_a_cluster = await surface.routes_in_a_cluster(plane, api, folder)
-    documented = set(re.findall(r"`((?:hami|cardledger)_\w+)`", doc("metrics.md")))
-    unseen = documented - {line.split()[1] for line in served | in_a_cluster}
-    assert not unseen, f"the scenario shows no {unseen}"
-    write("routes.json", served)
-    write("routes-in-a-cluster.json", in_a_cluster)
-    write("flags.json", surface.flags())
-    write("offline-commands.json", surface.offline_commands(folder))
-    write("reasons.json", re.findall(r"^\| `([\w ]+)` \|", doc("reasons.md"), re.MULTILINE))
-    write("chart-effects.json", chart_values.effects())
-    write("chart-defaults.json", yaml.safe_load((chart_values.CHART / "values.yaml").read_text()))
+async def place(api: Api, service: Service, node_name: str, *unbound: Json) -> None:
+    together = await api.create_all(unbound)
+    for created in together:
+
+        async def passes(pod: Json = created) -> list[str]:
+            for other in together[together.index(pod) + 1 :]:
+                await service.filter(other, node_name)
+            return (await service.filter(pod, node_name))[0]
+
+        async def runs(pod: Json = created) -> bool:
+            return (await api.get("Pod", name_of(pod)))["status"]["phase"] == "Running"
+
+        await eventually(passes)
+        assert not await service.bind(created, node_name)
+        await eventually(runs)
 
 
-async def record_stored(plane: ControlPlane, api: Api, folder: Path) -> None:
-    kubeconfig, recording = f"--kubeconfig={plane.kubeconfig}", FIXTURES / "recording.jsonl"
+async def wait_with_a_record(api: Api, service: Service, unbound: Json, word: str, *nodes: str) -> None:
+    created = await api.create(unbound)
+
+    async def has_record() -> bool:
+        await service.filter(created, *nodes)
+        return word in annotations_of(await api.get("Pod", name_of(created))).get("cardledger.io/queue", "")
+
+    await eventually(has_record)
+
+
+async def record_pods(plane: ControlPlane, api: Api, folder: Path, out: Path) -> None:
+    kubeconfig, recording = f"--kubeconfig={plane.kubeconfig}", out / "recording.jsonl"
     recording.unlink(missing_ok=True)
-    await api.create_all([node("n1", 16000, 16000), node("n2", 24000), node("gone", 8000)])
-    async with serving(folder, "writer", kubeconfig) as service:
-        async with Kubelet(api):
-            await place(api, service, gpu_pod("resident", percent=25, cores=10), "n1")
-            async with serving(folder, "recorder", kubeconfig, "--shadow", f"--record={recording}"):
-                await live_a_day(api, service)
-                await eventually(
-                    lambda: "nodeGone" in recording.read_text() and "departure" in recording.read_text()
-                )
-        # With no kubelet now, the victim stays terminating and the room stays kept.
-        await api.create(manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=1000))
-        urgent = await api.create(gpu_pod("urgent", 20000, priorityClassName="urgent"))
-
-        async def has_room() -> bool:
-            await service.filter(urgent, "n1", "n2")
-            evicted = "deletionTimestamp" in (await api.get("Pod", "whole"))["metadata"]
-            return evicted and PREEMPTION_ROOM in annotations_of(await api.get("Pod", "urgent"))
-
-        await eventually(has_room)
-        write("bookings.json", await stored.bookings(service))
+    await api.create_all([node("n1", 16000), node("n2", 16000), node("n3", 8000, 8000), node("n4", 4000)])
+    async with serving(folder, "writer", kubeconfig, settings=SETTINGS) as service:
+        recorder = serving(folder, "recorder", kubeconfig, "--shadow", f"--record={recording}")
+        async with Kubelet(api), recorder:
+            await place(api, service, "n1", movable(gpu_pod("mover", 8000)))
+            await place(api, service, "n2", gpu_pod("fixed", 8000, cores=10))
+            await place(api, service, "n3", gpu_pod("last", 8000))
+            await place(api, service, "n4", *in_group([gpu_pod(f"team-{at}", 2000) for at in (0, 1)], "team"))
+            await eventually(lambda: "team-1" in recording.read_text())
+        # With no kubelet now, the moved pod stays terminating.
+        await wait_with_a_record(api, service, gpu_pod("whole", 16000), "mover", "n1", "n2")
+        await wait_with_a_record(api, service, gpu_pod("wide", 8000, gpus=2), "GPU-n3", "n3")
+        write(out / "bookings.json", await bookings(service))
     objects = [{"kind": kind, **each} for kind in ("Node", "Pod") for each in await api.items(kind)]
     for each in objects:
         del each["metadata"]["managedFields"]
-    write("cluster.json", objects)
-    write("recording-report.json", stored.recording_report(folder))
+    write(out / "cluster.json", objects)
+    (out / "recording-report.json").write_text(json.dumps(recording_report(recording, folder)) + "\n")
 
 
-async def live_a_day(api: Api, service: Service) -> None:
-    quota = {"hard": {f"limits.{GPU_MEMORY}": "900000"}}
-    await api.create(manifest("v1", "ResourceQuota", "cards", "default", spec=quota))
-    await place(api, service, gpu_pod("brief", 2000), "n1")
-    await api.delete("Pod", "brief")
-    init = [
-        container("plain"),
-        container("setup", gpus=1, gpumem=500),
-        container("side", gpus=1, gpumem=700, sidecar=True),
-    ]
-    apps = [container("logs"), container("main", gpus=2, gpumem=3000, cores=25)]
-    await place(api, service, pod("several", *apps, init=init), "n1")
-    await place(api, service, gpu_pod("whole"), "n2")
-    await api.delete("Node", "gone")
+async def record_lease(plane: ControlPlane, api: Api, folder: Path, out: Path) -> None:
+    """This renews kube-scheduler's Lease in its place, so that the service leads."""
+    await api.create(manifest("coordination.k8s.io/v1", "Lease", "leader", "default"))
+
+    async def counted() -> Json | None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = {"holderIdentity": f"{socket.gethostname()}_1", "renewTime": now, "leaseDurationSeconds": 15}
+        await api.patch("Lease", "leader", {"spec": spec})
+        lease = await api.find("Lease", "leader.standby", "default")
+        return lease if lease and annotations_of(lease) else None
+
+    async with serving(folder, "leader", f"--kubeconfig={plane.kubeconfig}", "--leader-lease=default/leader"):
+        lease = await eventually(counted)
+    # The spec has only this machine's name.
+    del lease["metadata"]["managedFields"], lease["spec"]
+    (out / "lease.json").write_text(json.dumps(lease) + "\n")
 
 
-async def place(api: Api, service: Service, unbound: Json, node_name: str) -> None:
-    created = await api.create(unbound)
-
-    async def passes() -> list[str]:
-        return (await service.filter(created, node_name))[0]
-
-    async def runs() -> bool:
-        return (await api.get("Pod", name_of(created)))["status"]["phase"] == "Running"
-
-    await eventually(passes)
-    assert not await service.bind(created, node_name)
-    await eventually(runs)
-
-
-async def main(folder: Path, parts: list[str]) -> None:
-    if "replays" in parts:
-        every = [(trace, policy) for trace in replays.TRACES for policy in replays.POLICIES]
-        write("replays.json", {" ".join(each): replays.replayed(*each, folder) for each in every})
-    for part, record in {"surface": record_surface, "stored": record_stored}.items():
-        if part in parts:
-            with ControlPlane(folder / part) as plane:
-                async with plane.api() as api:
-                    await record(plane, api, folder)
+async def main(folder: Path, out: Path) -> None:
+    with ControlPlane(folder) as plane:
+        async with plane.api() as api:
+            await record_pods(plane, api, folder, out)
+            await record_lease(plane, api, folder, out)
 
 
 if __name__ == "__main__":
-    if CHECKOUT == REPOSITORY:
-        sys.exit("CARDLEDGER_CHECKOUT must name a checkout of the release")
+    checkout, commit = sys.argv[1:]
+    # Every cardledger that is started from here on is the release's.
+    os.environ["PYTHONPATH"] = str(Path(checkout).resolve())
+    (STORED / commit).mkdir(exist_ok=True)
     with TemporaryDirectory() as temporary:
-        asyncio.run(main(Path(temporary), sys.argv[1:] or ["surface", "stored", "replays"]))
+        asyncio.run(main(Path(temporary), STORED / commit))

@@ -174,4 +174,4 @@ async def test_fragmented_memory_is_one_measure_live_and_in_ab(serve, tmp_path):
     assert await site.metric("cardledger_fragmented_memory_bytes") == 18000 * 2**20
     assert (await site.get("summary"))["fragmentedMemory"] == 18000
     report = await asyncio.to_thread(compared, *arm_flags(tmp_path, {}, {}), dump_flag(tmp_path, *objects))
-    assert report["a"]["fragmentedMemory"] == report["a"]["strandedMemory"] == 18000
+    assert report["a"]["fragmentedMemory"] == 18000

@@ -1,4 +1,4 @@
-"""From release 0.1.0 to this checkout and back, with each one's own chart and code."""
+"""From the last release to this checkout and back, with each one's own chart and code."""
 
 import io
 import subprocess
@@ -15,8 +15,14 @@ from dev.objects import PREEMPTION_ROOM, SCHEDULER_NAME, annotations_of, manifes
 from dev.polling import eventually
 from dev.service import CARDLEDGER
 
-RELEASE = "41053b1"
-RUN_FROM = "import sys; sys.path.insert(0, {!r}); from extender.cli.main import main; main()"
+RELEASE = "36f7658"
+RUN_FROM = """
+import sys
+sys.path.insert(0, {!r})
+from extender.cli import main
+assert main.__file__.startswith(sys.path[0]), "this is not the release's code"
+main.main()
+"""
 
 
 @pytest.fixture
@@ -26,7 +32,7 @@ def released(tmp_path):
         command = ["git", "archive", RELEASE, "extender", "charts"]
         archive = subprocess.run(command, cwd=REPOSITORY, capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"this checkout lacks the git history that has release 0.1.0 ({RELEASE})")
+        pytest.skip(f"this checkout lacks the git history that has the last release ({RELEASE})")
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(tmp_path / "released")
     return tmp_path / "released"
@@ -76,7 +82,6 @@ async def test_running_waiting_and_preempting_pods_outlast_an_upgrade_and_a_roll
     old = (sys.executable, "-c", RUN_FROM.format(str(released)))
     await release.install(chart=released / "charts/cardledger")
     replica = await start(old)
-    assert "cordoned" not in await replica.get("/api/v1/nodes/steady"), "this is not the release's code"
     first = await running(api, await submit("first", 10000, "steady"))
     second, urgent = await submit("second", 10000, "steady"), await begin_preemption("up")
 

@@ -40,7 +40,6 @@ docker() {
 ON_THE_DEMO = ("operating.md", "capacity.md")
 # These change the install, so they come last. Each is given the release that must first be gone.
 INSTALLING = {
-    "upgrading.md": "",
     "moving-from-hami.md": "",
     "install.md": "hami --namespace kube-system",
     "comparing.md": "arm-b --namespace cardledger",

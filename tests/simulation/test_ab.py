@@ -28,7 +28,7 @@ def test_the_example_with_80000_booked():
     (differing,) = report["differences"]
     assert differing["a"]["refusal"] == "CardInsufficientMemory (1/1 nodes)"
     assert (differing["difference"], differing["b"]) == ("onlyB", outcome("gpu-1", ("GPU-0", 512)))
-    keys = ("placed", "refused", "bookedMemory", "strandedMemory", "curve")
+    keys = ("placed", "refused", "bookedMemory", "fragmentedMemory", "curve")
     assert [report["a"][key] for key in keys] == [0, 1, 80000, 1920, [[0, 97.656], [1, 97.656]]]
     assert [report["b"][key] for key in keys] == [1, 0, 80512, 0, [[0, 97.656], [1, 98.281]]]
 
@@ -180,7 +180,7 @@ def test_a_trace_is_counted_in_thousandths_of_a_card(tmp_path):
         ("z", "onlyB"),
     ]
     # One pod in three cannot use A's 1200 free; none can use B's 200.
-    assert (report["unit"], report["a"]["strandedMemory"], report["b"]["strandedMemory"]) == (
+    assert (report["unit"], report["a"]["fragmentedMemory"], report["b"]["fragmentedMemory"]) == (
         "milli",
         400,
         200,

@@ -25,7 +25,7 @@ from extender.runtime.shadow import judge
 from extender.runtime.shadow.recorder import Recorder
 from extender.simulation.recording import HEADER_LINES, parse_recording
 from extender.simulation.steps import Gone
-from tests.compatibility.product import FIXTURES
+from tests.compatibility.product import STORED
 from tests.explain.served import served
 from tests.simulation.commands import arm_flags, compared, outcome, run
 from tests.simulation.test_ab import job_and_pods
@@ -286,7 +286,7 @@ async def test_a_pod_that_cannot_be_decoded_closes_its_node_in_a_recording_too(t
 
 
 async def test_format_1_opens_says_what_it_lacks_and_is_appended_to(tmp_path):
-    old, path = (FIXTURES / "recording.jsonl").read_bytes(), tmp_path / "day"
+    old, path = (STORED / "41053b1/recording.jsonl").read_bytes(), tmp_path / "day"
     path.write_bytes(old)
     flags = [*arm_flags(tmp_path, LEVELS, LEVELS), f"--recording={path}"]
     before = compared(*flags)

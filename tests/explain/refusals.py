@@ -1,4 +1,4 @@
-"""A cluster in which every reason of the release can be provoked, and the pod that provokes each."""
+"""A cluster and pods that provoke the common reasons for a refusal."""
 
 import itertools
 

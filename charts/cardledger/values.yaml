@@ -59,12 +59,12 @@ webhook:
 
 # A ValidatingAdmissionPolicy that guards the pod annotations which record cards (docs/security.md).
 admissionPolicy:
-  enabled: false
-  # The users who may write them, besides this install: every device plugin and every other scheduler of cards.
-  writers:
-    - system:serviceaccount:kube-system:hami-device-plugin
-    - system:serviceaccount:kube-system:hami-scheduler
-  # Schedulers that GPU pods may name, besides those in the settings.
+  # Unset: only writers may change those annotations. true: and a GPU pod must go through a scheduler that
+  # books its cards. false: no policy.
+  enabled: null
+  # User names, besides this install and whoever may patch nodes.
+  writers: []
+  # With `enabled: true`: schedulers that GPU pods may name, besides those in the settings.
   otherSchedulerNames: []
 
 # The read-only listener: probes, metrics, the API and the dashboard.

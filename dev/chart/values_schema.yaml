@@ -56,10 +56,9 @@ properties:
   admissionPolicy:
     type: object
     additionalProperties: false
-    required: [enabled, writers]
     properties:
-      enabled: {type: boolean}
-      writers: {type: array, minItems: 1, items: {type: string, minLength: 1}}
+      enabled: {type: [boolean, "null"]}
+      writers: {type: array, items: {type: string, minLength: 1}}
       otherSchedulerNames: {type: array, items: {$ref: "#/definitions/name"}}
   status:
     type: object

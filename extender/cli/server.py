@@ -98,7 +98,7 @@ class _Server:
             probes["/healthz/leader"] = leadership.why_step_down
             self._keep_card_time(options.leader_lease)
         apps = Apps(self._runtime, probes)
-        address = await self._listen(apps.everything(), options.listen)
+        address = await self._listen(apps.everything(options.listen.host), options.listen)
         if options.status_listen is not None:
             await self._listen(apps.read_only(), options.status_listen)
         if options.webhook is not None:

@@ -1,6 +1,5 @@
 """What the webhook does to a new pod."""
 
-import re
 from collections.abc import Iterator
 
 import msgspec
@@ -14,20 +13,10 @@ from extender.model.errors import InputError, quoted
 from extender.model.quantity import amount
 from extender.model.request import declared
 from extender.model.settings import CPU_ONLY_CAUSE, CpuOnlyCluster, GpuMode, Settings
+from extender.web.records import Edit, drop_records
 from extender.workloads.topology import has_topology_annotation
 
 DEFAULT_SCHEDULER = "default-scheduler"
-# The annotations that only a scheduler or a device plugin writes on a pod. The chart has the same pattern.
-_OWN_RECORDS = "cardledger[.]io/(wake|fence|preemption-room|queue|booking-.+)"
-RECORD = re.compile(f"{hami.RECORDS}|{_OWN_RECORDS}")
-
-
-class Edit(msgspec.Struct, frozen=True):
-    """One operation of a JSON patch."""
-
-    op: str
-    path: str
-    value: object = msgspec.UNSET
 
 
 class _Variable(kube.Object, frozen=True):
@@ -72,7 +61,7 @@ def admit(
         return []
     if not _is_ours(pod, settings):
         # Where someone else's pod is born on a node, its records are all that says which cards it takes.
-        return [] if pod.spec.node_name else _drop_records(pod.metadata)
+        return [] if pod.spec.node_name else drop_records(pod.metadata)
     containers = dict(_containers_by_path(pod.spec))
     gpu_containers = {
         path: (each, source)
@@ -90,22 +79,12 @@ def admit(
         if not container.privileged:
             wanted = container_variables(container, settings, has_gpu=path in gpu_containers)
             edits += _set_variables(f"{path}/env", container.env, wanted)
-    return edits + _drop_records(pod.metadata)
+    return edits + drop_records(pod.metadata)
 
 
 def _is_ours(pod: _Pod, settings: Settings) -> bool:
     name = pod.spec.scheduler_name
     return name in ("", DEFAULT_SCHEDULER) or settings.serves(name)
-
-
-def _drop_records(metadata: kube.Metadata) -> list[Edit]:
-    """A manifest saved from a running pod carries that run's cards, which are not the new pod's."""
-    found = [("annotations", key) for key in metadata.annotations if RECORD.fullmatch(key)]
-    found += [("labels", key) for key in metadata.labels.keys() & {hami.ASSIGNED_NODE}]
-    return [
-        Edit("remove", f"/metadata/{field}/{key.replace('~', '~0').replace('/', '~1')}")
-        for field, key in found
-    ]
 
 
 def _containers_by_path(spec: _Spec) -> Iterator[tuple[str, _Container]]:

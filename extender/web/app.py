@@ -1,15 +1,16 @@
 """What each listener serves."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from http import HTTPStatus
 
 from aiohttp import web
+from aiohttp.typedefs import Middleware
 
 from extender.runtime.runtime import Runtime
 from extender.web.extender import ExtenderRoutes
+from extender.web.origins import refuse_web_pages
 from extender.web.status import status_routes
-from extender.web.webhook import answer_review
+from extender.web.webhook import webhook_routes
 
 # By path: why the probe fails, or None while it passes.
 Probes = Mapping[str, Callable[[], str | None]]
@@ -19,12 +20,12 @@ class Apps:
     def __init__(self, runtime: Runtime, probes: Probes | None = None) -> None:
         checks = {"/healthz": lambda: None, "/readyz": runtime.why_not_ready, **(probes or {})}
         self._read_only = [*(_probe(*each) for each in checks.items()), *status_routes(runtime)]
-        self._webhook = [web.post("/webhook", partial(answer_review, runtime))]
+        self._webhook = webhook_routes(runtime)
         self._extender = ExtenderRoutes(runtime).routes()
 
-    def everything(self) -> web.Application:
+    def everything(self, host: str | None = None) -> web.Application:
         """Whoever reaches this one can bind pods."""
-        return _app([*self._extender, *self._webhook, *self._read_only])
+        return _app([*self._extender, *self._webhook, *self._read_only], refuse_web_pages(host))
 
     def read_only(self) -> web.Application:
         return _app(self._read_only)
@@ -33,8 +34,8 @@ class Apps:
         return _app(self._webhook)
 
 
-def _app(routes: list[web.RouteDef]) -> web.Application:
-    app = web.Application()
+def _app(routes: list[web.RouteDef], *middlewares: Middleware) -> web.Application:
+    app = web.Application(middlewares=middlewares)
     app.add_routes(routes)
     return app
 

@@ -99,7 +99,7 @@ def test_the_charts_schema_is_up_to_date():
         ({"settings": {"cardPolicy": "spread,"}}, "cardPolicy"),
         ({"settings": {"queue": {"movableSelectors": [{"matchLabel": {}}]}}}, "matchLabel"),
         ({"webhook": {"objectSelector": {"matchExpressions": [{"key": "a", "operator": "Is"}]}}}, "operator"),
-        ({"admissionPolicy": {"enabled": True, "writers": []}}, "writers"),
+        ({"admissionPolicy": {"writers": [""]}}, "writers"),
         ({"status": {"port": 8888}}, "status.port"),
         ({"status": {"port": 9443}}, "status.port and webhook.port"),
         ({"webhook": {"certificate": {"existingSecret": "mine"}}}, "existingSecret and caBundle go together"),

@@ -13,7 +13,7 @@ import yaml
 from dev import records
 from dev.auditor import Auditor
 from dev.binaries import REPOSITORY, binary
-from dev.chart.helm import CHART, Manifests, helm
+from dev.chart.helm import Manifests, helm
 from dev.chart.release import DEFAULT_SCHEDULER, dry_run, running, until_routed, users_gpu_pod
 from dev.control_plane import ControlPlane
 from dev.objects import Json, already_bound, container, manifest, node, pod
@@ -83,9 +83,8 @@ def test_hamis_chart_goes_off_and_on_again_with_no_restart_of_its_plugin(tmp_pat
         for operator in (("NotIn", "In") if takes_selector else ("NotIn",))
     ]
     assert webhook(on) == webhook(before)
-    accounts = [plugin(before)["spec"]["template"]["spec"], before.pod]
-    writers = yaml.safe_load((CHART / "values.yaml").read_text())["admissionPolicy"]["writers"]
-    assert writers == [f"system:serviceaccount:kube-system:{each['serviceAccountName']}" for each in accounts]
+    # That right is what makes HAMi's plugin a writer under the admission policy.
+    assert ("patch", "", "nodes", None) in Manifests(helm("template", os.environ["HAMI_CHART"])).rights
 
 
 async def test_canary_switch_and_rollback(api, kubelet, release):

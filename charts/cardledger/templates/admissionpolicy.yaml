@@ -1,22 +1,8 @@
-{{- if and (.Values.admissionPolicy).enabled (not .Values.shadow) -}}
+{{- $policy := .Values.admissionPolicy | default dict -}}
+{{- if include "cardledger.guardsRecords" . -}}
 {{- $name := include "cardledger.clusterName" . -}}
-{{- $self := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "cardledger.name" .) -}}
-{{- $writers := prepend .Values.admissionPolicy.writers $self -}}
 {{- $hami := dig "hamiSchedulerNames" (list "hami-scheduler") (.Values.settings | default dict) -}}
 {{- $booking := concat (include "cardledger.schedulerNames" . | fromJsonArray) $hami | uniq -}}
-{{- $others := .Values.admissionPolicy.otherSchedulerNames | default list -}}
-
-{{/* A device plugin that may not write fails every GPU pod on its node, for good. */}}
-{{- range (lookup "apps/v1" "DaemonSet" "" "").items -}}
-{{- if eq (dig "metadata" "labels" "app.kubernetes.io/component" "" .) "hami-device-plugin" -}}
-{{- $account := dig "spec" "template" "spec" "serviceAccountName" "default" . -}}
-{{- $plugin := printf "system:serviceaccount:%s:%s" .metadata.namespace $account -}}
-{{- if not (has $plugin $writers) -}}
-{{- fail (printf "admissionPolicy.writers lacks %s, which HAMi's device plugin runs as: every GPU pod would fail" $plugin) -}}
-{{- end -}}
-{{- end -}}
-{{- end -}}
-
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -33,9 +19,9 @@ spec:
         # A status update can change a pod's metadata too, and a Binding's is copied to its pod.
         resources: [pods, pods/status, pods/binding, bindings]
   matchConditions:
-    - name: not-a-writer
+    - name: not-a-listed-writer
       expression: |-
-        !(request.userInfo.username in {{ toJson $writers }})
+        !{{ include "cardledger.isListedWriter" . }}
   variables:
     - name: before
       expression: |-
@@ -53,6 +39,12 @@ spec:
       expression: |-
         object.metadata.?labels[?"hami.io/vgpu-node"] !=
           (oldObject == null ? optional.none() : oldObject.metadata.?labels[?"hami.io/vgpu-node"])
+    # Other vendors' plugins write some of the same keys on their pods, and need no right on nodes for that.
+    - name: holdsOurCards
+      expression: |-
+        [variables.before, variables.after].exists(annotations,
+          annotations.exists(key, key.matches({{ include "cardledger.ownRecordPattern" . }})))
+    {{- if $policy.enabled }}
     - name: isNewGpuPod
       expression: |-
         request.operation == "CREATE" && request.kind.kind == "Pod" &&
@@ -63,22 +55,27 @@ spec:
         && !dyn({{ toJson .Values.settings.stockNodeSelector }}).all(key,
           object.spec.?nodeSelector[?key] == optional.of(dyn({{ toJson .Values.settings.stockNodeSelector }})[key]))
         {{- end }}
+    {{- end }}
   validations:
-    - expression: variables.changedRecords.size() == 0 && !variables.labelChanged
+    - expression: |-
+        variables.changedRecords.size() == 0 && !variables.labelChanged || !variables.holdsOurCards ||
+        {{ include "cardledger.mayWriteNodes" . }}
       reason: Forbidden
       messageExpression: >-
         (variables.changedRecords.size() > 0 ? variables.changedRecords[0] : "the label hami.io/vgpu-node") +
-        " records the pod's cards, so only admissionPolicy.writers may set, change or remove it. " +
-        "Take an earlier run's records out of the manifest; if kubectl apply is still refused, " +
-        "run kubectl apply set-last-applied with it"
+        " records the pod's cards, so only those who may patch nodes, and admissionPolicy.writers, may set, " +
+        "change or remove it. Take an earlier run's records out of the manifest; if kubectl apply is still " +
+        "refused, run kubectl apply set-last-applied with it"
+    {{- if $policy.enabled }}
     # With no booking, the device plugin fails the pod or gives it another pod's cards.
     - expression: |-
-        !variables.isNewGpuPod || object.spec.schedulerName in {{ toJson $others }} ||
+        !variables.isNewGpuPod || object.spec.schedulerName in {{ $policy.otherSchedulerNames | default list | toJson }} ||
         object.spec.schedulerName in {{ toJson $booking }} && !has(object.spec.nodeName)
       reason: Forbidden
       message: >-
         a GPU pod needs a scheduler that books its cards: set schedulerName to {{ first $booking }} and leave
         nodeName out, or have its scheduler listed in admissionPolicy.otherSchedulerNames
+    {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

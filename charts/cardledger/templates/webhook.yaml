@@ -7,21 +7,27 @@
 {{- set $selector "matchExpressions" (prepend ($selector.matchExpressions | default list) $optOut) | toYaml -}}
 {{- end -}}
 
-{{- define "cardledger.webhookCall" -}}
+{{/* Takes the root context and a path. */}}
+{{- define "cardledger.webhookTarget" -}}
+{{- $root := first . -}}
 admissionReviewVersions: [v1]
 sideEffects: None
 timeoutSeconds: 10
 # A later webhook may add a container.
 reinvocationPolicy: IfNeeded
 clientConfig:
-  {{- with .Values.webhook.certificate.caBundle }}
+  {{- with $root.Values.webhook.certificate.caBundle }}
   caBundle: {{ b64enc . }}
   {{- end }}
   service:
-    namespace: {{ .Release.Namespace | quote }}
-    name: {{ include "cardledger.name" . }}-webhook
-    port: {{ .Values.webhook.port }}
-    path: /webhook
+    namespace: {{ $root.Release.Namespace | quote }}
+    name: {{ include "cardledger.name" $root }}-webhook
+    port: {{ $root.Values.webhook.port }}
+    path: {{ last . }}
+{{- end -}}
+
+{{- define "cardledger.webhookCall" -}}
+{{ include "cardledger.webhookTarget" (list . "/webhook") }}
 rules:
   - apiGroups: [""]
     apiVersions: [v1]
@@ -96,14 +102,30 @@ webhooks:
           {{- range $specMarks }}
           || has(object.spec.{{ . }})
           {{- end }}
-  # CPU pods and other schedulers' pods can carry an earlier run's records too. They never wait either.
+  # Any pod's manifest can carry an earlier run's records, which the admission policy would refuse. So this has
+  # no selectors, and no pod waits for it.
   - name: records.cardledger.io
     failurePolicy: Ignore
-    {{- include "cardledger.webhookCall" . | nindent 4 }}
+    {{- include "cardledger.webhookTarget" (list . "/webhook/records") | nindent 4 }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE{{ if include "cardledger.guardsRecords" . }}, UPDATE{{ end }}]
+        resources: [pods]
     matchConditions:
-      - name: carries-records
+      - name: brings-or-changes-records
         expression: |-
-          has(object.metadata.labels) && "hami.io/vgpu-node" in object.metadata.labels ||
-          has(object.metadata.annotations) && object.metadata.annotations.exists(key,
-            key.matches({{ include "cardledger.recordPattern" . }}))
+          request.operation == "CREATE" ? (
+            object.metadata.?labels[?"hami.io/vgpu-node"].hasValue() ||
+            object.metadata.?annotations.orValue({}).exists(key, key.matches({{ include "cardledger.recordPattern" . }}))
+          ) : (
+            !{{ include "cardledger.isListedWriter" . }} && (
+              object.metadata.?labels[?"hami.io/vgpu-node"] != oldObject.metadata.?labels[?"hami.io/vgpu-node"] ||
+              oldObject.metadata.?annotations.orValue({}).exists(key,
+                object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
+                key.matches({{ include "cardledger.recordPattern" . }}))
+            ) &&
+            oldObject.metadata.?annotations.orValue({}).exists(key, key.matches({{ include "cardledger.ownRecordPattern" . }})) &&
+            !{{ include "cardledger.mayWriteNodes" . }}
+          )
 {{- end }}

@@ -83,7 +83,7 @@ async def refusal(site, route, body, headers=None):
 async def raw_status(site, route, headers, body=b""):
     """For what no HTTP client would send."""
     reader, writer = await asyncio.open_connection(site.client.host, site.client.port)
-    writer.write(f"POST {route} HTTP/1.1\r\nHost: test\r\n{headers}\r\n\r\n".encode() + body)
+    writer.write(f"POST {route} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n".encode() + body)
     status = int((await reader.readline()).split()[1])
     writer.close()
     return status

@@ -1,4 +1,4 @@
-# Four workers bind together. The launcher is created once they are ready, and follows.
+# Four workers bind together. The launcher is created once they are ready, and has its room held meanwhile.
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
 metadata:

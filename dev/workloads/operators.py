@@ -88,7 +88,7 @@ TRAINER = Operator(
         "certManagement": {"enable": False},
     },
     certificates=_DEFAULT_CERTIFICATES,
-    objects="manifests/base/runtimes/torch_distributed.yaml",
+    objects="manifests/base/runtimes/*_distributed.yaml",
 )
 MPI = Operator("mpi-operator", "manifests/base/*_mpijobs.yaml", flags=["--lock-namespace=default"])
 RAY = Operator(

@@ -178,7 +178,9 @@ def _leader_worker_set(lws: Json, pods: Pods) -> Iterator[Json]:
     def pod(group: int, rank: int) -> Json:
         own = {"name": name_of(lws), "group-index": group, "worker-index": rank}
         own |= {"template-revision-hash": lws["metadata"].get("generation", 1)}
-        own |= {"subgroup-index": max(0, rank - ((size - 1) % subgroup == 0)) // subgroup} if subgroup else {}
+        if subgroup:
+            is_leader_extra = (size - 1) % subgroup == 0 and size % subgroup != 0
+            own["subgroup-index"] = max(0, rank - is_leader_extra) // subgroup
         leader, labels = f"{name_of(lws)}-{group}", {LWS + key: str(value) for key, value in own.items()}
         owner = _child(lws, "apps/v1", "StatefulSet", leader if rank else name_of(lws))
         template = both["workerTemplate"] if rank else both.get("leaderTemplate", both["workerTemplate"])

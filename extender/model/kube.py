@@ -97,6 +97,7 @@ class Port(Object, frozen=True):
     host_port: int = 0
     host_ip: str = msgspec.field(default="", name="hostIP")
     protocol: str = "TCP"
+    container_port: int = 0
 
 
 class Container(Object, frozen=True):
@@ -202,6 +203,7 @@ class PodSpec(_Placement, frozen=True):
     preemption_policy: str = "PreemptLowerPriority"
     active_deadline_seconds: int | None = None
     termination_grace_period_seconds: int = 30
+    host_network: bool = False
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()

@@ -77,7 +77,13 @@ def read_rules(pod: Pod) -> PodRules | None:
     spec, meta = pod.spec, pod.metadata
     # An init container has ended before the pod needs its ports, unless it is a sidecar.
     lasting = (container for _, role, container in containers_of(pod) if role is not ContainerRole.INIT)
-    ports = tuple(port for container in lasting for port in container.ports if port.host_port > 0)
+    # On the host's network every port is a host port. The API server fills that in for a pod, not a template.
+    ports = tuple(
+        Port(number, port.host_ip, port.protocol)
+        for container in lasting
+        for port in container.ports
+        if (number := port.host_port or port.container_port * spec.host_network) > 0
+    )
     if not (ports or spec.affinity or spec.topology_spread_constraints):
         return None
     near, apart = (

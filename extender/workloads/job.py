@@ -10,6 +10,8 @@ from extender.workloads.topology import has_topology_annotation
 from extender.workloads.workload import Controller, Layout, Role, Workload, owned_key
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+# An evicted container ends by SIGTERM, or by SIGKILL if it outstays its grace period.
+_EVICTED_EXIT_CODES = (143, 137)
 
 
 def completion_index(pod: Pod) -> int | None:
@@ -17,9 +19,22 @@ def completion_index(pod: Pod) -> int | None:
     return counting_number(meta.labels.get(COMPLETION_INDEX, meta.annotations.get(COMPLETION_INDEX, "")))
 
 
+class _ExitCodes(Object, frozen=True):
+    operator: str = "In"
+    values: tuple[int, ...] = ()
+
+
 class FailureRule(Object, frozen=True):
     action: str = ""
     on_pod_conditions: tuple[Condition, ...] = ()
+    on_exit_codes: _ExitCodes | None = None
+
+    def matches_eviction(self, exit_code: int) -> bool:
+        if codes := self.on_exit_codes:
+            return (exit_code in codes.values) == (codes.operator == "In")
+        return any(
+            each.type == "DisruptionTarget" and each.status in ("", "True") for each in self.on_pod_conditions
+        )
 
 
 class FailurePolicy(Object, frozen=True):
@@ -58,11 +73,15 @@ class JobObject(Controller, frozen=True):
     status: JobStatus = msgspec.field(default_factory=JobStatus)
 
     def retries_left(self) -> int | None:
-        for rule in self.spec.pod_failure_policy.rules:
-            if any(each.type == "DisruptionTarget" for each in rule.on_pod_conditions):
-                if rule.action == "Count":
-                    break
-                return None if rule.action == "Ignore" else 0
+        rules = self.spec.pod_failure_policy.rules
+        actions = {
+            next((rule.action for rule in rules if rule.matches_eviction(code)), "Count")
+            for code in _EVICTED_EXIT_CODES
+        }
+        if actions - {"Ignore", "Count"}:
+            return 0
+        if actions == {"Ignore"}:
+            return None
         if self.spec.backoff_limit_per_index is not None:
             return None if self.spec.backoff_limit_per_index else 0
         return max(0, self.spec.backoff_limit - self.status.failed)

@@ -1,13 +1,14 @@
 """JobSets, and so TrainJobs. Each restart's pods are one group, and each replicated Job is a role."""
 
 import msgspec
+from msgspec.structs import replace
 
 from extender.model.group import Cell, GroupKey, Seat
-from extender.model.kube import Object, Pod, Resource
+from extender.model.kube import Metadata, Object, Pod, Resource
 from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.quantity import counting_number
 from extender.workloads.job import COMPLETION_INDEX, JobSpec, completion_index
-from extender.workloads.workload import Controller, Count, Layout, Role, Template, Workload, follower
+from extender.workloads.workload import Awaits, Controller, Count, Layout, Role, Template, Workload, follower
 
 _PREFIX = "jobset.sigs.k8s.io/"
 _NAME, _UID, _ATTEMPT, _ROLE, _JOB = (
@@ -25,6 +26,7 @@ class _JobSpec(JobSpec, frozen=True):
 
 class _JobTemplate(Object, frozen=True):
     spec: _JobSpec
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
 
 
 class _Dependency(Object, frozen=True):
@@ -67,7 +69,8 @@ class JobSetObject(Controller, frozen=True):
     def layout(self) -> Layout:
         in_order = self.spec.startup_policy.startup_policy_order == "InOrder"
         done = {each.name: each.succeeded for each in self.status.replicated_jobs_status}
-        roles, rank = {}, 0
+        roles: dict[str, Role] = {}
+        rank = 0
         for each in self.spec.replicated_jobs:
             job, waits_for = each.template.spec, sorted(f"{on.name} {on.status}" for on in each.depends_on)
             roles[each.name] = Role(
@@ -77,11 +80,24 @@ class JobSetObject(Controller, frozen=True):
                 succeeded=done.get(each.name, 0) * job.pods_in_all,
                 replica_size=job.pods_at_once,
                 first_rank=rank,
+                awaits=self._awaits(each, tuple(roles) if in_order else ()),
             )
             rank += roles[each.name].minimum
         return Layout(
             roles, templates=tuple(each.template.spec.template for each in self.spec.replicated_jobs)
         )
+
+    def _awaits(self, role: _ReplicatedJob, earlier: tuple[str, ...]) -> Awaits | None:
+        if not (ready := earlier or tuple(on.name for on in role.depends_on if on.status == "Ready")):
+            return None
+        template, given = (
+            role.template.spec.template,
+            self.metadata.annotations | role.template.metadata.annotations,
+        )
+        inherited = {key: given[key] for key in (_EXCLUSIVE, _BY_SELECTOR) if key in given}
+        metadata = replace(template.metadata, annotations=template.metadata.annotations | inherited)
+        complete = tuple(on.name for on in role.depends_on if on.status != "Ready")
+        return Awaits(Template(metadata, template.spec), ready, complete)
 
 
 class JobSet(Workload):
@@ -91,6 +107,7 @@ class JobSet(Workload):
     marks = (_NAME,)
     domain_per_role = True
     parents = ("TrainJob",)
+    has_stages = True
 
     def key(self, pod: Pod) -> GroupKey | None:
         meta, labels = pod.metadata, pod.metadata.labels
@@ -124,4 +141,18 @@ class JobSet(Workload):
         return [
             follower(leader, Template(meta, leader.spec), f"{job}-{index}", {COMPLETION_INDEX: str(index)})
             for index in range(1, role.replica_size if role and role.minimum <= MAX_GROUP_SIZE else 0)
+        ]
+
+    def awaited(self, member: Pod, name: str, role: Role) -> list[Pod]:
+        assert role.awaits is not None
+        labels = member.metadata.labels
+        shared = {key: labels[key] for key in (_NAME, _UID, _ATTEMPT) if key in labels} | {_ROLE: name}
+        return [
+            follower(
+                member,
+                role.awaits.template,
+                f"{labels[_NAME]}-{name}-{job}-{index}",
+                shared | {_JOB: str(job), COMPLETION_INDEX: str(index)},
+            )
+            for job, index in (divmod(number, role.replica_size) for number in range(role.minimum))
         ]

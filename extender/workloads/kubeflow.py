@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from extender.model.errors import InputError
 from extender.model.group import GroupKey, Seat
@@ -29,13 +30,22 @@ class RunPolicy(Object, frozen=True):
     scheduling_policy: _SchedulingPolicy = _SchedulingPolicy()
 
 
-def replicas_layout(specs: Mapping[str, ReplicaSpec], policy: RunPolicy) -> Layout:
-    """Below the whole job, any pods make up the minimum, as long as the leading one is among them."""
+class _ElasticPolicy(Object, frozen=True):
+    min_replicas: Count | None = None
+    max_replicas: Count | None = None
+    rdzv_host: str | None = None
+
+
+def replicas_layout(specs: Mapping[str, ReplicaSpec], policy: RunPolicy, least: int = 0) -> Layout:
+    """Below the whole job, any pods make up the minimum, as long as the leading one is among them.
+
+    `least` is how many the program itself needs, if it says.
+    """
     if not specs:
         raise InputError("it has no replica specs")
     sizes = {name.lower(): each.replicas for name, each in specs.items()}
     total = sum(sizes.values())
-    minimum = min(policy.scheduling_policy.min_available or total, total)
+    minimum = min(max(policy.scheduling_policy.min_available or 0, least) or total, total)
     roles, rank = {}, 0
     for name in sorted(sizes, key=lambda name: (name not in _LEADING_ROLES, name)):
         needed = minimum == total or name in _LEADING_ROLES
@@ -51,6 +61,7 @@ class _Spec(Object, frozen=True):
     paddle_replica_specs: dict[str, ReplicaSpec] = msgspec.field(default_factory=dict)
     jax_replica_specs: dict[str, ReplicaSpec] = msgspec.field(default_factory=dict)
     run_policy: RunPolicy = RunPolicy()
+    elastic_policy: _ElasticPolicy | None = None
 
 
 class KubeflowObject(Controller, frozen=True):
@@ -65,7 +76,19 @@ class KubeflowObject(Controller, frozen=True):
             or spec.paddle_replica_specs
             or spec.jax_replica_specs
         )
-        return replicas_layout(specs, spec.run_policy)
+        # A PaddleJob has such a policy too, which its operator ignores.
+        if (elastic := spec.elastic_policy) is None or not spec.pytorch_replica_specs:
+            return replicas_layout(specs, spec.run_policy)
+        layout = replicas_layout(specs, spec.run_policy, elastic.min_replicas or elastic.max_replicas or 0)
+        worker = layout.roles.get("worker")
+        if (
+            elastic.rdzv_host
+            or worker is None
+            or not any(specs[name].replicas for name in specs if name.lower() == "worker")
+        ):
+            return layout
+        worker = replace(worker, minimum=max(1, worker.minimum), hosts_rendezvous=True)
+        return replace(layout, roles=layout.roles | {"worker": worker})
 
 
 class KubeflowJob(Workload):

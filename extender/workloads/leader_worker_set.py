@@ -89,8 +89,9 @@ class LeaderWorkerSet(Workload):
         for rank in range(1, size):
             labels = _own(meta.labels) | {_RANK: str(rank)}
             if subgroup_size:
-                # Where the workers alone fill whole subgroups, the leader is an extra.
-                labels[_SUBGROUP] = str((rank - ((size - 1) % subgroup_size == 0)) // subgroup_size)
+                # Where only the workers alone fill whole subgroups, the leader is an extra.
+                is_extra = subgroup_size > 1 and (size - 1) % subgroup_size == 0
+                labels[_SUBGROUP] = str((rank - is_extra) // subgroup_size)
             workers.append(follower(leader, template, f"{meta.name}-{rank}", labels))
         return workers
 

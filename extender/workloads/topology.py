@@ -12,6 +12,7 @@ from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.quantity import counting_number, read_flag
 
 _KUEUE = "kueue.x-k8s.io/"
+_WORKLOAD = _KUEUE + "workload"
 _KUEUE_LABELS = tuple(_KUEUE + key for key in ("managed", "podset", "queue-name", "tas"))
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 PREFERRED_TOPOLOGY = "kueue.x-k8s.io/podset-preferred-topology"
@@ -42,7 +43,7 @@ def has_topology_annotation(annotations: Mapping[str, str]) -> bool:
 
 def admitted_by_kueue(pod: Pod) -> bool:
     meta = pod.metadata
-    return _KUEUE + "workload" in meta.annotations or not meta.labels.keys().isdisjoint(_KUEUE_LABELS)
+    return _WORKLOAD in meta.annotations or not meta.labels.keys().isdisjoint(_KUEUE_LABELS)
 
 
 def pinned_by_kueue(pod: Pod, levels: tuple[str, ...]) -> bool:
@@ -51,10 +52,12 @@ def pinned_by_kueue(pod: Pod, levels: tuple[str, ...]) -> bool:
         return True
     if any(gate.name == _KUEUE + "topology" for gate in pod.spec.scheduling_gates):
         return True
-    # Newer versions leave no mark but a selector: for the host, or for each level of Kueue's own topology.
-    asked = map(pod.metadata.annotations.get, (REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, SLICE_TOPOLOGY))
-    pins = (names.HOSTNAME, *levels[-1:], *(level for level in asked if level not in levels))
-    return admitted_by_kueue(pod) and any(key in pod.spec.node_selector for key in pins)
+    # Newer versions leave a selector and a topology annotation, of their own if the pod had none. A flavor
+    # leaves a selector too, but the workload is named only where topology scheduling is on, and there
+    # Kueue admits no pod with such an annotation unless it places it.
+    selector, annotations = pod.spec.node_selector, pod.metadata.annotations
+    is_placed = bool(selector) and _WORKLOAD in annotations and has_topology_annotation(annotations)
+    return is_placed or (names.HOSTNAME in selector and admitted_by_kueue(pod))
 
 
 def read_topology(pod: Pod, levels: tuple[str, ...]) -> tuple[Topology | None, Slices | None]:

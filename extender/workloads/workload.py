@@ -21,6 +21,15 @@ class Template(Object, frozen=True):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
 
 
+class Awaits(msgspec.Struct, frozen=True):
+    """When a role's pods will be created, and from what."""
+
+    template: Template
+    # The roles that must run first, and those that must have ended.
+    ready: tuple[str, ...]
+    complete: tuple[str, ...] = ()
+
+
 class Role(msgspec.Struct, frozen=True):
     """The pods of one template."""
 
@@ -37,6 +46,10 @@ class Role(msgspec.Struct, frozen=True):
     # The index that its first pod carries, and that pod's rank among the pods of all roles.
     first_index: int = 0
     first_rank: int = 0
+    # Whether the pod with the first index must be among the minimum, since the others meet there.
+    hosts_rendezvous: bool = False
+    # For a role of a later stage that runs beside earlier ones, and so has its room held with theirs.
+    awaits: Awaits | None = None
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -105,6 +118,8 @@ class Workload(Protocol):
     domain_per_role: bool = False
     # The kinds of owner by which users know such a workload, such as the TrainJob above a JobSet.
     parents: tuple[str, ...] = ()
+    # Whether a role of it can await others.
+    has_stages: bool = False
 
     def key(self, pod: Pod) -> GroupKey | None:
         """None for a pod of another kind."""
@@ -133,6 +148,10 @@ class Workload(Protocol):
 
     def followers(self, leader: Pod, layout: Layout | None) -> list[Pod]:
         """Those pods, as nearly as they can be told before they exist."""
+        return []
+
+    def awaited(self, member: Pod, name: str, role: Role) -> list[Pod]:
+        """The pods of a role that awaits others, likewise. `member` is any pod of the group."""
         return []
 
 

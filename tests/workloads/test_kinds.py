@@ -3,7 +3,7 @@
 import pytest
 
 from dev.binaries import REPOSITORY
-from dev.objects import RACK, name_of
+from dev.objects import GPU, RACK, name_of
 from dev.polling import eventually
 from dev.records import node_of
 from dev.workloads import operators
@@ -204,15 +204,103 @@ async def test_each_subgroup_gets_a_rack(site):
 
 
 @needs(operators.JOB_SET)
-async def test_a_stage_that_depends_on_another_binds_whole_after_it(site):
+async def test_a_stage_that_depends_on_another_is_placed_with_it(site):
     (staged,) = example("jobset")
     staged["spec"]["replicatedJobs"][1]["dependsOn"] = [{"name": "driver", "status": "Ready"}]
     await site.add_nodes(*rack("a", 3, 16000))
     async with site.real(operators.JOB_SET):
         await site.submit(staged)
-        await site.until_running("llama-driver", 1)
-        await site.until_told("llama-worker", "GroupNotFit")
-        assert site.nodes_of("llama-worker") == []
+        await site.until_told("llama-driver", "GroupNotFit")
+        assert site.nodes_of("llama") == []
         await site.add_nodes(*rack("b", 1, 16000))
         await site.until_running("llama", 5)
         await site.end("llama")
+
+
+async def one_runs_and_then_the_other(site, left, right):
+    """Each has two pods of eight cards, of which the second is created once the first is ready."""
+    await site.add_nodes(*rack("a", 2, *[16000] * 8))
+    await site.submit(left, right)
+    first, second = await site.first_and_second()
+    await site.until_running(first, 2)
+    await site.until_told(second, "GroupNotFit")
+    assert site.nodes_of(second) == []
+    await site.end(first)
+    await site.until_running(second, 2)
+    await site.end(second)
+
+
+@needs(operators.JOB_SET, operators.TRAINER)
+async def test_of_two_train_jobs_on_the_mpi_runtime_one_runs_whole(site):
+    jobs = [example("trainjob", name)[0] for name in ("left", "right")]
+    for each in jobs:
+        each["spec"]["runtimeRef"]["name"] = "deepspeed-distributed"
+        each["spec"]["trainer"] |= {"numNodes": 2, "resourcesPerNode": {"limits": {GPU: 8}}}
+    async with site.real(operators.JOB_SET, operators.TRAINER):
+        await one_runs_and_then_the_other(site, *jobs)
+
+
+async def test_of_two_mpi_jobs_whose_launcher_is_a_worker_one_runs_whole(site):
+    jobs = [example("mpijob", name)[0] for name in ("left", "right")]
+    for each in jobs:
+        worker = each["spec"]["mpiReplicaSpecs"]["Worker"] | {"replicas": 1}
+        worker["template"]["spec"]["containers"][0]["resources"]["limits"][GPU] = 8
+        each["spec"] |= {
+            "runLauncherAsWorker": True,
+            "mpiReplicaSpecs": {"Launcher": worker, "Worker": worker},
+        }
+    async with site.controller([operators.MPI], jobs[0]):
+        await one_runs_and_then_the_other(site, *jobs)
+
+
+@needs(operators.MPI)
+async def test_a_launcher_that_awaits_every_worker_overrules_min_available(site):
+    (job,) = example("mpijob")
+    job["spec"]["runPolicy"] = {"schedulingPolicy": {"minAvailable": 4}}
+    await site.add_nodes(*rack("a", 3, 16000))
+    async with site.real(operators.MPI):
+        await site.submit(job)
+        await site.until_told("llama", "GroupNotFit")
+        assert site.nodes_of("llama") == []
+        await site.add_nodes(*rack("b", 1, 16000))
+        await site.until_running("llama", 5)
+        await site.end("llama")
+
+
+@needs(*EXAMPLES["pytorchjob"][0])
+async def test_an_elastic_job_runs_on_the_cards_that_there_are(site):
+    (job,) = example("pytorchjob")
+    worker = job["spec"]["pytorchReplicaSpecs"]["Worker"] | {"replicas": 4}
+    job["spec"] |= {
+        "pytorchReplicaSpecs": {"Worker": worker},
+        "elasticPolicy": {"minReplicas": 2, "maxReplicas": 4},
+    }
+    await site.add_nodes(*rack("a", 3, 16000))
+    async with site.real(*EXAMPLES["pytorchjob"][0]):
+        await site.submit(job)
+        await eventually(lambda: len(site.nodes_of("llama")) == 3, "three of four workers to be bound")
+        assert site.nodes_of("llama-worker-0")
+        await site.end("llama")
+
+
+@needs(operators.LWS)
+@pytest.mark.parametrize("apart_by", ["subgroups of one", "the host's network"])
+async def test_a_leader_waits_for_workers_that_must_stay_apart(site, apart_by):
+    (serve,) = example("leaderworkerset", "serve")
+    both = serve["spec"]["leaderWorkerTemplate"]
+    both["size"] = 3
+    if apart_by == "subgroups of one":
+        serve["metadata"]["annotations"] = {LWS + "subgroup-exclusive-topology": RACK}
+        both["subGroupPolicy"] = {"subGroupSize": 1}
+    else:
+        both["workerTemplate"]["spec"]["hostNetwork"] = True
+        both["workerTemplate"]["spec"]["containers"][0]["ports"] = [{"containerPort": 8000}]
+    await site.add_nodes(*rack("a", 1, 16000, 16000), *rack("b", 1, 16000, 16000))
+    async with site.real(operators.LWS):
+        await site.submit(serve)
+        await site.until_told("serve", "GroupNotFit")
+        assert site.nodes_of("serve") == []
+        await site.add_nodes(*rack("c", 1, 16000))
+        await site.until_running("serve", 3)
+        assert site.nodes_of("serve") == ["a1", "b1", "c1"]
+        await site.end("serve")

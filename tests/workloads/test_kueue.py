@@ -21,6 +21,7 @@ from tests.workloads.site import KUEUE_WORKLOADS
 from tests.workloads.test_kinds import needs
 
 pytestmark = needs(operators.KUEUE, operators.JOB_SET, operators.LWS)
+KUEUE_API = "kueue.x-k8s.io/v1beta2"
 MEMORY, CORES = "cardledger.io/gpumem", "cardledger.io/gpucores"
 # What a container asks for, and what Kueue counts. The docs have the same table.
 COUNTS = [
@@ -99,6 +100,22 @@ async def serving(site):
     assert "kueue.x-k8s.io/pod-group-fast-admission" in site.pods()["db-1"]["metadata"]["annotations"]
 
 
+async def a_flavor_of_one_rack(site):
+    """Three of the job's four workers fit there."""
+    flavor = manifest(KUEUE_API, "ResourceFlavor", "rack-c", spec={"nodeLabels": {RACK: "c"}})
+    quota = {"name": "rack-c", "resources": [{"name": GPU, "nominalQuota": 8}]}
+    spec = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": [GPU], "flavors": [quota]}]}
+    await site.add_nodes(*rack("c", 3, 16000))
+    await site.create(flavor)
+    await site.create(manifest(KUEUE_API, "ClusterQueue", "team-c", spec=spec))
+    await site.create(manifest(KUEUE_API, "LocalQueue", "team-c", "default", spec={"clusterQueue": "team-c"}))
+    await site.submit(job_set("racked", "c"))
+    await site.until_told("racked", "GroupNotFit")
+    assert [each["spec"]["nodeSelector"] for each in site.pods("racked-worker").values()] == [{RACK: "c"}] * 4
+    assert site.nodes_of("racked") == []
+    await site.end("racked")
+
+
 async def test_the_recipe(site):
     await site.add_nodes(*rack("a", 1, *[16000] * 4), *rack("b", 2, 16000, 16000))
     async with site.real(operators.JOB_SET, operators.LWS, operators.KUEUE):
@@ -106,6 +123,7 @@ async def test_the_recipe(site):
             await site.create(each)
         await borrowing_and_reclaiming(site)
         await counting(site)
+        await a_flavor_of_one_rack(site)
         await serving(site)
         for name in ("serve", "db"):
             await site.end(name)

@@ -70,8 +70,7 @@ class Groups:
         if (group := self.by_uid.get(uid)) is not None:
             record = group.members.records[uid]
             self._remove(group, uid)
-            if group.placeholders.forget(uid, record):
-                self._expect(group, replica_of(record.seat), now)
+            self._expect(group, group.placeholders.forget(uid, record), now)
             self._changed(group, now, keeps_plan=False)
 
     def see_controller(
@@ -87,8 +86,7 @@ class Groups:
         self.version += 1
         for group in list(self._by_object.get(key, {}).values()):
             group.members.learn(self._catalog.find(key, group.members.key.owner_uid))
-            for replica in group.placeholders.leaders:
-                self._expect(group, replica, now)
+            self._expect(group, group.placeholders.review(), now)
             self._changed(group, now, keeps_plan=False, anew=True)
 
     def see_trouble(self, kind: str, trouble: Trouble | None) -> None:
@@ -212,8 +210,7 @@ class Groups:
             if entry is not None and pod.uid in members.waiting:
                 self._plans.pass_on(members.expected[placeholder], entry)
             self._remove(group, placeholder)
-        if group.placeholders.see(pod, record):
-            self._expect(group, replica_of(record.seat), now)
+        self._expect(group, group.placeholders.see(pod, record), now)
         self._changed(group, now, keeps_plan=state is MemberState.BOUND and (was_waiting or was_loose))
 
     def _new_members(self, key: GroupKey, pod: kube.Pod) -> Members:
@@ -238,17 +235,20 @@ class Groups:
         self._plans.drop_hold(uid, reservation_too=is_placeholder)
         group.members.put(uid, None)
 
-    def _expect(self, group: Group, replica: Replica, now: float) -> None:
-        """Gives a placeholder to each empty seat behind the replica's leader, and to no other."""
+    def _expect(self, group: Group, replicas: set[Replica], now: float) -> None:
+        """Gives a placeholder to each empty seat that these replicas will fill, and to no other."""
+        if not replicas:
+            return
         members, by_seat, wanted = group.members, group.placeholders.by_seat, {}
         taken = {record.seat for uid, record in members.records.items() if uid not in members.expected}
-        for entry in group.placeholders.wanted(replica, now):
+        entries = (each for one in sorted(replicas, key=str) for each in group.placeholders.wanted(one, now))
+        for entry in entries:
             record = read_record(entry.pod, members.key.kind, MemberState.EXPECTED, entry, self._settings)
             if record.state is MemberState.EXPECTED and record.seat not in taken:
                 wanted[entry.uid] = record, entry
         for seat, uid in list(by_seat.items()):
             is_same = uid in wanted and wanted[uid][1].request == members.expected[uid].request
-            if replica_of(seat) == replica and not is_same:
+            if replica_of(seat) in replicas and not is_same:
                 self._remove(group, uid)
         for uid, (record, entry) in wanted.items():
             self.by_uid[uid], by_seat[record.seat] = group, uid

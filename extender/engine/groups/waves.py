@@ -34,12 +34,18 @@ def next_waves(members: Members, size: int, held: Collection[str]) -> list[Wave]
 
     def precedence(entry: PendingPod) -> tuple[object, ...]:
         seat = records[entry.uid].seat
-        replica = seat.replica or 0 if members.role(seat.role).whole_replicas else 0
+        role = members.role(seat.role)
+        replica = seat.replica or 0 if role.whole_replicas else 0
+        can_wait = not (role.hosts_rendezvous and seat.index == role.first_index)
         created = entry.pod.metadata.creation_timestamp or ""
-        return entry.uid not in held, replica, entry.candidates is None, created, seat.index or 0
+        return can_wait, entry.uid not in held, replica, entry.candidates is None, created, seat.index or 0
 
     waiting = [each for each in members.waiting.values() if quorum.includes(records[each.uid].seat.role)]
-    expected = [each for each in members.expected.values() if quorum.includes(records[each.uid].seat.role)]
+    expected = [
+        each
+        for each in members.expected.values()
+        if quorum.includes(name := records[each.uid].seat.role) or members.role(name).awaits
+    ]
     waiting.sort(key=precedence)
     needed = quorum.choose(
         ((records[each.uid].seat.role, each) for each in waiting), members.by_role(SETTLED)

@@ -16,7 +16,7 @@ from dev.objects import (
     with_metadata,
 )
 from dev.workloads.examples import example
-from dev.workloads.stand_ins import EXCLUSIVE_JOBS, LWS, pods_due
+from dev.workloads.stand_ins import COMPLETION_INDEX, EXCLUSIVE_JOBS, LWS, pods_due
 from extender.cluster.api import ApiError
 from extender.model.names import PLACE_TOGETHER
 from extender.model.settings import Queue
@@ -153,12 +153,82 @@ async def test_an_urgent_job_set_evicts_for_all_of_its_roles_or_for_none(story):
     ids=["dependsOn", "InOrder"],
 )
 @told
-async def test_each_stage_of_a_job_set_binds_whole(story, second, spec):
+async def test_a_stage_that_runs_beside_an_earlier_one_is_placed_with_it(story, second, spec):
     await story.start(*rack("a", 4, 16000))
-    await run(story, job_set(role("x", 2), role("y", 3, **second), **spec), seconds=20)
-    assert (len(placed(story, "llama-x")), placed(story, "llama-y"), story.holds) == (2, [], {})
-    await story.add(*rack("b", 1, 16000))
-    assert len(placed(story, "llama-y")) == 3
+    await run(story, built := job_set(role("x", 2), role("y", 3, **second), **spec), seconds=20)
+    assert (story.placements, story.holds) == ({}, {})
+    await story.add(*rack("b", 1, 16000), wait=200)
+    story.restart()
+    await story.add(gpu_pod("other"), wait=10)
+    assert (len(story.placements), len(story.holds)) == (2, 3)
+    await run(story, built)
+    assert (len(placed(story, "llama")), story.holds) == (5, {})
+
+
+def after(name, status="Ready"):
+    return {"dependsOn": [{"name": name, "status": status}]}
+
+
+def launcher_as_node(name):
+    return job_set(role("node", 1, gpus=8), role("launcher", 1, gpus=8, **after("node")), name=name)
+
+
+def launcher_as_worker(name):
+    specs = {each: {"replicas": 1, "template": template(8)} for each in ("Launcher", "Worker")}
+    return workload("mpijob", name, runLauncherAsWorker=True, mpiReplicaSpecs=specs)
+
+
+@pytest.mark.parametrize("build", [launcher_as_node, launcher_as_worker])
+@told
+async def test_of_two_jobs_whose_launcher_comes_later_one_runs_and_the_other_holds_nothing(story, build):
+    await story.start(*rack("a", 2, *[16000] * 8))
+    await run(story, build("left"), build("right"), seconds=20)
+    assert (sorted(len(placed(story, name)) for name in ("left", "right")), story.holds) == ([0, 2], {})
+
+
+@told
+async def test_a_launchers_room_is_freed_when_its_job_fails_or_its_workers_go(story):
+    await story.start(*rack("a", 4, *[16000] * 8), *(jobs := [*map(launcher_as_worker, ("left", "right"))]))
+    await story.add(*first_pods(jobs[0]), *first_pods(jobs[1]), wait=10)
+    assert story.holds.keys() == {"left-launcher", "right-launcher"}
+    story.delete("right-worker-0")
+    await story.add(jobs[0] | {"status": {"conditions": [{"type": "Failed", "status": "True"}]}})
+    assert (story.placements.keys(), story.holds) == ({"left-worker-0"}, {})
+
+
+@told
+async def test_a_chain_of_stages_is_held_from_when_the_initializer_has_ended(story):
+    built = job_set(
+        role("init", 2),
+        role("x", 1, **after("init", "Complete")),
+        role("y", 1, **after("x")),
+        role("z", 1, **after("y")),
+    )
+    await story.start(*rack("a", 3, 16000))
+    await run(story, built)
+    assert (len(story.placements), story.holds) == (2, {})
+    story.succeed(*story.placements)
+    await story.add(*ours(pods_due(built, story.pods)), wait=10)
+    assert story.holds.keys() == {"llama-y-0-0", "llama-z-0-0"}
+    await run(story, built)
+    assert (len(placed(story, "llama-z")), story.holds) == (1, {})
+
+
+@pytest.mark.parametrize("how", ["exclusive", "no indexes"])
+@told
+async def test_a_later_stage_takes_the_room_that_was_held_for_it(story, how):
+    await story.start(*rack("a", 1, 16000), *rack("b", 2, 16000), *rack("c", 2, 16000))
+    built = job_set(role("x", 1), role("y", 2, 2, **after("x")))
+    built = with_metadata(built, annotations={EXCLUSIVE_JOBS: RACK} if how == "exclusive" else {})
+    await story.add(built, *first_pods(built), wait=10)
+    await story.add(gpu_pod("other"))
+    assert (len(story.placements), len(story.holds)) == (1, 4)
+    if how == "no indexes":
+        for each in (later := ours(pods_due(built, story.pods))):
+            del each["metadata"]["labels"][COMPLETION_INDEX]
+        await story.add(*later)
+    await run(story, built)
+    assert (len(placed(story, "llama")), placed(story, "other"), story.holds) == (5, [], {})
 
 
 @told
@@ -237,12 +307,25 @@ async def test_a_minimum_chooses_a_rack_that_the_rest_can_join(story):
     assert placed(story, "llama") == ["b1", "b2", "b3", "b4"]
 
 
-@pytest.mark.parametrize("file", ["mpijob", "mpijob-v1"])
+@pytest.mark.parametrize(("lowest", "bound"), [(2, 3), (4, 0), (None, 0)])
 @told
-async def test_an_mpi_jobs_minimum_counts_its_launcher(story, file):
+async def test_an_elastic_job_starts_on_its_min_replicas_with_the_worker_that_the_others_meet(
+    story, lowest, bound
+):
+    built = pytorch(workers=4)
+    built["spec"]["elasticPolicy"] = {"minReplicas": lowest, "maxReplicas": 4}
+    del built["spec"]["pytorchReplicaSpecs"]["Master"]
+    await story.start(*rack("a", 3, 16000), built)
+    await story.add(*reversed(first_pods(built)), wait=20)
+    assert (len(story.placements), "llama-worker-0" in story.placements) == (bound, bound > 0)
+
+
+@pytest.mark.parametrize(("file", "bound"), [("mpijob", 0), ("mpijob-v1", 3)])
+@told
+async def test_an_mpi_jobs_minimum_counts_its_launcher_unless_that_awaits_every_worker(story, file, bound):
     await story.start(*rack("a", 3, 16000))
     await run(story, built := workload(file, runPolicy={"schedulingPolicy": {"minAvailable": 4}}))
-    assert len(placed(story, "llama-worker")) == 3
+    assert len(placed(story, "llama-worker")) == bound
     story.put(*rack("b", 1, 16000))
     await run(story, built)
     assert len(story.placements) == 5
@@ -352,6 +435,41 @@ async def test_each_subgroup_gets_a_rack_of_its_own(story):
     assert "".join(story.placements[name][0] for name in sorted(story.placements)) in ("bbcc", "ccbb")
 
 
+@pytest.mark.parametrize(("racks_in_all", "bound"), [(2, 0), (3, 3)])
+@told
+async def test_subgroups_of_one_each_need_a_rack(story, racks_in_all, bound):
+    await story.start(*(each for name in "abc"[:racks_in_all] for each in rack(name, 3, 16000)))
+    built = lws(3, annotations={LWS + "subgroup-exclusive-topology": RACK})
+    built["spec"]["leaderWorkerTemplate"]["subGroupPolicy"] = {"subGroupSize": 1}
+    await run(story, built)
+    assert len(story.placements) == len(racks(story, "llama")) == bound
+
+
+@told
+async def test_workers_on_the_hosts_network_are_held_a_node_each(story):
+    worker = template(hostNetwork=True)
+    worker["spec"]["containers"][0]["ports"] = [{"containerPort": 8000}]
+    built = lws(3, leader=template(0), worker=worker)
+    await story.start(*rack("a", 1, 16000, 16000), built)
+    await story.add(*first_pods(built), wait=10)
+    assert story.placements == {}
+    await story.add(*rack("b", 1, 16000), wait=10)
+    assert sorted(story.holds.values()) == ["a1", "b1"]
+
+
+@pytest.mark.parametrize("annotations", [{}, IN_ONE_RACK])
+@told
+async def test_a_flavors_selector_for_a_rack_pins_nobody(story, annotations):
+    await story.start(*rack("a", 3, 16000), built := pytorch(annotations=annotations))
+    pods = [with_metadata(each, labels={KUEUE + "podset": "main"}) for each in first_pods(built)]
+    await story.add(
+        *(each | {"spec": each["spec"] | {"nodeSelector": {RACK: "a"}}} for each in pods), wait=10
+    )
+    assert story.placements == {}
+    await story.add(*rack("a", 4, 16000)[3:], wait=10)
+    assert len(story.placements) == 4
+
+
 @told
 async def test_a_stateful_set_under_kueue_runs_pod_by_pod(story):
     await story.start(*rack("a", 2, 16000))
@@ -373,7 +491,7 @@ async def test_explain_blames_kueues_topology_for_three_whole_nodes_pinned_to_on
 async def test_a_member_that_kueue_has_pinned_to_a_zone_is_placed_singly(story):
     await story.start(*rack("a", 2, 16000, labels={"zone": "z"}))
     built = pytorch(annotations={REQUIRED_TOPOLOGY: "zone"})
-    worker = with_metadata(first_pods(built)[1], labels={KUEUE + "podset": "worker"})
+    worker = with_metadata(first_pods(built)[1], annotations={KUEUE + "workload": "llama"})
     worker["spec"]["nodeSelector"] = {"zone": "z"}
     await story.add(built, worker, wait=1)
     assert name_of(worker) in story.placements

@@ -12,7 +12,7 @@ from extender.devices import hami
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.settings import CARD_POLICIES, CpuOnlyCluster, GpuMode, Settings
-from extender.model.yaml_files import TypedLoader, yaml_documents
+from extender.model.yaml_files import JSON_TYPES, yaml_documents
 
 GARBLED = Finding(
     "blocker",
@@ -101,7 +101,7 @@ class HamiRelease:
     def _read(self, config_map: ConfigMap) -> None:
         # Volcano's plugin has a file of the same name, for resources of its own.
         if DEVICE_CONFIG in config_map.data and "volcano" not in config_map.metadata.name:
-            document = next(iter(yaml_documents(config_map.data[DEVICE_CONFIG], TypedLoader)), {})
+            document = next(iter(yaml_documents(config_map.data[DEVICE_CONFIG], JSON_TYPES)), {})
             if not isinstance(document, dict) or not isinstance(document.get("nvidia") or {}, dict):
                 raise InputError(f"{DEVICE_CONFIG} is not a mapping with a block for each vendor")
             self._configs.append((config_map, document))

@@ -1,6 +1,5 @@
 """`ab`: two settings files on the same pods."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,7 @@ import msgspec
 import typer
 
 from extender.cli.client import AsJson
-from extender.cli.files import check_output, read_dump, read_file, read_settings, write_file
+from extender.cli.files import check_output, read_dump, read_file, read_settings, read_trace, write_file
 from extender.cli.long_runs import Progress, show_rows
 from extender.cli.replay import Timed
 from extender.cli.screen import show, show_json
@@ -72,12 +71,9 @@ def ab(
 
 
 def _read_trace(nodes: Path, pods: Path, *, timed: bool) -> "Source":
-    from extender.simulation import comparison, steps, trace
+    from extender.simulation import comparison, steps
 
-    cluster, offered = (
-        read_file(nodes, trace.parse_nodes),
-        read_file(pods, partial(trace.parse_pods, timed=timed)),
-    )
+    cluster, offered = read_trace(nodes, pods, timed=timed)
     return comparison.Source(str(pods), steps.from_trace(steps.in_order(cluster, offered)), "milli")
 
 

@@ -7,13 +7,18 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from extender.cli.long_runs import Progress
 from extender.cli.terminal import printable
 from extender.cluster.dump import KINDS, Json, Kinds, parse_dump
 from extender.model.errors import InputError
 from extender.model.settings import Settings, parse_settings
 from extender.workloads.kinds import enabled_workloads
+
+if TYPE_CHECKING:
+    from extender.model.node import NodeFacts
+    from extender.simulation.trace import TracePod
 
 T = TypeVar("T")
 
@@ -38,10 +43,26 @@ def _parse_settings(content: bytes) -> Settings:
 
 
 def read_dump(path: Path, kinds: Kinds = KINDS) -> list[Json]:
-    objects, warning = read_file(path, partial(parse_dump, kinds={**KINDS, **kinds}))
+    progress = partial(Progress(), title=printable(f"Reading {path.name}"))
+    objects, warning = read_file(path, partial(parse_dump, kinds={**KINDS, **kinds}, progress=progress))
     if warning:
-        print(printable(f"cardledger: warning: {path}: {warning}"), file=sys.stderr)
+        _warn(path, warning)
     return objects
+
+
+def read_trace(
+    nodes: Path, pods: Path, *, timed: bool, traits: bool = False
+) -> tuple[list["NodeFacts"], list["TracePod"]]:
+    # Imported here so that the other commands start without NumPy.
+    from extender.simulation.trace import parse_nodes, parse_pods
+
+    cluster = read_file(nodes, parse_nodes)
+    parse = partial(parse_pods, timed=timed, traits=traits, nodes=cluster, warn=partial(_warn, pods))
+    return cluster, read_file(pods, parse)
+
+
+def _warn(path: Path, warning: str) -> None:
+    print(printable(f"cardledger: warning: {path}: {warning}"), file=sys.stderr)
 
 
 def check_output(path: Path | None, *inputs: Path | None) -> None:

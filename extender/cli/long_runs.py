@@ -23,9 +23,10 @@ class Progress:
     def __call__(self, items: Sequence[T], title: str) -> Iterator[T]:
         if sys.stderr.isatty():
             from rich.console import Console
+            from rich.markup import escape
             from rich.progress import track
 
-            yield from track(items, title, console=Console(stderr=True), transient=True)
+            yield from track(items, escape(title), console=Console(stderr=True), transient=True)
             return
         for done, item in enumerate(items):
             if time.monotonic() >= self._next_line:

@@ -4,14 +4,13 @@ import csv
 import io
 import statistics
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from extender.cli.client import AsJson
-from extender.cli.files import check_output, read_file, write_file
+from extender.cli.files import check_output, read_trace, write_file
 from extender.cli.long_runs import Progress, show_rows
 from extender.cli.screen import show_json
 from extender.model.errors import InputError
@@ -45,15 +44,14 @@ def replay(
 ) -> None:
     """Offer a trace's pods to an empty cluster, in file order, and show how full it gets."""
     # Imported here so that the other commands start without NumPy.
-    from extender.simulation import runs, steps, trace
+    from extender.simulation import runs, steps
 
     if seeds is not None and (timed or placements):
         raise InputError(
             "--seeds shuffles and resamples the pods, so it takes neither --timed nor --placements"
         )
     check_output(placements, nodes, pods)
-    cluster = read_file(nodes, trace.parse_nodes)
-    offered = read_file(pods, partial(trace.parse_pods, timed=timed))
+    cluster, offered = read_trace(nodes, pods, timed=timed)
     if seeds is not None:
         if not any(pod.shape.gpu for pod in offered):
             raise InputError(f"{pods}: no pod asks for a GPU, so --seeds cannot fill the cluster with them")

@@ -1,13 +1,12 @@
 """`simulate`: the engine on a simulated clock, with waiting, groups, evictions and moves."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from extender.cli.client import AsJson
-from extender.cli.files import check_output, read_file, read_settings, write_file
+from extender.cli.files import check_output, read_settings, read_trace, write_file
 from extender.cli.long_runs import Progress, show_rows
 from extender.cli.screen import show, show_json
 from extender.model.errors import InputError, quoted
@@ -40,8 +39,8 @@ def simulate(
         check_output(output, nodes, pods, config)
     if timeline is not None and html is not None and timeline.resolve() == html.resolve():
         raise InputError("--timeline and --html name the same file")
-    settings, cluster = trace.settings_for_traces(read_settings(config)), read_file(nodes, trace.parse_nodes)
-    offered = read_file(pods, partial(trace.parse_pods, timed=True, traits=True))
+    settings = trace.settings_for_traces(read_settings(config))
+    cluster, offered = read_trace(nodes, pods, timed=True, traits=True)
     guarantees = dict(
         _read_guarantee(text, {pod.traits.namespace for pod in offered}) for text in guarantee or ()
     )

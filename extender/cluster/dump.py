@@ -1,20 +1,23 @@
 """Cluster dumps: what `kubectl get nodes,pods -A -o yaml` (or `json`) prints."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import orjson
 
 from extender.model import kube
 from extender.model.errors import InputError, quoted
-from extender.model.yaml_files import TypedLoader, yaml_documents
+from extender.model.yaml_files import JSON_TYPES, yaml_documents
 from extender.workloads.kinds import CONTROLLERS, stored_kind
 
 Json = dict[str, Any]
 
 Kinds = Mapping[str, type[kube.Named]]
+# Passes the items on, and shows how far it has come.
+Progress = Callable[[Sequence[int]], Iterable[int]]
 
 KINDS: Kinds = {
     "Node": kube.Node,
@@ -25,6 +28,8 @@ KINDS: Kinds = {
     **CONTROLLERS,
 }
 _KINDS_NAMED = 10
+_PIECE_BYTES = 2**16
+_JSON_START = re.compile(r'\s*(\{\s*"|\[)')
 
 
 class Dump(NamedTuple):
@@ -34,10 +39,10 @@ class Dump(NamedTuple):
     warning: str | None
 
 
-def parse_dump(content: bytes, kinds: Kinds = KINDS) -> Dump:
+def parse_dump(content: bytes, kinds: Kinds = KINDS, progress: Progress = iter) -> Dump:
     """Takes lists and streams of documents."""
     try:
-        found = [each for document in _documents(content) for each in _objects(document, None)]
+        found = [each for document in _documents(content, progress) for each in _objects(document, None)]
         objects = [_without_nulls(each) for each in found if each["kind"] in kinds]
     except RecursionError:
         raise InputError("it is nested too deeply") from None
@@ -53,7 +58,13 @@ def parse_dump(content: bytes, kinds: Kinds = KINDS) -> Dump:
     if not any(each["kind"] == "Node" for each in objects):
         cause = f"it has no Node ({warning})" if warning else "it has no Node"
         raise InputError(f"{cause}; write it with: kubectl get nodes,pods -A -o yaml")
-    return Dump(objects, warning)
+    distinct = _once_each(objects)
+    if repeats := len(objects) - len(distinct):
+        repeated = (
+            f"{repeats} of its {len(objects)} objects repeat an earlier one's name, and count in its place"
+        )
+        warning = f"{warning}; {repeated}" if warning else repeated
+    return Dump(distinct, warning)
 
 
 def _skipped(kinds: Counter[str], read: Kinds) -> str | None:
@@ -72,19 +83,52 @@ def _plain(kinds: Iterable[str]) -> str:
     return ", ".join(kind for kind in kinds if "." not in kind)
 
 
-def _documents(content: bytes) -> list[object]:
+def _once_each(objects: list[Json]) -> list[Json]:
+    """Dumps that were joined may overlap. The later one is taken to be the newer."""
+    return list({_identity(each): each for each in objects}.values())
+
+
+def _identity(each: Json) -> tuple[str, str, str]:
+    metadata = each["metadata"]
+    return each["kind"], metadata.get("namespace", "default"), metadata["name"]
+
+
+def _documents(content: bytes, progress: Progress) -> list[object]:
     try:
         # Unlike orjson, this takes a byte order mark and UTF-16, which PowerShell's `>` writes.
         return [json.loads(content)]
+    except json.JSONDecodeError as error:
+        as_json = _json_cause(error)
     except ValueError:
-        # For broken JSON too, since YAML's errors give the line.
-        return yaml_documents(content, TypedLoader)
+        as_json = None
+    starts = progress(range(0, len(content), _PIECE_BYTES))
+    try:
+        return yaml_documents((content[start : start + _PIECE_BYTES] for start in starts), JSON_TYPES)
+    except InputError as error:
+        raise InputError(as_json or str(error)) from None
+
+
+def _json_cause(error: json.JSONDecodeError) -> str | None:
+    """None unless the text starts as JSON does."""
+    if not _JSON_START.match(error.doc):
+        return None
+    if error.msg == "Extra data" and _JSON_START.match(error.doc, error.pos):
+        cause = "a second JSON document starts here; get every kind in one call, as in kubectl get nodes,pods"
+    elif error.msg.startswith("Unterminated string") or len(error.doc.rstrip()) - error.pos < len("false"):
+        cause = "the JSON ends in the middle, so the file was cut short"
+    else:
+        cause = f"this is not valid JSON: {error.msg.removesuffix(' at')}"
+    return f"line {error.lineno}: {cause}"
 
 
 def _objects(document: object, implied_kind: str | None) -> list[Json]:
     if isinstance(document, list):
         return [each for item in document for each in _objects(item, implied_kind)]
     kind = document.get("kind", implied_kind) if isinstance(document, dict) else None
+    if kind is None and isinstance(document, dict) and "items" in document:
+        raise InputError(
+            "its items are not followed by `kind: List`, so the file was cut short; write it again"
+        )
     if not isinstance(document, dict) or not isinstance(kind, str):
         raise InputError(f"{quoted(document)} is not a Kubernetes object")
     if kind.endswith("List"):

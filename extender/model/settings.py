@@ -11,7 +11,7 @@ from extender.model import names
 from extender.model.errors import InputError, quoted
 from extender.model.kube import LabelSelector
 from extender.model.limits import MAX_CARD_AMOUNT
-from extender.model.yaml_files import TextLoader, yaml_documents
+from extender.model.yaml_files import TEXT, yaml_documents
 
 NodePolicy = Literal["binpack", "spread", "pack"]
 CARD_POLICIES = ("binpack", "spread", "topology-aware", "mutex", "numa")
@@ -139,7 +139,7 @@ class Settings(Section, frozen=True):
 
 
 def parse_settings(content: bytes | str) -> Settings:
-    documents = yaml_documents(content, TextLoader) or [{}]
+    documents = yaml_documents(content, TEXT) or [{}]
     if len(documents) > 1:
         raise InputError(f"it has {len(documents)} YAML documents; keep the settings in one")
     if not isinstance(documents[0], Mapping):

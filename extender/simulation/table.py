@@ -1,19 +1,28 @@
 """CSV files as people save them: any usual separator, a byte order mark, title rows, empty rows."""
 
 import csv
+import difflib
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 
 from extender.model.errors import InputError, quoted
+from extender.model.words import counted
 
+Warn = Callable[[str], None]
+
+_NEARLY = 0.8
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 50
 _NUMBER = re.compile(r"\+?\d{1,18}(?:[.,]\d{0,18})?(?:[eE]\+?\d{1,2})?", re.ASCII)
 # Either twelve or twelve thousand.
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+
+
+def ignore(_warning: str) -> None:
+    """For a caller with nobody to tell."""
 
 
 class Row:
@@ -57,21 +66,52 @@ def text_of(content: bytes) -> str:
         raise InputError(f"line {line}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
-def read_rows(content: bytes, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-    """The rows below the header, which is the first row that names the `required` columns."""
+def read_rows(
+    content: bytes,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    unused: Sequence[str] = (),
+    warn: Warn = ignore,
+) -> Iterator[Row]:
+    """The rows below the header, which is the first row that names the `required` columns.
+
+    `unused` are the other columns that belong to the format.
+    """
     text = text_of(content)
     separator, header_line, header = _find_header(text, required)
     known = [column for column in (*required, *optional) if column in header]
     for column in known:
         if header.count(column) > 1:
             raise InputError(f"line {header_line}: there are two columns named {column}")
-    width = max(header.index(column) for column in required) + 1
+    others = [column for column in header if column and column not in (*known, *unused)]
+    _name_others(header_line, others, [column for column in optional if column not in header], warn)
+    least, full = (max(map(header.index, columns)) + 1 for columns in (required, known))
+    last_line, short, is_first = len(io.StringIO(text, newline=None).readlines()), list[str](), True
     for line, cells in _records(text, separator):
         if line <= header_line or not any(cells) or _is_header(cells, header):
             continue
-        if len(cells) < width or any(cells[len(header) :]):
-            raise InputError(f"line {line}: it has {len(cells)} fields, and the header has {len(header)}")
+        count = f"line {line}: it has {len(cells)} fields, and the header has {len(header)}"
+        if len(cells) < least or any(cells[len(header) :]):
+            raise InputError(count)
+        if len(cells) < full:
+            # Some programs leave a row's last empty cells out, but not in the last row alone.
+            if line == last_line and not (short or is_first):
+                raise InputError(f"{count}; the file may be cut short")
+            short.append(count)
+        is_first = False
         yield Row(line, dict(zip(header, cells, strict=False)))
+    if short:
+        warn(f"{short[0]}; the rest count as empty, in {counted(len(short), 'row')}")
+
+
+def _name_others(line: int, others: list[str], absent: list[str], warn: Warn) -> None:
+    for column in others:
+        if near := difflib.get_close_matches(column[:100], absent, n=1, cutoff=_NEARLY):
+            raise InputError(f"line {line}: the column {quoted(column)} is not read; did you mean {near[0]}?")
+    if others:
+        choice = f"; the optional ones are {', '.join(absent)}" if absent else ""
+        warn(f"line {line}: these columns are not read: {', '.join(map(quoted, others[:10]))}{choice}")
 
 
 def _find_header(text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:

@@ -1,6 +1,6 @@
 """Traces in the format of Alibaba's 2023 GPU cluster trace, as nodes and pods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -12,7 +12,7 @@ from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
 from extender.model.node import Card, NodeFacts
 from extender.model.request import CardFilter
 from extender.model.settings import ResourceNames, Settings
-from extender.simulation.table import Row, read_rows
+from extender.simulation.table import Row, Warn, ignore, read_rows
 
 _NAMES = ResourceNames()
 # A trace's card has one unit of memory per thousandth, so no share is rounded.
@@ -26,6 +26,8 @@ _SUM_ROWS = ("total", "totals", "grand total", "sum")
 _LATEST_TIME = 10**10
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 _TIME_COLUMNS = ("creation_time", "deletion_time")
+_ALIBABAS_OTHER_COLUMNS = ("qos", "pod_phase", "scheduled_time")
+_MODELS_NAMED = 10
 
 
 class Shape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -93,19 +95,40 @@ def trace_node(name: str, cpu: int, memory: int, cards: int, model: str) -> Node
     )
 
 
-def parse_pods(content: bytes, *, timed: bool = False, traits: bool = False) -> list[TracePod]:
+def parse_pods(
+    content: bytes,
+    *,
+    timed: bool = False,
+    traits: bool = False,
+    nodes: Sequence[NodeFacts] = (),
+    warn: Warn = ignore,
+) -> list[TracePod]:
     """In file order. The times are read only if `timed`, and `traits` need them."""
+    required = _POD_COLUMNS + (_TIME_COLUMNS if timed else ())
     optional = ("gpu_spec", *(Traits.__struct_fields__ if traits else ()))
-    rows = read_rows(content, _POD_COLUMNS + (_TIME_COLUMNS if timed else ()), optional)
-    pods = [
-        TracePod(
-            name, _shape(row), *(_times(row) if timed else (0, None)), _traits(row) if traits else _NO_TRAITS
-        )
-        for name, row in _named(rows, "name")
-    ]
+    unused = (*_TIME_COLUMNS, *Traits.__struct_fields__, *_ALIBABAS_OTHER_COLUMNS)
+    pods, first_lines = [], dict[str, int]()
+    for name, row in _named(read_rows(content, required, optional, unused=unused, warn=warn), "name"):
+        shape, times = _shape(row), _times(row) if timed else (0, None)
+        pods.append(TracePod(name, shape, *times, _traits(row) if traits else _NO_TRAITS))
+        for model in shape.models if shape.cards else ():
+            first_lines.setdefault(model, row.line)
+    if nodes:
+        _name_unknown_models(first_lines, nodes, warn)
     if not pods:
         raise InputError("it lists no pod")
     return pods
+
+
+def _name_unknown_models(first_lines: dict[str, int], nodes: Sequence[NodeFacts], warn: Warn) -> None:
+    """No error, since a trace may be tried on nodes other than its own."""
+    present = {card.model for node in nodes for card in node.cards}
+    choice = ", ".join(quoted(model[1:-1]) for model in sorted(present)[:_MODELS_NAMED])
+    for model in [model for model in first_lines if _exact(model) not in present][:_MODELS_NAMED]:
+        warn(
+            f"line {first_lines[model]}: gpu_spec names {quoted(model)}, which no node has; "
+            f"they have {choice}. Put | between several models"
+        )
 
 
 def settings_for_traces(settings: Settings) -> Settings:

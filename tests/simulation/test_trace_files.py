@@ -83,3 +83,62 @@ def test_a_bad_row_is_named(row, cause):
 def test_a_bad_node_list_is_refused(content, message):
     with pytest.raises(InputError, match=message):
         parse_nodes(content.encode())
+
+
+TRAITS = f"{POD_HEADER},group,priority\na,1,1,1,500,,0,1,g,5\n"
+
+
+def warnings_of(text):
+    said, nodes = [], parse_nodes(f"{NODE_HEADER}\nn1,1,1,1,T4\nn2,1,1,1,A100".encode())
+    parse_pods(text.encode(), timed=True, traits=True, nodes=nodes, warn=said.append)
+    return said
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            TRAITS.replace("priority", "priorty"),
+            "line 1: the column 'priorty' is not read; did you mean priority",
+        ),
+        (TRAITS.replace("group", "Groups"), "did you mean group"),
+        (TRAITS.replace("gpu_spec", "gpuspec"), "did you mean gpu_spec"),
+        (
+            TRAITS + "b,1,1,1,500,,0,1,g",
+            "line 3: it has 9 fields, and the header has 10; the file may be cut",
+        ),
+    ],
+)
+def test_what_would_silently_take_a_default_is_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        warnings_of(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (
+            TRAITS + "b,1,1,1,500,Tesla T4,0,1,,",
+            "line 3: gpu_spec names 'TESLA T4', which no node has; they have",
+        ),
+        (
+            TRAITS + 'b,1,1,1,500,"A100,T4",0,1,,',
+            "'A100,T4', which no node has; they have 'A100', 'T4'. Put |",
+        ),
+        (
+            TRAITS.replace("group", "team"),
+            "line 1: these columns are not read: 'team'; the optional ones are group",
+        ),
+        (
+            TRAITS + "b,1,1,1,500,,0,1\nc,1,1,1,500,,0,1",
+            "line 3: it has 8 fields, and the header has 10; the rest",
+        ),
+    ],
+)
+def test_what_may_be_meant_gets_a_warning(text, warning):
+    (said,) = warnings_of(text)
+    assert warning in said
+
+
+def test_the_formats_own_columns_and_known_models_get_none():
+    assert warnings_of(TRAITS.replace("group", "qos").replace(",,", ",t4|A100,")) == []

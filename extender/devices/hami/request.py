@@ -1,6 +1,7 @@
 """The request rule: what a pod asks for and which cards it prefers, once defaults are applied."""
 
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
 from extender.devices import hami
 from extender.model.errors import InputError, quoted
@@ -21,11 +22,11 @@ from extender.model.request import (
     declared,
     parse_card_policy,
 )
-from extender.model.settings import NodePolicy, ResourceNames, Settings
+from extender.model.settings import CARD_POLICIES, NodePolicy, ResourceNames, Settings
 
 _FILTERS = (hami.USE_MODELS, hami.AVOID_MODELS, hami.USE_UUIDS, hami.AVOID_UUIDS, hami.MODE)
 ANNOTATIONS = (*_FILTERS, hami.NUMA_BIND, hami.NODE_POLICY, hami.CARD_POLICY, hami.WEIGHTS)
-_NODE_POLICIES: dict[str, NodePolicy] = {"spread": "spread", "pack": "pack"}
+_NODE_POLICIES: dict[str, NodePolicy] = {each: each for each in get_args(NodePolicy)}
 
 
 def read_request(pod: Pod, settings: Settings, others: Sequence[Ask] = ()) -> Request:
@@ -42,6 +43,7 @@ def read_request(pod: Pod, settings: Settings, others: Sequence[Ask] = ()) -> Re
         return Request(node_policy=node_policy)
     if len(asks) > MAX_GPU_CONTAINERS:
         raise InputError(f"{len(asks)} containers ask for GPUs; the limit is {MAX_GPU_CONTAINERS}")
+    _require_known_card_policies(annotations)
     return Request(
         asks=tuple(sorted(asks, key=lambda ask: ask.role is ContainerRole.INIT)),
         card_filter=read_card_filter(annotations),
@@ -126,17 +128,26 @@ def read_card_filter(annotations: Mapping[str, str]) -> CardFilter | None:
         avoid_models=comma_list(annotations.get(hami.AVOID_MODELS, "").upper()),
         use_uuids=frozenset(comma_list(annotations.get(hami.USE_UUIDS, ""))),
         avoid_uuids=frozenset(comma_list(annotations.get(hami.AVOID_UUIDS, ""))),
-        modes=annotations.get(hami.MODE, "").strip() or None,
+        modes=annotations.get(hami.MODE, "").strip().lower() or None,
     )
 
 
 def read_node_policy(annotations: Mapping[str, str], default: NodePolicy) -> NodePolicy:
     text = annotations.get(hami.NODE_POLICY, "").strip()
-    return _NODE_POLICIES.get(text, "binpack") if text else default
+    if text and text.lower() not in _NODE_POLICIES:
+        raise InputError(f"{hami.NODE_POLICY} is {quoted(text)}; choose from {', '.join(_NODE_POLICIES)}")
+    return _NODE_POLICIES.get(text.lower(), default)
 
 
 def read_card_policy(annotations: Mapping[str, str], default: str) -> CardPolicy:
-    return parse_card_policy(annotations.get(hami.CARD_POLICY, "").strip() or default)
+    """Passes over an unknown word, since a pod that runs must count whatever it says."""
+    return parse_card_policy(annotations.get(hami.CARD_POLICY, "").strip().lower() or default)
+
+
+def _require_known_card_policies(annotations: Mapping[str, str]) -> None:
+    for word in comma_list(annotations.get(hami.CARD_POLICY, "")):
+        if word.lower() not in CARD_POLICIES:
+            raise InputError(f"{hami.CARD_POLICY} has {quoted(word)}; choose from {', '.join(CARD_POLICIES)}")
 
 
 def read_weights(annotations: Mapping[str, str]) -> Weights:

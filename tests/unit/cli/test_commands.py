@@ -84,7 +84,7 @@ def write_kubeconfig(path, **cluster):
         ("misspelt.yaml", "did you mean nodePolicy?"),
         ("wrong.yaml", "timeouts.bind is '1m'"),
         ("broken.yaml", "line 2"),
-        ("binary.yaml", "invalid start byte"),
+        ("binary.yaml", "save the file as UTF-8 text"),
         ("list.yaml", "key: value"),
     ],
 )

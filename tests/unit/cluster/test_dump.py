@@ -66,6 +66,31 @@ def test_a_command_prints_the_warning_beside_its_result(tmp_path):
     assert "cardledger: warning: dump.json: skipped 1 of kind 'Pods'" in done.stderr
 
 
+def test_an_object_that_is_listed_twice_counts_once_as_the_later_has_it():
+    moved, namesake = POD | {"status": {"phase": "Running"}}, gpu_pod("p", namespace="other")
+    dump = parse_dump(yaml.safe_dump_all([listing(NODE, POD), listing(NODE, moved, namesake)]).encode())
+    assert dump.objects == [NODE, moved, namesake]
+    assert dump.warning.startswith("2 of its 5 objects repeat an earlier one's name")
+
+
+def test_yaml_is_read_as_pyyaml_reads_it_and_shows_progress():
+    text = (
+        """
+    kind: Node
+    metadata: {name: !!str 1, labels: &l {a: "1", 'b': "null"}, annotations: {<<: [*l, {c: x, a: y}], b: z}}
+    more: [1, 0x10, 1.5, true, "true", "", [[], {}], "\\u00e9"]
+    text: |
+      two
+      lines
+    """
+        + "# padding\n" * 20_000
+    )
+    shown = []
+    (read,) = parse_dump(text.encode(), progress=lambda items: (shown.append(n) or n for n in items)).objects
+    assert read == yaml.safe_load(text)
+    assert len(shown) > 1
+
+
 def test_text_that_yaml_would_take_for_something_else_stays_text():
     text = b"kind: Node\nmetadata: {name: n1, labels: {a: =, b: 2026-13-45, c: 2026-03-09}}"
     (read,) = parse_dump(text).objects
@@ -76,12 +101,18 @@ BAD_DUMPS = {
     "empty": ("", "it has no Node; write it with: kubectl get nodes,pods -A -o yaml"),
     "mistyped nodes": ("kind: Nodes", "it has no Node (skipped 1 of kind 'Nodes'; only Node, Pod"),
     "a table": ("NAME STATUS\nn1 Ready\n", "'NAME STATUS n1 Ready' is not a Kubernetes object"),
-    "cut short": (AS_YAML[: AS_YAML.rindex("- apiVersion")], "is not a Kubernetes object"),
-    "JSON cut short": (json.dumps(listing(NODE))[:-30], "line 1: "),
+    "cut short": (AS_YAML[: AS_YAML.rindex("- apiVersion")], "so the file was cut short"),
+    "cut short within quotes": (
+        'kind: Node\nmetadata:\n  name: "n',
+        "line 3: found unexpected end of stream; the file may be cut",
+    ),
+    "two JSON lists joined": (f"{AS_JSON}\n{AS_JSON}", "a second JSON document starts here"),
+    "broken JSON": (AS_JSON.replace(",", "", 1), "line 3: this is not valid JSON: Expecting ','"),
+    "JSON cut short": (json.dumps(listing(NODE))[:-30], "line 1: the JSON ends in the middle"),
     # Read as one list, these would show a node with none of its pods.
     "two lists joined with >>": (
         yaml.safe_dump(listing(POD)) + yaml.safe_dump(listing(NODE)),
-        "the key 'apiVersion' appears twice",
+        "the key 'apiVersion' appears twice; if files were joined, put a line of --- between them",
     ),
     "a misspelt kind": ("kind: pod", "kind 'pod' is misspelt; write one of Node, Pod"),
     "no name": ("kind: Node\nmetadata: {}", "Node '': it has no metadata.name"),
@@ -90,6 +121,7 @@ BAD_DUMPS = {
         "Node 'n1': Expected `str`, got `int`",
     ),
     "a huge number": ("kind: Node\nmetadata: {name: 0x" + "f" * 4000 + "}", "Node '…': "),
+    "deep YAML": ("a: " + "[" * 200 + "]" * 200, "it is nested too deeply"),
     "deep": ("[" * 100_000, "it is nested too deeply"),
 }
 

@@ -126,6 +126,18 @@ def test_asks_know_their_place_and_role_and_init_containers_come_last():
     ]
 
 
+@pytest.mark.parametrize(
+    ("key", "text", "cause"),
+    [
+        (CARD_POLICY, "mutx", "has 'mutx'; choose from binpack, spread, topology-aware, mutex, numa"),
+        (CARD_POLICY, "binpack, mutex numa", "has 'mutex numa'; choose from"),
+        (NODE_POLICY, "sprad", "is 'sprad'; choose from binpack, spread, pack"),
+    ],
+)
+def test_an_unknown_policy_is_refused_with_those_that_exist(key, text, cause):
+    assert refusal_of(gpu_pod("p", annotations={key: text})).startswith(f"{key} {cause}")
+
+
 def test_the_number_of_gpu_containers_is_bounded():
     containers = [container(f"c{number}", gpus=1) for number in range(65)]
     assert len(request_of(pod("p", *containers[:64])).asks) == 64
@@ -134,7 +146,13 @@ def test_the_number_of_gpu_containers_is_bounded():
 
 @pytest.mark.parametrize(
     ("text", "policy"),
-    [("", "spread"), ("binpack", "binpack"), (" pack ", "pack"), ("spread", "spread"), ("sprad", "binpack")],
+    [
+        ("", "spread"),
+        ("binpack", "binpack"),
+        (" pack ", "pack"),
+        ("spread", "spread"),
+        ("BinPack", "binpack"),
+    ],
 )
 def test_node_policy_annotation_where_the_setting_is_spread(text, policy):
     asking = gpu_pod("p", annotations={NODE_POLICY: text})
@@ -146,7 +164,7 @@ def test_node_policy_annotation_where_the_setting_is_spread(text, policy):
     [
         ("", CardPolicy(("binpack",))),
         ("spread", CardPolicy(("spread",))),
-        ("binpak", CardPolicy(("spread",))),
+        ("Mutex", CardPolicy(exclusive=True)),
         ("mutex", CardPolicy(exclusive=True)),
         ("topology-aware", CardPolicy(by_links=True)),
         ("numa", CardPolicy(("numa",), is_list=True)),

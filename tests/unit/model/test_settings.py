@@ -93,7 +93,10 @@ def test_values_take_the_type_of_their_key(text, expected):
         ("defaultCores: 1\ndefaultCores: 2", "line 2: the key 'defaultCores' appears twice"),
         ("defaultCores: 1\n---\ndefaultMemory: 2", "it has 2 YAML documents; keep the settings in one"),
         ("defaultCores=1", "it holds 'defaultCores=1'; write one setting per line, as key: value"),
-        ("timeouts:\n\thold: 1", "line 2: found character '\\t' that cannot start any token"),
+        (
+            "timeouts:\n\thold: 1",
+            "line 2: found character that cannot start any token; indent with spaces, not tabs",
+        ),
         ("defaultCores: !!int x", "it has a value that YAML cannot read"),
         pytest.param("a: " + "[" * 600, "it is nested too deeply", id="deep"),
     ],

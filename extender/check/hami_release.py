@@ -11,6 +11,7 @@ from extender.check.snapshot import DEVICE_CONFIG, NODE_CONFIG, ConfigMap, Snaps
 from extender.devices import hami
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.model.request import WHOLE_CARD_CORES
 from extender.model.settings import CARD_POLICIES, CpuOnlyCluster, GpuMode, Settings
 from extender.model.yaml_files import JSON_TYPES, yaml_documents
 
@@ -25,6 +26,13 @@ MISREAD = Finding(
     "SettingsMisreadPods",
     "HAMi is set up otherwise, so that pods would get wrong amounts or no GPU.",
     "Use the settings that match HAMi.",
+)
+OVER_PLUGIN_DEFAULTS = Finding(
+    "blocker",
+    "SettingsExceedPlugin",
+    "A container that names no memory or cores would be booked more than HAMi's default. After 2.10, HAMi's "
+    "plugin fails such a pod.",
+    "Use the settings that match HAMi, or raise the default in HAMi's configuration too.",
 )
 DIFFERENT = Finding(
     "warning",
@@ -116,8 +124,8 @@ class HamiRelease:
             each for config in self._configs for each in self._differences(*config, settings, mode)
         ]
         yield from GARBLED.about(self._garbled)
-        yield from MISREAD.about(each for each, breaks in differences if breaks)
-        yield from DIFFERENT.about(each for each, breaks in differences if not breaks)
+        for finding in (MISREAD, OVER_PLUGIN_DEFAULTS, DIFFERENT):
+            yield from finding.about(each for each, kind in differences if kind is finding)
         yield from UNSAFE_OPTION.about(self._unsafe)
         yield from OTHER_VENDOR.about(self._other_vendors())
 
@@ -137,7 +145,7 @@ class HamiRelease:
 
     def _differences(
         self, config_map: ConfigMap, document: dict[str, Any], settings: Settings, mode: GpuMode
-    ) -> Iterator[tuple[Subject, bool]]:
+    ) -> Iterator[tuple[Subject, Finding]]:
         nvidia, ours = document.get("nvidia") or {}, msgspec.to_builtins(settings)
         for key, path, breaks in _COUNTERPARTS if nvidia else ():
             block, _, name = path.rpartition(".")
@@ -147,13 +155,19 @@ class HamiRelease:
                 (self.matching.setdefault(block, {}) if block else self.matching)[name] = value
                 yield (
                     subject("ConfigMap", config_map, f"{key} is {theirs}, but {path} is {_shown(own)}"),
-                    breaks,
+                    MISREAD if breaks else OVER_PLUGIN_DEFAULTS if _exceeds(key, own, theirs) else DIFFERENT,
                 )
+        if settings.whole_card_cores and _exceeds(
+            "defaultCores", WHOLE_CARD_CORES, nvidia.get("defaultCores")
+        ):
+            self.matching["wholeCardCores"] = False
+            cause = f"defaultCores is {nvidia['defaultCores']}, but wholeCardCores books {WHOLE_CARD_CORES}"
+            yield subject("ConfigMap", config_map, cause), OVER_PLUGIN_DEFAULTS
         count = nvidia.get("defaultGPUNum")
         if count and (isinstance(mode, CpuOnlyCluster) or count != mode.default_count):
             resource = nvidia.get("resourceCountName") or settings.resource_names.count
             advice = f"defaultGPUNum is {count}, which is GPU_LIMITS={resource}={count} in our environment"
-            yield subject("ConfigMap", config_map, advice), False
+            yield subject("ConfigMap", config_map, advice), DIFFERENT
 
     def _other_vendors(self) -> Iterator[Subject]:
         blocks = [
@@ -178,6 +192,13 @@ class HamiRelease:
                 if _RECORD.fullmatch(key) and value.strip(";")
             ]:
                 yield subject("Pod", pod, ", ".join(records))
+
+
+def _exceeds(key: str, ours: int, theirs: object) -> bool:
+    """A default of 0 is the whole memory, and no cores. The plugin holds nobody to either."""
+    if key not in ("defaultMemory", "defaultCores") or not isinstance(theirs, int) or theirs <= 0:
+        return False
+    return ours > theirs or (key == "defaultMemory" and not ours)
 
 
 def _shown(value: object) -> object:

@@ -17,6 +17,13 @@ SECOND_WEBHOOK = Finding(
     "These webhooks take GPU pods too. Which scheduler a pod gets would depend on their order.",
     "Give each its own namespaces or labels, or turn the other off as the migration guide shows.",
 )
+GUARDS_UPDATES = Finding(
+    "blocker",
+    "HamiWebhookSeesUpdates",
+    "HAMi's webhook sees updates of pods, as it does after 2.10. It then denies its own plugin's writes to a "
+    "pod of another scheduler, and that pod fails.",
+    "Limit it to new pods while both schedulers run, as the migration guide shows.",
+)
 DRA_WEBHOOK = Finding(
     "blocker",
     "DraWebhook",
@@ -54,6 +61,7 @@ SCALE_DOWN = Finding(
 )
 
 _OWN_WEBHOOK = "pods.cardledger.io"
+_HAMIS_WEBHOOK = "vgpu.hami.io"
 _GPU_WEBHOOK = re.compile(r"hami|gpu|run[.]ai|kai-scheduler", re.IGNORECASE)
 _DRA = re.compile(r"\bdra\b")
 _GPU_DRIVERS = ("gpu.nvidia.com", "hami-core-gpu.project-hami.io")
@@ -69,11 +77,15 @@ _NODE_GUARDS = {
 
 
 def check_webhooks(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
-    own, others, dra = [], [], []
+    own, others, dra, guards = [], [], [], []
     for configuration in snapshot.objects["MutatingWebhookConfiguration"]:
-        for webhook in filter(_takes_new_pods, configuration.webhooks):
+        for webhook in filter(_could_meet, configuration.webhooks):
             names = f"{configuration.metadata.name} {webhook.name}"
             found = subject("MutatingWebhookConfiguration", configuration, webhook.name)
+            if webhook.name == _HAMIS_WEBHOOK and _sees_pods(webhook, "UPDATE"):
+                guards.append(found)
+            if not _sees_pods(webhook, "CREATE"):
+                continue
             if webhook.name.endswith("cardledger.io"):
                 own += [(found, webhook)] * (webhook.name == _OWN_WEBHOOK)
             elif "hami" in names and _DRA.search(names):
@@ -83,13 +95,14 @@ def check_webhooks(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
             ):
                 others.append(found)
     others += [one for one, a in own if any(one != other and _could_meet(a, b) for other, b in own)]
+    yield from GUARDS_UPDATES.about(guards)
     yield from DRA_WEBHOOK.about(dra)
     yield from SECOND_WEBHOOK.about(others)
 
 
-def _takes_new_pods(webhook: Webhook) -> bool:
-    return _could_meet(webhook) and any(
-        {"CREATE", "*"} & set(rule.operations) and {"pods", "*", "*/*"} & set(rule.resources)
+def _sees_pods(webhook: Webhook, operation: str) -> bool:
+    return any(
+        {operation, "*"} & set(rule.operations) and {"pods", "*", "*/*"} & set(rule.resources)
         for rule in webhook.rules
     )
 

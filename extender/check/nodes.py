@@ -71,8 +71,8 @@ HAMI_AS_STOCK = Finding(
 IDLE_CORDON = Finding(
     "warning",
     "CordonNamesNoCard",
-    "These nodes cordon a card that they do not have.",
-    "Name each card by its whole UUID, as `cardledger top` shows it.",
+    "These nodes have a card cordon that closes nothing.",
+    "Name each card by its whole UUID, as `cardledger top` shows it. On a stock node, cordon the node.",
 )
 LOCK_LEFT = Finding(
     "warning",

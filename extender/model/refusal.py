@@ -13,6 +13,7 @@ class Reason(enum.StrEnum):
     CARD_MIG = "CardInMigMode"
     CARD_TYPE = "CardTypeMismatch"
     CARD_UUID = "CardUuidMismatch"
+    CARD_PERCENTAGE = "CardPercentageExceeded"
     CARD_SLOTS = "CardTimeSlicingExhausted"
     CARD_EXCLUSIVE = "ExclusiveDeviceAllocateConflict"
     CARD_MEMORY = "CardInsufficientMemory"
@@ -66,6 +67,7 @@ class Reason(enum.StrEnum):
 
 # Added to a tally, for the reasons whose name does not tell what to do.
 CARD_CAUSES = {
+    Reason.CARD_PERCENTAGE: "the memory asked for is above the percentage that is named too; name just one",
     Reason.CARD_MIG: "the node registers MIG in the form of HAMi 2.9 or older; upgrade its plugin to 2.10",
     Reason.CARD_NOT_CHOOSABLE: "on a stock node the kubelet picks the cards, so no UUID or NUMA node is sure",
     Reason.CARD_NOT_SHARED: "the pod asks for a share, and NVIDIA's stock plugin limits no memory or cores",

@@ -52,6 +52,8 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
     count_only: bool = False
     # A resource that only stock nodes have, such as a fixed MIG instance's.
     resource: str | None = None
+    # Where it names a size and a percentage: the MiB of the smallest card on which the size is within that.
+    least_card: int = 0
 
 
 class CardFilter(msgspec.Struct, frozen=True, cache_hash=True):

@@ -19,7 +19,7 @@ _NO_STATES: Integers = np.zeros(1, np.int64)
 _NAMES_NO_CARD = CardFilter(avoid_uuids=frozenset(" "))
 _EVERY_ROW = slice(None)
 _CLOSURES = len(CLOSURES)
-_TYPE, _UUID, _SLOTS, _EXCLUSIVE, _MEMORY, _CORES, _COMPUTE, ABSENT = range(_CLOSURES, _CLOSURES + 8)
+_TYPE, _UUID, _SMALL, _SLOTS, _EXCLUSIVE, _MEMORY, _CORES, _COMPUTE, ABSENT = range(_CLOSURES, _CLOSURES + 9)
 
 
 def card_outcomes(columns: Columns, request: Request, ask: Ask, named: Mask | None) -> NDArray[np.uint8]:
@@ -33,6 +33,8 @@ def card_outcomes(columns: Columns, request: Request, ask: Ask, named: Mask | No
         rules.append((~named, _UUID))
     if ask.resource is not None:
         rules.append((columns.present > 0, _TYPE))
+    if ask.least_card:
+        rules.append((columns.memory < ask.least_card, _SMALL))
     rules.append((columns.free_slots == 0, _SLOTS))
     rules.append(((columns.exclusive_pods > 0) | (shared & request.card_policy.exclusive), _EXCLUSIVE))
     rules.append((columns.free_memory < _memory_needed(columns, ask), _MEMORY))
@@ -61,6 +63,8 @@ def passing_cards(view: View, request: Request, ask: Ask, at: Rows | slice = _EV
         passing &= columns.used_slots[:, at] == 0
     elif ask.cores == WHOLE_CARD_CORES:
         passing &= (columns.used_slots[:, at] == 0) | (columns.cores[:, at] != WHOLE_CARD_CORES)
+    if ask.least_card:
+        passing &= columns.memory[:, at] >= ask.least_card
     if ask.resource is not None:
         passing[:] = False
     if columns.card_states:

@@ -1,24 +1,41 @@
 """Follows docs/moving-from-hami.md, with the values files that the page gives."""
 
 import asyncio
+import json
 import os
 import re
 import shlex
 import subprocess
 import textwrap
+import uuid
 
 import pytest
 import yaml
 
 from dev import records
+from dev.api import ApiError
 from dev.auditor import Auditor
 from dev.binaries import REPOSITORY, binary
 from dev.chart.helm import Manifests, helm
 from dev.chart.release import DEFAULT_SCHEDULER, dry_run, running, until_routed, users_gpu_pod
 from dev.control_plane import ControlPlane
-from dev.objects import Json, already_bound, container, manifest, node, pod
+from dev.objects import (
+    ALLOCATED,
+    BIND_PHASE,
+    TO_ALLOCATE,
+    Json,
+    already_bound,
+    container,
+    manifest,
+    node,
+    pod,
+)
+from dev.polling import eventually
+from dev.processes import LOOPBACK, free_port
+from dev.workloads.examples import path_of
 
 HAMI = "hami-scheduler"
+WEBHOOKS = "MutatingWebhookConfiguration"
 GUIDE = (REPOSITORY / "docs" / "moving-from-hami.md").read_text()
 
 
@@ -132,3 +149,67 @@ async def test_canary_switch_and_rollback(api, kubelet, release):
     assert after["metadata"]["annotations"] == veteran["metadata"]["annotations"]
     assert set(auditor.removals) == {"gated"}
     assert not auditor.complaints
+
+
+def later_hamis_webhook(*selector: Json) -> Json:
+    """After 2.10 it denies a change to its annotations on a pod of another scheduler.
+
+    Here the API server does that judging, and a call that it cannot make stands for the denial.
+    """
+    changed = " || ".join(
+        f"object.metadata.?annotations[?'{key}'] != oldObject.metadata.?annotations[?'{key}']"
+        for key in (BIND_PHASE, TO_ALLOCATE, ALLOCATED)
+    )
+    denied = f"request.operation == 'UPDATE' && object.spec.schedulerName != '{HAMI}' && ({changed})"
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": ["pods"],
+    }
+    opt_out = {"key": "hami.io/webhook", "operator": "NotIn", "values": ["ignore"]}
+    webhook = {
+        "name": "vgpu.hami.io",
+        "clientConfig": {"url": f"https://{LOOPBACK}:{free_port()}/webhook"},
+        "rules": [rule],
+        "objectSelector": {"matchExpressions": [opt_out, *selector]},
+        "matchConditions": [{"name": "denied", "expression": denied}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    return manifest("admissionregistration.k8s.io/v1", WEBHOOKS, "hami-webhook", webhooks=[webhook])
+
+
+async def test_the_guides_patches_let_a_later_hamis_plugin_serve_our_pods(api, control_plane):
+    canary, rollback = map(
+        shlex.split, re.findall(r"kubectl (patch mutating.*?\]')", GUIDE.replace("\\\n", ""), re.DOTALL)
+    )
+    await api.create(
+        already_bound(users_gpu_pod("ours", 1000, schedulerName="cardledger"), "n1", (0, 1000, 0))
+    )
+
+    async def plugin_may_write() -> bool:
+        change = {"metadata": {"annotations": {BIND_PHASE: uuid.uuid4().hex}}}
+        try:
+            return bool(await api.patch("Pod", "ours", change))
+        except ApiError:
+            return False
+
+    async def is_denied() -> bool:
+        return not await plugin_may_write()
+
+    async def follow(words) -> Json:
+        command = [binary("kubectl"), f"--kubeconfig={control_plane.kubeconfig}", *words, "--output=json"]
+        return json.loads(await asyncio.to_thread(subprocess.check_output, command))["webhooks"][0]
+
+    await api.create(as_shipped := later_hamis_webhook())
+    try:
+        await eventually(is_denied)
+        limited = await follow(canary)
+        await eventually(plugin_may_write)
+        await api.request("DELETE", path_of(as_shipped))
+        off = guide_values("hami-off.yaml")["scheduler"]["admissionWebhook"]["objectSelector"]
+        await api.create(later_hamis_webhook(*off["matchExpressions"]))
+        assert await follow(rollback) | {"clientConfig": None} == limited | {"clientConfig": None}
+    finally:
+        await api.request("DELETE", path_of(as_shipped))

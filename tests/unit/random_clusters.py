@@ -67,7 +67,9 @@ def random_tenant(rng, name, node_name, cards):
 def random_container(rng, name, **fields):
     if rng.random() < 0.12:
         return container(name, cpu=rng.choice((0, 2)), **fields)
-    memory = rng.choice([{"gpumem": 2000}, {"gpumem": 4000}, {"gpumem": 6000}, {"percent": 50}, {}])
+    memory = rng.choice(
+        [{"gpumem": 2000}, {"gpumem": 4000}, {"gpumem": 6000, "percent": 50}, {"percent": 50}, {}]
+    )
     cores = rng.choice((None, 0, 0, 50, 50, 100))
     return container(
         name, gpus=rng.choice((1, 1, 1, 2)), cores=cores, cpu=rng.choice((0, 0, 1)), **memory, **fields

@@ -62,6 +62,7 @@ def resolve_ask(container: Container, settings: Settings, position: int, role: C
         if count == 0:
             return None
         memory, cores = _memory(container, settings), _not_negative(container, names.cores)
+        least_card = _least_card(container, memory, names)
         if count is None:
             if memory is None and not cores:
                 return None
@@ -77,7 +78,16 @@ def resolve_ask(container: Container, settings: Settings, position: int, role: C
         cores = WHOLE_CARD_CORES if is_whole else settings.default_cores
     if memory is None:
         memory = FixedMemory(settings.default_memory) if settings.default_memory else MemoryShare(100)
-    return Ask(count, memory, min(cores, WHOLE_CARD_CORES), position, role, count_only)
+    return Ask(count, memory, min(cores, WHOLE_CARD_CORES), position, role, count_only, None, least_card)
+
+
+def _least_card(container: Container, memory: FixedMemory | MemoryShare | None, names: ResourceNames) -> int:
+    """After 2.10, HAMi's plugin fails a container that is booked more than the percentage that it names."""
+    share = declared(container, names.memory_percentage)
+    if not isinstance(memory, FixedMemory) or share is None:
+        return 0
+    percent = whole_number(names.memory_percentage, share)
+    return min(-(-100 * memory.mebibytes // percent), MAX_CARD_AMOUNT) if 0 < percent < 100 else 0
 
 
 def asks_for_cards(container: Container, settings: Settings) -> bool:

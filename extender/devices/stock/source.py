@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from extender.devices import hami
 from extender.devices.allocator import Allocator
 from extender.devices.hami import request as hami_request
 from extender.devices.stock.allocator import PoolCard, Pools, Unit
@@ -32,6 +33,7 @@ GPU_RESOURCE = re.compile(f"{re.escape(NVIDIA_GPU)}|{OTHER_RESOURCES}")
 _SHARED = ".shared"
 _COMPUTE_SLICES = re.compile(r"mig-(?:\dc[.])?(\d)g[.]", re.IGNORECASE)
 _SLICES_OF_A_CARD = 7
+_CANNOT_CORDON = f"{hami.CORDON} closes nothing on a stock node, where the kubelet picks the cards"
 
 
 class Stock:
@@ -39,7 +41,8 @@ class Stock:
 
     name = "stock"
     allocators: Sequence[Allocator[Any]] = (Pools(),)
-    node_annotations: Sequence[str] = ()
+    # Only to say what is amiss.
+    node_annotations: Sequence[str] = (hami.CORDON, hami.REGISTER)
     pod_annotations: Sequence[str] = ()
 
     def serves(self, labels: Mapping[str, str], settings: Settings) -> bool:
@@ -61,8 +64,11 @@ class Stock:
         cards: list[Card] = []
         for resource, units in offered.items():
             if units:
-                cards += _pool(facts.name, facts.labels, resource, units, len(cards))
-        return replace(facts, cards=tuple(cards))
+                labels = _with_replicas(facts.labels, resource, units)
+                _require_labels_to_account_for(node, labels, resource, units)
+                cards += _pool(facts.name, labels, resource, units, len(cards))
+        is_cordoned = bool(node.metadata.annotations.get(hami.CORDON, "").strip())
+        return replace(facts, cards=tuple(cards), warnings=(_CANNOT_CORDON,) * is_cordoned)
 
     def asks_for_cards(self, container: Container, settings: Settings) -> bool:
         return any(_own_counts(container, settings))
@@ -88,6 +94,34 @@ def _own_counts(container: Container, settings: Settings) -> Iterator[tuple[str,
             yield name, min(count, MAX_CARD_AMOUNT)
 
 
+def _with_replicas(labels: Mapping[str, str], resource: str, units: int) -> Mapping[str, str]:
+    """The plugin renames only what it shares. Feature Discovery may lack that configuration."""
+    stem = resource.removesuffix(_SHARED)
+    if stem == resource or _replicas(labels, resource) > 1:
+        return labels
+    count = _number(labels, f"{stem}.count")
+    return {**labels, f"{stem}.replicas": str(units // count)} if count and not units % count else labels
+
+
+def _require_labels_to_account_for(node: Node, labels: Mapping[str, str], resource: str, units: int) -> None:
+    if units <= (most := _most_units(labels, resource) or units):
+        return
+    stem = resource.removesuffix(_SHARED)
+    if node.metadata.annotations.get(hami.REGISTER):
+        cause = "HAMi's plugin has registered cards there, so take it out of stockNodeSelector"
+    elif stem != resource or _replicas(labels, resource) > 1:
+        cause = f"Set {stem}.replicas to the plugin's number of replicas"
+    else:
+        cause = (
+            "Either it has cards of several models, of which the labels describe one: then set them to the "
+            f"smallest model and the whole count. Or the plugin shares its cards: then set {stem}.replicas"
+        )
+    raise InputError(
+        f"it offers {units} of {resource}, but its labels {stem}.count and {stem}.replicas account for "
+        f"{most}. {cause}"
+    )
+
+
 def _pool(node: str, labels: Mapping[str, str], resource: str, units: int, first: int) -> list[Card]:
     """The cards behind one resource, with a slot for each unit of it."""
     stem = resource.removesuffix(_SHARED)
@@ -99,11 +133,6 @@ def _pool(node: str, labels: Mapping[str, str], resource: str, units: int, first
         raise InputError(
             f"it offers {resource} but lacks the label {stem}.{'memory' if model else 'product'}. "
             "Run NVIDIA's GPU Feature Discovery there, or set the label"
-        )
-    if units > (most := _most_units(labels, resource) or units):
-        raise InputError(
-            f"it offers {units} of {resource}, but its labels account for {most}. "
-            "If HAMi's plugin serves it, take it out of stockNodeSelector"
         )
     replicas = _replicas(labels, resource)
     if profile := _COMPUTE_SLICES.search(stem) or _COMPUTE_SLICES.search(model):

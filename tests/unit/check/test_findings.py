@@ -65,8 +65,8 @@ def node_config(**options):
     )
 
 
-def webhook(configuration, name, *expressions):
-    rules = [{"operations": ["CREATE"], "resources": ["pods"]}]
+def webhook(configuration, name, *expressions, operations=("CREATE",)):
+    rules = [{"operations": list(operations), "resources": ["pods"]}]
     hook = {"name": name, "rules": rules, "objectSelector": {"matchExpressions": [OPT_OUT, *expressions]}}
     return manifest(
         "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", configuration, webhooks=[hook]
@@ -189,6 +189,37 @@ CASES = [
     ),
     (hami_release.DIFFERENT, [NODE, device_config()], {"defaultMemory": 4096}, "defaultMemory is 0"),
     (hami_release.DIFFERENT, [NODE, device_config(defaultGPUNum=2)], {}, "GPU_LIMITS=nvidia.com/gpu=2"),
+    (hami_release.DIFFERENT, [NODE, device_config(defaultMemory=4096)], {"defaultMemory": 1024}, "is 4096"),
+    (
+        hami_release.OVER_PLUGIN_DEFAULTS,
+        [NODE, device_config(defaultMemory=4096)],
+        {},
+        "defaultMemory is 4096",
+    ),
+    (
+        hami_release.OVER_PLUGIN_DEFAULTS,
+        [NODE, device_config(defaultCores=10)],
+        {"defaultCores": 20},
+        "is 10",
+    ),
+    (
+        hami_release.OVER_PLUGIN_DEFAULTS,
+        [NODE, device_config(defaultCores=10)],
+        {"defaultCores": 10, "wholeCardCores": True},
+        "wholeCardCores books 100",
+    ),
+    (
+        neighbours.GUARDS_UPDATES,
+        [NODE, webhook("hami-webhook", "vgpu.hami.io", operations=["CREATE", "UPDATE"])],
+        {},
+        "hami-webhook",
+    ),
+    (
+        nodes.IDLE_CORDON,
+        [with_metadata(stock_node("s", 2), annotations={"hami.io/device-cordon": "s/nvidia.com/gpu/0"})],
+        {"stockNodeSelector": STOCK},
+        "closes nothing on a stock node, where the kubelet picks the cards",
+    ),
     (hami_release.UNSAFE_OPTION, [NODE, node_config(enableGetPreferredAllocation=True)], {}, "for node n"),
     (
         hami_release.OTHER_VENDOR,

@@ -118,3 +118,9 @@ def test_a_pod_that_can_only_go_to_stock_nodes_may_be_privileged():
         admitted(privileged, settings)
     privileged["spec"]["nodeSelector"] = STOCK
     assert admitted(privileged, settings)["spec"]["schedulerName"] == "cardledger"
+
+
+@pytest.mark.parametrize(("size", "bound"), [(32768, False), (63999, False), (64000, True)])
+def test_a_size_above_the_percentage_beside_it_is_not_bound_since_the_plugin_would_fail_it(size, bound):
+    allocation = hold(placer_of(node("n", size)), gpu_pod("p", 16000, percent=25), "n")
+    assert allocation.uses[0].memory == 16000 if bound else "1/1 CardPercentageExceeded" in allocation

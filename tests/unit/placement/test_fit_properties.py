@@ -71,6 +71,15 @@ def amounts(shares):
     return total
 
 
+def is_within_percentages(pod, cards, choice):
+    """As HAMi's plugin checks after 2.10."""
+    return all(
+        limits.get(GPU_MEMORY, 0) <= cards[index]["devmem"] * limits.get(GPU_PERCENT, 100) // 100
+        for (limits, _), indexes in zip(gpu_containers(pod), choice, strict=True)
+        for index in indexes
+    )
+
+
 def is_mutex(pod):
     return annotations_of(pod).get(CARD_POLICY) == "mutex"
 
@@ -95,6 +104,8 @@ class Recount:
         self.used, self.mutex_cards = Counter(), set()
 
     def allows(self, pod, choice):
+        if not is_within_percentages(pod, self.cards, choice):
+            return False
         numa_nodes = [{self.cards[index]["numa"] for index in indexes} for indexes in choice]
         if "nvidia.com/numa-bind" in annotations_of(pod) and any(len(each) > 1 for each in numa_nodes):
             return False

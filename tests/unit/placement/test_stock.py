@@ -4,12 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from dev.fleet import MODE, STOCK, stock_node
-from dev.objects import CARD_POLICY, already_bound, container, gpu_pod, node, pod, with_metadata
+from dev.objects import CARD_POLICY, REGISTER, already_bound, container, gpu_pod, node, pod, with_metadata
 from extender.model.settings import ResourceNames, Settings
 from tests.unit.ledgers import add, hold, judge, ledger_of, placer_of, quota
 
 SETTINGS = Settings(stock_node_selector=STOCK)
 CARDS, REPLICAS = stock_node("s", 4), stock_node("s", 2, 16000, replicas=4)
+SHARED = "nvidia.com/gpu.shared"
 SINGLE = stock_node("s", 14, 4864, product="NVIDIA-A100-SXM4-40GB-MIG-1g.5gb")
 MIXED = stock_node("s", 1, 40960, product="NVIDIA-A100-SXM4-40GB", instances={"1g.5gb": 3, "3g.20gb": 1})
 
@@ -38,6 +39,11 @@ def labelled(described, **labels):
         (gpu_pod("p"), REPLICAS, [(1, 4000)]),
         (gpu_pod("p", gpus=9), SINGLE, [(9, 9 * 4864)]),
         (gpu_pod("p"), MIXED, [(1, 40960)]),
+        (
+            asking_for(SHARED),
+            labelled(stock_node("s", 1, 16000, replicas=50, resource=SHARED), replicas="1"),
+            [(1, 320)],
+        ),
         (asking_for("nvidia.com/mig-1g.5gb", 3), MIXED, [(3, 3 * 4864)]),
         (
             asking_for("nvidia.com/gpu.shared"),
@@ -81,7 +87,17 @@ def test_what_is_booked(asking, stock, expected):
             labelled(CARDS, product="NVIDIA-A100-MIG-INVALID"),
             "the MIG layout suits no strategy",
         ),
-        (gpu_pod("p"), labelled(stock_node("s", 40), count="4"), "If HAMi's plugin serves it"),
+        (gpu_pod("p"), labelled(CARDS, count="2"), "account for 2. Either it has cards of several models"),
+        (
+            gpu_pod("p"),
+            with_metadata(labelled(stock_node("s", 40), count="4"), annotations={REGISTER: "[]"}),
+            "HAMi's plugin has registered cards there",
+        ),
+        (
+            asking_for(SHARED),
+            labelled(stock_node("s", 7, resource=SHARED), count="2"),
+            "Set nvidia.com/gpu.replicas",
+        ),
         (gpu_pod("p"), node("s", 16000, labels=STOCK), "lacks the label nvidia.com/gpu.product"),
         (gpu_pod("p"), stock_node("s", 65), "than 64 cards"),
         (gpu_pod("p"), labelled(stock_node("s", 0), count="4"), "NodePluginUnavailable"),

@@ -15,6 +15,8 @@ def card_refusal(card: Card, load: Load, ask: Ask, request: Request) -> Reason |
     is_special = card.closed or request.card_filter or ask.resource
     if is_special and (reason := unsuited(card, ask, request)):
         return reason
+    if card.memory < ask.least_card:
+        return Reason.CARD_PERCENTAGE
     if load.slots >= card.slots:
         return Reason.CARD_SLOTS
     if load.exclusive_pods or (load.slots and request.card_policy.exclusive):
@@ -56,5 +58,6 @@ def _is_within(small: Ask, large: Ask) -> bool:
     return (
         type(small.memory) is type(large.memory)
         and small.memory.on(MAX_CARD_AMOUNT) <= large.memory.on(MAX_CARD_AMOUNT)
+        and small.least_card <= large.least_card
         and small.cores <= large.cores
     )

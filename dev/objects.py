@@ -23,7 +23,7 @@ BIND_PHASE = "hami.io/bind-phase"
 BIND_TIME = "hami.io/bind-time"
 NODE_POLICY = "hami.io/node-scheduler-policy"
 CARD_POLICY = "hami.io/gpu-scheduler-policy"
-PREEMPTION_ROOM = "cardledger.io/preemption-room"
+RECORD = "cardledger.io/queue"
 MOVABLE = {"cardledger.io/movable": "true"}
 
 GROUP_NAME = "kueue.x-k8s.io/pod-group-name"

@@ -1,7 +1,7 @@
 """cardledger with bind's final check broken. `make soak BROKEN=1` runs it, to show that the soak can fail."""
 
 from extender.cli.main import main
-from extender.engine.binds import Binds
+from extender.engine.bind.binds import Binds
 
 check = Binds.check
 

@@ -12,7 +12,7 @@ from dev import records
 from dev.cluster import Cluster
 from dev.objects import (
     GROUP_NAME,
-    PREEMPTION_ROOM,
+    RECORD,
     Json,
     annotations_of,
     gpu_pod,
@@ -151,9 +151,9 @@ class Calm:
             self._last_change = time.monotonic()
         if before and records.node_of(before) and (pod is None or records.is_terminating(pod)):
             self._evicted[records.uid_of(before)] = before
-        if pod and not records.node_of(pod) and (text := annotations_of(pod).get(PREEMPTION_ROOM)):
-            room = json.loads(text)
-            self._rooms[name_of(pod)].setdefault(room["node"], set()).update(room["victims"])
+        if pod and not records.node_of(pod) and (text := annotations_of(pod).get(RECORD)):
+            for room in (each for each in json.loads(text)["reservations"] if each["kind"] == "room"):
+                self._rooms[name_of(pod)].setdefault(room["node"], set()).update(room.get("victims", ()))
 
 
 def _group_of(pod: Json) -> str:

@@ -9,7 +9,6 @@ from extender.check.findings import Finding, Subject
 from extender.check.snapshot import Snapshot, subject
 from extender.devices.hami.booking import memory_due
 from extender.devices.reading import resolve_request
-from extender.engine.eligibility import suits
 from extender.explain.nodes import overbooked
 from extender.ledger.allocation import Allocation, is_unlimited
 from extender.ledger.ledger import Ledger
@@ -20,6 +19,7 @@ from extender.model.refusal import Reason, Refusal
 from extender.model.request import ContainerRole, Request, total_asked
 from extender.model.settings import Settings
 from extender.placement.placer import Placer
+from extender.placement.rules import suits
 from extender.workloads.kinds import read_pod
 
 UNREADABLE = Finding(

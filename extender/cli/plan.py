@@ -25,6 +25,10 @@ def _lines(told: Plan) -> Iterator[Line]:
         yield [(told.stale, "bold yellow")]
     sections = {
         "Have room already": [listed(told.starting)] if told.starting else [],
+        "Start soon, as deadlines end other pods": [
+            f"{listed(each.pods)}: by {each.by}" for each in told.soon
+        ],
+        "Uncordon": [f"For {listed(each.pods)}: {listed(each.nodes)}" for each in told.uncordon],
         "Moves": list(map(_moves, told.moves)),
         "Nodes to add" + ", one of" * (len(told.nodes) > 1): list(map(_purchase, told.nodes)),
         "No node would help": [f"{listed(each.pods)}: {each.cause}" for each in told.unhelped],

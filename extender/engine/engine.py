@@ -1,148 +1,123 @@
-"""The engine's parts, each handed what it needs. A part calls only those made before it."""
+"""The engine as its drivers meet it: events go in, calls are answered, and effects come out."""
 
 from collections import deque
+from collections.abc import Mapping, Sequence
 
-from extender.engine.binds import Binds
+from extender.engine import events
+from extender.engine.bind.binds import BindError, DeniedError
+from extender.engine.cache.cache import Cache
 from extender.engine.effects import Effect
-from extender.engine.groups.calls import MemberCalls
-from extender.engine.groups.plans import GroupPlans
-from extender.engine.groups.registry import Groups
-from extender.engine.hand_over.locks import Locks
-from extender.engine.hand_over.queues import HandOvers
-from extender.engine.nodes import Nodes
-from extender.engine.pending import PendingPods
-from extender.engine.pods import Pods
-from extender.engine.preemption.decider import Decider
-from extender.engine.preemption.evictions import Evictions
-from extender.engine.preemption.group_search import GroupSearch
-from extender.engine.preemption.nominations import Nominations
-from extender.engine.preemption.prospects import Prospects
-from extender.engine.preemption.protections import Protections
-from extender.engine.preemption.reservations import Reservations
-from extender.engine.preemption.restarts import Restarts
-from extender.engine.preemption.searches import Searches
-from extender.engine.preemption.verb import PreemptVerb
-from extender.engine.preemption.victim_search import VictimSearch
-from extender.engine.queue.assembly import assemble_queue
+from extender.engine.eviction.proposals import VictimsByNode
+from extender.engine.parts import Parts
 from extender.engine.role import Role
-from extender.engine.upkeep import Upkeep
-from extender.engine.verbs import Verbs
-from extender.engine.waker import Waker
+from extender.engine.view import EngineView
 from extender.engine.work import Work
-from extender.ledger.holds import Holds
-from extender.ledger.ledger import Ledger
-from extender.model import names
-from extender.model.errors import InputError
+from extender.model import kube
 from extender.model.settings import GpuMode, Settings
-from extender.placement.placer import Placer
-from extender.workloads.catalog import Catalog
+from extender.placement.placer import Verdict
 from extender.workloads.workload import Controller
 
+__all__ = ["BindError", "DeniedError", "Engine", "Role"]
 
-class Engine:
-    """A driver sends events to `nodes`, `pods`, `groups` and `protections`, and calls to `verbs` and `binds`.
 
-    It runs `tick`, `waker.tend`, `decider.tend` and `queue.make_room` a few times a second, and empties
-    `effects` after each.
+class Engine(EngineView):
+    """A driver runs `tick`, `make_room`, `search` and `wake` a few times a second.
+
+    It empties `effects` after each of those, and after every event and call.
     """
 
-    def __init__(self, settings: Settings, gpu_mode: GpuMode, role: Role) -> None:
-        self.settings, self.gpu_mode, self.role = settings, gpu_mode, role
+    def __init__(
+        self, settings: Settings, gpu_mode: GpuMode, role: Role, origin: EngineView | None = None
+    ) -> None:
+        """With an `origin` it starts as a fork of that one: see `WhatIf`."""
         self.effects: deque[Effect] = deque()
-        emit = self.effects.append
-        self.ledger = ledger = Ledger(len(settings.topology_levels))
-        self.placer = placer = Placer(ledger)
-        self._holds = holds = Holds(ledger)
-        self.pending = pending = PendingPods(settings, gpu_mode)
-        self.hand_overs = hand_overs = HandOvers(settings, emit, ledger, pending)
-        self.plans = plans = GroupPlans(settings, ledger, placer, holds)
-        self.catalog = Catalog(settings)
-        self.groups = groups = Groups(settings, role, emit, ledger, pending, plans, self.catalog)
-        self.member_calls = members = MemberCalls(settings, emit, ledger, pending, plans, groups)
-        self.protections = protections = Protections(settings, ledger, groups)
-        self.searches = searches = Searches(settings, role, emit, ledger, groups)
-        self.reservations = reservations = Reservations(
-            settings, role, emit, ledger, placer, holds, pending, searches
-        )
-        nominations = Nominations(role, ledger, placer, pending, reservations)
-        victims = VictimSearch(ledger, placer, protections, searches, reservations, Prospects(ledger))
-        for_groups = GroupSearch(ledger, placer, plans, protections, searches, reservations, victims)
-        self.evictions = evictions = Evictions(role, emit, ledger, pending, searches, reservations)
-        self.decider = Decider(
-            settings, role, emit, ledger, placer, pending, groups, searches, nominations,
-            victims, for_groups, evictions,
-        )  # fmt: skip
-        preempt = PreemptVerb(settings, ledger, plans, groups, protections, searches, nominations, victims)
-        preemption = protections, searches, nominations, evictions
-        self.queue = queue = assemble_queue(
-            settings, role, emit, placer, holds, pending, hand_overs, plans, groups, preemption
-        )
-        self.nodes = Nodes(settings, gpu_mode, ledger, pending, hand_overs, groups, queue.guarantees)
-        self.pods = pods = Pods(
-            settings,
-            emit,
-            ledger,
-            placer,
-            holds,
-            pending,
-            hand_overs,
-            groups,
-            reservations,
-            nominations,
-            queue,
-        )
-        self.locks = Locks(settings, role, emit, ledger, hand_overs, pods)
-        self.waker = Waker(settings, role, emit, pending)
-        self.verbs = Verbs(
-            settings,
-            role,
-            emit,
-            ledger,
-            placer,
-            holds,
-            pending,
-            hand_overs,
-            groups,
-            members,
-            searches,
-            preempt,
-            pods,
-            queue,
-        )
-        self.upkeep = upkeep = Upkeep(emit, ledger, holds, pending, plans, groups, reservations)
-        self.restarts = Restarts(settings, role, emit, groups, protections)
-        self.binds = Binds(emit, ledger, placer, holds, pending, hand_overs, members, self.locks, upkeep)
+        known = origin._parts if origin else None
+        cache = Cache(settings, gpu_mode, role, self.effects.append, known.cache if known else None)
+        super().__init__(Parts(cache, known))
+        self.binds, self.locks = self._parts.binds, self._parts.locks
         self._was_active = False
 
-    def finish_loading(self, now: float) -> None:
-        """Once the first list of every kind has been seen."""
-        self.role.loaded = True
-        for allocation in self.ledger.allocations.values():
-            self.pods.warn_if_odd(allocation)
-        self.groups.settle_started(now)
+    def see(self, event: events.Event | events.Report, now: float) -> None:
+        parts, self.ledger.now = self._parts, now
+        match event:
+            case events.PodSeen(pod):
+                parts.pods.see(pod, now)
+            case events.PodRead(pod):
+                parts.pods.note_bound(pod, now)
+            case events.PodEnded(uid, last_seen):
+                parts.pods.end(uid, now, last_seen)
+            case events.ObjectSeen():
+                self._see_object(event, now)
+            case events.KindListed(kind, trouble):
+                parts.groups.see_trouble(kind, trouble)
+            case events.Loaded():
+                self._finish_loading(now)
+            case events.Woken():
+                parts.waker.woke(event, now)
+            case events.BindingDenied(uid, cause) if entry := self.waiting.get(uid):
+                parts.upkeep.deny(entry, cause, now, dry_run=True)
+            case events.Evicted(plan, victim):
+                parts.evictions.evicted(plan, victim)
+            case events.EvictionsEnded():
+                parts.evictions.end(event, now)
 
-    def see_controller(
-        self, kind: str, namespace: str, name: str, seen: Controller | InputError | None, now: float
-    ) -> None:
-        self.groups.see_controller(kind, namespace, name, seen, now)
-        self.pending.see_controller(kind, namespace, name, seen)
+    def filter(self, pod: kube.Pod, names: Sequence[str], now: float) -> Verdict:
+        self.ledger.now = now
+        return self._parts.verbs.filter(pod, names, now)
 
-    def records(self, uid: str) -> dict[str, str | None]:
-        """The annotations that a `Record` writes. None removes one."""
-        return {names.RESERVATION: self.reservations.annotation(uid), names.QUEUE: self.queue.annotation(uid)}
+    def prioritize(self, pod: kube.Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
+        return self._parts.verbs.prioritize(pod, names, now)
+
+    def preempt(self, pod: kube.Pod, proposed: VictimsByNode, now: float) -> Work[VictimsByNode]:
+        """The nodes that stay candidates, each with its victims, highest priority first."""
+        return self._parts.verbs.preempt(pod, proposed, now)
 
     def tick(self, now: float) -> Work[None]:
+        parts, self.ledger.now = self._parts, now
         if self.role.active and not self._was_active:
-            self.groups.become_leader(now)
-            self.waker.become_leader(now)
+            parts.groups.become_leader(now)
+            parts.waker.become_leader(now)
         self._was_active = self.role.active
-        self.hand_overs.tend(now)
-        self.locks.tend(now)
-        self._holds.expire(now)
-        self.pods.tidy(now)
-        self.restarts.tend(now)
-        yield from self.reservations.tend(now)
-        yield from self.upkeep.tend(now)
-        self.groups.settle_started(now := (yield None))
-        self.queue.tend(now)
-        yield from self.groups.tend(now)
+        parts.reservations.follow_role(now)
+        parts.hand_overs.tend(now)
+        parts.locks.tend(now)
+        parts.cache.holds.expire(now)
+        parts.pods.tidy(now)
+        parts.departures.tidy()
+        parts.rollbacks.tend(now)
+        yield from parts.reservations.tend(now)
+        yield from parts.upkeep.tend(now)
+        parts.groups.settle_started(now := (yield None))
+        parts.queue.tend(now)
+        yield from parts.groups.tend(now)
+
+    def make_room(self, now: float) -> Work[None]:
+        """Reserves, moves and reclaims for the jobs that wait."""
+        return self._parts.queue.make_room(now)
+
+    def search(self, now: float) -> Work[None]:
+        """Preempts for the jobs that have just been refused."""
+        return self._parts.decider.preempt(now)
+
+    def wake(self, now: float) -> Work[None]:
+        return self._parts.waker.tend(now)
+
+    def _see_object(self, event: events.ObjectSeen, now: float) -> None:
+        parts, kind, namespace, name = self._parts, event.kind, event.namespace, event.name
+        if kind is kube.Node:
+            parts.nodes.see(name, event.seen, now, relisted=event.relisted)
+        elif issubclass(kind, Controller):
+            key = kind.workload, namespace, name
+            is_new, retimed = parts.cache.owners.see(key, event.seen)
+            parts.cache.pending.retime(retimed)
+            if is_new:
+                parts.groups.see_layout(key, now)
+        else:
+            parts.cache.see(kind, namespace, name, event.seen)
+
+    def _finish_loading(self, now: float) -> None:
+        self.role.loaded = True
+        for allocation in self.ledger.allocations.values():
+            self._parts.pods.warn_if_odd(allocation)
+        self._parts.groups.settle_started(now)
+        self._parts.reservations.follow_role(now)

@@ -1,27 +1,24 @@
-"""Keeps the ledger and the lock queues in step with the cluster's nodes, quotas and namespaces."""
+"""Keeps the ledger and the lock queues in step with the cluster's nodes."""
 
 import logging
 from dataclasses import dataclass, field
 from functools import cache, partial
 
-from extender.devices.reading import read_node, read_quota
+from extender.devices.reading import read_node
 from extender.devices.sources import NODE_ANNOTATIONS
-from extender.engine.eligibility import suits
+from extender.engine.bind.hand_overs import HandOvers
+from extender.engine.cache.cache import Part
 from extender.engine.groups.registry import Groups
-from extender.engine.hand_over.queues import HandOvers
-from extender.engine.pending import PendingPods
-from extender.engine.queue.guarantees import Guarantees
 from extender.engine.work import failure
-from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.node import NodeFacts, closed_node
-from extender.model.quota import Quota, quota_keys
 from extender.model.refusal import Reason
 from extender.model.request import Request
-from extender.model.settings import CpuOnlyCluster, GpuMode, Settings
+from extender.model.settings import CpuOnlyCluster
 from extender.placement.fit import fits
+from extender.placement.rules import suits
 
 log = logging.getLogger(__name__)
 
@@ -30,24 +27,20 @@ _HEAD_START_SECONDS = 2
 
 
 @dataclass
-class Nodes:
-    """An object is None once it is gone, and an `InputError` if it cannot be decoded."""
-
-    _settings: Settings
-    _gpu_mode: GpuMode
-    _ledger: Ledger
-    _pending: PendingPods
+class Nodes(Part):
     _hand_overs: HandOvers
     _groups: Groups
-    _guarantees: Guarantees
     # Most node events are lock writes and heartbeats, which change nothing that the ledger reads.
     _digests: dict[str, int] = field(default_factory=dict)
 
     def see(
-        self, name: str, node: kube.Node | InputError | None, now: float, *, relisted: bool = False
+        self, name: str, node: kube.Node | NodeFacts | InputError | None, now: float, *, relisted: bool
     ) -> None:
         try:
-            self._see(name, node, now, relisted=relisted)
+            if isinstance(node, NodeFacts):
+                self._register(node, now)
+            else:
+                self._see(name, node, now, relisted=relisted)
         except Exception as error:
             self._see(name, InputError(failure(f"node {name}", error)), now, relisted=relisted)
 
@@ -65,9 +58,9 @@ class Nodes:
             self._groups.node_changed(name)
             return
         facts = closed_node(name, node) if isinstance(node, InputError) else read_node(node, self._settings)
-        self.register(facts, now)
+        self._register(facts, now)
 
-    def register(self, facts: NodeFacts, now: float) -> None:
+    def _register(self, facts: NodeFacts, now: float) -> None:
         old = self._ledger.node(facts.name).facts
         self._ledger.set_node(facts)
         self._hand_overs.see_cards(old, facts, now)
@@ -80,7 +73,7 @@ class Nodes:
             log.warning("a node's cards cannot be read", extra={"node": facts.name, "cause": str(refusal)})
         for warning in set(facts.warnings) - set(old.warnings if old else ()):
             log.warning("a node's annotation has no effect", extra={"node": facts.name, "cause": warning})
-        if facts.cards and not (old and old.cards) and isinstance(self._gpu_mode, CpuOnlyCluster):
+        if facts.cards and not (old and old.cards) and isinstance(self._cache.gpu_mode, CpuOnlyCluster):
             log.warning(
                 "a node registers cards, but GPU_LIMITS is empty, which declares the cluster CPU-only",
                 extra={"node": facts.name},
@@ -88,9 +81,9 @@ class Nodes:
 
     def _wake_for(self, node: NodeState, now: float) -> None:
         """kube-scheduler 1.30 does not retry a pod that names card memory when a node comes or grows."""
-        row, fits_here = self._ledger.rows[node.name], cache(partial(fits, node))
+        fits_here = cache(partial(fits, node))
         for entry in self._pending.sleeping.values():
-            is_new = entry.candidates is not None and not entry.candidates.has(row)
+            is_new = entry.candidates is not None and not entry.candidates.has(self._ledger, node.name)
             if (
                 is_new
                 and isinstance(entry.request, Request)
@@ -98,25 +91,6 @@ class Nodes:
                 and suits(node, entry.pod)
             ):
                 self._pending.wake_at(entry, now + _HEAD_START_SECONDS)
-
-    def see_namespace(self, name: str, seen: kube.Namespace | InputError | None) -> None:
-        known = self._ledger.neighbours.namespaces
-        before = known.pop(name, None)
-        if isinstance(seen, kube.Namespace):
-            known[name] = seen.metadata.labels
-        self._ledger.openings += before != known.get(name)
-
-    def see_quota(self, namespace: str, name: str, seen: kube.ResourceQuota | InputError | None) -> None:
-        try:
-            quota = read_quota(seen, self._settings) if isinstance(seen, kube.ResourceQuota) else None
-        except Exception as error:
-            seen = InputError(failure(f"quota {namespace}/{name}", error))
-        if isinstance(seen, InputError):
-            names = self._settings.resource_names
-            keys = (quota_keys(names.memory)[0], quota_keys(names.cores)[0])
-            quota = Quota(namespace, name, 0, None, keys, problem=str(seen))
-        self._guarantees.see_quota(namespace, name, seen)
-        self._ledger.openings += self._ledger.usage.set_quota(namespace, name, quota)
 
 
 def _digest(node: kube.Node) -> int:

@@ -1,7 +1,5 @@
 """Keeps the ledger in step with the cluster's pods."""
 
-import logging
-from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -10,51 +8,48 @@ import msgspec
 from extender.devices.hami.booking import early_choice
 from extender.devices.lock import EXPIRY_SECONDS
 from extender.devices.reading import resolve_request
-from extender.engine.effects import Emit, Warn
+from extender.engine.bind.hand_overs import HandOvers
+from extender.engine.cache.cache import Part
+from extender.engine.cache.pending import PendingPod
+from extender.engine.decisions import Act, Decision
+from extender.engine.eviction.proposals import Proposals
+from extender.engine.expiring import Expiring
 from extender.engine.groups.registry import Groups
-from extender.engine.hand_over.queues import HandOvers
-from extender.engine.pending import PendingPod, PendingPods
-from extender.engine.preemption.nominations import Nominations
-from extender.engine.preemption.reservations import Reservations
 from extender.engine.queue.queue import Queue
+from extender.engine.reservations.nominations import Nominations
+from extender.engine.reservations.store import Reservations
 from extender.engine.work import failure
 from extender.ledger.allocation import Allocation, Kind, after_update, is_unlimited, recorded_allocation
-from extender.ledger.holds import Holds, Transition
-from extender.ledger.ledger import Ledger
-from extender.model import kube, names
+from extender.ledger.holds import Transition
+from extender.model import kube
 from extender.model.errors import InputError
-from extender.model.settings import Settings
-from extender.placement.placer import Placer
+from extender.model.record import has_record
 
-log = logging.getLogger(__name__)
-
-# A late read or call may still show a pod that has ended. All are remembered for far longer than a read can
-# take, and the latest few for longer than kube-scheduler's view can be behind.
-_ALL_ENDED_SECONDS = 60
-_LATEST_ENDED, _LATEST_ENDED_SECONDS = 10_000, 600
+# A late read or call may still show a pod that has ended. It is remembered for longer than kube-scheduler's
+# view can be behind; or once there are many, for far longer than a read can take.
+_ENDED_SECONDS = 600
+_MANY_ENDED, _MANY_ENDED_SECONDS = 10_000, 60
 _UNWATCHED_SECONDS = 600
 _TIDY_SECONDS = 10
 
 
 @dataclass
-class Pods:
+class Pods(Part):
     """The watch is ordered and is believed. Calls and live reads may only add what it has yet to show."""
 
-    _settings: Settings
-    _emit: Emit
-    _ledger: Ledger
-    _placer: Placer
-    _holds: Holds
-    _pending: PendingPods
     _hand_overs: HandOvers
     _groups: Groups
     _reservations: Reservations
     _nominations: Nominations
+    _proposals: Proposals
     _queue: Queue
-    _ended: OrderedDict[str, float] = field(default_factory=OrderedDict)
     # By UID: what HAMi has chosen for an unbound pod, and when we first saw that.
     _early_choices: dict[str, tuple[tuple[str, str], float]] = field(default_factory=dict)
     _tidied: float = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._ended = Expiring[str](self._ledger)
 
     def uids(self) -> set[str]:
         """Every pod of which something is kept. One that a new list lacks has ended."""
@@ -67,8 +62,7 @@ class Pods:
             self._see(kube.unreadable(pod, str(failure(f"pod {pod.metadata.name}", error))), now)
 
     def end(self, uid: str, now: float, last_seen: kube.Pod | None = None) -> None:
-        self._ended[uid] = now
-        self._ended.move_to_end(uid)
+        self._ended[uid] = now + (_ENDED_SECONDS if len(self._ended) < _MANY_ENDED else _MANY_ENDED_SECONDS)
         self._forget(uid, now, last_seen)
 
     def is_bound(self, uid: str) -> bool:
@@ -90,10 +84,7 @@ class Pods:
     def tidy(self, now: float) -> None:
         if now - self._tidied > _TIDY_SECONDS:
             self._tidied = now
-            while self._ended and now - next(iter(self._ended.values())) > (
-                _ALL_ENDED_SECONDS if len(self._ended) > _LATEST_ENDED else _LATEST_ENDED_SECONDS
-            ):
-                self._ended.popitem(last=False)
+            self._ended.expire()
             for entry in list(self._pending.by_uid.values()):
                 if not entry.watched and now - entry.last_heard > _UNWATCHED_SECONDS:
                     self._forget(entry.uid, now)
@@ -109,11 +100,11 @@ class Pods:
             message = f"its node takes no GPU pods while it runs: {allocation.unreadable}"
         else:
             return
-        log.warning(message, extra={"pod": str(allocation.pod), "node": allocation.node, "reason": reason})
-        self._emit(Warn(allocation.pod, reason, message))
+        self._emit(Decision(Act(message, reason, "Warning"), [allocation.pod], message, allocation.node))
 
     def _see(self, pod: kube.Pod, now: float) -> None:
-        self._ended.pop(pod.uid, None)
+        if pod.uid in self._ended:
+            del self._ended[pod.uid]
         if pod.finished:
             self.end(pod.uid, now, pod)
             self._groups.see_finished(pod, now)
@@ -127,6 +118,9 @@ class Pods:
         self._hand_overs.leave(uid)
         self._pending.remove(uid)
         self._groups.forget(uid, now)
+        self._cache.running.forget(uid)
+        self._reservations.forget(uid)
+        self._nominations.forget(uid)
         self._queue.forget(uid, now)
         self._early_choices.pop(uid, None)
         if allocation is not None:
@@ -147,7 +141,10 @@ class Pods:
         self._holds.put(Transition.BOOK, allocation)
         self._hand_overs.see_bound(pod, allocation, now)
         self._groups.see_bound(pod, allocation, now)
-        self._queue.see_bound(pod, now)
+        self._cache.running.see(pod, allocation, now)
+        self._nominations.forget(pod.uid)
+        self._reservations.see(pod, now)
+        self._queue.see_bound(pod.uid, now)
 
     def _introduce(self, pod: kube.Pod, allocation: Allocation, entry: PendingPod | None) -> None:
         """What is done once for each bound pod."""
@@ -165,12 +162,12 @@ class Pods:
             self.end(pod.uid, now)
             return
         served = self._settings.serves(pod.spec.scheduler_name)
-        if served or pod.uid in self._pending.by_uid or names.RESERVATION in pod.metadata.annotations:
+        if served or pod.uid in self._pending.by_uid or has_record(pod.metadata.annotations):
             entry = self._pending.note(pod, now, watched=True)
             self._shorten_hold(entry, now)
             self._groups.see_pending(entry, now)
-            self._reservations.see(entry, pod, now)
-            self._nominations.follow(entry, now)
+            self._reservations.see(pod, now)
+            self._proposals.follow(entry, now)
             self._queue.see_pending(entry, now)
         else:
             self._groups.see_foreign(pod, now)

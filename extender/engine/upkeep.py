@@ -2,35 +2,31 @@
 
 from dataclasses import dataclass, field
 
-from extender.engine.effects import Emit, Resume
-from extender.engine.eligibility import suits
+from extender.engine.cache.cache import Part
+from extender.engine.cache.pending import Denial, PendingPod
+from extender.engine.effects import Resume
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.groups.registry import Groups
-from extender.engine.pending import Denial, PendingPod, PendingPods
-from extender.engine.preemption.reservations import Reservations
+from extender.engine.reservations.nominations import Nominations
 from extender.engine.work import Work
 from extender.ledger.allocation import Allocation, Kind
-from extender.ledger.holds import Holds, Transition
-from extender.ledger.ledger import Ledger
+from extender.ledger.holds import Transition
+from extender.model.back_off import BackOff
 from extender.model.group import GroupKey
 from extender.model.refusal import Reason
+from extender.placement.rules import suits
 
 _REVIEW_SECONDS = 2
-# Each further denial makes the pause four times as long.
-_DENIED_SECONDS = (10, 1800)
+_DENIED = BackOff(10, 1800, 4)
 
 
 @dataclass
-class Upkeep:
+class Upkeep(Part):
     """Reservations have a review of their own, as their victims are still in their place."""
 
-    _emit: Emit
-    _ledger: Ledger
-    _holds: Holds
-    _pending: PendingPods
     _plans: GroupPlans
     _groups: Groups
-    _reservations: Reservations
+    _nominations: Nominations
     _reviewed: float = 0
     # By UID, the generation of its node at which each hold was last looked at.
     _generations: dict[str, int] = field(default_factory=dict)
@@ -52,18 +48,20 @@ class Upkeep:
             now = yield None
         # A rule can be broken by a pod on any other node.
         for entry in ruled.values():
-            for member in self._plans.breaking_rules(self._groups.placed_with(entry, now)):
+            group = self._groups.group_of(entry, now)
+            for member in self._plans.breaking_rules(group.members.waiting.values()) if group else ():
                 self._revoke(member, now)
             now = yield None
 
     def deny(self, entry: PendingPod, cause: str, now: float, *, dry_run: bool = False) -> None:
         """The API server has rejected the pod's Binding, and would reject the next."""
-        (shortest, longest), last = _DENIED_SECONDS, entry.denial
-        seconds = min(4 * last.seconds, longest) if last else shortest
+        last = entry.denial
+        count = last.count + 1 if last else 1
         only_dry_runs = dry_run and (last is None or last.only_dry_runs)
         refusal = Reason.BINDING_DENIED.because(f"the API server will not bind pod {entry.facts}: {cause}")
-        entry.denial = Denial(refusal, now + seconds, seconds, only_dry_runs)
-        self._reservations.release(entry, now)
+        entry.denial = Denial(refusal, now + _DENIED.after(count), count, only_dry_runs)
+        self._nominations.release(entry.facts, now)
+        self._pending.wake_soon(entry, now)
         if (group := self._groups.group_of(entry, now)) is not None:
             group.settle(now)
 

@@ -5,31 +5,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, repeat
 
-from extender.engine.effects import Count, Emit, Warn
+from extender.engine.bind.hand_overs import HandOvers
+from extender.engine.cache.cache import Part
+from extender.engine.cache.pending import PendingPod
+from extender.engine.decisions import REFUSED, REFUSED_AGAIN, Decision
+from extender.engine.eviction.proposals import VictimsByNode
+from extender.engine.eviction.verb import PreemptVerb
 from extender.engine.groups.calls import MemberCalls
 from extender.engine.groups.registry import Groups
-from extender.engine.hand_over.queues import HandOvers
-from extender.engine.pending import PendingPod, PendingPods
 from extender.engine.pods import Pods
-from extender.engine.preemption.nominations import VictimsByNode
-from extender.engine.preemption.searches import Searches
-from extender.engine.preemption.verb import PreemptVerb
+from extender.engine.queue.order import Order
 from extender.engine.queue.queue import Queue
-from extender.engine.queue.refusals import naming_earmarks
-from extender.engine.role import Role
+from extender.engine.reservations.store import Reservations
 from extender.engine.work import Work, failure
 from extender.ledger.allocation import Kind
 from extender.ledger.directory import Listing, Listings
-from extender.ledger.holds import Holds, Transition
-from extender.ledger.ledger import Ledger
+from extender.ledger.holds import Transition
 from extender.ledger.views import views_for
 from extender.model import kube
 from extender.model.pod import has_soft_preferences
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
-from extender.model.settings import Settings
 from extender.placement.candidates import Candidates
-from extender.placement.placer import Placer, Verdict, only
+from extender.placement.placer import Verdict, only
 from extender.placement.refusals import NOT_SEARCHED, distinct, refuse_all
 from extender.placement.rules import narrowed
 
@@ -37,22 +35,18 @@ TOP_SCORE = 10
 # The gap below the top score outweighs small plugin scores, but not a user's strong preference.
 _RUNNER_UP_SCORE = 5
 _SEARCH_ON_SECONDS = 1
+# Bounds a refusal's work. Further nodes with reservations give their cards' own reasons.
+_NAMED_NODES = 32
 _RESERVED_ELSEWHERE = Reason.NODE_NOT_PLANNED.because("room is kept for the pod on another node")
 
 
 @dataclass
-class Verbs:
-    _settings: Settings
-    _role: Role
-    _emit: Emit
-    _ledger: Ledger
-    _placer: Placer
-    _holds: Holds
-    _pending: PendingPods
+class Verbs(Part):
     _hand_overs: HandOvers
     _groups: Groups
     _members: MemberCalls
-    _searches: Searches
+    _order: Order
+    _reservations: Reservations
     _preempt: PreemptVerb
     _pods: Pods
     _queue: Queue
@@ -93,7 +87,6 @@ class Verbs:
         return _scores(names, ranked, top)
 
     def preempt(self, pod: kube.Pod, proposed: VictimsByNode, now: float) -> Work[VictimsByNode]:
-        """The nodes that stay candidates, each with its victims, highest priority first."""
         try:
             entry = self._pods.note_call(pod, now)
             if pod.spec.preemption_policy == "Never" or self._hand_overs.queue_of(entry.uid):
@@ -119,13 +112,13 @@ class Verbs:
             entry, request, candidates, now
         )
         if not verdict.passed:
-            return self._refuse(entry, naming_earmarks(self._placer, entry.facts, request, verdict), now)
+            return self._refuse(entry, self._naming_reservations(entry, verdict), now)
         if request.asks and not (verdict := self._hand_overs.admit(entry.facts, verdict, now)).passed:
             # It only waits its turn, which is nothing to warn of or to evict for.
             self._pending.put_to_sleep(entry, now)
             return verdict
         self._pending.mark_awake(entry)
-        if len(verdict.passed) == 1 or entry.uid in self._queue.order.by_uid:
+        if len(verdict.passed) == 1 or entry.uid in self._order.by_uid:
             # kube-scheduler skips prioritize when one node is left. A pod whose turn it is must not lose it.
             self._hold_first(entry, verdict.passed, now)
         return verdict
@@ -137,11 +130,11 @@ class Verbs:
         if entry.denial is not None and now < entry.denial.until:
             entry.candidates = None
             return Verdict([], refuse_all(candidates, entry.denial.refusal))
-        reserved = self._ledger.reservations.get(entry.uid)
+        reserved = self._ledger.nominations.get(entry.uid)
         if reserved is not None and reserved.node in candidates.names:
             outcome = self._placer.allocate(entry.facts, request, reserved.node)
             if not isinstance(outcome, Refusal):
-                self._holds.put(Transition.RESERVE, outcome)
+                self._holds.reserve(Kind.NOMINATED, outcome)
                 return only(reserved.node, candidates, _RESERVED_ELSEWHERE)
         verdict = self._judge(entry, request, candidates, complete=has_soft_preferences(entry.pod))
         if not verdict.passed:
@@ -190,16 +183,32 @@ class Verbs:
                 return name
         return None
 
+    def _naming_reservations(self, entry: PendingPod, verdict: Verdict) -> Verdict:
+        """Tells a pod that is refused idle cards why they are kept."""
+        ledger = self._ledger
+        if entry.facts.group is not None or not ledger.reservations:
+            return verdict
+        request = self._placer.under_quota(entry.facts, entry.asked)
+        names = list(dict.fromkeys(held.node for each in ledger.reservations for held in each.held))
+        refusals = {
+            name: self._reservations.refusal(ledger.node(name), request) for name in names[:_NAMED_NODES]
+        }
+        named = {name: refusal for name, refusal in refusals.items() if refusal and name in verdict.refused}
+        return Verdict([], {**verdict.refused, **named}) if named else verdict
+
     def _refuse(self, entry: PendingPod, verdict: Verdict, now: float) -> Verdict:
         if not (refusals := distinct(verdict.refused)):
             return verdict
         # A call about its nominated node alone says nothing of the node that it queues for.
         if (queue := self._hand_overs.queue_of(entry.uid)) and queue.node in verdict.refused:
             self._hand_overs.leave(entry.uid)
-        for reason in {reason for refusal in refusals for reason in refusal.reasons}:
-            self._emit(Count("refusals", (reason.value,)))
+        reasons = sorted({reason.value for refusal in refusals for reason in refusal.reasons})
         if entry.sleep is None:
-            self._emit(Warn(entry.facts, "FilteringFailed", "; ".join(sorted(map(str, refusals)))))
+            self._emit(
+                Decision(REFUSED, [entry.facts], "; ".join(sorted(map(str, refusals))), labels=reasons)
+            )
+        else:
+            self._emit(Decision(REFUSED_AGAIN, labels=reasons))
         self._pending.put_to_sleep(entry, now)
         if (denial := entry.denied_at(now)) is not None:
             self._pending.wake_at(entry, denial.until)
@@ -209,7 +218,6 @@ class Verbs:
             self._pending.wake_at(entry, now + _SEARCH_ON_SECONDS)
             return verdict
         self._queue.see_refusal(entry, refusals, now)
-        self._searches.after_refusal(entry, now)
         return verdict
 
 

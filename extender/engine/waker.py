@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from extender.engine.effects import Count, Emit, Wake
-from extender.engine.pending import PendingPods
-from extender.engine.role import Role
+from extender.engine.cache.cache import Part
+from extender.engine.decisions import WOKEN, Decision
+from extender.engine.effects import Wake
+from extender.engine.events import Woken
 from extender.engine.work import Work
-from extender.model.settings import Settings
 
 _MOST_UNDER_WAY = 50
 # A pod that is woken this often and never offered to us waits for something else.
@@ -17,11 +17,7 @@ _HEAD_START_SECONDS = 1
 
 
 @dataclass
-class Waker:
-    _settings: Settings
-    _role: Role
-    _emit: Emit
-    _pending: PendingPods
+class Waker(Part):
     _under_way: int = 0
 
     def become_leader(self, now: float) -> None:
@@ -48,10 +44,12 @@ class Waker:
                 self._emit(Wake(entry.facts))
             now = yield None
 
-    def woke(self, uid: str, now: float, *, done: bool, try_again: bool = False) -> None:
+    def woke(self, woken: Woken, now: float) -> None:
         self._under_way -= 1
-        if done:
-            self._emit(Count("wakes"))
-        elif try_again and (entry := self._pending.get(uid)) and entry.sleep and entry.sleep.wakes:
+        if woken.done:
+            self._emit(Decision(WOKEN))
+        elif (
+            woken.try_again and (entry := self._pending.get(woken.uid)) and entry.sleep and entry.sleep.wakes
+        ):
             entry.sleep.wakes -= 1
             self._pending.wake_at(entry, now + 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.engine.engine import Engine
+from extender.engine.view import EngineView
 from extender.engine.work import Work
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.node_state import NodeState
@@ -31,7 +31,7 @@ class CardTime:
     With no record to allocation it on, the replica that acts counts as it goes.
     """
 
-    def __init__(self, engine: Engine, *, on_record: bool = False) -> None:
+    def __init__(self, engine: EngineView, *, on_record: bool = False) -> None:
         self._engine, self._on_record = engine, on_record
         self.seconds: dict[Account, float] = {}
         self._booked = Counter[Account]()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from extender.engine.pending import PendingPod
+from extender.engine.view import PendingPod
 from extender.explain import wording
 from extender.explain.reports import Place, RefusalCount
 from extender.explain.trial import Trial

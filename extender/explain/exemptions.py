@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from extender.engine.engine import Engine
+from extender.engine.view import EngineView
 from extender.engine.work import Work
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.views import vacated
@@ -12,7 +12,9 @@ from extender.model.words import listed
 from extender.placement.fit import fits
 
 
-def exemptions_for(engine: Engine, pod: PodFacts, request: Request, nodes: Iterable[str]) -> Work[str | None]:
+def exemptions_for(
+    engine: EngineView, pod: PodFacts, request: Request, nodes: Iterable[str]
+) -> Work[str | None]:
     """None unless evictions would make room on one of the nodes, and on none without an exempt pod."""
     if pod.priority <= engine.ledger.columns.lowest_priority.min():
         return None
@@ -24,7 +26,7 @@ def exemptions_for(engine: Engine, pod: PodFacts, request: Request, nodes: Itera
             c for c in node.allocations.values() if c.kind is Kind.BOUND and c.pod.priority < pod.priority
         ]
         if lower and fits(vacated(node, lower), request):
-            if fits(vacated(node, [c for c in lower if not engine.protections.is_exempt(c.pod)]), request):
+            if fits(vacated(node, [c for c in lower if not engine.is_exempt(c.pod)]), request):
                 return None
             note = note or exemption_note(
                 engine, [allocation for allocation in lower if allocation.uses] or lower
@@ -32,9 +34,9 @@ def exemptions_for(engine: Engine, pod: PodFacts, request: Request, nodes: Itera
     return note
 
 
-def exemption_note(engine: Engine, victims: Iterable[Allocation]) -> str | None:
+def exemption_note(engine: EngineView, victims: Iterable[Allocation]) -> str | None:
     settings = engine.settings.preemption_exempt
-    exempt = [allocation.pod for allocation in victims if engine.protections.is_exempt(allocation.pod)]
+    exempt = [allocation.pod for allocation in victims if engine.is_exempt(allocation.pod)]
 
     def key(pod: PodFacts) -> str:
         if settings.kueue and pod.kueue:

@@ -6,10 +6,7 @@ from msgspec.structs import replace
 
 from extender.devices import hami
 from extender.devices.lock import LOCK
-from extender.engine.engine import Engine
-from extender.engine.groups.group import Group
-from extender.engine.hand_over.queue import LockQueue
-from extender.engine.pending import PendingPod
+from extender.engine.view import EngineView, Group, LockQueue, PendingPod
 from extender.engine.work import Work
 from extender.explain.causes import gate_verdict, group_verdict, ordered_refusals, verdict
 from extender.explain.exemptions import exemptions_for
@@ -50,7 +47,7 @@ _STANDINGS = {
 
 
 def explain(
-    engine: Engine, namespace: str, name: str, now: float, *, brief: bool = False
+    engine: EngineView, namespace: str, name: str, now: float, *, brief: bool = False
 ) -> Work[Explanation | None]:
     """None for a pod that is neither in the ledger nor waiting for us. `brief` seeks no remedies.
 
@@ -73,20 +70,20 @@ def explain(
     )
 
 
-def _find(engine: Engine, is_meant: Callable[[PodFacts], bool]) -> Work[PendingPod | Allocation | None]:
-    for entry in reversed(list(engine.pending.by_uid.values())):
+def _find(engine: EngineView, is_meant: Callable[[PodFacts], bool]) -> Work[PendingPod | Allocation | None]:
+    for entry in reversed(list(engine.waiting.values())):
         yield None
         if is_meant(entry.facts):
             return entry
     for node in engine.ledger.nodes.copy():
         yield None
         for allocation in node.allocations.values():
-            if is_meant(allocation.pod) and not allocation.kind.is_earmark:
+            if is_meant(allocation.pod) and not allocation.kind.is_stand_in:
                 return allocation
     return None
 
 
-def _explain_pending(engine: Engine, entry: PendingPod, now: float, *, brief: bool) -> Work[Explanation]:
+def _explain_pending(engine: EngineView, entry: PendingPod, now: float, *, brief: bool) -> Work[Explanation]:
     pod, request = entry.facts, entry.request
     if isinstance(request, Refusal):
         remedy = "Correct the pod, and create it again."
@@ -97,18 +94,16 @@ def _explain_pending(engine: Engine, entry: PendingPod, now: float, *, brief: bo
     # The pod may have got its place while the nodes were tried.
     if (allocation := allocations.get(entry.uid)) is not None:
         explanation = _explain_allocation(engine, allocation, now)
-        if allocation.kind is Kind.GROUP and (group := engine.member_calls.describe(entry, now)):
+        if allocation.kind is Kind.GROUP and (group := engine.standing(entry, now)):
             explanation.notes.append(group[0])
     is_pinned = request.asks and pinned_by_kueue(entry.pod, engine.settings.topology_levels)
     if explanation.state == "waiting" and not explanation.fitting and is_pinned:
         explanation.notes.append(_PINNED)
-    if (note := engine.searches.note(entry)) and explanation.state != "bound":
-        explanation.notes.append(f"Preemption: {note}")
     if (turn := turn_of(engine, entry)) is not None:
         explanation = replace(
             explanation, turn=turn, notes=[*explanation.notes, *queue_notes(engine, entry, turn, now)]
         )
-    if (queue := engine.hand_overs.queue_of(entry.uid)) is not None:
+    if (queue := engine.lock_queue_of(entry.uid)) is not None:
         explanation = _with_place(explanation, queue, queue.ahead_of(pod), now)
     return replace(explanation, asks=describe_request(entry.pod, request, engine.settings.resource_names))
 
@@ -123,7 +118,7 @@ def _with_place(explanation: Explanation, queue: LockQueue, ahead: int, now: flo
     return replace(explanation, summary=summary, queue_place=ahead + 1)
 
 
-def _explain_allocation(engine: Engine, allocation: Allocation, now: float) -> Explanation:
+def _explain_allocation(engine: EngineView, allocation: Allocation, now: float) -> Explanation:
     node = node_report(engine, state := engine.ledger.node(allocation.node), now)
     pod, uuids = allocation.pod, {use.uuid for use in allocation.uses}
     cards = [card for card in node.cards if any(booking.uid == pod.uid for booking in card.bookings)]
@@ -158,7 +153,7 @@ def _explain_allocation(engine: Engine, allocation: Allocation, now: float) -> E
 
 
 def _explain_wait(
-    engine: Engine, entry: PendingPod, request: Request, now: float, *, brief: bool
+    engine: EngineView, entry: PendingPod, request: Request, now: float, *, brief: bool
 ) -> Work[Explanation]:
     trial = yield from try_everywhere(engine, entry, request)
     refusals = ordered_refusals(trial)
@@ -175,7 +170,7 @@ def _explain_wait(
     )
     if not (trial.fitting or brief):
         told.remedies.extend((yield from remedies_for(engine, entry, trial)))
-    if (group := engine.groups.group_of(entry, now)) is not None:
+    if (group := engine.group_of(entry, now)) is not None:
         told = yield from _as_member(engine, entry, group, told, now, brief=brief)
     elif trial.fitting and not entry.pod.spec.scheduling_gates:
         told = replace(told, summary=f"{told.summary} It waits for kube-scheduler.")
@@ -193,10 +188,10 @@ def _explain_wait(
 
 
 def _as_member(
-    engine: Engine, entry: PendingPod, group: Group, alone: Explanation, now: float, *, brief: bool
+    engine: EngineView, entry: PendingPod, group: Group, alone: Explanation, now: float, *, brief: bool
 ) -> Work[Explanation]:
     """The group's standing comes first. What stops this pod even alone is one more cause."""
-    (standing, reason), refusal = engine.member_calls.describe(entry, now) or ("", None), group.refusal
+    (standing, reason), refusal = engine.standing(entry, now) or ("", None), group.refusal
     if refusal is not None and reason is refusal.reason:
         standing = group_verdict(str(group), refusal)
     advice = _GROUP_ADVICE.get(reason)

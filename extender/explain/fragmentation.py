@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from extender.engine.engine import Engine
+from extender.engine.view import EngineView
 from extender.engine.work import Work
 from extender.ledger.ledger import Ledger
 from extender.model.refusal import Refusal
@@ -33,5 +33,5 @@ def fragmented_memory(ledger: Ledger, requests: Iterable[Request | Refusal]) -> 
     return round(unusable / pods) if pods else 0
 
 
-def fragmented_for_waiting(engine: Engine) -> Work[int]:
-    return fragmented_memory(engine.ledger, [entry.request for entry in engine.pending.by_uid.values()])
+def fragmented_for_waiting(engine: EngineView) -> Work[int]:
+    return fragmented_memory(engine.ledger, [entry.request for entry in engine.waiting.values()])

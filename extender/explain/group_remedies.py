@@ -8,18 +8,17 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from extender.engine.engine import Engine
-from extender.engine.groups.group import Group
+from extender.engine.view import EngineView, Group
 from extender.engine.work import Work
 from extender.explain.causes import in_words
 from extender.explain.exemptions import exemption_note
-from extender.explain.gangs import gang_of
 from extender.explain.remedies import once_ended, raised_quotas
 from extender.explain.wording import describe_size
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
 from extender.ledger.usage import NamespaceUsage, totals
+from extender.ledger.views import as_seen_by
 from extender.model.group import Mode, Topology
 from extender.model.refusal import Reason
 from extender.model.words import counted, listed
@@ -27,7 +26,7 @@ from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
 from extender.placement.groups.sections import planner_for
-from extender.placement.victims import Harm, Victim, allocations_of
+from extender.placement.victims import Victim, allocations_of
 
 # Pods that could end are sought in this many domains, on this many nodes and one more for each member.
 _MOST_DOMAINS = 3
@@ -39,7 +38,7 @@ _ADD_NODES = "Add nodes: `cardledger plan` says how many, or why none would help
 class GroupRemedies:
     """Room is judged with no quota, so that neither cause hides the other. A remedy names both."""
 
-    _engine: Engine
+    _engine: EngineView
     _group: Group
     _now: float
 
@@ -52,7 +51,7 @@ class GroupRemedies:
         needs = (f"{counted(count, 'pod')} of {describe_size(each)}" for each, count in alike.items())
         causes = [f"It needs room for {listed(needs)}."]
         if known is Reason.QUOTA:
-            planner = planner_for(engine.plans.view_for(gang.members), gang, engine.placer.fit, _no_quota())
+            planner = planner_for(as_seen_by(engine.ledger, gang.pods), gang, engine.placer.fit, _no_quota())
             if planner.plan() is None:
                 causes.append(
                     f"It also lacks room: {in_words(planner.refusal(engine.settings.topology_levels))}."
@@ -80,7 +79,7 @@ class GroupRemedies:
         found = yield from self._ending(lambda allocation: allocation.pod.priority < priority)
         if found is None or (note := exemption_note(engine, found[0])) is None:
             return None
-        is_exempt = engine.protections.is_exempt
+        is_exempt = engine.is_exempt
         others = yield from self._ending(
             lambda each: each.pod.priority < priority and not is_exempt(each.pod)
         )
@@ -125,11 +124,11 @@ class GroupRemedies:
             yield None
             if (gang := self._gang()) is None or (within := self._roomiest(gang, place)) is None:
                 break
-            view = engine.plans.view_for(gang.members)
+            view = as_seen_by(engine.ledger, gang.pods)
             rows = np.flatnonzero(within)
             rows = rows[np.argsort(-view.columns.free_memory.sum(axis=0)[rows], kind="stable")]
             victims = [
-                Victim((allocation,), Harm.NONE, ())
+                Victim((allocation,))
                 for row in rows[: _MOST_NODES + len(gang.members)].tolist()
                 for allocation in view.nodes[row].allocations.values()
                 if allocation.kind is Kind.BOUND and allocation.pod.uid not in self._group.members.records
@@ -143,7 +142,7 @@ class GroupRemedies:
 
     def _look(self, gang: Gang, within: Mask) -> tuple[View, Mask]:
         """Nodes that have come since are left out."""
-        view = self._engine.plans.view_for(gang.members)
+        view = as_seen_by(self._engine.ledger, gang.pods)
         return view, np.pad(within, (0, len(view.nodes) - len(within)))
 
     def _roomiest(self, gang: Gang, place: int) -> Mask | None:
@@ -161,10 +160,10 @@ class GroupRemedies:
         return np.asarray(reach & (numbers == order[place])) if place < len(order) else None
 
     def _gang(self) -> Gang | None:
-        return gang_of(self._engine, self._group, self._now)
+        return self._engine.gang_of(self._group, self._now)
 
     def _plan(self, gang: Gang) -> list[Allocation] | None:
-        view = self._engine.plans.view_for(gang.members)
+        view = as_seen_by(self._engine.ledger, gang.pods)
         return planner_for(view, gang, self._engine.placer.fit, _no_quota()).plan()
 
     def _sentence(

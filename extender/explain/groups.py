@@ -1,7 +1,6 @@
 """Groups as the read-only API reports them."""
 
-from extender.engine.engine import Engine
-from extender.engine.groups.members import GroupSpec, Members
+from extender.engine.view import EngineView, GroupSpec, Members
 from extender.engine.work import Work
 from extender.explain.reports import GroupMember, GroupReport
 from extender.ledger.allocation import Kind
@@ -16,14 +15,14 @@ def group_name(pod: PodFacts) -> str | None:
     return None if key is None else f"{key.kind}/{key.namespace}/{key.name}"
 
 
-def group_title(engine: Engine, pod: PodFacts) -> str | None:
+def group_title(engine: EngineView, pod: PodFacts) -> str | None:
     """The pod's group as its user knows it: a RayJob, say, and not the RayCluster that was made of it."""
-    group = engine.groups.by_uid.get(pod.uid)
+    group = engine.groups.get(pod.uid)
     return None if group is None else _title(group.members)
 
 
-def is_in_group_called(engine: Engine, pod: PodFacts, name: str) -> bool:
-    if (group := engine.groups.by_uid.get(pod.uid)) is None:
+def is_in_group_called(engine: EngineView, pod: PodFacts, name: str) -> bool:
+    if (group := engine.groups.get(pod.uid)) is None:
         return pod.group is not None and pod.group.name == name
     return name in (group.members.key.name, group.members.title[1], group.members.object_key[2])
 
@@ -34,10 +33,10 @@ def _title(members: Members) -> str:
 
 
 def group_report(
-    engine: Engine, kind: str, namespace: str, name: str, now: float
+    engine: EngineView, kind: str, namespace: str, name: str, now: float
 ) -> Work[GroupReport | None]:
     """None for a group that has no bound or waiting pod."""
-    if (group := engine.groups.named(kind, namespace, name)) is None:
+    if (group := engine.group_named(kind, namespace, name)) is None:
         return None
     spec, members = group.spec(now), []
     for uid in list(group.members.records):
@@ -47,7 +46,7 @@ def group_report(
             members.append(
                 GroupMember(namespace, allocation.pod.name, "bound" if is_bound else "held", allocation.node)
             )
-        elif (entry := engine.pending.get(uid)) is not None:
+        elif (entry := engine.waiting.get(uid)) is not None:
             members.append(GroupMember(namespace, entry.facts.name, "waiting", None))
     # Those that need attention come first, and worker-2 before worker-10.
     members.sort(key=lambda each: (each.state != "waiting", len(each.pod), each.pod))

@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from extender.engine.engine import Engine
+from extender.engine.view import EngineView
 from extender.explain.reports import Booking, CardReport, Hold, LockReport, NodeReport
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.node_state import NodeState
@@ -120,8 +120,8 @@ def _booking(node: NodeState, allocation: Allocation, use: CardUse) -> Booking:
     )
 
 
-def node_report(engine: Engine, node: NodeState, now: float) -> NodeReport:
-    queue = engine.hand_overs.by_node.get(node.name)
+def node_report(engine: EngineView, node: NodeState, now: float) -> NodeReport:
+    queue = engine.lock_queues.get(node.name)
     lock = None
     if queue is not None and queue.held is not None:
         holder = queue.held.lock.holder

@@ -5,9 +5,7 @@ import re
 from collections import Counter, defaultdict
 from operator import add, itemgetter
 
-from extender.engine.engine import Engine
-from extender.engine.pending import PendingPod
-from extender.engine.queue.order import Job
+from extender.engine.view import EngineView, Job, PendingPod
 from extender.engine.work import Work
 from extender.explain.fragmentation import fragmented_for_waiting
 from extender.explain.nodes import (
@@ -26,7 +24,7 @@ _NUMBER = re.compile(r"[0-9]+")
 
 
 def find_nodes(
-    engine: Engine, *, domain: str | None = None, search: str = "", gpu_only: bool = False
+    engine: EngineView, *, domain: str | None = None, search: str = "", gpu_only: bool = False
 ) -> Work[list[str]]:
     """The names of the matching nodes, by domain and then by name."""
     depth, search = len(domain_levels(engine.settings)), search.lower()
@@ -40,23 +38,23 @@ def find_nodes(
     return [found[key] for key in sorted(found)]
 
 
-def find_waiting(engine: Engine, search: str) -> Work[tuple[list[PendingPod], dict[Job, int]]]:
+def find_waiting(engine: EngineView, search: str) -> Work[tuple[list[PendingPod], dict[Job, int]]]:
     """The matching pods that are not bound yet, those in the queue first and in its order; and the places."""
-    found, search, order = [], search.lower(), engine.queue.order
+    found, search = [], search.lower()
     ranks = {}
-    for job in list(order.jobs.values()):
+    for job in list(engine.jobs):
         yield None
-        ranks[job] = order.rank(job)
+        ranks[job] = engine.rank(job)
     places = {job: place for place, job in enumerate(sorted(ranks, key=ranks.__getitem__), start=1)}
-    for entry in list(engine.pending.by_uid.values()):
+    for entry in list(engine.waiting.values()):
         yield None
         if search in str(entry.facts).lower():
-            queued = order.by_uid.get(entry.uid)
+            queued = engine.job_of.get(entry.uid)
             found.append((places.get(queued, math.inf) if queued else math.inf, entry))
     return [entry for _, entry in sorted(found, key=itemgetter(0))], places
 
 
-def summarise(engine: Engine, domain: str | None) -> Work[Summary]:
+def summarise(engine: EngineView, domain: str | None) -> Work[Summary]:
     """The use of the domain, or of the cluster, and of each domain one level below it."""
     levels = domain_levels(engine.settings)
     above = 0 if domain is None else len(levels) if domain == UNLABELLED else domain.count("/") + 1
@@ -78,7 +76,7 @@ def summarise(engine: Engine, domain: str | None) -> Work[Summary]:
         stale=engine.role.stale,
         scheduler=engine.settings.scheduler_name,
         role="shadow" if engine.role.shadow else "leader" if engine.role.active else "standby",
-        waiting=len(engine.pending.by_uid),
+        waiting=len(engine.waiting),
         holds=len(engine.ledger.holds),
         usage=Usage(*whole.figures),
         faults=dict(whole.faults),

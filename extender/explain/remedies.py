@@ -6,8 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from extender.devices.allocator import devices_for
-from extender.engine.engine import Engine
-from extender.engine.pending import PendingPod
+from extender.engine.view import EngineView, PendingPod
 from extender.engine.work import Work
 from extender.explain import wording
 from extender.explain.trial import Near, Trial
@@ -36,7 +35,7 @@ _BY_POD_RULE = "Only this keeps it from {}, which has room: {}."
 _ADD_NODE = "Add a node that can hold it: none that is open to it could, even if empty."
 
 
-def remedies_for(engine: Engine, entry: PendingPod, trial: Trial) -> Work[list[str]]:
+def remedies_for(engine: EngineView, entry: PendingPod, trial: Trial) -> Work[list[str]]:
     pod, request = entry.facts, trial.request
     if trial.roomy is not None:
         return [f"Mend its volume or device claims, which `kubectl describe` shows: {trial.roomy} has room."]
@@ -72,7 +71,7 @@ def once_ended(leaving: Sequence[Allocation]) -> str:
 
 
 def raised_quotas(
-    engine: Engine, pod: PodFacts, memory: int, cores: int, leaving: Sequence[Allocation] = ()
+    engine: EngineView, pod: PodFacts, memory: int, cores: int, leaving: Sequence[Allocation] = ()
 ) -> str:
     """Every limit that booking so much would pass, with the value that it would need."""
     usage, own = engine.ledger.usage, engine.ledger.allocations.get(pod.uid)
@@ -134,7 +133,7 @@ def _smaller_asks(near: Near, ask: Ask, request: Request) -> list[Ask]:
     return smaller + fewer
 
 
-def _wait_for_room(engine: Engine, pod: PodFacts, near: Near, request: Request) -> Work[str | None]:
+def _wait_for_room(engine: EngineView, pod: PodFacts, near: Near, request: Request) -> Work[str | None]:
     """Names pods whose end makes room, none of which could stay. None if the pod's affinity needs them."""
     node = near.node
     wanted = {node.cards[at].uuid for at in near.miss.positions}

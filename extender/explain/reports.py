@@ -219,6 +219,18 @@ class MovePlan(Report, frozen=True):
     moves: list[Move]
 
 
+class Soon(Report, frozen=True):
+    # The deadlines of running pods make room for these by then.
+    by: str
+    pods: list[str]
+
+
+class Uncordon(Report, frozen=True):
+    # They, or cards of theirs, are cordoned.
+    nodes: list[str]
+    pods: list[str]
+
+
 class MoreNodes(Report, frozen=True):
     # An existing node.
     like: str
@@ -246,3 +258,5 @@ class Plan(Report, frozen=True):
     nodes: list[MoreNodes]
     unhelped: list[Unhelped]
     notes: list[str]
+    soon: list[Soon] = []
+    uncordon: list[Uncordon] = []

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from extender.engine.eligibility import has_hidden_needs
-from extender.engine.engine import Engine
-from extender.engine.pending import PendingPod
+from extender.engine.view import EngineView, PendingPod
 from extender.engine.work import Work
 from extender.explain import wording
 from extender.explain.nearness import Miss, measure, most_free_memory
@@ -16,6 +14,7 @@ from extender.explain.what_ifs import WhatIfs
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import as_seen_by
 from extender.model.grants import Grants, peak_use
+from extender.model.pod import has_hidden_needs
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request, total_asked
 from extender.model.selectors import untolerated, wants_node
@@ -65,7 +64,7 @@ class Trial:
     roomy: str | None = None
 
 
-def try_everywhere(engine: Engine, entry: PendingPod, request: Request) -> Work[Trial]:
+def try_everywhere(engine: EngineView, entry: PendingPod, request: Request) -> Work[Trial]:
     limited = engine.placer.under_quota(entry.facts, request)
     trial = Trial(request, WhatIfs(limited))
     if limited.allowance is not None:
@@ -119,7 +118,7 @@ def _note_volumes(trial: Trial, entry: PendingPod) -> None:
         trial.roomy, trial.fitting, trial.nearest, trial.nearest_emptied = trial.fitting[0], [], None, None
 
 
-def _broken_rules(engine: Engine, entry: PendingPod) -> list[Refusal | None]:
+def _broken_rules(engine: EngineView, entry: PendingPod) -> list[Refusal | None]:
     """Each row's refusal by a rule between pods, or None. Empty if no rule concerns the pod."""
     rules = rules_for(as_seen_by(engine.ledger, [entry.facts]), entry.facts)
     return (

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-from extender.engine.engine import Engine
-from extender.engine.pending import PendingPod
-from extender.engine.queue.order import Job
-from extender.engine.queue.refusals import kept_refusal
+from extender.engine.view import EngineView, Job, PendingPod
 from extender.explain.reports import Turn
 from extender.model.kube import format_time
 from extender.model.names import GUARANTEE
@@ -17,36 +14,33 @@ _STARVED_SECONDS = 60
 _NAMED_RESERVATIONS = 3
 
 
-def turn_of(engine: Engine, entry: PendingPod, places: dict[Job, int] | None = None) -> Turn | None:
+def turn_of(engine: EngineView, entry: PendingPod, places: dict[Job, int] | None = None) -> Turn | None:
     """None for a pod that has not been refused. `places` saves counting those ahead of each."""
-    queue = engine.queue
-    if (job := queue.order.by_uid.get(entry.uid)) is None:
+    if (job := engine.job_of.get(entry.uid)) is None:
         return None
-    place = (places and places.get(job)) or queue.order.place_of(job)
-    if (drain := queue.drains.by_job.get(job)) is None:
-        return Turn(place, len(queue.order.jobs))
-    start = drain.earmark.start
-    return Turn(
-        place, len(queue.order.jobs), list(drain.waits), None if start is None else format_time(start)
-    )
+    place = (places and places.get(job)) or engine.place_of(job)
+    if (reserved := engine.reservation_of(job)) is None:
+        return Turn(place, len(engine.jobs))
+    start = None if reserved.start is None else format_time(reserved.start)
+    return Turn(place, len(engine.jobs), list(reserved.waits), start)
 
 
-def queue_notes(engine: Engine, entry: PendingPod, turn: Turn, now: float) -> Iterator[str]:
-    job = engine.queue.order.by_uid[entry.uid]
+def queue_notes(engine: EngineView, entry: PendingPod, turn: Turn, now: float) -> Iterator[str]:
+    job = engine.job_of[entry.uid]
     yield f"It is number {turn.place} of {counted(turn.jobs, 'job')} in the queue."
     if entry.uid not in engine.ledger.holds:
         yield from _own_reservation(engine, job, turn, now)
         yield from _others_reservations(engine, entry, job)
     yield from (note for subject, note in job.notes.items() if subject != "reservation")
-    guarantees, namespace = engine.queue.guarantees, entry.facts.namespace
+    guarantees, namespace = engine.guarantees, entry.facts.namespace
     if namespace in guarantees.memory:
         used = engine.ledger.usage.memory(namespace)
         yield f"Its namespace uses {used} MiB, and is guaranteed {guarantees.memory[namespace]} MiB."
     yield from (f"{GUARANTEE} is ignored on {problem}" for problem in guarantees.problems(namespace))
 
 
-def _own_reservation(engine: Engine, job: Job, turn: Turn, now: float) -> Iterator[str]:
-    eligible = engine.queue.reserver.eligible_at(job)
+def _own_reservation(engine: EngineView, job: Job, turn: Turn, now: float) -> Iterator[str]:
+    eligible = engine.reserves_from(job)
     if turn.reserved_on:
         start = turn.expected_start
         until = (
@@ -68,17 +62,18 @@ def _own_reservation(engine: Engine, job: Job, turn: Turn, now: float) -> Iterat
         yield job.notes.get("reservation", "No cards are reserved for it yet: jobs ahead of it come first.")
 
 
-def _others_reservations(engine: Engine, entry: PendingPod, job: Job) -> Iterator[str]:
+def _others_reservations(engine: EngineView, entry: PendingPod, job: Job) -> Iterator[str]:
     if job.group is not None or not isinstance(request := entry.request, Request):
         return
-    others = (drain for other, drain in engine.queue.drains.by_job.items() if other is not job)
+    others = (each for each in engine.reservations if each.key != job.key)
     idle = [
-        (name, drain)
-        for drain in others
-        for name in list(drain.waits)[:_NAMED_RESERVATIONS]
-        if kept_refusal(engine.ledger.node(name), request)
+        (name, reserved)
+        for reserved in others
+        for name in list(reserved.waits)[:_NAMED_RESERVATIONS]
+        if engine.reserved_refusal(engine.ledger.node(name), request)
     ]
-    for name, drain in idle[:_NAMED_RESERVATIONS]:
-        start = drain.earmark.start
+    for name, reserved in idle[:_NAMED_RESERVATIONS]:
+        start = reserved.start
         loan = "" if start is None else f" A pod whose deadline ends it by {format_time(start)} may use them."
-        yield f"It would fit on {name}, but the idle cards there are reserved for {drain.job}.{loan}"
+        owner = engine.reserved_for(reserved)
+        yield f"It would fit on {name}, but the idle cards there are reserved for {owner}.{loan}"

@@ -38,9 +38,14 @@ class Kind(enum.StrEnum):
     DESTINATION = "move"
 
     @property
-    def is_earmark(self) -> bool:
+    def is_stand_in(self) -> bool:
         """Such an allocation stands in for a pod, under a UID of its own."""
         return self is Kind.RESERVED or self is Kind.DESTINATION
+
+    @property
+    def is_reserved(self) -> bool:
+        """Whether a reservation keeps it."""
+        return self.is_stand_in or self is Kind.NOMINATED or self is Kind.OFFERED
 
 
 class Allocation(msgspec.Struct, frozen=True, gc=False):

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from extender.devices.allocator import Allocator
 from extender.ledger.allocation import Kind
 from extender.ledger.node_state import NodeState
+from extender.ledger.twin import twin
 from extender.model.kube import Taint
 from extender.model.node import Card, Load, NodeFacts
 from extender.model.refusal import Reason
@@ -101,15 +102,21 @@ class Columns:
         """For a snapshot, which changes allocations and never what is registered."""
         return self.booked_as(self)
 
+    def fork(self) -> "Columns":
+        """For a fork of the ledger, which may change anything."""
+        fork = twin(self)
+        fork._name_views()
+        return fork
+
     def booked_as(self, other: "Columns") -> "Columns":
         """A copy with the allocations of the other, which may be an older and smaller one."""
-        twin = copy.copy(self)
-        twin._booked = _padded(other._booked, self._booked.shape)
-        twin._host = _padded(other._host, self._host.shape)
-        twin._totals = _padded(other._totals, self._totals.shape)
-        twin._ratios = _padded(other._ratios, self._ratios.shape)
-        twin._name_views()
-        return twin
+        made = copy.copy(self)
+        made._booked = _padded(other._booked, self._booked.shape)
+        made._host = _padded(other._host, self._host.shape)
+        made._totals = _padded(other._totals, self._totals.shape)
+        made._ratios = _padded(other._ratios, self._ratios.shape)
+        made._name_views()
+        return made
 
     def of_rows(self, rows: Rows) -> "Columns":
         """A copy of a few rows, numbered anew and without `places`, to read and not to write."""

@@ -30,8 +30,9 @@ class Directory:
     """A hash table of one moment's `rows`. Row 0 is no node's, and marks a free slot."""
 
     def __init__(self, rows: Mapping[str, int]) -> None:
-        self.rows = rows
-        known = {name: row for name, row in rows.items() if name.isascii() and len(name) <= _LONGEST_NAME}
+        self.rows = known = {
+            name: row for name, row in rows.items() if name.isascii() and len(name) <= _LONGEST_NAME
+        }
         places = np.array(list(known.values()), np.intp)
         quoted = list(map(msgspec.json.encode, known))
         width = -(-max(map(len, quoted), default=1) // _WORD_BYTES)

@@ -5,20 +5,17 @@ import enum
 import msgspec
 
 from extender.ledger.allocation import Allocation, Kind
-from extender.ledger.earmark import Earmark
 from extender.ledger.ledger import Ledger
 
-_UNBOUND = (None, *(kind for kind in Kind if kind is not Kind.BOUND and not kind.is_earmark))
+_UNBOUND = (None, *(kind for kind in Kind if kind is not Kind.BOUND and not kind.is_stand_in))
 
 
 @enum.unique
 class Transition(enum.Enum):
     """The kinds that it applies to, and the kind that it leaves. None is a pod with no allocation."""
 
-    OFFER = (None,), Kind.OFFERED
     SCORE = (None, Kind.SINGLE, Kind.OFFERED), Kind.SINGLE
     PLAN = (None, Kind.SINGLE, Kind.GROUP, Kind.NOMINATED, Kind.HAMI, Kind.OFFERED), Kind.GROUP
-    RESERVE = (None, Kind.NOMINATED), Kind.NOMINATED
     HAMI_CHOOSES = (None, Kind.HAMI), Kind.HAMI
     START_BIND = _UNBOUND, Kind.BINDING
     BOOK = (*_UNBOUND, Kind.BOUND), Kind.BOUND
@@ -26,14 +23,9 @@ class Transition(enum.Enum):
     EXPIRE = (Kind.SINGLE, Kind.HAMI), None
     REVOKE = (Kind.SINGLE, Kind.GROUP), None
     DROP_PLAN = (Kind.GROUP,), None
-    END_RESERVATION = (Kind.NOMINATED,), None
     HAMI_GIVES_UP = (Kind.HAMI,), None
     FAIL_BIND = (Kind.SINGLE, Kind.BINDING), None
-    WITHDRAW_OFFER = (Kind.OFFERED,), None
     END_POD = (*_UNBOUND, Kind.BOUND), None
-    DRAIN = (None,), Kind.RESERVED
-    MOVE = (None,), Kind.DESTINATION
-    END_EARMARK = (Kind.RESERVED, Kind.DESTINATION), None
 
     def __init__(self, sources: tuple[Kind | None, ...], target: Kind | None) -> None:
         self.sources, self.target = sources, target
@@ -67,26 +59,29 @@ class Holds:
 
     def end(self, transition: Transition, uid: str) -> Allocation | None:
         """Returns the allocation that has ended, if the transition applied to it."""
-        ended = self._ledger.drop(uid) if self.allows(transition, uid) else None
-        if (before := self._before_bind.get(uid)) is not None:
-            if transition is Transition.FAIL_BIND:
-                self._ledger.put(self._before_bind.pop(uid))
-            elif before.kind in transition.sources:
-                del self._before_bind[uid]
+        before = self._before_bind.pop(uid, None) if transition is Transition.FAIL_BIND else None
+        ended = self._end(transition.sources, uid)
+        if before is not None:
+            self._ledger.put(before)
         return ended
 
-    def earmark(self, transition: Transition, earmark: Earmark) -> None:
-        for allocation in earmark.allocations:
-            self.put(transition, allocation)
-        earmark.allocations = [
-            self._ledger.allocations[allocation.pod.uid] for allocation in earmark.allocations
-        ]
-        self._ledger.earmarks[earmark] = None
+    def reserve(self, kind: Kind, allocation: Allocation) -> Allocation:
+        """Books it for a reservation, unless its pod has another kind of allocation."""
+        turn = self._ledger.next_turn() if allocation.turn is None else allocation.turn
+        held = self._ledger.allocations.get(uid := allocation.pod.uid)
+        if held is None or held.kind is kind:
+            self._ledger.put(msgspec.structs.replace(allocation, kind=kind, expires=None, turn=turn))
+        return self._ledger.allocations[uid]
 
-    def end_earmark(self, earmark: Earmark) -> None:
-        del self._ledger.earmarks[earmark]
-        for allocation in earmark.allocations:
-            self.end(Transition.END_EARMARK, allocation.pod.uid)
+    def release(self, kind: Kind, uid: str) -> None:
+        """Ends what `reserve` booked, unless the pod has taken it up since."""
+        self._end((kind,), uid)
+
+    def _end(self, kinds: tuple[Kind | None, ...], uid: str) -> Allocation | None:
+        if uid in self._before_bind and self._before_bind[uid].kind in kinds:
+            del self._before_bind[uid]
+        held = self._ledger.allocations.get(uid)
+        return self._ledger.drop(uid) if held is not None and held.kind in kinds else None
 
     def expire(self, now: float) -> None:
         for uid in [uid for uid, hold in self._ledger.holds.items() if hold.expires and hold.expires <= now]:

@@ -8,9 +8,10 @@ from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Columns
 from extender.ledger.directory import Directory
 from extender.ledger.domains import Domains
-from extender.ledger.earmark import Earmark
 from extender.ledger.neighbours import Neighbours
 from extender.ledger.node_state import Flow, NodeState
+from extender.ledger.reservation import Reservation
+from extender.ledger.twin import twin
 from extender.ledger.usage import NamespaceUsage
 from extender.model.node import NodeFacts, closed_node
 
@@ -25,7 +26,7 @@ class View(Protocol):
 
     nodes: list[NodeState]
     rows: dict[str, int]
-    reused_rows: list[int]
+    reused_rows: dict[int, int]
     neighbours: Neighbours
     # By UID, the allocations in which it differs from the ledger. None is one that it lacks.
     changes: dict[str, Allocation | None]
@@ -44,12 +45,12 @@ class Ledger(View):
     def __init__(self, levels: int = 0) -> None:
         self.nodes = [NodeState("")]
         self.rows: dict[str, int] = {}
-        # Each time that a deleted node's row went to another name, oldest first.
-        self.reused_rows: list[int] = []
+        # The rows that went from a deleted node to another name, each with the number of its last such reuse.
+        self.reused_rows: dict[int, int] = {}
         # By pod UID. A pod has at most one allocation; `holds` are those of unbound pods.
         self.allocations: dict[str, Allocation] = {}
         self.holds: dict[str, Allocation] = {}
-        self.reservations: dict[str, Allocation] = {}
+        self.nominations: dict[str, Allocation] = {}
         self.terminating: dict[str, Allocation] = {}
         # By priority, the holds that a pod of a higher one may take.
         self.yielding: dict[int, dict[str, Allocation]] = {}
@@ -64,7 +65,12 @@ class Ledger(View):
         self.refunded: set[str] = set()
         # Rises whenever a node's own facts change.
         self.registrations = 0
-        self.earmarks: dict[Earmark, None] = {}
+        # Those whose cards are booked under stand-in UIDs.
+        self.reservations: dict[Reservation, None] = {}
+        # Kept up to date by the engine, as views are not told the time.
+        self.now = 0.0
+        # The rows whose state a fork has too. It is copied before it is changed.
+        self._shared: set[int] = set()
         self._levels = levels
         self._columns = Columns()
         self._domains: Domains | None = None
@@ -73,6 +79,13 @@ class Ledger(View):
         self._registered = {UNKNOWN_ROW}
         self._spare_rows: list[int] = []
         self._turns = itertools.count()
+
+    def fork(self) -> "Ledger":
+        """A ledger that starts equal and goes its own way. It has the reservations' cards, and not them."""
+        columns, self._shared = self.columns.fork(), set(range(len(self.nodes)))
+        fork = twin(self, _columns=columns, usage=twin(self.usage), reservations={}, opened=set())
+        fork.neighbours = self.neighbours.fork(fork.allocations, fork.nodes)
+        return fork
 
     @property
     def columns(self) -> Columns:
@@ -125,9 +138,9 @@ class Ledger(View):
         if node.facts is not None and node.flow != flow:
             if node.flow.stuck is not None and flow.stuck is None:
                 self._open(name)
+            node = self._own(self.rows[name])
             node.flow = flow
             node.touch()
-            self._changed.add(self.rows[name])
 
     def next_turn(self) -> int:
         return next(self._turns)
@@ -136,29 +149,27 @@ class Ledger(View):
         """Books the allocation in place of any that its pod had."""
         uid = allocation.pod.uid
         old = self.allocations.get(uid)
-        allocation = (node := self.node(allocation.node)).adopted(allocation)
+        allocation = self.node(allocation.node).adopted(allocation)
         if old == allocation:
             return
         if old is not None and _footprint(old) == _footprint(allocation):
+            node = self._own(self.rows[allocation.node], changes=Kind.BOUND in (old.kind, allocation.kind))
             node.allocations[uid] = allocation
             self._refile(old, allocation)
             if Kind.BOUND in (old.kind, allocation.kind):
                 node.touch()
-                self._changed.add(self.rows[allocation.node])
         else:
             self.drop(uid)
-            row = self._row(allocation.node)
-            self.nodes[row].add(allocation)
+            (node := self._own(self._row(allocation.node))).add(allocation)
             self._refile(None, allocation)
-            self.usage.count(allocation, self.nodes[row], 1)
-            self._changed.add(row)
+            self.usage.count(allocation, node, 1)
         self._index(allocation)
 
     def _index(self, allocation: Allocation) -> None:
         self.allocations[uid := allocation.pod.uid] = allocation
         for index, belongs in (
             (self.holds, allocation.kind is not Kind.BOUND),
-            (self.reservations, allocation.kind is Kind.NOMINATED),
+            (self.nominations, allocation.kind is Kind.NOMINATED),
             (self.terminating, allocation.kind is Kind.BOUND and allocation.pod.terminating),
         ):
             if belongs:
@@ -170,18 +181,25 @@ class Ledger(View):
         allocation = self.allocations.pop(uid, None)
         if allocation is not None:
             self.holds.pop(uid, None)
-            self.reservations.pop(uid, None)
+            self.nominations.pop(uid, None)
             self.terminating.pop(uid, None)
-            row = self.rows[allocation.node]
-            self.nodes[row].remove(uid)
+            (node := self._own(self.rows[allocation.node])).remove(uid)
             self._refile(allocation, None)
-            self.usage.count(allocation, self.nodes[row], -1)
-            self._changed.add(row)
+            self.usage.count(allocation, node, -1)
             self._open(allocation.node)
             if allocation.pod.namespace in self.usage.quotas:
                 self.refunded.add(allocation.pod.namespace)
             self._release_if_unused(allocation.node)
         return allocation
+
+    def _own(self, row: int, *, changes: bool = True) -> NodeState:
+        """A node's state, to write to. `changes`: in a way that the arrays must follow."""
+        if row in self._shared:
+            self._shared.remove(row)
+            self.nodes[row] = self.nodes[row].copy()
+        if changes:
+            self._changed.add(row)
+        return self.nodes[row]
 
     def _refile(self, old: Allocation | None, new: Allocation | None) -> None:
         self.neighbours.replace(old, new)
@@ -204,7 +222,9 @@ class Ledger(View):
                 self.nodes.append(NodeState(""))
             row = self.rows[name] = self._spare_rows.pop()
             if self.nodes[row].name not in ("", name):
-                self.reused_rows.append(row)
+                number = 1 + next(reversed(self.reused_rows.values()), 0)
+                self.reused_rows.pop(row, None)
+                self.reused_rows[row] = number
             self.nodes[row] = NodeState(name)
             self._registered.add(row)
             self._changed.add(row)

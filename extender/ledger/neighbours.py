@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Mask, Rows
 from extender.ledger.node_state import NodeState
+from extender.ledger.twin import twin
 from extender.model.node import NodeFacts
 from extender.model.pod import PodFacts
 from extender.model.rules import Selector, Term
@@ -41,6 +42,9 @@ class Neighbours:
         self._masks = LRUCache[Hashable, Mask](_REMEMBERED)
         # For each of those, the rows that have changed since.
         self._outdated: dict[Hashable, set[int]] = {}
+
+    def fork(self, allocations: Mapping[str, Allocation], nodes: Sequence[NodeState]) -> "Neighbours":
+        return twin(self, _allocations=allocations, _nodes=nodes)
 
     def replace(self, old: Allocation | None, new: Allocation | None) -> None:
         if old is not None and (self._by_label or old.pod.rules):

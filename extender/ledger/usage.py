@@ -35,7 +35,7 @@ class NamespaceUsage:
         return old != quota
 
     def count(self, allocation: Allocation, node: NodeState, sign: int) -> None:
-        if not allocation.uses or allocation.kind.is_earmark:
+        if not allocation.uses or allocation.kind.is_stand_in:
             return
         by_scope = self._booked.setdefault(allocation.pod.namespace, {})
         memory, cores = by_scope.pop(allocation.pod.scope, (0, 0))

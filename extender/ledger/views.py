@@ -73,7 +73,7 @@ def as_seen_by(
     lifted = {uid: allocations[uid] for uid in uids if uid in allocations}
     for holds in _outranked(ledger, pods) if outrank else ():
         lifted |= holds if node is None else {uid: allocations[uid] for uid in allocations if uid in holds}
-    if ledger.earmarks and (node is None or any(each.kind.is_earmark for each in allocations.values())):
+    if ledger.reservations and (node is None or any(each.kind.is_stand_in for each in allocations.values())):
         lifted |= {
             each.pod.uid: each for each in _open_to(ledger, pods, outrank) if each.pod.uid in allocations
         }
@@ -83,7 +83,9 @@ def as_seen_by(
 def views_for(ledger: Ledger, pods: Sequence[PodFacts], node: str | None = None) -> Iterator[View]:
     """The views to try in turn: another pod's hold is taken only where nothing else will do."""
     yield as_seen_by(ledger, pods, outrank=False, node=node)
-    if _outranked(ledger, pods) or (ledger.earmarks and any(each.lends_to(pods) for each in ledger.earmarks)):
+    if _outranked(ledger, pods) or (
+        ledger.reservations and any(each.lends_to(pods, ledger.now) for each in ledger.reservations)
+    ):
         yield as_seen_by(ledger, pods, node=node)
 
 
@@ -94,7 +96,7 @@ def view_for_keeping(ledger: Ledger, pods: Sequence[PodFacts], node: str | None 
     pods' holds has left room for them, and is left out.
     """
     later = []
-    if ledger.reservations:
+    if ledger.nominations:
         own: dict[str, list[Allocation]] = {}
         for held in (ledger.holds[pod.uid] for pod in pods if pod.uid in ledger.holds):
             own.setdefault(held.node, []).append(held)
@@ -117,14 +119,14 @@ def _outranked(ledger: Ledger, pods: Sequence[PodFacts]) -> list[dict[str, Alloc
 
 
 def _open_to(ledger: Ledger, pods: Sequence[PodFacts], borrow: bool) -> Iterator[Allocation]:
-    """What is earmarked for the pods, what they have a hold beside, and what they may borrow."""
+    """What is reserved for the pods, what they have a hold beside, and what they may borrow."""
     uids = {pod.uid for pod in pods}
     held = {ledger.holds[uid].node for uid in uids if uid in ledger.holds}
-    for earmark in ledger.earmarks:
-        if not uids.isdisjoint(earmark.owners) or (borrow and earmark.lends_to(pods)):
-            yield from earmark.allocations
+    for reservation in ledger.reservations:
+        if not uids.isdisjoint(reservation.owners) or (borrow and reservation.lends_to(pods, ledger.now)):
+            yield from reservation.held
         elif held:
-            yield from (allocation for allocation in earmark.allocations if allocation.node in held)
+            yield from (allocation for allocation in reservation.held if allocation.node in held)
 
 
 def vacated(node: NodeState, allocations: Iterable[Allocation]) -> NodeState:

@@ -1,21 +1,26 @@
 """Which cards each container has."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 import msgspec
 
 from extender.model.kube import Pod
+from extender.model.limits import MAX_CARD_AMOUNT
 from extender.model.mig import CreatedInstance, Instance
 from extender.model.request import ContainerRole, containers_of
+
+# The bounds are checked where a use is read from a record.
+_Positive = Annotated[int, msgspec.Meta(ge=1, le=MAX_CARD_AMOUNT)]
 
 
 class CardUse(msgspec.Struct, frozen=True, gc=False):
     # The card's `booked_as`.
     uuid: str
     # None where an older HAMi recorded 0 MiB: the container has no limit, so it counts as the whole card.
-    memory: int | None
-    cores: int
-    slots: int = 1
+    memory: _Positive | None
+    cores: Annotated[int, msgspec.Meta(ge=0, le=MAX_CARD_AMOUNT)]
+    slots: _Positive = 1
     # On a card in MIG mode. Each use in a grant has one.
     instances: tuple[Instance, ...] = ()
 

@@ -1,5 +1,7 @@
 """Multi-Instance GPU: a card that is cut into instances, each on a run of its memory slices."""
 
+from typing import Annotated
+
 import msgspec
 
 # Real cards have 4 or 8.
@@ -9,8 +11,8 @@ MAX_SLICES = 16
 class Instance(msgspec.Struct, frozen=True, order=True, gc=False):
     """A profile at one of its placements: the slices from `start` up to `start + size`."""
 
-    start: int
-    size: int
+    start: Annotated[int, msgspec.Meta(ge=0, lt=MAX_SLICES)]
+    size: Annotated[int, msgspec.Meta(ge=1, le=MAX_SLICES)]
     profile: str
 
     @property

@@ -5,6 +5,7 @@ import zlib
 HOSTNAME = "kubernetes.io/hostname"
 # The taint of a cordoned node.
 UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
+UNREACHABLE = "node.kubernetes.io/unreachable"
 
 # On a workload or its pods. "false" has them placed singly.
 PLACE_TOGETHER = "cardledger.io/place-together"
@@ -12,8 +13,9 @@ PLACE_TOGETHER = "cardledger.io/place-together"
 # On pods, our own
 WAKE = "cardledger.io/wake"
 FENCE = "cardledger.io/fence"
-RESERVATION = "cardledger.io/preemption-room"
-QUEUE = "cardledger.io/queue"
+RECORD = "cardledger.io/queue"
+# Where releases up to 0.2.0 recorded a nomination. It is read and erased, and never written.
+ROOM_RECORD = "cardledger.io/preemption-room"
 # Followed by a digest of the pod's UID.
 BOOKING_PREFIX = "cardledger.io/booking-"
 

@@ -45,6 +45,11 @@ def claims_volumes(pod: Pod) -> bool:
     return any(each.persistent_volume_claim or each.ephemeral for each in pod.spec.volumes)
 
 
+def has_hidden_needs(pod: Pod) -> bool:
+    """Whether kube-scheduler may refuse a node for a volume or a device claim, which we do not read."""
+    return claims_volumes(pod) or bool(pod.spec.resource_claims)
+
+
 def controller_of(pod: Pod) -> str | None:
     """The UID of what would make another pod in its stead, on any node."""
     owners = (each for each in pod.metadata.owner_references if each.kind not in ("DaemonSet", "Node"))
@@ -60,3 +65,17 @@ def awaits_admission(pod: Pod) -> bool:
 def was_rejected(pod: Pod, count_resource: str) -> bool:
     """Whether the kubelet failed the pod because it could not get its cards."""
     return pod.finished and pod.status.reason in ("UnexpectedAdmissionError", f"OutOf{count_resource}")
+
+
+def bound_pod(pod: Pod, node: str, annotations: dict[str, str]) -> Pod:
+    """As a Binding with these annotations leaves it."""
+    metadata = msgspec.structs.replace(pod.metadata, annotations=pod.metadata.annotations | annotations)
+    return msgspec.structs.replace(
+        pod, metadata=metadata, spec=msgspec.structs.replace(pod.spec, node_name=node)
+    )
+
+
+def is_schedulable(pod: Pod) -> bool:
+    return not (
+        pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp or pod.spec.scheduling_gates
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress, repeat
+from itertools import compress, repeat, takewhile
 from operator import itemgetter
 
 import msgspec
@@ -40,8 +40,8 @@ class Candidates:
 
     def keep(self) -> "NodeSet":
         unknown = compress(self.names, (self.rows == UNKNOWN_ROW).tolist()) if self.mask[UNKNOWN_ROW] else ()
-        known = NodeSet.of(self.mask).without(UNKNOWN_ROW)
-        return NodeSet(known.bits, frozenset(unknown), len(self._view.reused_rows))
+        known = NodeSet.of(self.mask, self._view).without(UNKNOWN_ROW)
+        return NodeSet(known.bits, frozenset(unknown), known.reuses)
 
 
 class NodeSet(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -54,15 +54,19 @@ class NodeSet(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     reuses: int | None = None
 
     @classmethod
-    def of(cls, mask: Mask) -> "NodeSet":
-        return cls(int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little"))
+    def of(cls, mask: Mask, view: View | None = None) -> "NodeSet":
+        """Give the `view` for a set that is kept while nodes come and go."""
+        bits = int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+        return cls(bits) if view is None else cls(bits, reuses=next(reversed(view.reused_rows.values()), 0))
 
     def __or__(self, other: "NodeSet") -> "NodeSet":
         reuses = min((each.reuses for each in (self, other) if each.reuses is not None), default=None)
         return NodeSet(self.bits | other.bits, self.unknown | other.unknown, reuses)
 
-    def has(self, row: int) -> bool:
-        return bool(self.bits >> row & 1)
+    def has(self, view: View, name: str) -> bool:
+        row = view.rows.get(name, UNKNOWN_ROW)
+        is_same_node = self.reuses is None or view.reused_rows.get(row, 0) <= self.reuses
+        return name in self.unknown or (is_same_node and bool(self.bits >> row & 1))
 
     def without(self, row: int) -> "NodeSet":
         return NodeSet(self.bits & ~(1 << row), self.unknown, self.reuses)
@@ -70,7 +74,8 @@ class NodeSet(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     def mask(self, view: View) -> Mask:
         packed = np.frombuffer(self.bits.to_bytes(self.bits.bit_length() // 8 + 1, "little"), np.uint8)
         mask = np.unpackbits(packed, count=len(view.nodes), bitorder="little").view(np.bool_)
-        if self.reuses is not None:
-            mask[view.reused_rows[self.reuses :]] = False
+        if (known := self.reuses) is not None:
+            reused = view.reused_rows
+            mask[list(takewhile(lambda row: reused[row] > known, reversed(reused)))] = False
         mask[[view.rows[name] for name in self.unknown if name in view.rows]] = True
         return mask

@@ -14,11 +14,13 @@ from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Integers, Mask, Rows
 from extender.ledger.ledger import View
 from extender.ledger.neighbours import EACH_NODE, UNLABELLED
-from extender.model.kube import Port
+from extender.ledger.node_state import NodeState
+from extender.model import names
+from extender.model.kube import Pod, Port
 from extender.model.node import NodeFacts
 from extender.model.pod import PodFacts
 from extender.model.refusal import Reason, Refusal
-from extender.model.rules import NO_RULES, NodeRules, Spread, Term
+from extender.model.rules import NO_RULES, NodeRules, Spread, Term, node_rules
 from extender.model.selectors import meets_all, selects_node, untolerated
 from extender.placement.candidates import Candidates
 
@@ -36,6 +38,15 @@ def admits(node: NodeFacts, rules: NodeRules) -> bool:
         and (rules.affinity is None or selects_node(rules.affinity, node.name, node.labels))
         and (rules.tolerations is None or not untolerated(node.taints, rules.tolerations, soft=False))
     )
+
+
+def suits(node: NodeState, pod: Pod) -> bool:
+    """By taints and node labels. A node that suits may still be refused for other causes."""
+    return node.facts is not None and admits(node.facts, node_rules(pod.spec))
+
+
+def is_reachable(node: NodeFacts) -> bool:
+    return all(taint.key != names.UNREACHABLE for taint in node.taints)
 
 
 def admitting(view: View, rules: NodeRules) -> Mask:

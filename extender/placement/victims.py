@@ -1,7 +1,6 @@
 """Pods that could be evicted so that another fits, and the `Cost` by which they are chosen."""
 
 import enum
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -24,8 +23,8 @@ class Victim(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     allocations: tuple[Allocation, ...]
     harm: Harm = Harm.NONE
-    # A disruption budget appears once for each of the pods that it covers.
-    budgets: tuple[str, ...] = ()
+    # What its eviction takes of each budget.
+    budgets: "Budgets" = {}
     # Beyond its group's minimum, so that the group runs on without it.
     is_optional: bool = False
 
@@ -57,7 +56,7 @@ class Cost(NamedTuple):
 
 
 Fits = Callable[[Sequence[Victim]], bool]
-# How many more pods each disruption budget lets go.
+# By name, how much more each lets go: pods of a disruption budget, say, or the MiB that a team has borrowed.
 Budgets = dict[str, int]
 # How far a search may reach: to which harm, and up to which `rank`.
 Ceiling = tuple[Harm, tuple[int, bool]]
@@ -79,8 +78,15 @@ def least_cost(priority: float, *, is_optional: bool) -> Cost:
 
 
 def within_budgets(victims: Iterable[Victim], budgets: Budgets) -> bool:
-    spent = [name for victim in victims for name in victim.budgets]
-    return not spent or all(count <= budgets[name] for name, count in Counter(spent).items())
+    spent: Budgets = {}
+    for victim in victims:
+        for name, amount in victim.budgets.items():
+            spent[name] = spent.get(name, 0) + amount
+    return all(amount <= budgets.get(name, amount) for name, amount in spent.items())
+
+
+def less(budgets: Budgets, spent: Budgets) -> Budgets:
+    return budgets | {name: budgets[name] - amount for name, amount in spent.items()} if spent else budgets
 
 
 def ceilings(victims: Sequence[Victim]) -> list[Ceiling]:

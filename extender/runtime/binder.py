@@ -6,19 +6,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from extender.cluster.api import PODS, ApiError, Cluster, fetch_pod
 from extender.cluster.readonly import SHADOW_REFUSAL
 from extender.devices.lock import Holder, format_lock
-from extender.engine import work
-from extender.engine.binds import BindError, DeniedError
-from extender.engine.engine import Engine
-from extender.engine.hand_over.queue import LockQueue
-from extender.engine.pending import PendingPod
+from extender.engine.engine import BindError, DeniedError, Engine
+from extender.engine.events import PodRead
+from extender.engine.view import LockQueue, PendingPod
+from extender.engine.work import failure as fault
 from extender.ledger.allocation import Allocation
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.model.pod import bound_pod
 from extender.runtime.driver import Driver
 from extender.runtime.labels import labels_for
 from extender.runtime.lock_keeper import set_lock
@@ -106,9 +104,9 @@ class Binder:
                     async with self._turn_to_write(deadline):
                         await self._write_binding(entry, self._check(entry, node, last=True), None)
         except (BindError, ApiError) as error:
-            failure = None if engine.pods.is_bound(uid) else error
+            failure = None if engine.is_bound(uid) else error
         except Exception as error:
-            failure = BindError(work.failure(f"pod {pod}", error))
+            failure = BindError(fault(f"pod {pod}", error))
         finally:
             del self._running[uid]
         if (allocation := engine.ledger.allocations.get(uid)) and failure is None and allocation.node != node:
@@ -120,16 +118,15 @@ class Binder:
 
     async def _entry(self, pod: Holder, uid: str) -> PendingPod | None:
         """None if the pod is bound already."""
-        pods, entry = self._engine.pods, self._engine.pending.get(uid)
+        engine, entry = self._engine, self._engine.waiting.get(uid)
         self._require_ready()
         if entry is not None and (entry.facts.namespace, entry.facts.name) != (pod.namespace, pod.name):
             raise BindError(f"UID {uid} belongs to pod {entry.facts}, not to {pod}")
-        if not pods.is_bound(uid) and (entry is None or not entry.pod.metadata.resource_version):
+        if not engine.is_bound(uid) and (entry is None or not entry.pod.metadata.resource_version):
             live = await self._read(pod, uid)
             with self._driver.step() as now:
-                pods.note_bound(live, now)
-                entry = pods.note_call(live, now)
-        return None if pods.is_bound(uid) else entry
+                entry = engine.binds.begin(live, now)
+        return None if engine.is_bound(uid) else entry
 
     async def _read(self, pod: Holder, uid: str | None) -> kube.Pod:
         live = await fetch_pod(self._cluster, pod.namespace, pod.name)
@@ -149,7 +146,7 @@ class Binder:
     def _note_bound(self, *pods: kube.Pod) -> None:
         with self._driver.step() as now:
             for pod in pods:
-                self._engine.pods.note_bound(pod, now)
+                self._engine.see(PodRead(pod), now)
 
     @asynccontextmanager
     async def _turn_to_write(self, deadline: float) -> AsyncIterator[None]:
@@ -165,7 +162,7 @@ class Binder:
 
     async def _bind_in_turn(self, entry: PendingPod, node: str, deadline: float) -> None:
         with self._driver.step() as joined:
-            queue = self._engine.hand_overs.join(entry.facts, node, deadline, joined)
+            queue = self._engine.binds.join(entry, node, deadline, joined)
         resumed = self._resumed[entry.uid] = asyncio.Event()
         try:
             while True:
@@ -221,18 +218,11 @@ class Binder:
     async def _write_binding(self, entry: PendingPod, allocation: Allocation, lock: _OwnLock | None) -> None:
         pod, node = entry.pod, allocation.node
         holder = Holder(pod.metadata.namespace, pod.metadata.name)
-        allocator = self._engine.ledger.node(node).allocator
-        annotations = (
-            allocator.binding_annotations(pod, node, allocation.grants, time.time())
-            if allocation.grants
-            else {}
-        )
+        binds, now = self._engine.binds, time.time()
         # Before Kubernetes 1.35 the API server drops a Binding's labels, and the `Labeller` follows up.
-        metadata = {
-            "uid": entry.uid,
-            "annotations": annotations,
-            "labels": labels_for(allocation, allocator.node_label),
-        }
+        labels = labels_for(allocation, self._engine.ledger.node(node).allocator.node_label)
+        annotations = binds.binding_annotations(pod, allocation, now)
+        metadata = {"uid": entry.uid, "annotations": annotations, "labels": labels}
         for tries_left in reversed(range(_BINDING_TRIES)):
             try:
                 guard = {"resourceVersion": lock.pod_version} if lock else {}
@@ -254,5 +244,4 @@ class Binder:
                     await lock.write()
                 except ApiError as lost:
                     raise BindError(f"the lock of node {node} could not be confirmed: {lost}") from None
-        annotated = replace(pod.metadata, annotations=pod.metadata.annotations | annotations)
-        self._note_bound(replace(pod, metadata=annotated, spec=replace(pod.spec, node_name=node)))
+        self._note_bound(bound_pod(pod, node, annotations))

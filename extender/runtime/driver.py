@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from extender.engine.effects import Effect
+from extender.engine.effects import Charge, Effect
 from extender.engine.engine import Engine
+from extender.engine.events import Event, Report
 from extender.engine.work import Work
 from extender.runtime.pacing import SLICE_SECONDS, give_way
 
@@ -16,9 +17,8 @@ T = TypeVar("T")
 
 class Driver:
     def __init__(
-        self, engine: Engine, carry_out: Callable[[Effect, float], None], why_stale: Callable[[], str | None]
+        self, engine: Engine, carry_out: Callable[[Effect], None], why_stale: Callable[[], str | None]
     ) -> None:
-        """`carry_out` is also told how many seconds the step took."""
         self._engine = engine
         self._carry_out = carry_out
         self.why_stale = why_stale
@@ -35,8 +35,17 @@ class Driver:
         try:
             yield self.now()
         finally:
+            charged: set[int] = set()
             while effects:
-                self._carry_out(effects.popleft(), time.perf_counter() - started)
+                if not isinstance(effect := effects.popleft(), Charge):
+                    self._carry_out(effect)
+                elif id(effect.throttle) not in charged:
+                    charged.add(id(effect.throttle))
+                    effect.throttle.charge(time.perf_counter() - started, self.now())
+
+    def see(self, event: Event | Report) -> None:
+        with self.step() as now:
+            self._engine.see(event, now)
 
     async def run(self, work: Work[T]) -> T:
         """In slices, between which kube-scheduler's calls are answered."""

@@ -9,8 +9,10 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from extender.cluster.api import EVENTS, ApiError, Cluster, Json
-from extender.engine.effects import Inform, Warn
+from extender.engine.decisions import Act
+from extender.model.back_off import BackOff
 from extender.model.kube import format_time
+from extender.model.pod import PodFacts
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +22,7 @@ _PER_SECOND = 5
 # For each pod and reason, the first few messages go at once. Then the pause doubles, to just under the hour
 # for which the API server keeps an event.
 _AT_ONCE = 3
-_PAUSE_SECONDS = (300, 3000)
+_PAUSE = BackOff(300, 3000)
 _REMEMBERED = 10_000
 _QUEUED = 1000
 _LONGEST_MESSAGE = 1024
@@ -30,7 +32,7 @@ _LONGEST_PREFIX = 200
 class _Sent(NamedTuple):
     # The hashes of the first messages.
     messages: tuple[int, ...] = ()
-    pause: float = 0
+    times: int = 0
     quiet_until: float = 0
 
 
@@ -40,7 +42,7 @@ class Events:
         self._arm = arm
         self._queue: asyncio.Queue[Json] = asyncio.Queue(_QUEUED)
         self._buckets: dict[str, tuple[float, float]] = {}
-        self._sent = TTLCache[tuple[str, str], _Sent](_REMEMBERED, 2 * _PAUSE_SECONDS[1], time.monotonic)
+        self._sent = TTLCache[tuple[str, str], _Sent](_REMEMBERED, 2 * _PAUSE.longest, time.monotonic)
 
     async def run(self) -> None:
         while True:
@@ -50,13 +52,9 @@ class Events:
             except ApiError as error:
                 log.info("an event was not recorded", extra={"reason": event["reason"], "cause": str(error)})
 
-    def send(self, event: Inform) -> None:
-        pod, reason, message = event.pod, event.reason, event.message
-        sent, clock, now = (
-            self._sent.get((pod.uid, reason), _Sent()),
-            time.monotonic(),
-            format_time(time.time()),
-        )
+    def send(self, pod: PodFacts, act: Act, message: str) -> None:
+        reason, clock, now = act.event, time.monotonic(), format_time(time.time())
+        sent = self._sent.get((pod.uid, reason), _Sent())
         is_news = len(sent.messages) < _AT_ONCE and hash(message) not in sent.messages
         if (
             not (is_news or clock >= sent.quiet_until)
@@ -64,8 +62,8 @@ class Events:
             or not self._take_token(reason, clock)
         ):
             return
-        pause = min(max(2 * sent.pause, _PAUSE_SECONDS[0]), _PAUSE_SECONDS[1])
-        self._sent[pod.uid, reason] = _Sent((*sent.messages, hash(message))[:_AT_ONCE], pause, clock + pause)
+        messages, times = (*sent.messages, hash(message))[:_AT_ONCE], sent.times + 1
+        self._sent[pod.uid, reason] = _Sent(messages, times, clock + _PAUSE.after(times))
         about = {
             "apiVersion": "v1",
             "kind": "Pod",
@@ -79,7 +77,7 @@ class Events:
                 "kind": "Event",
                 "metadata": {"name": f"{pod.name[:_LONGEST_PREFIX].rstrip('.-')}.{uuid.uuid4().hex[:16]}"},
                 "involvedObject": about,
-                "type": "Warning" if isinstance(event, Warn) else "Normal",
+                "type": act.severity,
                 "reason": reason,
                 "message": message[:_LONGEST_MESSAGE],
                 "source": {"component": self._arm},

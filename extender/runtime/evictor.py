@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from http import HTTPStatus
 
 from extender.cluster.api import ApiError, Cluster, annotate_waiting_pod
-from extender.engine.effects import Evict, Restart
-from extender.engine.engine import Engine
+from extender.engine.effects import Evict
+from extender.engine.events import BindingDenied, Evicted, EvictionsEnded
+from extender.engine.view import EngineView
 from extender.engine.work import failure
 from extender.ledger.allocation import Allocation
 from extender.model.pod import PodFacts
@@ -32,7 +32,7 @@ class _CalledOffError(Exception):
 
 @dataclass
 class Evictor:
-    _engine: Engine
+    _engine: EngineView
     _driver: Driver
     _cluster: Cluster
 
@@ -41,19 +41,10 @@ class Evictor:
             await self._carry_out(plan)
         except Exception as error:
             is_expected = isinstance(error, ApiError | _CalledOffError)
-            cause = error if is_expected else failure(f"pod {plan.preemptors[0]}", error)
-            with self._driver.step() as now:
-                self._engine.evictions.call_off(plan, str(cause), now, getattr(error, "refused", None))
+            cause = error if is_expected else failure(plan.message, error)
+            self._driver.see(EvictionsEnded(plan, str(cause), getattr(error, "refused", None)))
         else:
-            with self._driver.step() as now:
-                self._engine.evictions.finish(plan, now)
-
-    async def restart(self, restart: Restart) -> None:
-        try:
-            await self._rehearse(restart.members)
-            await self._evict_whole(restart.members, partial(self._engine.restarts.evicted, restart))
-        except _CalledOffError as error:
-            log.warning("a group was not restarted", extra={"group": restart.group, "cause": str(error)})
+            self._driver.see(EvictionsEnded(plan))
 
     async def record_quietly(self, pod: PodFacts) -> None:
         # An annotation that stays behind runs out by itself.
@@ -68,8 +59,8 @@ class Evictor:
             await self._record(pod)
 
     async def _carry_out(self, plan: Evict) -> None:
-        """Reservations are recorded first, so that a crash cannot leave victims whose cards nobody keeps."""
-        evictions, holds = self._engine.evictions, self._engine.ledger.holds
+        """Nominations are recorded first, so that a crash cannot leave victims whose cards nobody keeps."""
+        holds = self._engine.ledger.holds
         nodes = {pod.uid: holds[pod.uid].node for pod in plan.preemptors if pod.uid in holds}
         for pod in plan.preemptors:
             if plan.victims and pod.uid in nodes:
@@ -79,20 +70,19 @@ class Evictor:
             await self._record(pod)
         needed = set(nodes.values())
         for victim in plan.victims:
-            if not evictions.is_needed(plan):
+            if not self._engine.is_needed(plan):
                 raise _CalledOffError("the room is no longer needed")
             # The members in the way go last, so that after a crash the group is chosen again and goes whole.
             members = sorted(victim.allocations, key=lambda allocation: allocation.node in needed)
-            await self._evict_whole(members, partial(evictions.evicted, plan))
+            await self._evict_whole(plan, members)
 
     async def _rehearse_binding(self, pod: PodFacts, node: str) -> None:
         try:
             await self._cluster.bind(pod.namespace, pod.name, node, {"uid": pod.uid}, dry_run=True)
         # Any other failure says nothing about the real Binding.
         except ApiError as error:
-            if error.is_denial and (entry := self._engine.pending.get(pod.uid)) is not None:
-                with self._driver.step() as now:
-                    self._engine.upkeep.deny(entry, str(error), now, dry_run=True)
+            if error.is_denial:
+                self._driver.see(BindingDenied(pod.uid, str(error)))
                 raise
 
     async def _rehearse(self, allocations: Sequence[Allocation]) -> None:
@@ -100,14 +90,13 @@ class Evictor:
         for allocation in allocations if len(allocations) > 1 else ():
             await self._evict(allocation, _PAUSES, dry_run=True)
 
-    async def _evict_whole(self, members: Sequence[Allocation], tell: Callable[[Allocation], None]) -> None:
+    async def _evict_whole(self, plan: Evict, members: Sequence[Allocation]) -> None:
         """Once the first is gone, one that is refused keeps no other from following."""
         refusal = None
         for done, allocation in enumerate(members):
             try:
                 if await self._evict(allocation, _PAUSES_IN_A_GROUP if done else _PAUSES, dry_run=False):
-                    with self._driver.step():
-                        tell(allocation)
+                    self._driver.see(Evicted(plan, allocation))
             except _CalledOffError as error:
                 if not done:
                     raise

@@ -11,6 +11,7 @@ import msgspec
 
 from extender.cluster.api import ApiError, Cluster
 from extender.model import kube
+from extender.model.back_off import BackOff
 from extender.model.errors import InputError
 from extender.model.kube import Resource
 from extender.runtime.pacing import paced
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 # A view stays usable this long after its watch is known to be broken.
 _BROKEN_GRACE_SECONDS = 5
 _START_PATIENCE_SECONDS = 5
-_LONGEST_PAUSE_SECONDS = 2
+_PAUSE = BackOff(0.05, 2)
 # Calls are answered between batches of this many events.
 _BATCH = 10
 
@@ -87,8 +88,7 @@ class Follower:
                     self._version = None
                 self._fresh_until = min(self._fresh_until, time.monotonic() + _BROKEN_GRACE_SECONDS)
                 self._log_failure(error)
-                await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), _LONGEST_PAUSE_SECONDS))
-                failures += 1
+                await asyncio.sleep(_PAUSE.after(failures := failures + 1))
 
     async def list_once(self) -> None:
         self._mirror.begin_list()

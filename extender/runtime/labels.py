@@ -1,4 +1,4 @@
-"""Labels bound GPU pods with their node, by which HAMi's node monitor selects them."""
+"""Labels bound GPU pods with their node, for HAMi's node monitor, and erases the records that are spent."""
 
 import asyncio
 import logging
@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from extender.cluster.api import ApiError, Cluster, patch_pod
-from extender.engine.engine import Engine
+from extender.engine.view import EngineView
 from extender.ledger.allocation import Allocation
-from extender.model import kube, names
+from extender.model import kube
 from extender.model.pod import awaits_admission
+from extender.model.record import format_record, has_record
 from extender.runtime.driver import Driver
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ def labels_for(allocation: Allocation, label: str | None) -> dict[str, str]:
 class Labeller:
     """It works from what bound pods lack, so a restart repairs whatever was left undone."""
 
-    _engine: Engine
+    _engine: EngineView
     _driver: Driver
     _cluster: Cluster
     # With the time that each was first seen, oldest first.
@@ -44,6 +45,8 @@ class Labeller:
     _failed: dict[str, tuple[Allocation, float]] = field(default_factory=dict)
     # Patched or given up on, while the watch may still show them unlabelled.
     _done: set[str] = field(default_factory=set)
+    # Those whose record still keeps a place for a pod that was moved for them.
+    _in_use: set[str] = field(default_factory=set)
 
     def see(self, pod: kube.Pod, now: float) -> None:
         """After the engine has."""
@@ -53,25 +56,31 @@ class Labeller:
         if allocator.is_easily_disturbed and awaits_admission(pod):
             return
         meta, labels = pod.metadata, labels_for(allocation, allocator.node_label) if allocation else {}
-        is_done = labels.items() <= meta.labels.items() and names.RESERVATION not in meta.annotations
-        if allocation is None or not labels or is_done:
+        is_recorded = has_record(meta.annotations)
+        if allocation is None or (labels.items() <= meta.labels.items() and not is_recorded):
+            self._in_use.discard(uid)
             self._unlabelled.pop(uid, None)
             self._failed.pop(uid, None)
             self._done.discard(uid)
         elif not engine.role.shadow:
             is_ours = allocation.turn is not None or engine.settings.serves(pod.spec.scheduler_name)
+            if is_ours and is_recorded and not engine.is_record_spent(uid):
+                self._in_use.add(uid)
             if is_ours and uid not in self._done and uid not in self._failed:
                 self._unlabelled.setdefault(uid, (allocation, now))
 
     async def work(self) -> None:
+        for uid in list(filter(self._engine.is_record_spent, self._in_use)):
+            self._in_use.remove(uid)
+            if (allocation := self._engine.ledger.allocations.get(uid)) is not None:
+                self._unlabelled.setdefault(uid, (allocation, self._driver.now()))
         while self._engine.role.active and (batch := self._next_batch(self._driver.now())):
             if not all(await asyncio.gather(*map(self._label, batch))):
                 return
             await asyncio.sleep(_PAUSE_SECONDS)
 
     def _next_batch(self, now: float) -> list[Allocation]:
-        waiting, pending = self._unlabelled.values(), self._engine.pending
-        queued = len(pending.by_uid) - len(pending.sleeping)
+        waiting, queued = self._unlabelled.values(), len(self._engine.waiting) - len(self._engine.sleeping)
         rush = waiting and queued >= _RUSH_PODS and now - next(reversed(waiting))[1] < _LULL_SECONDS
         oldest = islice(waiting, _AT_ONCE)
         batch = [
@@ -83,8 +92,11 @@ class Labeller:
 
     async def _label(self, allocation: Allocation) -> bool:
         labels = labels_for(allocation, self._engine.ledger.node(allocation.node).allocator.node_label)
-        change = {"labels": labels, "annotations": {names.RESERVATION: None}}
         uid, failed = allocation.pod.uid, False
+        change = {
+            "labels": labels,
+            "annotations": format_record([]) if self._engine.is_record_spent(uid) else {},
+        }
         try:
             await patch_pod(self._cluster, allocation.pod, change)
         except ApiError as error:

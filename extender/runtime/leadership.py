@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from extender.cluster.api import ApiError, Cluster
-from extender.engine.role import Role
+from extender.engine.engine import Role
 from extender.model import kube
 from extender.model.kube import Resource
 

@@ -6,7 +6,7 @@ import uuid
 from extender.cluster.api import NODES, ApiError, Cluster, fetch_pod, patch_pod
 from extender.devices.lock import LOCK
 from extender.engine.effects import Examine
-from extender.engine.hand_over.locks import Locks
+from extender.engine.engine import Engine
 from extender.model import kube, names
 from extender.runtime.driver import Driver
 from extender.workloads.kinds import read_pod
@@ -21,25 +21,23 @@ async def set_lock(cluster: Cluster, node: str, version: str, text: str | None) 
     return kube.decode(written, kube.Identified).metadata.resource_version
 
 
-async def examine(asked: Examine, cluster: Cluster, driver: Driver, locks: Locks) -> None:
+async def examine(asked: Examine, cluster: Cluster, driver: Driver, engine: Engine) -> None:
     """The node's version predates the fence, so a lock that its writer confirms meanwhile survives."""
-    holder, cleared, failed = asked.lock.holder, False, False
+    holder, cleared, failed = asked.lock.holder, None, False
     try:
         pod = await fetch_pod(cluster, holder.namespace, holder.name) if holder else None
         with driver.step() as now:
-            cause = locks.judge(asked, pod, now)
+            cause = engine.locks.judge(asked, pod, now)
         if cause is not None:
             if pod is not None and not (pod.spec.node_name or pod.finished):
                 # A Binding that is still on its way carries an older version, and now gets 409.
                 version, fence = pod.metadata.resource_version, {names.FENCE: uuid.uuid4().hex}
                 await patch_pod(cluster, read_pod(pod), {"resourceVersion": version, "annotations": fence})
-            cleared = bool(await set_lock(cluster, asked.node, asked.version, None))
-            log.info(
-                "cleared a node lock", extra={"node": asked.node, "lock": asked.lock.text, "cause": cause}
-            )
+            await set_lock(cluster, asked.node, asked.version, None)
+            cleared = cause
     except ApiError as error:
         if failed := not (error.is_conflict or error.is_missing):
             log.warning("a lock was not examined", extra={"node": asked.node, "cause": str(error)})
     finally:
         with driver.step():
-            locks.done(asked, cleared=cleared, failed=failed)
+            engine.locks.done(asked, cleared=cleared, failed=failed)

@@ -2,25 +2,13 @@
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from extender.engine.effects import Count
-from extender.engine.queue.order import size_class
+from extender.engine.decisions import METERS, Decision
+from extender.engine.view import size_class
 
 _CALL_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _WAIT_BUCKETS = (0.001, 0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60)
 _QUEUE_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 7200, 14400, 28800, 86400, 259200)
-# For each name: its help, and its labels.
-_COUNTERS = {
-    "refusals": ("Filter calls that passed no node, by reason", "reason"),
-    "binds": ("Binds by outcome", "outcome"),
-    "evictions": ("Victims of preemption by outcome", "outcome"),
-    "reservations": ("Reservations for waiting jobs, by outcome", "outcome"),
-    "moves": ("Pods moved to make room, by outcome", "outcome"),
-    "reclaims": ("Pods evicted for another namespace's guarantee, by outcome", "outcome"),
-    "wakes": ("Waiting pods sent back to kube-scheduler",),
-    "locks_cleared": ("Node locks cleared because no pod needed them",),
-    "node_pauses": ("Pauses of a node after a hand-over or a card went wrong",),
-    "shadow_findings": ("The shadow's comparisons, by finding", "finding"),
-}
+_COUNTERS = METERS | {"shadow_findings": ("The shadow's comparisons, by finding", "finding")}
 
 
 class Meters:
@@ -41,7 +29,7 @@ class Meters:
             for name, (text, *labels) in _COUNTERS.items()
         }
         # A counter that first appears at 1 shows no increase, so it would raise no alert.
-        self.count(Count("node_pauses", amount=0))
+        self.add("node_pauses", amount=0)
 
     def called(self, verb: str, seconds: float) -> None:
         self._calls.labels(self._scheduler, verb).observe(seconds)
@@ -49,11 +37,16 @@ class Meters:
     def waited_for_lock(self, seconds: float) -> None:
         self._lock_waits.labels(self._scheduler).observe(seconds)
 
-    def waited(self, cards: int, seconds: float) -> None:
-        self._queue_waits.labels(self._scheduler, size_class(cards)).observe(seconds)
+    def count(self, decision: Decision) -> None:
+        meter, outcome = decision.act.meter, decision.act.outcome
+        if decision.waited is not None:
+            cards, seconds = decision.waited
+            self._queue_waits.labels(self._scheduler, size_class(cards)).observe(seconds)
+        for label in (decision.labels or [outcome]) if meter and decision.count else ():
+            self.add(meter, label, amount=decision.count)
 
-    def count(self, count: Count) -> None:
-        self._counters[count.meter].labels(self._scheduler, *count.labels).inc(count.amount)
+    def add(self, meter: str, label: str = "", *, amount: int = 1) -> None:
+        self._counters[meter].labels(self._scheduler, *filter(None, [label])).inc(amount)
 
     def _histogram(self, name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
         return Histogram(

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from extender.engine.engine import Engine
+from extender.engine.events import ObjectSeen, PodEnded, PodSeen
 from extender.explain.card_time import CardTime
 from extender.model import kube
 from extender.model.errors import InputError
@@ -22,14 +23,14 @@ class NamedMirror(Generic[T]):
     """For objects that are known by name."""
 
     _kind: type[T]
-    # Gets the namespace, the name, and the object; the error if it cannot be decoded; None once it is gone.
-    _update: Callable[[str, str, T | InputError | None], None]
+    _update: Callable[[ObjectSeen], None]
     _known: set[tuple[str, str]] = field(default_factory=set)
     _unlisted: set[tuple[str, str]] = field(default_factory=set)
-    listing: bool = False
+    _lists: int = 0
+    _listing: bool = False
 
     def begin_list(self) -> None:
-        self._unlisted, self.listing = self._known.copy(), True
+        self._unlisted, self._listing = self._known.copy(), True
 
     def see(self, raw: msgspec.Raw, *, deleted: bool) -> str:
         seen: T | InputError
@@ -44,12 +45,12 @@ class NamedMirror(Generic[T]):
     def end_list(self) -> None:
         for key in list(self._unlisted):
             self._set(key, None)
-        self.listing = False
+        self._lists, self._listing = self._lists + 1, False
 
     def _set(self, key: tuple[str, str], seen: T | InputError | None) -> None:
         self._unlisted.discard(key)
         (self._known.discard if seen is None else self._known.add)(key)
-        self._update(*key, seen)
+        self._update(ObjectSeen(self._kind, *key, seen, relisted=self._listing and self._lists > 0))
 
 
 @dataclass
@@ -66,7 +67,7 @@ class PodMirror:
 
     def begin_list(self) -> None:
         self.lists += 1
-        self._unlisted = self._engine.pods.uids()
+        self._unlisted = self._engine.uids()
         if self._shadow:
             self._shadow.begin_list()
 
@@ -77,9 +78,9 @@ class PodMirror:
             if self._shadow:
                 self._shadow.see(pod, now, deleted=deleted)
             if deleted:
-                engine.pods.end(pod.uid, now, pod)
+                engine.see(PodEnded(pod.uid, pod), now)
             else:
-                engine.pods.see(pod, now)
+                engine.see(PodSeen(pod), now)
                 self._card_time.see_pod(pod, now)
             self._labeller.see(pod, now)
         if engine.role.loaded:
@@ -90,6 +91,6 @@ class PodMirror:
     def end_list(self) -> None:
         with self._driver.step() as now:
             while self._unlisted:
-                self._engine.pods.end(self._unlisted.pop(), now)
+                self._engine.see(PodEnded(self._unlisted.pop()), now)
             if self._shadow:
                 self._shadow.end_list(now)

@@ -4,9 +4,9 @@ import asyncio
 import logging
 
 from extender.cluster.api import NAMESPACES, Cluster
-from extender.engine.engine import Engine
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.runtime.driver import Driver
 from extender.runtime.follower import Follower
 from extender.runtime.mirror import NamedMirror
 
@@ -15,10 +15,10 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 300
 
 
-async def follow_namespaces(cluster: Cluster, engine: Engine) -> None:
+async def follow_namespaces(cluster: Cluster, driver: Driver, stale_seconds: float) -> None:
     """A role that was written without this right must still start the service."""
-    mirror = NamedMirror(kube.Namespace, lambda _, name, seen: engine.nodes.see_namespace(name, seen))
-    follower = Follower(cluster, NAMESPACES, mirror, engine.settings.timeouts.stale)
+    mirror = NamedMirror(kube.Namespace, driver.see)
+    follower = Follower(cluster, NAMESPACES, mirror, stale_seconds)
     while True:
         try:
             await follower.load()

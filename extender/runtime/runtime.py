@@ -10,30 +10,17 @@ from functools import partial
 from typing import Any
 
 from extender.cluster.api import BUDGETS, NODES, PODS, QUOTAS, ApiError, Cluster, annotate_waiting_pod
-from extender.engine.effects import (
-    Charge,
-    Count,
-    Effect,
-    Evict,
-    Examine,
-    Inform,
-    LookFor,
-    Record,
-    Restart,
-    Resume,
-    Search,
-    Waited,
-    Wake,
-)
-from extender.engine.engine import Engine
-from extender.engine.role import Role
+from extender.engine.decisions import Decision
+from extender.engine.effects import Effect, Evict, Examine, LookFor, Record, Resume, Search, Wake
+from extender.engine.engine import Engine, Role
+from extender.engine.events import KindListed, Loaded, ObjectSeen, Woken
 from extender.engine.work import Work
 from extender.explain.card_time import CardTime
 from extender.model import kube, names
-from extender.model.errors import InputError
 from extender.model.pod import PodFacts
 from extender.model.settings import GpuMode, Settings
 from extender.runtime.binder import Binder
+from extender.runtime.decision_log import log_decision
 from extender.runtime.driver import Driver
 from extender.runtime.events import Events
 from extender.runtime.evictor import Evictor
@@ -46,8 +33,8 @@ from extender.runtime.namespaces import follow_namespaces
 from extender.runtime.optional_kinds import OptionalKind
 from extender.runtime.shadow.judge import Shadow
 from extender.runtime.shadow.recorder import Recorder
+from extender.workloads.catalog import Trouble
 from extender.workloads.kinds import enabled_workloads
-from extender.workloads.workload import Controller
 
 log = logging.getLogger(__name__)
 
@@ -81,24 +68,29 @@ class Runtime:
         self._events = Events(cluster, settings.scheduler_name)
         self._labeller = Labeller(engine, driver, cluster)
         self._evictor = Evictor(engine, driver, cluster)
-        self._nodes = NamedMirror(kube.Node, self._see_node)
+        # Each is told of every decision.
+        self.subscribers: list[Callable[[Decision], None]] = [
+            self.meters.count,
+            log_decision,
+            self._tell_pods,
+        ]
         pods = PodMirror(engine, driver, self._labeller, self.card_time, self.shadow)
         self.binder = Binder(engine, driver, cluster, pods, self.meters)
         workloads = {
-            each: NamedMirror(each.controller, partial(self._see_controller, each.kind))
+            each: NamedMirror(each.controller, driver.see)
             for each in enabled_workloads(settings)
             if each.controller
         }
         self.optional_kinds = {
-            each.kind: OptionalKind(cluster, each, mirror, partial(engine.groups.see_trouble, each.kind))
+            each.kind: OptionalKind(cluster, each, mirror, partial(self._see_trouble, each.kind))
             for each, mirror in workloads.items()
             if not each.built_in
         }
         # Nodes before pods: a node's version may be locked only if its earlier holders' pods are known.
         mirrors: dict[kube.Resource, Mirror] = {
-            NODES: self._nodes,
-            QUOTAS: NamedMirror(kube.ResourceQuota, self._see_quota),
-            BUDGETS: NamedMirror(kube.DisruptionBudget, engine.protections.see_budget),
+            NODES: NamedMirror(kube.Node, self._see_object),
+            QUOTAS: NamedMirror(kube.ResourceQuota, self._see_object),
+            BUDGETS: NamedMirror(kube.DisruptionBudget, driver.see),
             **{each.resources[0]: mirror for each, mirror in workloads.items() if each.built_in},
             PODS: pods,
         }
@@ -129,8 +121,7 @@ class Runtime:
                     async with asyncio.timeout(_OPTIONAL_SECONDS):
                         for kind in self.optional_kinds.values():
                             await kind.tried.wait()
-                with self.driver.step() as now:
-                    engine.finish_loading(now)
+                self.driver.see(Loaded())
                 # Builds the arrays now, so that the first call does not pay for it.
                 _ = engine.ledger.columns, engine.ledger.directory
                 # The collector would otherwise walk the whole cluster's objects in the middle of a call.
@@ -138,45 +129,45 @@ class Runtime:
                 self.ready.set()
                 log.info("ready", extra={"seconds": round(time.monotonic() - started, 2)})
                 tasks.create_task(self._events.run())
-                tasks.create_task(follow_namespaces(self.cluster, engine))
+                tasks.create_task(
+                    follow_namespaces(self.cluster, self.driver, engine.settings.timeouts.stale)
+                )
                 tasks.create_task(_repeat(partial(self._do, self.card_time.tend)))
                 tasks.create_task(_repeat(self._labeller.work))
                 tasks.create_task(_repeat(partial(self._do, engine.tick)))
-                tasks.create_task(_repeat(partial(self._do, engine.waker.tend)))
-                tasks.create_task(_repeat(partial(self._do, engine.queue.make_room)))
-                tasks.create_task(_repeat(partial(self._do, engine.decider.tend), self._until_search_is_due))
+                tasks.create_task(_repeat(partial(self._do, engine.wake)))
+                tasks.create_task(_repeat(partial(self._do, engine.make_room)))
+                tasks.create_task(_repeat(partial(self._do, engine.search), self._until_search_is_due))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
             for task in self._tasks:
                 task.cancel()
 
-    def _carry_out(self, effect: Effect, seconds: float) -> None:
+    def _carry_out(self, effect: Effect) -> None:
         match effect:
             case Resume(uid):
                 self.binder.resume(uid)
-            case Count():
-                self.meters.count(effect)
-            case Waited(cards, waited):
-                self.meters.waited(cards, waited)
-            case Inform() if self.engine.role.loaded and not self.engine.role.shadow:
-                self._events.send(effect)
-            case Charge(throttle):
-                throttle.charge(seconds, self.driver.now())
+            case Decision():
+                for subscriber in self.subscribers:
+                    subscriber(effect)
             case Search():
                 self._search_wanted.set()
             case LookFor(kind):
                 self.optional_kinds[kind].wanted.set()
             case Wake(pod):
                 self._spawn(self._wake(pod))
-            case Record(pod):
+            case Record(pod) if not self.engine.is_bound(pod.uid):
                 self._spawn(self._evictor.record_quietly(pod))
             case Evict():
                 self._spawn(self._evictor.carry_out(effect))
-            case Restart():
-                self._spawn(self._evictor.restart(effect))
             case Examine():
-                self._spawn(examine(effect, self.cluster, self.driver, self.engine.locks))
+                self._spawn(examine(effect, self.cluster, self.driver, self.engine))
+
+    def _tell_pods(self, decision: Decision) -> None:
+        if decision.act.event and self.engine.role.loaded and not self.engine.role.shadow:
+            for pod in decision.pods:
+                self._events.send(pod, decision.act, decision.message)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -187,7 +178,7 @@ class Runtime:
 
     async def _until_search_is_due(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_SEARCH_POLL_SECONDS if self.engine.searches.queued else None):
+            async with asyncio.timeout(_SEARCH_POLL_SECONDS if self.engine.has_searches else None):
                 await self._search_wanted.wait()
         self._search_wanted.clear()
 
@@ -201,25 +192,15 @@ class Runtime:
             if not ((try_again := error.is_transient) or error.is_missing or error.is_conflict):
                 log.warning("a pod was not woken", extra={"pod": str(pod), "cause": str(error)})
         finally:
-            with self.driver.step() as now:
-                self.engine.waker.woke(pod.uid, now, done=done, try_again=try_again)
+            self.driver.see(Woken(pod.uid, done, try_again))
 
-    def _see_node(self, _namespace: str, name: str, node: kube.Node | InputError | None) -> None:
+    def _see_object(self, event: ObjectSeen) -> None:
         if self._recorder:
-            self._recorder.see_node(name, node)
-        with self.driver.step() as now:
-            self.engine.nodes.see(name, node, now, relisted=self._nodes.listing and self.engine.role.loaded)
+            self._recorder.see_object(event)
+        self.driver.see(event)
 
-    def _see_controller(
-        self, kind: str, namespace: str, name: str, seen: Controller | InputError | None
-    ) -> None:
-        with self.driver.step() as now:
-            self.engine.see_controller(kind, namespace, name, seen, now)
-
-    def _see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
-        if self._recorder:
-            self._recorder.see_quota(namespace, name, quota)
-        self.engine.nodes.see_quota(namespace, name, quota)
+    def _see_trouble(self, kind: str, trouble: Trouble | None) -> None:
+        self.driver.see(KindListed(kind, trouble))
 
 
 async def _repeat(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from extender.engine.effects import Evict
+from extender.engine.events import KindListed
 from extender.engine.work import finish
 from extender.explain.fragmentation import fragmented_memory
 from extender.ledger.allocation import Allocation
@@ -29,7 +30,7 @@ class Arm(SimulatedCluster):
         super().__init__(replace(settings, hami_scheduler_names=()))
         # An object that the input lacks will never come, so its pods do not wait for it.
         for kind in WORKLOADS:
-            self.engine.groups.see_trouble(kind, Trouble(Outage.NOT_SERVED, "the input does not have it"))
+            self.engine.see(KindListed(kind, Trouble(Outage.NOT_SERVED, "the input does not have it")), 0)
         # By UID. A recording offers a refused pod again when it was really bound.
         self.outcomes: dict[str, Outcome] = {}
         self.evictions: list[Eviction] = []
@@ -49,9 +50,9 @@ class Arm(SimulatedCluster):
         for pod in new:
             self.put(pod)
         self.run()
-        if engine.searches.queued or any(pod.uid in self.waiting and self._is_member(pod) for pod in new):
+        if engine.has_searches or any(pod.uid in self.waiting and self._is_member(pod) for pod in new):
             self.run(_PATIENCE_SECONDS)
-        if kept := {allocation.node for allocation in engine.ledger.reservations.values()}:
+        if kept := {allocation.node for allocation in engine.ledger.nominations.values()}:
             # A preemptor counts on the pods that were terminating already.
             for uid in [
                 uid for uid, allocation in engine.ledger.terminating.items() if allocation.node in kept
@@ -63,8 +64,8 @@ class Arm(SimulatedCluster):
                 self.delete(pod.uid)
 
     def _is_member(self, pod: kube.Pod) -> bool:
-        entry = self.engine.pending.get(pod.uid)
-        return entry is not None and self.engine.groups.group_of(entry, self.now) is not None
+        entry = self.engine.waiting.get(pod.uid)
+        return entry is not None and self.engine.group_of(entry, self.now) is not None
 
     def on_bound(self, allocation: Allocation) -> None:
         self.outcomes[allocation.pod.uid] = placed(allocation)
@@ -73,7 +74,9 @@ class Arm(SimulatedCluster):
         self.outcomes[pod.uid] = refused(verdict, self.engine.ledger)
 
     def on_evicted(self, victim: Allocation, plan: Evict) -> None:
-        self.evictions.append(Eviction(str(victim.pod), victim.node, str(plan.preemptors[0])))
+        self.evictions.append(
+            Eviction(str(victim.pod), victim.node, str(next(iter(plan.preemptors), victim.pod)))
+        )
 
     def memory(self) -> tuple[int, int]:
         """The memory that is booked on all cards, and all that they have."""
@@ -82,5 +85,5 @@ class Arm(SimulatedCluster):
         return total - int(columns.free_memory.sum()), total
 
     def fragmented_memory(self, pods: Iterable[kube.Pod]) -> int:
-        requests = (self.engine.pending.read(pod, self.now).request for pod in pods)
+        requests = (self.engine.read(pod, self.now).request for pod in pods)
         return finish(fragmented_memory(self.engine.ledger, requests), self.now)

@@ -3,28 +3,25 @@
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from extender.devices.lock import LOCK
-from extender.engine.binds import BindError, DeniedError
-from extender.engine.effects import Effect, Evict, Record, Restart, Wake
-from extender.engine.engine import Engine
-from extender.engine.role import Role
+from extender.engine.effects import Effect, Evict, Record, Wake
+from extender.engine.engine import BindError, DeniedError, Engine, Role
+from extender.engine.events import Evicted, EvictionsEnded, Loaded, ObjectSeen, PodEnded, PodSeen, Woken
 from extender.engine.work import finish
 from extender.ledger.allocation import Allocation
 from extender.model import kube
 from extender.model.node import NodeFacts
-from extender.model.pod import PodFacts
+from extender.model.pod import PodFacts, bound_pod, is_schedulable
 from extender.model.selectors import selects
 from extender.model.settings import GpuCluster, Settings
 from extender.placement.placer import Verdict
 from extender.placement.victims import allocations_of
-from extender.simulation.offers import Offers, is_schedulable
-from extender.workloads.workload import Controller
 
 _BACK_OFF_SECONDS = 1
 # A pod backs off only after this many tries in one instant, so that a group can start in one.
@@ -73,16 +70,18 @@ class SimulatedCluster:
         """Whether the API server rejects this pod's Binding or, once it is bound, its eviction."""
         return any(budget.status.disruptions_allowed <= 0 for budget in self._budgets_of(pod))
 
+    def offered_to(self, pod: kube.Pod) -> Sequence[str]:
+        return self.engine.feasible_nodes(pod)
+
     def restart(self) -> None:
         """As after `kill -9`: a new engine lists the cluster."""
         self.engine = Engine(self.settings, GpuCluster(), Role())
-        self.offers = Offers(self.engine.ledger)
         self._tended: float | None = None
         for key, each in self.objects.items():
             self._show(key, each)
         for pod in self.pods.values():
-            self.engine.pods.see(pod, self.now)
-        self.engine.finish_loading(self.now)
+            self.engine.see(PodSeen(pod), self.now)
+        self.engine.see(Loaded(), self.now)
         self._tend()
 
     def put(self, new: kube.Named | NodeFacts) -> None:
@@ -102,7 +101,7 @@ class SimulatedCluster:
             self._show(key, None)
         elif (pod := self.pods.pop(key, None)) is not None:
             self.waiting.pop(key, None)
-            self.engine.pods.end(key, self.now, pod)
+            self.engine.see(PodEnded(key, pod), self.now)
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         heapq.heappush(self._timers, (self.now + seconds, next(self._order), action))
@@ -118,16 +117,15 @@ class SimulatedCluster:
 
     def schedule(self, pod: kube.Pod) -> None:
         """One of kube-scheduler's cycles. The pod may be out of date."""
-        verbs = self.engine.verbs
-        offered = self.offers.to(pod)
-        verdict = verbs.filter(pod, offered, self.now) if offered else Verdict([], {})
+        offered = self.offered_to(pod)
+        verdict = self.engine.filter(pod, offered, self.now) if offered else Verdict([], {})
         if not (passed := verdict.passed):
             self.on_refused(pod, verdict)
         elif not self.bind_seconds:
             # The best node comes first, and a bind that follows at once needs no hold.
             self.bind(pod.uid, passed[0])
         else:
-            scores = verbs.prioritize(pod, passed, self.now) if len(passed) > 1 else {}
+            scores = self.engine.prioritize(pod, passed, self.now) if len(passed) > 1 else {}
             node = max(scores, key=scores.__getitem__, default=passed[0])
             self._binding.add(pod.uid)
             self.after(self.bind_seconds, partial(self.bind, pod.uid, node))
@@ -138,7 +136,7 @@ class SimulatedCluster:
         if (pod := self.waiting.get(uid)) is None:
             return
         engine, now = self.engine, self.now
-        entry = engine.pending.get(uid) or engine.pods.note_call(pod, now)
+        entry = engine.waiting.get(uid) or engine.binds.begin(pod, now)
         try:
             allocation = engine.binds.check(entry, node, now, last=True)
             if self.denies(pod):
@@ -147,10 +145,7 @@ class SimulatedCluster:
             engine.binds.end(entry, node, now, error)
             self.after(_BACK_OFF_SECONDS, partial(self._retry, uid))
             return
-        if allocation.grants:
-            allocator = engine.ledger.node(node).allocator
-            pod = _annotated(pod, allocator.binding_annotations(pod, node, allocation.grants, now))
-        self._put_pod(replace(pod, spec=replace(pod.spec, node_name=node)))
+        self._put_pod(bound_pod(pod, node, engine.binds.binding_annotations(pod, allocation, now)))
         engine.binds.end(entry, node, now)
         self.on_bound(allocation)
 
@@ -162,24 +157,12 @@ class SimulatedCluster:
             self.waiting[pod.uid], self._due[pod.uid] = pod, None
         else:
             self.waiting.pop(pod.uid, None)
-        self.engine.pods.see(pod, self.now)
+        self.engine.see(PodSeen(pod), self.now)
 
     def _show(self, key: Key, seen: Any) -> None:
-        engine, (kind, namespace, name) = self.engine, key
-        if kind is kube.Node:
-            if isinstance(seen, NodeFacts):
-                engine.nodes.register(seen, self.now)
-            else:
-                engine.nodes.see(name, seen, self.now)
+        self.engine.see(ObjectSeen(*key, seen), self.now)
+        if key[0] is kube.Node:
             self._due.update(dict.fromkeys(self.waiting))
-        elif kind is kube.ResourceQuota:
-            engine.nodes.see_quota(namespace, name, seen)
-        elif kind is kube.Namespace:
-            engine.nodes.see_namespace(name, seen)
-        elif kind is kube.DisruptionBudget:
-            engine.protections.see_budget(namespace, name, seen)
-        elif issubclass(kind, Controller):
-            engine.see_controller(kind.workload, namespace, name, seen, self.now)
 
     def _settle(self) -> bool:
         """Whether anything happened at this instant."""
@@ -205,15 +188,15 @@ class SimulatedCluster:
 
     def _tend(self) -> None:
         engine = self.engine
-        if self._tended != self.now or engine.pending.sleeping or engine.ledger.holds:
+        if self._tended != self.now or engine.sleeping or engine.ledger.holds:
             self._tended = self.now
             # The waker goes before the decider and after it, since each makes work for the other.
             for chore in (
                 engine.tick,
-                engine.queue.make_room,
-                engine.waker.tend,
-                engine.decider.tend,
-                engine.waker.tend,
+                engine.make_room,
+                engine.wake,
+                engine.search,
+                engine.wake,
             ):
                 finish(chore(self.now), self.now)
         while engine.effects:
@@ -224,34 +207,30 @@ class SimulatedCluster:
         match effect:
             case Wake(pod):
                 self._retry(pod.uid)
-                self.engine.waker.woke(pod.uid, self.now, done=True)
+                self.engine.see(Woken(pod.uid), self.now)
             case Record(pod):
                 self._record(pod)
             case Evict():
                 self._evict(effect)
-            case Restart(_, members) if not any(self.denies(self.pods[each.pod.uid]) for each in members):
-                for member in members:
-                    self._terminate(self.pods[member.pod.uid])
-                    self.engine.restarts.evicted(effect, member)
 
     def _record(self, pod: PodFacts) -> None:
         if pod.uid in self.pods:
             self._put_pod(_annotated(self.pods[pod.uid], self.engine.records(pod.uid)))
 
     def _evict(self, plan: Evict) -> None:
-        evictions, victims = self.engine.evictions, allocations_of(plan.victims)
+        engine, victims = self.engine, allocations_of(plan.victims)
         refused = next((each for each in victims if self.denies(self.pods[each.pod.uid])), None)
-        is_needed = evictions.is_needed(plan) and all(pod.uid in self.pods for pod in plan.preemptors)
+        is_needed = engine.is_needed(plan) and all(pod.uid in self.pods for pod in plan.preemptors)
         if refused is not None or not is_needed:
-            evictions.call_off(plan, "a victim cannot be evicted, or need not be", self.now, refused)
+            engine.see(EvictionsEnded(plan, "a victim cannot be evicted, or need not be", refused), self.now)
             return
         for preemptor in plan.preemptors:
             self._record(preemptor)
         for victim in victims:
             self._terminate(self.pods[victim.pod.uid])
-            evictions.evicted(plan, victim)
+            engine.see(Evicted(plan, victim), self.now)
             self.on_evicted(victim, plan)
-        evictions.finish(plan, self.now)
+        engine.see(EvictionsEnded(plan), self.now)
 
     def _terminate(self, pod: kube.Pod) -> None:
         for budget in self._budgets_of(pod):

@@ -49,7 +49,7 @@ def _shares_of_cluster(steps: Sequence[Step], settings: Settings, pods: Sequence
         parts = (each / whole for each, whole in zip(asked, (memory, cores, slots), strict=True) if whole)
         return max(parts, default=0)
 
-    return [share(arm.engine.pending.read(pod, arm.now).request) for pod in pods]
+    return [share(arm.engine.read(pod, arm.now).request) for pod in pods]
 
 
 def _copy(pod: kube.Pod, number: int) -> kube.Pod:

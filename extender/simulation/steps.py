@@ -10,10 +10,10 @@ from extender.devices.sources import source_asked_by
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.node import NodeFacts
+from extender.model.pod import is_schedulable
 from extender.model.request import containers_of
 from extender.model.settings import Settings
 from extender.simulation.driver import Key
-from extender.simulation.offers import is_schedulable
 from extender.simulation.trace import MILLI, TracePod, as_pod
 from extender.workloads.kinds import group_key
 

@@ -28,7 +28,7 @@ class _NotReadyError(Exception):
 class ExtenderRoutes:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._verbs, cluster = runtime.engine.verbs, runtime.cluster
+        self._engine, cluster = runtime.engine, runtime.cluster
         self._embedded = cluster if isinstance(cluster, EmbeddedCluster) else None
 
     def routes(self) -> list[web.RouteDef]:
@@ -82,7 +82,7 @@ class ExtenderRoutes:
         args = kube.decode(body, wire.FilterArgs)
         names = args.offered(self._runtime.engine.ledger)
         with self._runtime.driver.step() as now:
-            verdict = self._verbs.filter(pod := self._accept(args.read_pod(), args.pod), names, now)
+            verdict = self._engine.filter(pod := self._accept(args.read_pod(), args.pod), names, now)
         result = wire.FilterResult()
         if verdict.unresolvable:
             refused, nominated = verdict.refused, pod.status.nominated_node_name
@@ -103,7 +103,7 @@ class ExtenderRoutes:
         args = kube.decode(body, wire.FilterArgs)
         names = args.offered(self._runtime.engine.ledger)
         with self._runtime.driver.step() as now:
-            scores = self._verbs.prioritize(self._accept(args.read_pod(), args.pod), names, now)
+            scores = self._engine.prioritize(self._accept(args.read_pod(), args.pod), names, now)
         return wire.host_priorities(scores)
 
     async def _bind(self, body: bytearray) -> wire.Outcome:
@@ -119,7 +119,7 @@ class ExtenderRoutes:
         pod, offered = self._accept(args.read_pod(), args.pod), args.candidates()
         proposed = {node: [victim.uid for victim in victims.pods or ()] for node, victims in offered.items()}
         driver = self._runtime.driver
-        chosen = await driver.run(self._verbs.preempt(pod, proposed, driver.now()))
+        chosen = await driver.run(self._engine.preempt(pod, proposed, driver.now()))
         return wire.PreemptResult(
             {
                 node: wire.MetaVictims([wire.MetaPod(uid) for uid in uids], offered[node].violations)

@@ -38,4 +38,4 @@ async def joins_gpu_workload(runtime: Runtime, pod: Pod) -> bool:
         await asyncio.sleep(_POLL_SECONDS)
     if known is not None and (known.layout is None or known.brings_gpus):
         return known.brings_gpus
-    return engine.groups.has_gpu_member(key)
+    return engine.has_gpu_member(key)

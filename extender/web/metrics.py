@@ -96,15 +96,15 @@ class Scraper:
                 census.units.update(sample.units)
         async for hold in paced(list(engine.ledger.holds.values())):
             census.holds[hold.kind] += 1
-        async for queue in paced(list(engine.hand_overs.busy.values())):
+        async for queue in paced(list(engine.busy_lock_queues.values())):
             census.binds_waiting += queue.binds
-        async for entry in paced(list(engine.pending.sleeping.values())):
+        async for entry in paced(list(engine.sleeping.values())):
             if entry.sleep is not None:
                 census.longest_wait = max(census.longest_wait, now - entry.sleep.since)
         census.fragmented = await self._runtime.driver.run(fragmented_for_waiting(engine))
-        async for drain in paced(list(engine.queue.drains.by_job.values())):
-            census.reserved_cards += drain.cards
-            census.idle_reserved_cards += engine.queue.drains.idle_cards(drain)
+        async for reservation in paced(list(engine.reservations)):
+            census.reserved_cards += reservation.cards
+            census.idle_reserved_cards += engine.idle_cards(reservation)
         return census
 
 
@@ -150,14 +150,12 @@ class _Gauges(Collector):
         yield self._many("faulty_nodes", "GPU nodes that are shut, or have a card that is", "reason", faults)
         yield from self._of_units(census.units)
         yield self._one("binds_waiting", "Binds in line for a node's lock", census.binds_waiting)
-        yield self._one(
-            "waiting_pods", "Pods of this scheduler that are not bound", len(engine.pending.by_uid)
-        )
+        yield self._one("waiting_pods", "Pods of this scheduler that are not bound", len(engine.waiting))
         yield self._one(
             "longest_wait_seconds", "The longest that a pod has been refused", census.longest_wait
         )
         yield self._one(
-            "stranded_groups", "Groups that have started and cannot finish", len(engine.groups.stranded())
+            "stranded_groups", "Groups that have started and cannot finish", engine.stranded_groups()
         )
         yield self._one("reserved_cards", "Cards that are reserved for waiting jobs", census.reserved_cards)
         yield self._one(

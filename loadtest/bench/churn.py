@@ -57,13 +57,15 @@ class _Service:
 
     async def place(self) -> float:
         """The CPU milliseconds for a pod from its arrival to its start, and for an older one's end."""
-        number, runtime, verbs = next(self._numbers), self._runtime, self._runtime.engine.verbs
+        number, runtime, engine = next(self._numbers), self._runtime, self._runtime.engine
         built = self._chance.choice(self._demands).as_pod(name := f"brief-{number}")
         built = with_metadata(built, labels={"app": f"brief-{number // _REPLICAS}"})
         started, pod = time.process_time(), kube.decode_pod(self._cluster.put(built))
         with runtime.driver.step() as now:
-            passed = verbs.filter(pod, runtime.engine.ledger.directory.look_up(self._names) or (), now).passed
-            verbs.prioritize(pod, passed, now)
+            passed = engine.filter(
+                pod, runtime.engine.ledger.directory.look_up(self._names) or (), now
+            ).passed
+            engine.prioritize(pod, passed, now)
         if passed and (error := await runtime.binder.bind(Holder(NAMESPACE, name), pod.uid, passed[0])):
             raise WrongAnswerError("a bind failed", error)
         self._pods.append(name)

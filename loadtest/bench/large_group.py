@@ -9,8 +9,8 @@ import orjson
 
 from dev.objects import Json, gpu_pod, in_group, name_of
 from extender.engine.effects import Charge
-from extender.engine.engine import Engine
-from extender.engine.role import Role
+from extender.engine.engine import Engine, Role
+from extender.engine.events import Loaded, ObjectSeen, PodEnded, PodSeen
 from extender.model import kube
 from extender.model.limits import MAX_GROUP_SIZE
 from extender.model.settings import GpuCluster, Settings
@@ -29,17 +29,15 @@ class _Cluster:
         self.engine = Engine(Settings(), GpuCluster(), Role())
         self._names, self._now, self._count = orjson.dumps(fleet.names()), 0.0, 0
         for each in fleet.nodes():
-            self.engine.nodes.see(name_of(each), _decoded(each, kube.Node), 0)
+            self.engine.see(ObjectSeen(kube.Node, "", name_of(each), _decoded(each, kube.Node)), 0)
         for each in fleet.pods():
-            self.engine.pods.see(_decoded(each, kube.Pod), 0)
-        self.engine.finish_loading(0)
+            self.engine.see(PodSeen(_decoded(each, kube.Pod)), 0)
+        self.engine.see(Loaded(), 0)
 
     def filter(self, pod: kube.Pod) -> Sequence[str]:
         engine, started = self.engine, time.process_time()
-        engine.pods.see(pod, self._now)
-        passed = engine.verbs.filter(
-            pod, engine.ledger.directory.look_up(self._names) or (), self._now
-        ).passed
+        engine.see(PodSeen(pod), self._now)
+        passed = engine.filter(pod, engine.ledger.directory.look_up(self._names) or (), self._now).passed
         seconds = time.process_time() - started
         self._now += seconds + _SECONDS_PER_MEMBER
         while engine.effects:
@@ -60,7 +58,7 @@ class _Cluster:
         if not is_planned:
             raise WrongAnswerError("the group was not planned")
         for pod in pods:
-            self.engine.pods.end(pod.uid, self._now)
+            self.engine.see(PodEnded(pod.uid), self._now)
         return seconds
 
 

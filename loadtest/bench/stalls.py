@@ -13,9 +13,10 @@ import orjson
 
 from dev.fleet import mig_card, mig_node
 from dev.objects import BLOCK, HOSTNAME, MOVABLE, RACK, Json, gpu_pod, in_group, name_of
-from extender.engine.effects import Count, Evict, Wake
-from extender.engine.engine import Engine
-from extender.engine.role import Role
+from extender.engine.decisions import Decision
+from extender.engine.effects import Evict, Wake
+from extender.engine.engine import Engine, Role
+from extender.engine.events import EvictionsEnded, Loaded, ObjectSeen, PodEnded, PodSeen, Woken
 from extender.engine.work import Work
 from extender.explain.capacity.plan import make_plan
 from extender.explain.explain import explain
@@ -65,12 +66,14 @@ class Stepper:
         ]
         self._names = orjson.dumps([name_of(each) for each in nodes])
         for each in nodes:
-            engine.nodes.see(name_of(each), kube.decode(orjson.dumps(each), kube.Node), self.now)
+            engine.see(
+                ObjectSeen(kube.Node, "", name_of(each), kube.decode(orjson.dumps(each), kube.Node)), self.now
+            )
         for each in fleet.pods():
             each["metadata"]["ownerReferences"] = [_OWNER]
             each["metadata"]["annotations"] |= MOVABLE
-            engine.pods.see(kube.decode(orjson.dumps(each), kube.Pod), self.now)
-        engine.finish_loading(self.now)
+            engine.see(PodSeen(kube.decode(orjson.dumps(each), kube.Pod)), self.now)
+        engine.see(Loaded(), self.now)
         # As the runtime does before it is ready.
         _ = engine.ledger.columns, engine.ledger.directory
         gc.freeze()
@@ -82,10 +85,10 @@ class Stepper:
         engine, passed = self.engine, list[str]()
         for pod in (kube.decode(orjson.dumps(each), kube.Pod) for each in pods):
             with self._step():
-                engine.pods.see(pod, self.now)
+                engine.see(PodSeen(pod), self.now)
             with self._step():
                 names = engine.ledger.directory.look_up(self._names) or ()
-                passed = list(engine.verbs.filter(pod, names, self.now).passed)
+                passed = list(engine.filter(pod, names, self.now).passed)
         return passed
 
     def run(self, work: Work[Any]) -> None:
@@ -101,13 +104,13 @@ class Stepper:
     def wait(self, seconds: float) -> None:
         self.now += seconds
         engine = self.engine
-        for chore in (engine.tick, engine.decider.tend, engine.queue.make_room, engine.waker.tend):
+        for chore in (engine.tick, engine.search, engine.make_room, engine.wake):
             self.run(chore(self.now))
 
     def clear(self) -> None:
-        for uid in list(self.engine.pending.by_uid):
+        for uid in list(self.engine.waiting):
             with self._step():
-                self.engine.pods.end(uid, self.now)
+                self.engine.see(PodEnded(uid), self.now)
         self.wait(1)
 
     def require(self, meter: str) -> None:
@@ -125,12 +128,12 @@ class Stepper:
             while self.engine.effects:
                 match self.engine.effects.popleft():
                     case Wake(pod):
-                        self.engine.waker.woke(pod.uid, self.now, done=True)
-                    case Count(meter):
-                        self.counts[meter] += 1
+                        self.engine.see(Woken(pod.uid), self.now)
+                    case Decision(act) if act.meter:
+                        self.counts[act.meter] += 1
                     case Evict() as plan:
                         self.counts["evictions"] += 1
-                        self.engine.evictions.call_off(plan, "it is a benchmark", self.now)
+                        self.engine.see(EvictionsEnded(plan, "it is a benchmark"), self.now)
 
 
 def _random_pods(stepper: Stepper) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from dev.fault_proxy import EVICTION
 from dev.objects import (
-    PREEMPTION_ROOM,
+    RECORD,
     already_bound,
     annotations_of,
     container,
@@ -130,7 +130,7 @@ async def evicting(start, **start_fields):
 @pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])
 async def test_the_room_is_kept_from_a_newcomer_and_nobody_else_is_evicted(start, restart):
     cluster = await evicting(start)
-    assert "n1" in annotations_of(cluster.pod("urgent"))[PREEMPTION_ROOM]
+    assert "n1" in annotations_of(cluster.pod("urgent"))[RECORD]
     if restart:
         await cluster.service.restart()
     # It would fit beside the victim even now.

@@ -28,7 +28,7 @@ class Served:
         self.url = str(client.make_url(""))
 
     def pending(self, name):
-        return next((each for each in self.engine.pending.by_uid.values() if each.facts.name == name), None)
+        return next((each for each in self.engine.waiting.values() if each.facts.name == name), None)
 
     async def get(self, path, status=200, **query):
         async with self.client.get(f"/api/v1/{path}", params=query) as response:
@@ -97,6 +97,6 @@ async def reserving(serve):
     settings = {"queue": {"reserveAfter": 0}}
     site = await serve(node("n1", 16000, 16000), last, WIDE, small, settings=settings)
     await site.filter(WIDE, "n1")
-    await eventually(lambda: site.engine.ledger.earmarks, "the reservation")
+    await eventually(lambda: site.engine.ledger.reservations, "the reservation")
     await site.filter(small, "n1")
     return site

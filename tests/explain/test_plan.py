@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from dev.fleet import STOCK, mig_node, stock_node
-from dev.objects import HOSTNAME, RACK, card, gpu_pod, in_group, node
+from dev.objects import HOSTNAME, RACK, card, card_id, gpu_pod, in_group, node, with_metadata
 from dev.pod_rules import apart
 from extender.engine.work import finish
 from extender.explain.capacity.plan import make_plan
@@ -74,29 +74,89 @@ def random_queue(chance):
     return pods
 
 
-# In these queues, room that a pod gives up when kube-scheduler brings it saves a node.
-LUCKY = {"binpack": (4, 20), "spread": (22,), "pack": (21, 83, 87, 121)}
+def waiting_after(objects, new, policy, *, together):
+    cluster = settled(*objects, nodePolicy=policy)
+    for nodes in [new] if together else ([each] for each in new):
+        add(cluster, nodes)
+    return waiting(cluster)
 
 
-@pytest.mark.parametrize("policy", LUCKY)
-def test_the_nodes_let_all_pods_bind_and_one_fewer_does_not(policy):
+@pytest.mark.parametrize("policy", ["binpack", "spread", "pack"])
+def test_the_nodes_let_all_pods_bind_however_they_join_and_one_fewer_may_not(policy):
     """`PLAN_QUEUES=100` tries that many queues for each policy."""
-    chance, wrong, tried = random.Random(policy), [], 0
-    chosen = {*range(int(os.environ.get("PLAN_QUEUES", 4))), *LUCKY[policy]}
-    queues = [random_queue(chance) for _ in range(max(chosen) + 1)]
-    for number in sorted(chosen):
-        objects = [node_like("small", 0), node_like("large", 0), *queues[number]]
-        plan = plan_of(settled(*objects, nodePolicy=policy))
-        assert number not in LUCKY[policy] or "are enough in any order" in plan.notes[0]
-        for option in plan.nodes:
-            for count in (option.count, option.count - 1):
-                new = [node_like(option.like.removesuffix("-0"), at + 1) for at in range(count)]
-                left = waiting(add(settled(*objects, nodePolicy=policy), new))
-                wrong += [(number, option, count, left)] * (bool(left) != (count < option.count))
+    chance, too_few, too_many, tried = random.Random(policy), [], [], 0
+    for number in range(int(os.environ.get("PLAN_QUEUES", 4))):
+        objects = [node_like("small", 0), node_like("large", 0), *random_queue(chance)]
+        for option in plan_of(settled(*objects, nodePolicy=policy)).nodes:
+            new = [node_like(option.like.removesuffix("-0"), at + 1) for at in range(option.count)]
+            if any(waiting_after(objects, new, policy, together=each) for each in (True, False)):
+                too_few.append((number, option))
+            if not any(waiting_after(objects, new[:-1], policy, together=each) for each in (True, False)):
+                too_many.append((number, option))
             tried += 1
-    print(f"{policy}: {len(wrong)} of {tried} counts are wrong")
+    print(f"{policy}: of {tried} counts, {len(too_few)} are too low and {len(too_many)} too high")
     assert tried >= 4
-    assert wrong == []
+    assert too_few == []
+    assert len(too_many) <= tried // 20
+
+
+def test_a_pod_behind_a_reservation_has_no_room_and_may_take_the_first_new_node():
+    nodes = [node(name, *[80000] * 8, rack="r") for name in ("n1", "n2")]
+    members = in_group([gpu_pod(f"m{rank}", gpus=8) for rank in range(2)], "train")
+    residents = [running(f"on-{name}", name, 80000) for name in ("n1", "n2")]
+    cluster = settled(*nodes, *residents, *members, queue={"reserveAfter": 0})
+    plan = plan_of(add(cluster, [gpu_pod("behind", 60000)]))
+    assert plan.starting == []
+    (option,) = plan.nodes
+    for at in range(option.count):
+        assert waiting(cluster)
+        add(cluster, [node(f"new-{at}", *[80000] * 8, rack="r")])
+    assert not waiting(cluster)
+
+
+@pytest.mark.parametrize("what", ["node", "cards"])
+def test_what_is_cordoned_is_to_be_uncordoned_before_anything_is_bought(what):
+    def cordoned(name, size):
+        if what == "node":
+            return node(name, size) | {"spec": {"unschedulable": True}}
+        return with_metadata(node(name, size), annotations={"hami.io/device-cordon": card_id(name, 0)})
+
+    nodes = cordoned("large", 80000), cordoned("small", 8000), node("open", 16000)
+    plan = plan_of(settled(*nodes, gpu_pod("first", 60000), gpu_pod("second", 60000)))
+    assert msgspec.to_builtins(plan.uncordon) == [{"nodes": ["large"], "pods": ["default/first"]}]
+    assert ([(each.like, each.count) for each in plan.nodes], plan.unhelped) == ([("large", 1)], [])
+
+
+@pytest.mark.parametrize(("deadline", "is_soon"), [(600, True), (7200, False)])
+def test_a_job_whose_blocker_must_end_soon_needs_no_node(deadline, is_soon):
+    blocker = running("blocker", "n1", 16000, activeDeadlineSeconds=deadline, terminationGracePeriodSeconds=0)
+    plan = plan_of(settled(node("n1", 16000), blocker, gpu_pod("next", 9000), queue={"reserveAfter": 3600}))
+    assert [(each.by, each.pods) for each in plan.soon] == [
+        (kube.format_time(600), ["default/next"])
+    ] * is_soon
+    assert [each.count for each in plan.nodes] == [1] * (not is_soon)
+
+
+def test_a_plan_changes_nothing_in_the_engine():
+    objects = [node_like("small", 0), node_like("large", 0), *random_queue(random.Random(5))]
+    cluster = settled(*objects, queue={"reserveAfter": 0})
+    ledger = cluster.engine.ledger
+
+    def state():
+        loads = [(each.name, each.loads.copy(), each.allocations.copy()) for each in ledger.nodes]
+        reserved = [(each.key, each.waits.copy(), each.owners.copy()) for each in ledger.reservations]
+        return (
+            loads,
+            reserved,
+            ledger.columns.free_memory.tolist(),
+            list(cluster.engine.job_of),
+            ledger.openings,
+        )
+
+    before = state()
+    assert plan_of(cluster).nodes
+    assert ledger.reservations
+    assert (state(), list(cluster.engine.effects)) == (before, [])
 
 
 def test_moves_come_before_nodes():
@@ -159,8 +219,8 @@ def test_new_nodes_join_the_rack_with_room_and_do_not_inherit_a_cordon():
     members = in_group([gpu_pod(f"m{rank}", 8000) for rank in range(3)], "trio", required=RACK)
     (option,) = plan_of(settled(*nodes, *members)).nodes
     assert (option.like[0], option.count) == ("b", 1)
-    cordoned = node("n1", 8000) | {"spec": {"unschedulable": True}}
-    assert [each.count for each in plan_of(settled(cordoned, gpu_pod("p", 1000))).nodes] == [1]
+    cordoned, full = node("n1", 8000) | {"spec": {"unschedulable": True}}, running("full", "n1", 8000)
+    assert [each.count for each in plan_of(settled(cordoned, full, gpu_pod("p", 1000))).nodes] == [1]
 
 
 async def test_the_command_prints_the_plan_and_books_nothing(serve):

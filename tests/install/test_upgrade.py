@@ -11,7 +11,7 @@ from dev import records
 from dev.auditor import Auditor
 from dev.binaries import REPOSITORY
 from dev.chart.release import running, until_routed, users_gpu_pod
-from dev.objects import PREEMPTION_ROOM, SCHEDULER_NAME, annotations_of, manifest, name_of, node
+from dev.objects import RECORD, SCHEDULER_NAME, annotations_of, manifest, name_of, node
 from dev.polling import eventually
 from dev.service import CARDLEDGER
 
@@ -60,7 +60,8 @@ async def test_running_waiting_and_preempting_pods_outlast_an_upgrade_and_a_roll
         await running(api, await submit(f"victim-{pool}", 16000, pool))
         urgent = await submit(f"urgent-{pool}", 12000, pool, priorityClassName="high")
         await eventually(lambda: auditor.removals[f"victim-{pool}"], "the eviction", timeout=90)
-        assert PREEMPTION_ROOM in annotations_of(await api.get("Pod", name_of(urgent), "default"))
+        recorded = annotations_of(await api.get("Pod", name_of(urgent), "default"))
+        assert recorded.keys() & {RECORD, "cardledger.io/preemption-room"}
         # It would take the card if the reservation were lost.
         await submit(f"rival-{pool}", 12000, pool)
         return urgent

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from dev.objects import RACK, container, gpu_pod, in_group, manifest, name_of, pod, with_metadata
 from dev.pod_rules import Judge, has_rules, with_random_rule
-from extender.engine.effects import Inform, Wake
+from extender.engine.decisions import Decision
+from extender.engine.effects import Wake
 from extender.engine.work import finish
 from extender.explain.trial import try_everywhere
 from extender.model import kube
 from extender.model.refusal import Refusal
-from extender.simulation.offers import Offers
 from extender.workloads.job import JobObject
 from tests.simulation.test_promises import CALM, NODES, REST_SECONDS, World, job_of
 from tests.unit.ledgers import decoded
@@ -29,15 +29,6 @@ GUARDED = {"guarded": "yes"}
 ZEROS = ({"gpumem": 0}, {"percent": 0}, {"gpumem": 3000, "cores": 0})
 
 
-class JudgedOffers(Offers):
-    def __init__(self, world):
-        super().__init__(world.engine.ledger)
-        self._world = world
-
-    def to(self, pod):
-        return list(filter(self._world.judge(pod).passes, super().to(pod)))
-
-
 class RuledWorld(World):
     """Its kube-scheduler applies the pod rules by the harness's own judge, to bound and assumed pods."""
 
@@ -47,9 +38,8 @@ class RuledWorld(World):
         job = manifest("batch/v1", "Job", "fragile", "default", spec={"backoffLimit": 0})
         self.put(decoded(job | {"metadata": job["metadata"] | {"uid": "fragile"}}, JobObject))
 
-    def restart(self):
-        super().restart()
-        self.offers = JudgedOffers(self)
+    def offered_to(self, pod):
+        return list(filter(self.judge(pod).passes, super().offered_to(pod)))
 
     def judge(self, pod, *, assumed=True):
         others = []
@@ -147,8 +137,10 @@ class RuledWorld(World):
                 self._due.update(dict.fromkeys(self.waiting.keys() - self.denied))
 
     def on_effect(self, effect):
-        if isinstance(effect, Wake | Inform):
-            self.noise[effect.pod.uid, type(effect), getattr(effect, "message", "")] += 1
+        if isinstance(effect, Wake):
+            self.noise[effect.pod.uid, "woken"] += 1
+        elif isinstance(effect, Decision) and effect.act.event:
+            self.noise.update((each.uid, effect.message) for each in effect.pods)
 
     def on_bound(self, allocation):
         super().on_bound(allocation)
@@ -160,7 +152,7 @@ class RuledWorld(World):
     def on_refused(self, pod, verdict):
         """2: `explain` finds no room where the filter found none."""
         super().on_refused(pod, verdict)
-        entry = self.engine.pending.get(pod.uid)
+        entry = self.engine.waiting.get(pod.uid)
         if (
             verdict.refused
             and entry

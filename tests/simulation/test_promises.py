@@ -122,7 +122,7 @@ class World(SimulatedCluster):
 
     def on_refused(self, pod, verdict):
         self.seen["refused"] += 1
-        assert verdict.refused.keys() == set(self.offers.to(pod))
+        assert verdict.refused.keys() == set(self.offered_to(pod))
         assert all(
             str(each) and each.reason is not Reason.INTERNAL_ERROR for each in verdict.refused.values()
         )

@@ -165,7 +165,7 @@ async def test_a_group_is_judged_by_its_plan_and_nothing_is_held(members, then, 
         for each in then:
             report = await after(site, each)
             assert not site.engine.ledger.holds
-            assert not site.engine.pending.by_uid
+            assert not site.engine.waiting
     assert findings(report) == expected
 
 

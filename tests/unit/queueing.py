@@ -16,7 +16,7 @@ from dev.objects import (
     node,
     with_metadata,
 )
-from extender.engine.effects import Inform
+from extender.engine.decisions import Decision
 from extender.engine.work import finish
 from extender.explain.explain import explain
 from extender.model import kube
@@ -116,8 +116,8 @@ class Busy(SimulatedCluster):
         assert not recount.over_bookings([self.nodes[allocation.node]], there)
 
     def on_effect(self, effect):
-        if isinstance(effect, Inform):
-            self.events.append((effect.pod.name, effect.reason))
+        if isinstance(effect, Decision) and effect.act.event:
+            self.events += [(pod.name, effect.act.event) for pod in effect.pods]
 
     def on_evicted(self, victim, plan):
         self.evicted.append(victim.pod.name)

@@ -144,15 +144,15 @@ class Replica:
 
     def filter(self, pod, names):
         with self.service.driver.step() as now:
-            return self.service.engine.verbs.filter(pod, names, now)
+            return self.service.engine.filter(pod, names, now)
 
     def prioritize(self, pod, names):
         with self.service.driver.step() as now:
-            return self.service.engine.verbs.prioritize(pod, names, now)
+            return self.service.engine.prioritize(pod, names, now)
 
     async def preempt(self, pod, proposed):
         driver = self.service.driver
-        return await driver.run(self.service.engine.verbs.preempt(pod, proposed, driver.now()))
+        return await driver.run(self.service.engine.preempt(pod, proposed, driver.now()))
 
     async def explain(self, name):
         driver = self.service.driver

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 
-from extender.engine.effects import Emit, Warn
-from extender.engine.eligibility import leans
+from extender.engine.cache.cache import Part
+from extender.engine.cache.pending import PendingPod
+from extender.engine.decisions import Decision, warning
+from extender.engine.feasible import leans, note_withheld
 from extender.engine.groups.group import Group
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.groups.registry import Groups
-from extender.engine.pending import PendingPod, PendingPods
 from extender.ledger.allocation import Kind
-from extender.ledger.ledger import Ledger
 from extender.model.refusal import Reason, Refusal
-from extender.model.settings import Settings
 from extender.placement.candidates import Candidates
 from extender.placement.placer import Verdict, only
 from extender.placement.refusals import refuse_all
@@ -24,11 +23,7 @@ _SURPLUS = Reason.GROUP_INCOMPLETE.because("the pod waits until the members plan
 
 
 @dataclass
-class MemberCalls:
-    _settings: Settings
-    _emit: Emit
-    _ledger: Ledger
-    _pending: PendingPods
+class MemberCalls(Part):
     _plans: GroupPlans
     _groups: Groups
 
@@ -97,6 +92,8 @@ class MemberCalls:
             kept |= entry.candidates
         group.dirty |= (kept != entry.candidates or leans(entry.facts)) and not group.planned
         entry.candidates = kept
+        if group.started and not (entry.probed or is_early):
+            note_withheld(self._ledger, entry)
         held = self._ledger.holds.get(entry.uid)
         if (
             held is None
@@ -121,4 +118,5 @@ class MemberCalls:
             cause = (
                 group.readiness.why_unread() if group and not group.members.workload.sized_by_pods else None
             )
-            self._emit(Warn(entry.facts, "GroupUnsized", "; ".join(filter(None, (cause, UNSIZED_ADVICE)))))
+            message = "; ".join(filter(None, (cause, UNSIZED_ADVICE)))
+            self._emit(Decision(warning("GroupUnsized"), [entry.facts], message))

@@ -2,43 +2,34 @@
 
 from collections.abc import Callable
 
-from extender.engine.effects import Charge, Emit, Warn
+from extender.engine.cache.cache import Cache
+from extender.engine.cache.pending import PendingPod
+from extender.engine.decisions import Decision, warning
+from extender.engine.effects import Charge
 from extender.engine.groups.members import GroupSpec, Members
 from extender.engine.groups.placeholders import Placeholders
 from extender.engine.groups.plans import GroupPlans, order_matters
 from extender.engine.groups.readiness import Readiness
+from extender.engine.groups.records import SETTLED
 from extender.engine.groups.waves import Wave, next_waves
-from extender.engine.pending import PendingPod, PendingPods
-from extender.engine.role import Role
 from extender.engine.throttle import Throttle
 from extender.engine.work import failure
-from extender.ledger.ledger import Ledger
 from extender.model.group import Mode
 from extender.model.refusal import Reason, Refusal
 from extender.placement.candidates import NodeSet
 from extender.placement.groups.gang import Gang
-from extender.workloads.catalog import Catalog
 
 # A look at this many members costs as much as a small plan, and each one that arrives calls for another.
 _LARGE = 200
 
 
 class Group:
-    def __init__(
-        self,
-        members: Members,
-        role: Role,
-        emit: Emit,
-        ledger: Ledger,
-        pending: PendingPods,
-        plans: GroupPlans,
-        catalog: Catalog,
-        now: float,
-    ) -> None:
+    def __init__(self, members: Members, cache: Cache, plans: GroupPlans, now: float) -> None:
         self.members = members
-        self.placeholders = Placeholders(members, pending)
-        self.readiness = Readiness(members, self.placeholders, plans, catalog, now, now)
-        self._role, self._emit, self._ledger, self._pending, self._plans = role, emit, ledger, pending, plans
+        self.placeholders = Placeholders(members, cache.pending)
+        self.readiness = Readiness(members, self.placeholders, plans, cache.owners.catalog, now, now)
+        self._role, self._emit, self._ledger = cache.role, cache.emit, cache.ledger
+        self._pending, self._plans = cache.pending, plans
         # Members that have a hold may bind.
         self.planned = False
         # The plan has passed its final check.
@@ -48,7 +39,8 @@ class Group:
         # Some members must be bound before others.
         self.ordered = False
         self.stranded_since: float | None = None
-        self.victim_searches = Throttle()
+        # Of the stage that is under way. None if that began before we followed the cluster.
+        self.has_run_whole: bool | None = None
         self._planning = Throttle()
         # After a time-out, holds are given only on real offers.
         self._may_guess = True
@@ -98,7 +90,17 @@ class Group:
         self.readiness.note_arrival(now)
         self._may_guess = True
 
+    def note_wholeness(self, now: float) -> None:
+        members = self.members
+        if members.waiting and not (self.under_way or members.has_minimum):
+            self.has_run_whole = False
+        elif not self.has_run_whole and (members.has_minimum or not members.waiting):
+            size = spec.size if isinstance(spec := self.spec(now), GroupSpec) else None
+            if size and not members.quorum(members.stage, size).places(members.by_role(SETTLED)):
+                self.has_run_whole = True
+
     def note_progress(self, now: float) -> None:
+        self.stranded_since = None
         if self._deadline is not None:
             self._deadline = now + self._timeout
 
@@ -161,7 +163,7 @@ class Group:
             self._emit(Charge(self._planning))
             self._plan(spec, wave, delay, now)
 
-    def gang_for_eviction(self, now: float, reach: Callable[[PendingPod], NodeSet | None]) -> Gang | None:
+    def gang(self, now: float, reach: Callable[[PendingPod], NodeSet | None]) -> Gang | None:
         """The group with each member's nodes as `reach` gives them, if only room is missing."""
         spec = self.spec(now)
         if self.planned or not isinstance(spec, GroupSpec):
@@ -220,13 +222,16 @@ class Group:
         goes_blind = len(gang.members) == len(members.records) == len(self.placeholders.leaders) == 1
         goes_blind = goes_blind and not members.workload.domain_per_role and (spec.size or 0) > 1
         refusal = self._plans.hold(gang, self._plans.roomiest_domain(gang) if goes_blind else None)
+        if refusal is not None and self.started and self._may_guess and not wave.is_beyond_minimum:
+            # A node that has opened since their last call must not go to whoever kube-scheduler tries first.
+            guess = self._plans.gang(members, spec, wave.everyone, self._plans.guesses(wave.entries))
+            refusal = refusal if guess == gang or self._plans.hold(guess) else None
         self.checked = False
         if refusal is None:
             volumes = max((entry.volume_seconds for entry in wave.entries), default=0)
             self._timeout = members.settings.timeouts.group + volumes
             self._deadline = (self._deadline or now + self._timeout) if wave.entries else None
             self.planned, self.refusal, self.ordered = delay is None, delay, order_matters(wave.entries)
-            self.stranded_since = None
             for entry in wave.entries if self.planned else ():
                 self._pending.wake_soon(entry, now)
             return
@@ -252,7 +257,7 @@ class Group:
         for uid in members.waiting.keys() & ledger.holds.keys():
             self._plans.drop_hold(uid, reservation_too=reservations_too)
         for uid in members.expected.keys() & ledger.holds.keys():
-            self._plans.drop_hold(uid, reservation_too=ledger.reservations.keys().isdisjoint(members.waiting))
+            self._plans.drop_hold(uid, reservation_too=ledger.nominations.keys().isdisjoint(members.waiting))
         self.planned, self.refusal, self._deadline = False, refusal, None
 
     def _time_out(self, now: float) -> None:
@@ -271,5 +276,5 @@ class Group:
             return
         if self.under_way and self.stranded_since is None:
             self.stranded_since = now
-        for entry in entries if self.started and self._role.active else ():
-            self._emit(Warn(entry.facts, "GroupStranded", message))
+        if self.started and self._role.active:
+            self._emit(Decision(warning("GroupStranded"), [entry.facts for entry in entries], message))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from extender.engine.cache.pending import PendingPod
 from extender.engine.groups.quorum import Quorum
 from extender.engine.groups.records import LIVE, SETTLED, MemberRecord, MemberState
-from extender.engine.pending import PendingPod
 from extender.model.errors import InputError
 from extender.model.group import GroupKey, Membership, Mode, Position, Seat, Section, Slices, Topology
 from extender.model.refusal import Reason, Refusal

@@ -5,9 +5,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from extender.devices.sources import SOURCES
+from extender.engine.cache.pending import PendingPod, PendingPods
 from extender.engine.groups.members import Members
 from extender.engine.groups.records import MemberRecord, MemberState
-from extender.engine.pending import PendingPod, PendingPods
 from extender.model.errors import InputError
 from extender.model.group import Seat
 from extender.model.kube import Pod, Toleration

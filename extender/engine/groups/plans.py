@@ -6,21 +6,21 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from extender.engine.eligibility import has_hidden_needs, leans, not_yet_offered
+from extender.engine.cache.cache import Part
+from extender.engine.cache.pending import PendingPod
+from extender.engine.feasible import foreseen, leans, not_yet_offered
 from extender.engine.groups.members import GroupSpec, Members
 from extender.engine.groups.straddling import eased_sections
-from extender.engine.pending import PendingPod
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Mask
-from extender.ledger.holds import Holds, Transition
-from extender.ledger.ledger import Ledger, View
+from extender.ledger.holds import Transition
+from extender.ledger.ledger import View
 from extender.ledger.views import as_seen_by, view_for_keeping, views_for
 from extender.model import names
 from extender.model.group import Membership, Mode, Topology
-from extender.model.kube import Pod
+from extender.model.pod import has_hidden_needs
 from extender.model.refusal import Refusal
 from extender.model.rules import NO_RULES, node_rules
-from extender.model.settings import Settings
 from extender.placement.candidates import NodeSet
 from extender.placement.groups.capacity import copies
 from extender.placement.groups.check import RunningQuota, unfit_members
@@ -28,17 +28,10 @@ from extender.placement.groups.gang import Anchor, Gang, Member
 from extender.placement.groups.member_rules import broken_rules
 from extender.placement.groups.planner import Planner
 from extender.placement.groups.sections import SectionPlanner, planner_for
-from extender.placement.placer import Placer
-from extender.placement.rules import admitting
 
 
 @dataclass
-class GroupPlans:
-    _settings: Settings
-    _ledger: Ledger
-    _placer: Placer
-    _holds: Holds
-
+class GroupPlans(Part):
     def gang(
         self,
         group: Members,
@@ -56,7 +49,7 @@ class GroupPlans:
             candidates = offers.get(entry.uid) if offers else entry.candidates
             sliced = says.slices is not None
             if candidates is None:
-                candidates = self._likely_candidates(entry.pod)
+                candidates = foreseen(ledger, entry)
             member = Member(
                 entry.facts,
                 entry.request,
@@ -129,8 +122,12 @@ class GroupPlans:
         offers = {entry.uid: nodes for entry in wave if (nodes := reach(entry)) is not None}
         for entry in self.following(wave):
             if not has_hidden_needs(entry.pod):
-                offers.setdefault(entry.uid, self._likely_candidates(entry.pod))
+                offers.setdefault(entry.uid, foreseen(self._ledger, entry))
         return offers
+
+    def guesses(self, wave: Sequence[PendingPod]) -> dict[str, NodeSet]:
+        """By UID, the nodes that kube-scheduler is likely to offer next time."""
+        return {each.uid: foreseen(self._ledger, each, sure=True) for each in wave}
 
     def may_go_next(self, entry: PendingPod, waiting: Collection[PendingPod]) -> bool:
         """Whether all of the others could still follow."""
@@ -172,13 +169,10 @@ class GroupPlans:
                 Transition.PLAN, msgspec.structs.replace(held, pod=entry.facts, host=request.host)
             )
 
-    def reserve(self, placeholder: Allocation) -> None:
-        self._holds.put(Transition.RESERVE, placeholder)
-
     def drop_hold(self, uid: str, *, reservation_too: bool = False) -> None:
         self._holds.end(Transition.DROP_PLAN, uid)
         if reservation_too:
-            self._holds.end(Transition.END_RESERVATION, uid)
+            self._holds.release(Kind.NOMINATED, uid)
 
     def roomiest_domain(self, gang: Gang) -> Mask | None:
         """For a leader that must go before its workers exist, and so before their needs are known."""
@@ -250,9 +244,6 @@ class GroupPlans:
             and allocation.pod.uid not in unfit
             and offered[allocation.pod.uid][ledger.rows[allocation.node]]
         }
-
-    def _likely_candidates(self, pod: Pod) -> NodeSet:
-        return NodeSet.of(admitting(self._ledger, node_rules(pod.spec)))
 
 
 def order_matters(wave: Sequence[PendingPod]) -> bool:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from extender.engine.eligibility import has_hidden_needs
+from extender.engine.cache.pending import PendingPod
 from extender.engine.groups.members import GroupSpec, Members
 from extender.engine.groups.placeholders import Placeholders
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.groups.records import LIVE, MemberState
 from extender.engine.groups.waves import Wave
-from extender.engine.pending import PendingPod
 from extender.model.limits import MAX_GROUP_SIZE
+from extender.model.pod import has_hidden_needs
 from extender.model.refusal import Reason, Refusal
 from extender.workloads.catalog import Catalog, Outage
 
@@ -62,7 +62,9 @@ class Readiness:
         known, trouble = self._members.known, self._catalog.troubles.get(self._members.key.kind)
         if known is not None:
             return known.error and f"{self._members} cannot be read: {known.error}"
-        return f"{self._members} has not been seen" + (f": {trouble.cause}" if trouble else " yet")
+        return f"{self._members} has not been seen" + (
+            f": {trouble.cause}" if trouble else " yet, or is deleted"
+        )
 
     def gathering(self, spec: GroupSpec, now: float) -> Refusal | None:
         """The refusal while a new group's pods are still arriving, which needs no look at each of them."""
@@ -122,7 +124,10 @@ class Readiness:
             # Its CRD, or our right to read it, may be moments old.
             waits = self._is_patient(now, since=self._first_arrival)
         else:
-            waits = self._is_patient(now) or not (self._members.started or self._members.workload.built_in)
+            # Pods that name an owner which is not there are about to be collected, and must not go singly.
+            is_orphaned = trouble is None and bool(self._members.key.owner_uid)
+            has_begun = self._members.started or self._members.workload.built_in
+            waits = self._is_patient(now) or is_orphaned or not has_begun
         return Reason.GROUP_INCOMPLETE.because(self.why_unread() or "") if waits else None
 
     def _incomplete(self, present: int, size: int, what: str) -> Refusal:

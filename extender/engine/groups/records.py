@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from extender.engine.pending import PendingPod
+from extender.engine.cache.pending import PendingPod
 from extender.model.errors import InputError
 from extender.model.group import Membership, Seat
 from extender.model.kube import Pod

@@ -1,43 +1,36 @@
 """Sorts pods into their groups, and has each group settled when it is due."""
 
+from collections import ChainMap
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 
-from extender.engine.effects import Emit, LookFor
-from extender.engine.eligibility import suits
-from extender.engine.groups.company import Company
+from extender.engine.cache.cache import Part
+from extender.engine.cache.pending import PendingPod
+from extender.engine.effects import LookFor
+from extender.engine.groups.eviction_units import EvictionUnits
 from extender.engine.groups.group import Group
-from extender.engine.groups.members import Members, Part
+from extender.engine.groups.members import Members
+from extender.engine.groups.members import Part as MemberPart
 from extender.engine.groups.placeholders import Replica, replica_of
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.groups.records import MemberState, read_record
-from extender.engine.pending import PendingPod, PendingPods
-from extender.engine.retries import Retries
-from extender.engine.role import Role
-from extender.engine.work import Work, failure
+from extender.engine.work import Work
 from extender.ledger.allocation import Allocation, Kind
-from extender.ledger.ledger import Ledger
 from extender.model import kube
-from extender.model.errors import InputError
 from extender.model.group import GroupKey, Membership
 from extender.model.refusal import Refusal
-from extender.model.settings import Settings
-from extender.workloads.catalog import Catalog, ObjectKey, Trouble, opts_out
+from extender.placement.rules import suits
+from extender.workloads.catalog import ObjectKey, Trouble, opts_out
 from extender.workloads.kinds import WORKLOADS, group_key, read_seat
-from extender.workloads.workload import Controller
 
 
 @dataclass
-class Groups:
-    _settings: Settings
-    _role: Role
-    _emit: Emit
-    _ledger: Ledger
-    _pending: PendingPods
+class Groups(Part):
     _plans: GroupPlans
-    _catalog: Catalog
+    # For a fork. It takes a group over from there when it first meets one of its pods.
+    _origin: "Groups | None"
     # Rises whenever a running group may have become a possible victim.
     version: int = 0
-    retries: Retries = field(default_factory=Retries)
     _by_object: dict[ObjectKey, dict[GroupKey, Group]] = field(default_factory=dict)
     _by_key: dict[GroupKey, Group] = field(default_factory=dict)
     by_uid: dict[str, Group] = field(default_factory=dict)
@@ -46,7 +39,14 @@ class Groups:
     _started: dict[Group, int | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.company = Company(self._ledger, self.by_uid)
+        super().__post_init__()
+        self._catalog, origin = self._cache.owners.catalog, self._origin
+        self.everyone: MutableMapping[str, Group] = (
+            ChainMap(self.by_uid, origin.everyone) if origin else self.by_uid
+        )
+        self.eviction_units: EvictionUnits = EvictionUnits(self._ledger, self.everyone)
+        if origin is not None:
+            self.eviction_units.inherit(origin.eviction_units)
 
     def see_pending(self, entry: PendingPod, now: float) -> None:
         if entry.facts.group is None and entry.uid not in self.by_uid:
@@ -73,16 +73,8 @@ class Groups:
             self._expect(group, group.placeholders.forget(uid, record), now)
             self._changed(group, now, keeps_plan=False)
 
-    def see_controller(
-        self, kind: str, namespace: str, name: str, seen: Controller | InputError | None, now: float
-    ) -> None:
-        key = (kind, namespace, name)
-        self.retries.see(key, seen)
-        try:
-            if not self._catalog.see(key, seen):
-                return
-        except Exception as error:
-            self._catalog.see(key, InputError(failure(f"{kind} {namespace}/{name}", error)))
+    def see_layout(self, key: ObjectKey, now: float) -> None:
+        """The catalog has news of that workload's object."""
         self.version += 1
         for group in list(self._by_object.get(key, {}).values()):
             group.members.learn(self._catalog.find(key, group.members.key.owner_uid))
@@ -119,6 +111,7 @@ class Groups:
                 self._plans.drop_hold(allocation.pod.uid)
         for group in self._unfinished.values() if node.facts else ():
             for entry in group.members.waiting.values():
+                entry.withheld = entry.withheld and entry.withheld.without(ledger.rows[name])
                 if not suits(node, entry.pod):
                     entry.withdraw(ledger.rows[name])
 
@@ -136,12 +129,7 @@ class Groups:
             (self._by_key[key] for key in keys if (key.kind, key.namespace) == (kind, namespace)), None
         )
 
-    def placed_with(self, entry: PendingPod, now: float) -> list[PendingPod]:
-        """The waiting members of the pod's group, or the pod alone."""
-        group = self.group_of(entry, now)
-        return list(group.members.waiting.values()) if group else [entry]
-
-    def part_of(self, pod: kube.Pod, key: GroupKey, says: Membership) -> Part | None:
+    def part_of(self, pod: kube.Pod, key: GroupKey, says: Membership) -> MemberPart | None:
         """None for a pod that is placed singly."""
         members = self._by_key[key].members if key in self._by_key else self._new_members(key, pod)
         if members.is_no_group or opts_out(pod.metadata) or key.kind in self._settings.ignored_workloads:
@@ -151,15 +139,8 @@ class Groups:
     def stranded(self) -> list[tuple[Group, float]]:
         """The groups that have started and cannot finish, each with the time since when."""
         waiting = (group for group in self._started if group.members.waiting)
-        found = ((group, group.stranded_since) for group in waiting if group.under_way)
+        found = ((group, group.stranded_since) for group in waiting if group.under_way and not group.planned)
         return [(group, since) for group, since in found if since is not None]
-
-    def reserve_expected(self, allocations: list[Allocation]) -> list[Allocation]:
-        """Reserves those that are for placeholders, which have no pod to record it on. Returns the others."""
-        for allocation in allocations:
-            if self._pending.get(allocation.pod.uid) is None:
-                self._plans.reserve(allocation)
-        return [allocation for allocation in allocations if self._pending.get(allocation.pod.uid) is not None]
 
     def become_leader(self, now: float) -> None:
         for group in self._unfinished.values():
@@ -219,13 +200,22 @@ class Groups:
 
     def _open(self, key: GroupKey, pod: kube.Pod, now: float) -> Group:
         members = self._new_members(key, pod)
-        group = Group(
-            members, self._role, self._emit, self._ledger, self._pending, self._plans, self._catalog, now
-        )
+        group = Group(members, self._cache, self._plans, now)
         self._by_key[key] = self._by_object.setdefault(members.object_key, {})[key] = group
         if key.kind in self._catalog.troubles:
             self._emit(LookFor(key.kind))
+        if self._origin is not None and (known := self._origin.everyone.get(pod.uid)) is not None:
+            self._take_over(group, known, now)
         return group
+
+    def _take_over(self, group: Group, known: Group, now: float) -> None:
+        """The members that do not wait. Those that do come as events."""
+        for uid, record in known.members.records.items():
+            if record.state not in (MemberState.WAITING, MemberState.EXPECTED, MemberState.FOREIGN):
+                self.by_uid[uid] = group
+                group.members.put(uid, record)
+        group.placeholders.leaders.update(known.placeholders.leaders)
+        self._expect(group, set(group.placeholders.leaders), now)
 
     def _remove(self, group: Group, uid: str) -> None:
         is_placeholder = uid in group.members.expected
@@ -256,7 +246,7 @@ class Groups:
 
     def _changed(self, group: Group, now: float, *, keeps_plan: bool, anew: bool = False) -> None:
         members = group.members
-        self.company.note_change(group)
+        self.eviction_units.note_change(group)
         for entry in members.sort_out(anew=anew):
             self._plans.drop_hold(entry.uid)
             self._pending.wake_soon(entry, now)
@@ -269,6 +259,8 @@ class Groups:
             self._unfinished.pop(members.key, None)
             group.rest()
         self.version += not members.waiting
+        if self._role.loaded:
+            group.note_wholeness(now)
         if group.is_unfinished and group.started:
             self._started.setdefault(group, None)
         else:

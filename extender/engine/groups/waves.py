@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from extender.engine.cache.pending import PendingPod
 from extender.engine.groups.members import Members
 from extender.engine.groups.records import LIVE, SETTLED, MemberRecord, MemberState
-from extender.engine.pending import PendingPod
 
 # What comes and goes as one: a pod by its UID, or a role's replica.
 _Unit = str | tuple[str, int]

@@ -1,1 +1,1 @@
-"""Waiting: who gets freed room, and what is reserved, moved or reclaimed for those who get none."""
+"""Waiting: the order of the jobs, who gets freed room, and who gets a reservation."""

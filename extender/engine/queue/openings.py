@@ -8,12 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
+from extender.engine.cache.cache import Part
+from extender.engine.eviction.searches import Searches
 from extender.engine.groups.group import Group
-from extender.engine.preemption.searches import Searches
-from extender.engine.queue.demand import FEW_NODES, Demand, Demands
-from extender.engine.queue.drains import Drains
-from extender.engine.queue.offers import Offers
-from extender.engine.queue.order import Job, Order, Rank, Shape
+from extender.engine.job import FEW_NODES, Job, Jobs, Shape
+from extender.engine.queue.order import Order, Rank
+from extender.engine.reservations.long_waits import LongWaits
+from extender.engine.reservations.offers import Offers
 from extender.engine.work import failure
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.ledger import Ledger
@@ -22,12 +23,12 @@ from extender.ledger.views import Snapshot, as_seen_by, vacated
 from extender.model.request import Request, total_asked
 from extender.placement.feasibility import feasible
 from extender.placement.fit import fits
+from extender.placement.groups.gang import Gang
 
 # Bounds one call's work. The rest of a large opening is handed out by the next calls.
 _OFFERS_AT_ONCE = 32
 # More would lapse before kube-scheduler got to them.
 _MOST_OPEN = 256
-_YIELDING = (Kind.OFFERED, Kind.NOMINATED, Kind.RESERVED, Kind.DESTINATION)
 
 
 class _Room:
@@ -37,7 +38,7 @@ class _Room:
         self.rows = list(range(len(ledger.nodes)) if rows is None else rows)
         self._ledger = ledger
         holds = ledger.holds.values() if len(self.rows) > FEW_NODES else self._allocations()
-        self.yielding = [allocation for allocation in holds if allocation.kind in _YIELDING]
+        self.yielding = [allocation for allocation in holds if allocation.kind.is_reserved]
         self._answers: dict[Request, list[int]] = {}
         self._outranked: dict[int, list[NodeState]] = {}
         self._view: Snapshot | None = None
@@ -84,7 +85,7 @@ class _Room:
             or (allowance := ledger.usage.allowance(job.first.facts)) is None
         ):
             return False
-        is_reserving = any(each.pod.namespace == shape.namespace for each in ledger.reservations.values())
+        is_reserving = any(each.pod.namespace == shape.namespace for each in ledger.nominations.values())
         return (
             not is_reserving
             and allowance.refusal(*total_asked(shape.request, self._smallest_card)) is not None
@@ -127,12 +128,11 @@ class _Line:
 
 
 @dataclass
-class Openings:
-    _ledger: Ledger
+class Openings(Part):
     _order: Order
-    _demands: Demands
+    _jobs: Jobs
     _offers: Offers
-    _drains: Drains
+    _long_waits: LongWaits
     _searches: Searches
     # The ledger's `openings` that have been handed out, and how many of them were on no node of their own.
     _seen: int = 0
@@ -157,7 +157,7 @@ class Openings:
         ledger = self._ledger
         if ledger.openings == self._seen and not (self._returning or ledger.opened or self._everywhere):
             return
-        if len(self._offers.open) >= _MOST_OPEN:
+        if len(self._offers.by_key) >= _MOST_OPEN:
             return
         elsewhere = ledger.openings - ledger.node_openings
         everywhere = self._everywhere or elsewhere != self._seen_elsewhere
@@ -203,7 +203,7 @@ class Openings:
                 job.group.pass_over_openings(before)
         # Room that is kept for a pod is of use to it, though not to the older ones of its shape.
         owners = {allocation.pod.uid for allocation in room.yielding if allocation.kind is Kind.NOMINATED}
-        owners.update(*(earmark.owners for earmark in self._ledger.earmarks))
+        owners.update(*(each.owners for each in self._ledger.reservations))
         for job in filter(None, map(order.by_uid.get, owners)):
             if job.group is None and (rows := room.fitting(job.shape.request)):
                 yield _Line(iter([job]), rows)
@@ -218,8 +218,8 @@ class Openings:
 
         for number in range(len(lines)):
             advance(number)
-        most = len(self._offers.open) + _OFFERS_AT_ONCE
-        while heap and len(self._offers.open) < most:
+        most = len(self._offers.by_key) + _OFFERS_AT_ONCE
+        while heap and len(self._offers.by_key) < most:
             rank, number, job = heapq.heappop(heap)
             if (current := self._order.rank(job)) != rank:
                 # An earlier offer has brought its namespace up to its guarantee.
@@ -246,9 +246,9 @@ class Openings:
         held = self._ledger.holds.get(job.first.uid)
         if job in self._offers.resting or (held and (job.group or held.kind is not Kind.NOMINATED)):
             return
-        if (job.group and not _takes_offers(job.group)) or (demand := self._demands.of(job, now)) is None:
+        if (job.group and not _takes_offers(job.group)) or (gang := self._jobs.gang(job, now)) is None:
             return
-        allocations = None if demand.is_over_quota() else self._place(demand, line.rows)
+        allocations = None if self._jobs.is_over_quota(gang) else self._place(job, gang, line.rows)
         if allocations is None:
             if not job.barred and not any(self._ledger.neighbours.maybe_repelling(job.first.facts)):
                 line.too_late = _end(job, now)
@@ -257,28 +257,26 @@ class Openings:
         elif not any(allocation.pod.uid in self._ledger.holds for allocation in allocations):
             self._offers.make(job, allocations, now)
 
-    def _place(self, demand: Demand, rows: Sequence[int]) -> list[Allocation] | None:
+    def _place(self, job: Job, gang: Gang, rows: Sequence[int]) -> list[Allocation] | None:
         """Others' reservations are taken only where nothing else will do."""
-        ledger, pods = self._ledger, demand.pods
-        node = ledger.nodes[rows[0]].name if len(rows) == 1 and demand.gang is None else None
-        allocations = demand.place(as_seen_by(ledger, pods, outrank=False, node=node), rows)
-        if allocations is None and self._may_take_more(demand.job, node):
-            allocations = demand.place(
-                as_seen_by(ledger, pods, self._drains.behind(demand.job), node=node), rows
-            )
-        return allocations
+        ledger, pods, place = self._ledger, gang.pods, self._jobs.place
+        node = ledger.nodes[rows[0]].name if len(rows) == 1 and job.group is None else None
+        found = place(gang, as_seen_by(ledger, pods, outrank=False, node=node), rows)
+        if found is None and self._may_take_more(job, node):
+            found = place(gang, as_seen_by(ledger, pods, self._long_waits.behind(job), node=node), rows)
+        return found
 
     def _may_take_more(self, job: Job, node: str | None) -> bool:
-        """Whether any earmark, or a hold that the job outranks, is on that node or on any."""
+        """Whether any stand-in, or a hold that the job outranks, is on that node or on any."""
         ledger, priority = self._ledger, job.shape.priority
         if node is None:
-            return bool(ledger.earmarks) or any(each < priority for each in ledger.yielding)
+            return bool(ledger.reservations) or any(each < priority for each in ledger.yielding)
         holds = (
             allocation
             for allocation in ledger.node(node).allocations.values()
             if allocation.kind is not Kind.BOUND
         )
-        return any(allocation.kind.is_earmark or allocation.pod.priority < priority for allocation in holds)
+        return any(allocation.kind.is_stand_in or allocation.pod.priority < priority for allocation in holds)
 
     def _ask_for_victims(self, room: _Room, now: float, *, everyone: bool) -> None:
         """One pod of a shape searches. Its victims' end is the opening that sends the next."""
@@ -300,7 +298,7 @@ class Openings:
             ):
                 for job in jobs:
                     if job.first.uid not in holds and job.first.sleep is not None:
-                        self._searches.request(job.first, now, just_offered=False)
+                        self._searches.request(job, now, just_offered=False)
                         if not everyone:
                             break
 

@@ -1,90 +1,57 @@
 """The jobs that wait, in order: by priority, then those below their guarantee, then by age."""
 
-import heapq
 import itertools
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple
 
+from extender.engine.cache.cache import Part
+from extender.engine.cache.pending import PendingPod
+from extender.engine.feasible import note_withheld
 from extender.engine.groups.group import Group
-from extender.engine.pending import PendingPod
-from extender.engine.queue.guarantees import Guarantees
-from extender.ledger.allocation import Allocation
-from extender.model.group import GroupKey
+from extender.engine.groups.registry import Groups
+from extender.engine.job import Job, Shape
 from extender.model.kube import parse_time
+from extender.model.pod import has_hidden_needs
 from extender.model.request import Request
-from extender.placement.candidates import NodeSet
+from extender.model.rules import node_rules
+from extender.placement.rules import is_concerned
 
 Rank = tuple[int, bool, float, int]
 _BY_AGE = attrgetter("since", "number")
-
-
-class Shape(NamedTuple):
-    """Equal for jobs that only age and deadlines tell apart, so that one answer serves them all."""
-
-    request: Request
-    namespace: str
-    priority: int
-    rules: Hashable
-
-
-@dataclass(slots=True, eq=False, weakref_slot=True)
-class Job:
-    """A pod that is placed singly, or a group, from its first refusal until it is bound."""
-
-    key: GroupKey | str
-    group: Group | None
-    shape: Shape
-    since: float
-    # Breaks ties, as creation times are whole seconds.
-    number: int
-    pods: dict[str, PendingPod] = field(default_factory=dict)
-    requests: set[Request] = field(default_factory=set)
-    # Nodes that kube-scheduler did not offer although they had the CPU and memory.
-    withheld: NodeSet | None = None
-    # Nodes that turned out to be of no use to it, and until when they are left out.
-    barred: dict[str, float] = field(default_factory=dict)
-    # What was last decided about it, in words, by subject.
-    notes: dict[str, str] = field(default_factory=dict)
-    # The new places of the pods that were last found worth moving for it.
-    moves: list[Allocation] = field(default_factory=list)
-
-    @property
-    def first(self) -> PendingPod:
-        return next(iter(self.pods.values()))
-
-    @property
-    def cards(self) -> int:
-        """Those of the pods that have been refused so far."""
-        requests = (entry.request for entry in self.pods.values())
-        return sum(ask.count for request in requests if isinstance(request, Request) for ask in request.asks)
-
-    def forget_moves(self) -> None:
-        self.moves = []
-        self.notes.pop("move", None)
-
-    def __str__(self) -> str:
-        return str(self.group or f"pod {self.first.facts}")
+# Before pods are moved or reclaimed: time for the rest of a burst to arrive, and for preemption to act.
+_FIRST_TRY_SECONDS = 2
 
 
 @dataclass
-class Order:
-    _guarantees: Guarantees
-    jobs: dict[GroupKey | str, Job] = field(default_factory=dict)
+class Order(Part):
+    _groups: Groups
+    jobs: dict[Hashable, Job] = field(default_factory=dict)
     by_uid: dict[str, Job] = field(default_factory=dict)
     # Single pods, oldest first.
     by_request: dict[Request, dict[Shape, list[Job]]] = field(default_factory=dict)
-    groups: dict[GroupKey | str, Job] = field(default_factory=dict)
+    groups: dict[Hashable, Job] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
-    def join(self, entry: PendingPod, group: Group | None, shape: Shape, now: float) -> Job:
-        """Files the pod, anew if its shape has changed."""
+    def group_of(self, entry: PendingPod, now: float) -> Group | None:
+        return self._groups.group_of(entry, now)
+
+    def is_current(self, job: Job, now: float) -> bool:
+        """Whether it still waits, and its pods are still placed together, or singly."""
+        return bool(job.pods) and job.group is self.group_of(job.first, now)
+
+    def join(self, entry: PendingPod, now: float) -> Job | None:
+        """Files the pod, anew if its shape has changed. None for one that can go nowhere, or is not kept."""
+        if not isinstance(entry.request, Request) or self._pending.get(entry.uid) is not entry:
+            return None
+        group, shape = self.group_of(entry, now), self._shape(entry)
         key = group.members.key if group else entry.uid
         since = min(now, parse_time(entry.pod.metadata.creation_timestamp) or now)
         if (job := self.jobs.get(key)) is None:
-            job = self.jobs[key] = Job(key, group, shape, since, next(self._numbers))
+            job = self.jobs[key] = Job(
+                key, group, shape, since, next(self._numbers), now + _FIRST_TRY_SECONDS
+            )
             self._file(job)
         elif group is not None:
             job.since = min(job.since, since)
@@ -106,7 +73,12 @@ class Order:
 
     def rank(self, job: Job) -> Rank:
         """The lowest goes first."""
-        return -job.shape.priority, not self._guarantees.unused(job.shape.namespace), job.since, job.number
+        return (
+            -job.shape.priority,
+            not self._cache.guarantees.unused(job.shape.namespace),
+            job.since,
+            job.number,
+        )
 
     def lines(self) -> Iterator[list[Job]]:
         """The jobs of each shape. A group has a shape of its own."""
@@ -114,14 +86,19 @@ class Order:
             yield from shapes.values()
         yield from ([job] for job in self.groups.values())
 
-    def __iter__(self) -> Iterator[Job]:
-        """Valid until a job joins or leaves."""
-        return iter(heapq.merge(*self.lines(), key=self.rank))
-
     def place_of(self, job: Job) -> int:
         """From 1."""
         rank = self.rank(job)
         return 1 + sum(bisect_left(line, rank, key=self.rank) for line in self.lines())
+
+    def _shape(self, entry: PendingPod) -> Shape:
+        pod, facts = entry.pod, entry.facts
+        if has_hidden_needs(pod):
+            note_withheld(self._ledger, entry)
+        neighbourly = (facts.rules, *facts.labels.items()) if is_concerned(self._ledger, facts) else None
+        nodes = node_rules(pod.spec), neighbourly, entry.withheld
+        rest = facts.scope, facts.time_limit is None, pod.spec.preemption_policy
+        return Shape(entry.asked, facts.namespace, facts.priority, (*nodes, *rest))
 
     def _file(self, job: Job) -> None:
         if job.group is not None:

@@ -5,16 +5,16 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
+from extender.engine.view import EngineView, Job
 from extender.engine.work import Work
-from extender.explain.capacity.model import Waiter
 from extender.explain.capacity.shapes import new_node
 from extender.explain.wording import SELECTOR_MISMATCH, TAINTED, describe_size, meaning
-from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model.node import NodeFacts
+from extender.model.pod import PodFacts
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request, total_asked
-from extender.model.rules import NodeRules
+from extender.model.rules import NodeRules, node_rules
 from extender.placement.fit import fit
 from extender.placement.groups.check import RunningQuota, over_quota
 from extender.placement.rules import admits
@@ -23,23 +23,30 @@ _BY_RULES = "A new node would have room, but its topology, its rules about other
 
 
 def causes_of(
-    ledger: Ledger, shapes: Sequence[NodeFacts], waiters: Sequence[Waiter], helped: Collection[Waiter]
-) -> Work[dict[Waiter, str]]:
+    engine: EngineView, shapes: Sequence[NodeFacts], helped: Collection[str], now: float
+) -> Work[list[tuple[PodFacts, str]]]:
     """In order, since the pods that get a node use up quota that those behind them then lack."""
-    quota, smallest, causes = RunningQuota(ledger.usage), ledger.columns.smallest_card(), {}
+    ledger, causes = engine.ledger, list[tuple[PodFacts, str]]()
+    quota, smallest = RunningQuota(ledger.usage), ledger.columns.smallest_card()
     fresh = [new_node(like, 0) for like in shapes]
-    for waiter in waiters:
+    for job in list(engine.jobs):
         yield None
-        if waiter in helped:
-            for member in waiter.members:
-                quota.count(member.pod, *total_asked(member.request, smallest))
-            continue
-        refusal = over_quota(ledger, waiter.members, quota)
-        kinds = dict.fromkeys(zip((each.request for each in waiter.members), waiter.rules, strict=True))
-        misfit = next(filter(None, (_misfit(request, rules, fresh) for request, rules in kinds)), None)
-        excess = None if refusal is None else f"It would be over quota: {refusal.detail}."
-        causes[waiter] = " ".join(filter(None, (excess, misfit))) or _BY_RULES
+        for entry in (each for each in job.members if each.uid in helped):
+            quota.count(entry.facts, *total_asked(entry.asked, smallest))
+        if left := [each.facts for each in job.members if each.uid not in helped]:
+            refusal = over_quota(ledger, gang.members, quota) if (gang := engine.gang_for(job, now)) else None
+            excess = None if refusal is None else f"It would be over quota: {refusal.detail}."
+            misfit = next(filter(None, misfits(job, fresh)), None)
+            cause = " ".join(filter(None, (excess, misfit))) or _BY_RULES
+            causes += [(pod, cause) for pod in left]
     return causes
+
+
+def misfits(job: Job, fresh: Sequence[NodeFacts]) -> list[str | None]:
+    """For each kind of pod in the job, why it would fit none of these empty nodes."""
+    entries = (*job.members, *(job.group.members.expected.values() if job.group else ()))
+    kinds = dict.fromkeys((each.request, node_rules(each.pod.spec)) for each in entries)
+    return [_misfit(request, rules, fresh) for request, rules in kinds if isinstance(request, Request)]
 
 
 def _misfit(request: Request, rules: NodeRules, fresh: Sequence[NodeFacts]) -> str | None:

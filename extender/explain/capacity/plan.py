@@ -1,116 +1,140 @@
-"""The plan: what starts by itself, what moves would start, and the nodes that the rest needs."""
+"""The plan: what starts by itself, what uncordoning and moves would start, and the nodes for the rest."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import itemgetter
 
-from extender.engine.engine import Engine
+from extender.engine.view import EngineView
+from extender.engine.what_if import WhatIf
 from extender.engine.work import Work
 from extender.explain.capacity.causes import causes_of
-from extender.explain.capacity.model import Model, Waiter
-from extender.explain.capacity.shapes import Purchase, describe_shape, find_shapes
-from extender.explain.capacity.waiters import MOST_WAITERS, find_waiters
+from extender.explain.capacity.purchase import nodes_needed
+from extender.explain.capacity.shapes import describe_shape, find_shapes, uncordoned
+from extender.explain.capacity.waiters import MOST_JOBS, Waiters, find_waiters
 from extender.explain.nodes import domain_levels
-from extender.explain.reports import MoreNodes, Move, MovePlan, Plan, Unhelped
-from extender.ledger.allocation import Allocation
+from extender.explain.reports import MoreNodes, Move, MovePlan, Plan, Soon, Uncordon, Unhelped
+from extender.ledger.allocation import Kind
+from extender.model.kube import format_time
 from extender.model.node import NodeFacts
 from extender.model.pod import PodFacts
+from extender.model.rules import node_rules
 from extender.model.words import counted
 
 _MOST_SHAPES = 24
+# No new node would be there much sooner.
+_SOON_SECONDS = 900
 
 
-def make_plan(engine: Engine, now: float) -> Work[Plan]:
-    """It changes nothing in the engine."""
-    waiters, model = (yield from find_waiters(engine, now)), Model(engine)
+def make_plan(engine: EngineView, now: float) -> Work[Plan]:
+    """Each step takes those before it as done. It changes nothing in the engine."""
+    waiters = yield from find_waiters(engine, now)
+    plan = Plan(engine.role.stale, _names(waiters.held), [], [], [], [])
     if waiters.lacking_room:
-        yield from model.copy_cluster()
-    starting, rest, moves = list(waiters.held), [], []
-    for member in (member for waiter in waiters.lacking_room for member in waiter.members):
-        # It may have got its place while the cluster was copied.
-        model.end(member.pod.uid)
-        yield None
-    for waiter in waiters.lacking_room:
-        yield None
-        if model.place(waiter):
-            starting += waiter.pods
-        elif (moved := _after_moves(engine, model, waiter)) is not None:
-            moves.append(moved)
-        else:
-            rest.append(waiter)
-    rules = {each for waiter in rest for each in waiter.rules}
-    shapes = yield from find_shapes(model.ledger, rules, len(domain_levels(engine.settings)))
-    nodes, helped, doubts = yield from _alternatives(model, shapes[:_MOST_SHAPES], rest)
-    for waiter, cause in (yield from causes_of(model.ledger, shapes, rest, set(helped))).items():
-        waiters.causes.setdefault(cause, []).extend(waiter.pods)
-    notes = doubts + _notes(engine, moves, nodes, waiters.left_out, len(shapes) - _MOST_SHAPES)
-    unhelped = [Unhelped(cause, _names(pods)) for cause, pods in waiters.causes.items()]
-    return Plan(engine.role.stale, _names(starting), moves, nodes, unhelped, notes)
-
-
-def _after_moves(engine: Engine, model: Model, waiter: Waiter) -> MovePlan | None:
-    """Makes the moves that the queue found for it, if they still work after those for the pods ahead."""
-    job, ledger = engine.queue.order.by_uid.get(waiter.pods[0].uid), model.ledger
-    places = job.moves if job else []
-    olds = [ledger.allocations[place.pod.uid] for place in places if place.pod.uid in ledger.allocations]
-    if not places or len(olds) < len(places):
-        return None
-    model.drop(olds)
-    made: list[Allocation] = []
-    for place in places:
-        if (movable := engine.queue.running.movable.get(place.pod.uid)) and model.has_room(
-            place, movable.request
-        ):
-            model.put([place])
-            made.append(place)
-    if len(made) == len(places) and model.place(waiter):
-        moves = [Move(str(old.pod), old.node, new.node) for old, new in zip(olds, places, strict=True)]
-        return MovePlan(_names(waiter.pods), moves)
-    model.drop(made)
-    model.put(olds)
-    return None
-
-
-def _alternatives(
-    model: Model, shapes: Sequence[NodeFacts], waiters: Sequence[Waiter]
-) -> Work[tuple[list[MoreNodes], list[Waiter], list[str]]]:
-    """Also gives the waiters that any shape helps, and notes. One that helps only some is a last resort."""
-    tried, sure = [], {}
-    for like in shapes if waiters else ():
-        count, sure[like.name], helped = yield from Purchase(model, like).needed(waiters)
-        tried += [(like, count, set(helped))] if helped else []
-    helpable = [waiter for waiter in waiters if any(waiter in helped for _, _, helped in tried)]
-    nodes = []
-    for like, count, served in tried:
-        pods = sum(len(waiter.pods) for waiter in served)
-        leaves = _names(pod for waiter in helpable if waiter not in served for pod in waiter.pods)
-        nodes.append(MoreNodes(like.name, count, describe_shape(like), count * len(like.cards), pods, leaves))
-    nodes.sort(key=lambda each: (len(each.leaves), each.count, each.cards))
-    nodes = [each for each in nodes if not each.leaves] or nodes
-    doubts = [
-        f"The count for {each.like} needs kube-scheduler to retry the pods in the queue's order. "
-        f"{sure[each.like]} nodes are enough in any order."
-        for each in nodes
-        if sure[each.like] > each.count
-    ]
-    return nodes, helpable, doubts
-
-
-def _notes(
-    engine: Engine, moves: list[MovePlan], nodes: list[MoreNodes], pods: int, shapes: int
-) -> list[str]:
-    notes = []
-    if moves and engine.settings.queue.moves != "evict":
-        notes.append("The moves are only reported until the setting queue.moves is evict.")
-    if nodes and nodes[0].leaves:
-        notes.append("No one shape takes all of the pods. Add the nodes of one, then ask again.")
+        cluster = yield from _copy(engine, waiters, now)
+        plan.starting.extend(_names((yield from cluster.settle())))
+        plan.soon.extend((yield from _at_deadlines(cluster, now)))
+        plan.uncordon.extend((yield from _uncordoning(cluster)))
+        plan.moves.extend((yield from _moving(engine, cluster)))
+        yield from _buying(cluster, plan, waiters, now)
+    plan.unhelped.extend(Unhelped(cause, _names(pods)) for cause, pods in waiters.causes.items())
+    if plan.moves and engine.settings.queue.moves != "evict":
+        plan.notes.insert(0, "The moves are only reported until the setting queue.moves is evict.")
     if not engine.role.active:
-        notes.append("This replica does not lead, so it knows of no holds or moves.")
-    if pods:
-        notes.append(
-            f"It covers the first {MOST_WAITERS} pods and groups, and leaves out {counted(pods, 'pod')}."
+        plan.notes.append("This replica does not lead, so it knows of no holds or moves.")
+    if waiters.left_out:
+        left_out = counted(waiters.left_out, "pod")
+        plan.notes.append(f"It covers the first {MOST_JOBS} pods and groups, and leaves out {left_out}.")
+    return plan
+
+
+def _copy(engine: EngineView, waiters: Waiters, now: float) -> Work[WhatIf]:
+    """The cluster as it will be once the terminating pods have gone."""
+    cluster = WhatIf(engine, now)
+    cluster.engine.placer.full_account = 0
+    for entry in (entry for job in waiters.lacking_room for entry in job):
+        # It may have got its place since the pods were sorted.
+        if entry.uid in cluster.engine.ledger.allocations:
+            waiters.held.append(entry.facts)
+        else:
+            cluster.add(entry.pod)
+        yield None
+    yield from cluster.queue_up()
+    for uid in list(cluster.engine.ledger.terminating):
+        cluster.end(uid)
+        yield None
+    return cluster
+
+
+def _at_deadlines(cluster: WhatIf, now: float) -> Work[list[Soon]]:
+    engine, ends, found = cluster.engine, list[tuple[float, str]](), []
+    for node in engine.ledger.nodes if engine.jobs else ():
+        yield None
+        for uid, each in node.allocations.items():
+            end = engine.end_of(each, now) if each.kind is Kind.BOUND else None
+            ends += [(max(now, end), uid)] if end is not None and end <= now + _SOON_SECONDS else []
+    for end, together in groupby(sorted(ends), key=itemgetter(0)):
+        for _, uid in together:
+            cluster.end(uid)
+            yield None
+        if started := (yield from cluster.settle()):
+            found.append(Soon(format_time(end), _names(started)))
+    return found
+
+
+def _uncordoning(cluster: WhatIf) -> Work[list[Uncordon]]:
+    """Only the nodes that a pod would then take stay open."""
+    ledger, cordoned = cluster.engine.ledger, dict[str, NodeFacts]()
+    for node in ledger.nodes.copy() if cluster.engine.jobs else ():
+        yield None
+        if node.facts is not None and (opened := uncordoned(node.facts)) != node.facts:
+            cordoned[node.name] = node.facts
+            cluster.put_node(opened)
+    started = yield from cluster.settle()
+    taken = {ledger.allocations[pod.uid].node for pod in started} & cordoned.keys()
+    for name in cordoned.keys() - taken:
+        cluster.put_node(cordoned[name])
+        yield None
+    return [Uncordon(sorted(taken), _names(started))] if started else []
+
+
+def _moving(engine: EngineView, cluster: WhatIf) -> Work[list[MovePlan]]:
+    """Makes the moves that the queue has found, where they still work after those for the jobs ahead."""
+    found = []
+    for uid in [job.first.uid for job in cluster.engine.jobs]:
+        yield None
+        job = engine.job_of.get(uid) if uid in cluster.engine.waiting else None
+        if job and (places := job.moves) and (olds := cluster.move(places)):
+            moves = [Move(str(old.pod), old.node, new.node) for old, new in zip(olds, places, strict=True)]
+            found += [MovePlan(_names(started), moves)] if (started := (yield from cluster.settle())) else []
+    return found
+
+
+def _buying(cluster: WhatIf, plan: Plan, waiters: Waiters, now: float) -> Work[None]:
+    """A shape that helps only some of the pods is a last resort."""
+    engine, tried = cluster.engine, []
+    rules = {node_rules(entry.pod.spec) for entry in engine.waiting.values()}
+    shapes: Sequence[NodeFacts] = ()
+    if engine.jobs:
+        shapes = yield from find_shapes(engine.ledger, rules, len(domain_levels(engine.settings)))
+    for like in shapes[:_MOST_SHAPES]:
+        count, started = yield from nodes_needed(cluster, like)
+        tried += [(like, count, started)] if started else []
+    helped = {uid for _, _, started in tried for uid in started}
+    options = []
+    for like, count, started in tried:
+        leaves = _names(
+            each.facts for uid, each in engine.waiting.items() if uid in helped and uid not in started
         )
-    if shapes > 0:
-        notes.append(f"It tries the {_MOST_SHAPES} commonest shapes of node, and leaves out {shapes}.")
-    return notes
+        cards = count * len(like.cards)
+        options.append(MoreNodes(like.name, count, describe_shape(like), cards, len(started), leaves))
+    options.sort(key=lambda each: (len(each.leaves), each.count, each.cards))
+    plan.nodes.extend([each for each in options if not each.leaves] or options)
+    for pod, cause in (yield from causes_of(engine, shapes, helped, now)):
+        waiters.causes.setdefault(cause, []).append(pod)
+    if plan.nodes and plan.nodes[0].leaves:
+        plan.notes.append("No one shape takes all of the pods. Add the nodes of one, then ask again.")
+    if (more := len(shapes) - _MOST_SHAPES) > 0:
+        plan.notes.append(f"It tries the {_MOST_SHAPES} commonest shapes of node, and leaves out {more}.")
 
 
 def _names(pods: Iterable[PodFacts]) -> list[str]:

@@ -1,5 +1,6 @@
 """The victims whose end lets a whole group fit within some set of nodes."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from extender.placement.victims import (
     allocations_of,
     below,
     ceilings,
+    cost,
     dearest_first,
     within_budgets,
 )
@@ -110,8 +112,14 @@ class GroupEviction:
                 plan = with_all if len(allowed) == len(victims) else (yield from self._next_plan(allowed))
                 if plan is None:
                     break
-                if within_budgets((found := (yield from self._fewest(allowed, plan)))[0], budgets):
-                    return found
+                found = [(yield from self._fewest(allowed, plan))]
+                if len(plan) < len(found[0][0]) and len(allowed) * len(plan) <= _REPLANNING_WORK:
+                    # Members that need whole nodes are better off sparing the crowded nodes first.
+                    crowds = Counter(each.node for each in allocations_of(allowed))
+                    crowded_first = sorted(allowed, key=lambda each: -crowds[each.allocations[0].node])
+                    found.append((yield from self._fewest(crowded_first, plan)))
+                if found := [each for each in found if within_budgets(each[0], budgets)]:
+                    return min(found, key=lambda each: cost(each[0]))
         return None
 
     def _next_plan(self, victims: Sequence[Victim]) -> Steps[list[Allocation] | None]:

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from typing import get_args
 
 from extender.devices.hami.booking import early_choice
-from extender.engine.effects import Count
-from extender.engine.engine import Engine
+from extender.engine.view import EngineView
 from extender.engine.work import failure
 from extender.ledger.allocation import recorded_allocation
 from extender.model import kube
 from extender.model.group import GroupKey
+from extender.model.pod import is_schedulable
 from extender.runtime.meters import Meters
 from extender.runtime.shadow.dry_run import Answer, dry_run
 from extender.runtime.shadow.recorder import Recorder
 from extender.runtime.shadow.report import Comparison, Finding, ShadowReport
 from extender.runtime.shadow.ties import is_tie
-from extender.simulation.offers import Offers, is_schedulable
 from extender.simulation.outcome import Difference, Outcome, difference, placed
 from extender.simulation.steps import as_new, asks_for_gpu
 from extender.simulation.wording import describe
@@ -49,9 +48,8 @@ class _Followed:
 
 
 class Shadow:
-    def __init__(self, engine: Engine, meters: Meters, recorder: Recorder | None, now: float) -> None:
+    def __init__(self, engine: EngineView, meters: Meters, recorder: Recorder | None, now: float) -> None:
         self._engine, self._meters, self._recorder, self._since = engine, meters, recorder, now
-        self._offers = Offers(engine.ledger)
         self._pods: dict[str, _Followed] = {}
         self._waiting_members: dict[GroupKey, dict[str, kube.Pod]] = {}
         # While a list lasts: the pods that it has yet to show, and the refused pods that it has shown.
@@ -60,7 +58,7 @@ class Shadow:
         self._findings: dict[Finding, int] = dict.fromkeys(get_args(Finding), 0)
         self._differences: deque[Comparison] = deque(maxlen=KEPT_DIFFERENCES)
         for finding in self._findings:
-            meters.count(Count("shadow_findings", (finding,), 0))
+            meters.add("shadow_findings", finding, amount=0)
 
     def report(self) -> ShadowReport:
         compared = sum(self._findings.values())
@@ -143,7 +141,7 @@ class Shadow:
             return known[0]
         members = self._waiting_members.get(followed.group, {}) if followed.group else {}
         others = (each for uid, each in members.items() if uid != pod.uid)
-        answers = dry_run(self._engine, self._offers, [as_new(pod), *others], now)
+        answers = dry_run(self._engine, [as_new(pod), *others], now)
         for uid in answers.keys() - {pod.uid}:
             self._pods[uid].answer = answers[uid], has_node
         return answers[pod.uid]
@@ -162,7 +160,7 @@ class Shadow:
             may_tie
             and theirs
             and ours.node
-            and is_tie(engine, engine.pending.read(as_new(pod), now), ours.node, theirs)
+            and is_tie(engine, engine.read(as_new(pod), now), ours.node, theirs)
         ):
             finding = "tie"
         name = f"{pod.metadata.namespace}/{pod.metadata.name}"
@@ -170,7 +168,7 @@ class Shadow:
 
     def _count(self, each: Comparison) -> None:
         self._findings[each.finding] += 1
-        self._meters.count(Count("shadow_findings", (each.finding,)))
+        self._meters.add("shadow_findings", each.finding)
         if each.finding not in ("agreed", "tie"):
             self._differences.appendleft(each)
             outcomes = {"actual": describe(each.actual), "shadow": describe(each.shadow)}

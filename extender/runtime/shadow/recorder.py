@@ -10,7 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from extender.devices.sources import NODE_ANNOTATIONS, POD_ANNOTATIONS
-from extender.engine.engine import Engine
+from extender.engine.events import ObjectSeen
+from extender.engine.view import EngineView
 from extender.model import kube, names
 from extender.model.errors import InputError
 from extender.simulation.recording import (
@@ -49,7 +50,13 @@ class Recorder:
                 f"cannot record to {path}: {getattr(error, 'strerror', None) or error}"
             ) from None
 
-    def see_node(self, name: str, node: kube.Node | InputError | None) -> None:
+    def see_object(self, event: ObjectSeen) -> None:
+        if event.kind is kube.Node:
+            self._see_node(event.name, event.seen)
+        else:
+            self._see_quota(event.namespace, event.name, event.seen)
+
+    def _see_node(self, name: str, node: kube.Node | InputError | None) -> None:
         entry: Entry = NodeGone(name)
         if isinstance(node, kube.Node):
             meta = kube.Metadata(
@@ -58,7 +65,7 @@ class Recorder:
             entry = NodeSeen(replace(node, metadata=meta))
         self._write(entry, about=(name,))
 
-    def see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
+    def _see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
         kept = (
             replace(quota, metadata=kube.Metadata(name, namespace))
             if isinstance(quota, kube.ResourceQuota)
@@ -66,7 +73,7 @@ class Recorder:
         )
         self._write(QuotaSeen(namespace, name, kept), about=(namespace, name))
 
-    def see_pod(self, pod: kube.Pod, engine: Engine, *, offered: bool) -> None:
+    def see_pod(self, pod: kube.Pod, engine: EngineView, *, offered: bool) -> None:
         """`kube.Pod` has no field for an image, an argument or a variable."""
         meta, member = pod.metadata, _member(pod, engine)
         # Named one by one, since any other annotation may hold a copy of the pod's environment.
@@ -111,7 +118,7 @@ class Recorder:
             content = content[self._file.write(content) :]
 
 
-def _member(pod: kube.Pod, engine: Engine) -> Member | None:
+def _member(pod: kube.Pod, engine: EngineView) -> Member | None:
     if (key := group_key(pod)) is None or pinned_by_kueue(pod, engine.settings.topology_levels):
         return None
     # Each arm reads the topology for itself, with levels that the shadow may not know.
@@ -120,7 +127,7 @@ def _member(pod: kube.Pod, engine: Engine) -> Member | None:
         says = read_membership(replace(pod, metadata=replace(pod.metadata, annotations=others)), key.kind, ())
     except InputError:
         return None
-    if (part := engine.groups.part_of(pod, key, says)) is None:
+    if (part := engine.part_of(pod, key, says)) is None:
         return None
     owner = " ".join(filter(None, (key.owner_uid, key.attempt, part.name)))
     return Member(key.kind, key.name, owner, part.size, part.rank)

@@ -5,9 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from extender.devices.hami.shares.search import card_score
-from extender.engine.eligibility import suits
-from extender.engine.engine import Engine
-from extender.engine.pending import PendingPod
+from extender.engine.view import EngineView, PendingPod
 from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import as_seen_by
@@ -15,9 +13,10 @@ from extender.model.grants import Grants
 from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.fit import allocation_refusal
+from extender.placement.rules import suits
 
 
-def is_tie(engine: Engine, entry: PendingPod, our_node: str, theirs: Allocation) -> bool:
+def is_tie(engine: EngineView, entry: PendingPod, our_node: str, theirs: Allocation) -> bool:
     """Their node scores as ours does, and their cards as the best of that node."""
     if isinstance(entry.request, Refusal):
         return False

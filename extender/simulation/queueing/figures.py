@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from extender.engine.queue.order import size_class
+from extender.engine.view import size_class
 from extender.simulation.queueing.history import History, Job, arrival_of
 
 # A job is large if a pod of it asks for this many cards.

@@ -27,6 +27,8 @@ export async function showPlan({ place, show }) {
   const plan = await read(["plan"]);
   const parts = [
     list("Have room already", plan.starting.length ? [pods(plan.starting)] : []),
+    list("Start soon, as deadlines end other pods", plan.soon.map((each) => [pods(each.pods), `: by ${each.by}`])),
+    list("Uncordon", plan.uncordon.map((each) => ["For ", pods(each.pods), ":", each.nodes.map((name) => [" ", nodeLink(name)])])),
     list("Moves", plan.moves.map((each) => ["For ", pods(each.pods), each.moves.map(move)])),
     list(plan.nodes.length > 1 ? "Nodes to add, one of" : "Nodes to add", plan.nodes.map(purchase)),
     list("No node would help", plan.unhelped.map((each) => [pods(each.pods), h("p.quiet", null, each.cause)])),

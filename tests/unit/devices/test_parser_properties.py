@@ -18,13 +18,13 @@ from extender.devices.lock import Holder, format_lock, parse_lock
 from extender.devices.reading import read_node
 from extender.ledger.allocation import recorded_allocation
 from extender.ledger.ledger import Ledger
-from extender.model import kube
+from extender.model import kube, names
 from extender.model.errors import InputError
 from extender.model.grants import CardUse, Grant
 from extender.model.quantity import amount, mebibytes, whole_number
+from extender.model.record import Recorded, format_record, parse_record
 from extender.model.refusal import Refusal
 from extender.model.request import ContainerRole
-from extender.model.reservation import Reservation, format_reservation, parse_reservation
 from extender.model.settings import Settings, parse_settings
 from extender.placement.feasibility import feasible
 from extender.placement.fit import fit
@@ -72,8 +72,8 @@ def test_allocations_round_trip(containers):
 def test_locks_and_reservations_round_trip(namespace, name, now):
     lock = parse_lock(format_lock(Holder(namespace, name), now))
     assert lock.holder == Holder(namespace, name)
-    room = Reservation(node=name, cards=((namespace,),), victims=(name,), until=now)
-    assert parse_reservation(format_reservation(room)) == room
+    room = Recorded(kind="room", node=name, cards=((namespace,),), victims=(name,), until=now)
+    assert parse_record({names.RECORD: format_record([room])[names.RECORD]}) == (room,)
 
 
 SPLINTERS = (
@@ -125,7 +125,10 @@ PARSERS = {
     "legacy register": (parse_cards, LEGACY_REGISTER),
     "allocation": (parse_devices, ALLOCATION),
     "lock": (parse_lock, "2026-03-09T14:05:07+08:00,team,web"),
-    "room": (parse_reservation, '{"node":"n","cards":[["a"]],"victims":["u"],"until":1.5}'),
+    "room": (
+        lambda text: parse_record({names.ROOM_RECORD: text}),
+        '{"node":"n","cards":[["a"]],"victims":["u"],"until":1.5}',
+    ),
     "weights": (lambda text: read_weights({hami.WEIGHTS: text}), "slot=1,core=0,memory=5"),
     "slices": (membership, '[{"topology":"rack","size":2}]'),
     "GPU_LIMITS": (lambda text: read_gpu_mode({"GPU_LIMITS": text}), "nvidia.com/gpu=2"),

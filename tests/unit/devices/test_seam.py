@@ -25,7 +25,7 @@ MODULES = ("extender.devices.hami.mig", "extender.devices.stock.allocator")
 # They define those fields, or draw the API's reports.
 EXEMPT = {"model/grants.py", "model/settings.py", "cli/usage_table.py"}
 # `Allocator.is_additive` chooses between arithmetic and the general way, which gives the same answers.
-SHORTCUTS = {"ledger/columns.py", "placement/pack/policy.py", "engine/queue/blockers.py"}
+SHORTCUTS = {"ledger/columns.py", "placement/pack/policy.py", "engine/reservations/blockers.py"}
 
 
 def questions(text, *, may_take_shortcuts=False):

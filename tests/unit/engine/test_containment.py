@@ -9,10 +9,11 @@ import extender
 from dev.objects import RACK, gpu_pod, in_group, name_of, node
 from dev.polling import eventually
 from extender.devices.sources import DEFAULT_ALLOCATOR
-from extender.engine import nodes, pending
+from extender.engine import nodes
+from extender.engine.bind.hand_overs import HandOvers
+from extender.engine.cache import cache, pending
+from extender.engine.eviction.verb import PreemptVerb
 from extender.engine.groups.plans import GroupPlans
-from extender.engine.hand_over.queues import HandOvers
-from extender.engine.preemption.verb import PreemptVerb
 from extender.engine.work import finish
 from extender.ledger.columns import Columns
 from extender.placement.placer import Placer
@@ -45,7 +46,7 @@ def fail(monkeypatch, owner, name, mark):
 
 def refusal(site, pod, name):
     with site.service.driver.step() as now:
-        return str(site.engine.verbs.filter(decoded(pod), [name], now).refused.get(name))
+        return str(site.engine.filter(decoded(pod), [name], now).refused.get(name))
 
 
 async def serves_others(site):
@@ -82,7 +83,7 @@ FAULTS = {
         ODD,
         "n3",
     ),
-    "reading a quota": ((nodes, "read_quota", "'team'"), [quota(memory=9000)], ODD, "n2"),
+    "reading a quota": ((cache, "read_quota", "'team'"), [quota(memory=9000)], ODD, "n2"),
     "reading a Job": ((JobObject, "layout", "'train'"), [JOB, *JOB_PODS], JOB_PODS[0], "n2"),
 }
 
@@ -111,7 +112,7 @@ async def test_the_pods_of_a_job_that_cannot_be_decoded_wait_until_it_can():
 async def test_a_fault_in_scoring_gives_no_scores_and_the_bind_names_it(monkeypatch):
     fail(monkeypatch, Placer, "allocate", "'odd'")
     async with served(node("n1", 8000), node("n2", 8000), ODD) as site:
-        assert site.engine.verbs.prioritize(decoded(ODD), ["n1", "n2"], 0) == {"n1": 0, "n2": 0}
+        assert site.engine.prioritize(decoded(ODD), ["n1", "n2"], 0) == {"n1": 0, "n2": 0}
         assert CAUSE in await site.bind(ODD, "n2")
         assert await serves_others(site)
 
@@ -119,8 +120,8 @@ async def test_a_fault_in_scoring_gives_no_scores_and_the_bind_names_it(monkeypa
 async def test_a_fault_in_the_preempt_verb_evicts_nobody(monkeypatch, caplog):
     fail(monkeypatch, PreemptVerb, "_choose", "'odd'")
     async with served(node("n1", 8000), node("n2", 8000), running("t", "n2", 8000, uid="t")) as site:
-        urgent = decoded(gpu_pod("odd", priority=9))
-        assert finish(site.engine.verbs.preempt(urgent, {"n2": ["t"]}, 0), 0) == {}
+        urgent = decoded(gpu_pod("odd", 1000, priority=9))
+        assert finish(site.engine.preempt(urgent, {"n2": ["t"]}, 0), 0) == {}
         assert CAUSE in caplog.text
         assert await serves_others(site)
 

@@ -4,6 +4,7 @@ import pytest
 
 from dev.objects import gpu_pod
 from extender.engine.engine import Engine
+from extender.engine.events import PodEnded
 from extender.engine.role import Role
 from extender.model.settings import GpuCluster, Settings
 from tests.unit.ledgers import decoded
@@ -15,8 +16,7 @@ from tests.unit.ledgers import decoded
 )
 def test_an_ended_pod_is_remembered_for_ten_minutes_or_for_one_in_a_flood(others, seconds, is_remembered):
     engine = Engine(Settings(), GpuCluster(), Role())
-    for uid in ("late", *map(str, range(others))):
-        engine.pods.end(uid, 0)
-    engine.pods.tidy(seconds)
-    engine.pods.note_call(decoded(gpu_pod("late", uid="late")), seconds)
-    assert (engine.pending.get("late") is None) == is_remembered
+    for uid in (*map(str, range(others)), "late"):
+        engine.see(PodEnded(uid), 0)
+    engine.filter(decoded(gpu_pod("late", uid="late")), [], seconds)
+    assert (engine.waiting.get("late") is None) == is_remembered

@@ -85,7 +85,7 @@ async def test_a_write_meant_for_a_waiting_pod_leaves_it_alone_once_it_is_bound(
     await story.start(mig_node("m"))
     story.scheduler.paused, story.cluster.hand_over_seconds = True, 30
     await story.add(gpu_pod("p", 4000))
-    waiting, patch = story.service.engine.pending.get(uid_of(story.pods["p"])).facts, story.cluster.patch
+    waiting, patch = story.service.engine.waiting.get(uid_of(story.pods["p"])).facts, story.cluster.patch
 
     async def slow_patch(resource, namespace, name, change):
         await asyncio.sleep(on_its_way if name == "p" else 0)
@@ -103,7 +103,8 @@ async def test_a_write_meant_for_a_waiting_pod_leaves_it_alone_once_it_is_bound(
     if not on_its_way:
         send()
     await story.wait(10)
-    assert (story.cluster.patches["p"], story.pods["p"]) == (1, as_bound)
+    is_sent = bool(on_its_way) or effect is Wake
+    assert (story.cluster.patches["p"], story.pods["p"]) == (is_sent, as_bound)
 
 
 @told

@@ -338,7 +338,7 @@ async def test_a_deleted_node_leaves_no_queue_behind(story):
     story.cluster.delete(NODES, None, "n")
     story.delete("first")
     await story.wait(700)
-    assert story.service.engine.hand_overs.by_node == {}
+    assert story.service.engine.lock_queues == {}
 
 
 @told

@@ -1,11 +1,17 @@
 """Holds that end when they cannot be used, evictions that spare Jobs, and pods that wait quietly."""
 
+import time
+from unittest.mock import patch
+
 import pytest
 
 from dev.objects import RACK, REQUIRED_TOPOLOGY, container, gpu_pod, in_group, manifest, node, pod
 from extender.cluster.api import EVENTS
+from extender.engine.throttle import Throttle
+from extender.model.kube import format_time
+from extender.workloads.job import Job
 from tests.e2e.racks import rack, workers
-from tests.unit.engine.test_preemption_stories import (
+from tests.unit.engine.eviction.test_preempt import (
     GUARDED,
     HIGH,
     LOW,
@@ -218,7 +224,7 @@ async def test_a_stranded_group_is_counted_and_may_be_restarted_whole(story, res
     story.taint(story.placements["job-2"])
     story.delete("job-2")
     await story.add(*rack("b", 3, 16000), *of_rack_bound_job(3), wait=100)
-    assert (len(story.service.engine.groups.stranded()), story.evicted) == (1, set())
+    assert (story.service.engine.stranded_groups(), story.evicted) == (1, set())
     await story.wait(35)
     assert [each for each in ("GroupRestarted", "GroupNotRestarted") if story.events(each)] == [
         outcome
@@ -227,7 +233,7 @@ async def test_a_stranded_group_is_counted_and_may_be_restarted_whole(story, res
     if story.evicted:
         await story.add(*of_rack_bound_job(4, 5))
         assert sorted(story.placements.values()) == ["b1", "b2", "b3"]
-        assert story.service.engine.groups.stranded() == []
+        assert story.service.engine.stranded_groups() == 0
 
 
 @told
@@ -281,3 +287,89 @@ async def test_no_small_pod_starts_in_an_urgent_ones_way_as_the_card_frees(story
     story.scheduler.paused = False
     await story.wait(6)
     assert (story.placements["urgent"], story.evicted - {"tenant"}) == ("n1", set())
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("has_owner", [False, True])
+@told
+async def test_a_group_that_never_ran_whole_is_rolled_back(story, has_owner, restart):
+    await story.start(*rack("a", 4, 16000), job("job", 4))
+    story.cluster.denies = {"job-3"}
+    members = (
+        of_rack_bound_job(0, 1, 2, 3) if has_owner else in_group([gpu_pod(f"job-{n}") for n in range(4)], "g")
+    )
+    created = {"creationTimestamp": format_time(time.time())}
+    # The denied member's bind is the last to come.
+    story.scheduler.paused = True
+    await story.add(*(each | {"metadata": each["metadata"] | created} for each in members))
+    for name in (*story.pods, *story.pods):
+        story.filter(name)
+    for name, node_name in sorted(story.holds.items()):
+        await story.bind(name, node_name)
+    story.scheduler.paused = False
+    if restart:
+        story.restart()
+    await story.wait(100)
+    assert story.placements.keys() == {"job-0", "job-1", "job-2"}
+    await story.wait(60)
+    assert (story.placements, story.holds) == ({}, {})
+    assert story.events("GroupRestarted").keys() == {"job-0", "job-1", "job-2"}
+
+
+@told
+async def test_a_started_group_gets_a_node_that_is_uncordoned_before_a_later_pod_does(story):
+    await story.start(*rack("a", 2, 16000), job("job", 2))
+    await story.add(*of_rack_bound_job(0, 1))
+    drained = story.placements["job-1"]
+    story.change_node(drained, {"spec": {"unschedulable": True}})
+    story.delete("job-1")
+    await story.add(*of_rack_bound_job(2))
+    await story.add(gpu_pod("a-later"))
+    story.scheduler.paused = True
+    story.change_node(drained, {"spec": {"unschedulable": False}})
+    await story.wait(1)
+    assert not story.filter("a-later").passed
+    story.scheduler.paused = False
+    await story.wait(10)
+    assert (story.placements.get("job-2"), "a-later" in story.placements) == (drained, False)
+
+
+@pytest.mark.parametrize("how", ["in the background", "in the foreground", "while we are down"])
+@told
+async def test_the_pods_of_a_deleted_job_neither_evict_nor_bind(story, how):
+    running = [resident(f"low-{name}", LOW, name) for name in ("a1", "a2")]
+    await story.start(*rack("a", 3, 16000), *running, train := job("job", 8))
+    pods = [gpu_pod(f"job-{at}", priority=1000, annotations={REQUIRED_TOPOLOGY: RACK}) for at in range(8)]
+    await story.add(*owned(pods, "job"), wait=20)
+    if how == "in the foreground":
+        story.put(train | {"metadata": train["metadata"] | {"deletionTimestamp": format_time(time.time())}})
+    else:
+        story.cluster.delete(Job.resources[0], "default", "job")
+    if how == "while we are down":
+        story.restart()
+    await story.wait(60)
+    assert (story.evicted, story.placements.keys()) == (set(), {"low-a1", "low-a2"})
+
+
+@told
+async def test_a_groups_wait_is_counted_under_the_cards_of_all_of_its_pods(story):
+    await story.start(node("n1", *[16000] * 4), resident("first", LOW, "n1"))
+    await story.add(*in_group([pod("head"), gpu_pod("w0", gpus=2), gpu_pod("w1", gpus=2)], "g"))
+    story.delete("first")
+    await story.wait(10)
+    count = story.service.meters.registry.get_sample_value
+    labels = {"scheduler": "cardledger", "cards": "2-7"}
+    assert count("cardledger_queue_wait_seconds_count", labels) == 1
+
+
+@told
+async def test_a_large_groups_plan_is_charged_to_its_throttle_once(story):
+    await story.start(node("n1", 16000))
+    story.scheduler.paused = True
+    await story.add(*in_group([gpu_pod(f"m{at}") for at in range(201)], "g"), wait=10)
+    for name in list(story.pods)[:-1]:
+        story.filter(name)
+    await story.wait(10)
+    with patch.object(Throttle, "charge") as charge:
+        assert "GroupNotFit" in str(story.filter("m200").refused["n1"])
+    assert charge.call_count == 1

@@ -66,4 +66,4 @@ async def test_workloads_run_whole(story, seed):
     story.delete(*story.pods)
     await story.wait(1)
     assert story.holds == {}
-    assert not story.service.engine.groups.by_uid
+    assert not story.service.engine.groups

@@ -37,7 +37,7 @@ def test_only_its_pods_end_ends_a_booking(transition):
         (Kind.NOMINATED, None, Kind.NOMINATED),
         (Kind.NOMINATED, Transition.DROP_PLAN, Kind.NOMINATED),
         (Kind.GROUP, Transition.DROP_PLAN, None),
-        (Kind.NOMINATED, Transition.END_RESERVATION, None),
+        (Kind.NOMINATED, Kind.NOMINATED, None),
         (Kind.GROUP, Transition.END_POD, None),
     ],
 )
@@ -45,7 +45,9 @@ def test_a_failed_bind_goes_back_to_a_hold_that_has_not_ended(before, meanwhile,
     ledger, holds, allocation = held_as(before)
     for _check in range(2):
         holds.put(Transition.START_BIND, allocation)
-    if meanwhile is not None:
+    if isinstance(meanwhile, Kind):
+        holds.release(meanwhile, allocation.pod.uid)
+    elif meanwhile is not None:
         holds.end(meanwhile, allocation.pod.uid)
     assert kind_of(ledger, allocation) == (None if meanwhile is Transition.END_POD else Kind.BINDING)
     holds.end(Transition.FAIL_BIND, allocation.pod.uid)

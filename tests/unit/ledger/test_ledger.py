@@ -17,6 +17,7 @@ from extender.devices.sources import DEFAULT_ALLOCATOR
 from extender.ledger.allocation import Kind, after_update, is_unlimited
 from extender.ledger.holds import Holds
 from extender.ledger.views import Snapshot
+from extender.model.kube import Requirement
 from extender.model.node import Load
 from extender.model.settings import Settings
 from tests.unit.ledgers import (
@@ -177,3 +178,33 @@ def test_a_kept_offer_does_not_pass_from_a_deleted_node_to_a_new_one():
     assert offered(kept.without(ledger.rows["a"]), ledger) == set()
     assert offered(candidates_of(ledger).keep(), ledger) == {"a", "new"}
     assert candidates_of(ledger).keep() != kept
+
+
+def test_a_kept_set_of_nodes_lacks_a_node_that_took_over_a_row_and_that_is_remembered_in_bounded_space():
+    ledger = ledger_of(node("stays", 8000), node("n0", 8000))
+    kept = candidates_of(ledger, "stays", "n0").keep()
+    for number in range(1, 50):
+        ledger.remove_node(f"n{number - 1}")
+        add(ledger, node(name := f"n{number}", 8000))
+        assert (kept.has(ledger, "stays"), kept.has(ledger, name)) == (True, False)
+        assert kept.mask(ledger).tolist() == [False, True, False]
+        kept = candidates_of(ledger, "stays", name).keep()
+        assert kept.has(ledger, name)
+    assert len(ledger.reused_rows) == 1
+
+
+def test_a_ledger_and_its_fork_go_their_own_ways():
+    def state(ledger):
+        loads = [each.loads.copy() for each in ledger.nodes]
+        labelled = set(ledger.neighbours.maybe_selected((Requirement("app", "Exists"),)))
+        return loads, ledger.columns.free_memory.tolist(), ledger.usage.memory("default"), labelled
+
+    labels = {"app": "web"}
+    pair = [ledger_of(node("n1", 8000), running("first", "n1", 1000, labels=labels))]
+    state(pair[0])
+    pair.append(pair[0].fork())
+    for number, (changed, other) in enumerate((pair, pair[::-1])):
+        before = state(other)
+        changed.drop("default/first")
+        add(changed, node("n2", 4000, 4000), running(f"next-{number}", "n1", 3000, labels=labels))
+        assert state(other) == before != state(changed)

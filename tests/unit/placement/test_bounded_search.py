@@ -105,7 +105,7 @@ async def test_no_victims_are_sought_on_a_node_that_would_be_too_small_even_if_e
         *(node(name, size) for name, size in sizes.items()),
         *(resident(f"on-{name}", 0, name, 8000) for name in sizes),
     )
-    with patch("extender.engine.preemption.victim_search.NodeEviction", wraps=NodeEviction) as sought:
+    with patch("extender.engine.eviction.by_node.NodeEviction", wraps=NodeEviction) as sought:
         await story.add(pod_of(6000, 6000, priority=100))
     assert {call.args[0].name for call in sought.call_args_list} == {"large"}
     assert [each.victim for each in story.cluster.evictions] == ["on-large"]
@@ -178,7 +178,7 @@ async def test_nodes_whose_lower_pods_would_not_make_room_are_not_searched_until
         *(resident(f"large-{name}", 200, name, 9000) for name in names),
         *(resident(f"small-{name}", 0, name, 7000) for name in names),
     )
-    with patch("extender.engine.preemption.victim_search.NodeEviction", wraps=NodeEviction) as sought:
+    with patch("extender.engine.eviction.by_node.NodeEviction", wraps=NodeEviction) as sought:
         await story.add(gpu_pod("first", 10000, priority=100))
     assert (sought.call_count, story.evicted) == (8, set())
     story.delete("first", "large-n29")
@@ -208,8 +208,8 @@ async def test_only_a_pod_of_several_containers_has_its_nodes_compared_within_a_
     tenants = (resident(f"t{at}-{name}", 0, name, 4000, card=at % 2) for name in names for at in range(8))
     await story.start(*(node(name, 16000, 16000) for name in names), *tenants)
     with (
-        patch("extender.engine.preemption.victim_search._ENOUGH_EFFORT", 1),
-        patch("extender.engine.preemption.victim_search.NodeEviction", wraps=NodeEviction) as sought,
+        patch("extender.engine.eviction.by_node._ENOUGH_EFFORT", 1),
+        patch("extender.engine.eviction.by_node.NodeEviction", wraps=NodeEviction) as sought,
     ):
         await story.add(pod_of(*sizes, priority=100), wait=20)
     assert len({call.args[0].name for call in sought.call_args_list}) == nodes
@@ -224,7 +224,7 @@ async def test_nodes_that_could_only_equal_a_lone_victim_are_passed_over_but_not
         *(resident(f"large-{name}", 4 if name == "n29" else 5, name, 9000) for name in names),
         *(resident(f"small-{name}", 0, name, 2000) for name in names),
     )
-    with patch("extender.engine.preemption.victim_search.NodeEviction", wraps=NodeEviction) as sought:
+    with patch("extender.engine.eviction.by_node.NodeEviction", wraps=NodeEviction) as sought:
         await story.add(gpu_pod("urgent", 10000, priority=100), wait=20)
     assert story.evicted == {"large-n29"}
     assert len({call.args[0].name for call in sought.call_args_list}) == 10

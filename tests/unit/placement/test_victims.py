@@ -28,9 +28,9 @@ from tests.unit.gangs import cluster, planner_for
 from tests.unit.ledgers import ledger_of, request_of, running
 
 
-def victim(ledger, *names, budgets=()):
+def victim(ledger, *names, budgets=None):
     return Victim(
-        tuple(ledger.allocations[f"default/{name}"] for name in names), Harm(len(names) > 1), budgets
+        tuple(ledger.allocations[f"default/{name}"] for name in names), Harm(len(names) > 1), budgets or {}
     )
 
 
@@ -69,7 +69,7 @@ def test_a_group_goes_last_and_whole():
 @pytest.mark.parametrize(("allowed", "expected"), [(2, {"a", "b"}), (1, None)])
 def test_a_budget_limits_the_victims_together(allowed, expected):
     ledger = ledger_of(node("n1", 16000), *(running(name, "n1", 8000) for name in "ab"))
-    guarded = [victim(ledger, name, budgets=("web",)) for name in "ab"]
+    guarded = [victim(ledger, name, budgets={"web": 1}) for name in "ab"]
     assert evicted(ledger, gpu_pod("urgent"), guarded, {"web": allowed}) == expected
 
 
@@ -78,7 +78,7 @@ def random_victims(rng, ledger):
     while allocations:
         taken = tuple(allocations.pop() for _ in range(min(len(allocations), rng.choice([1, 1, 1, 1, 2]))))
         if rng.random() < 0.9:
-            budgets = ("web",) * len(taken) if rng.random() < 0.25 else ()
+            budgets = {"web": len(taken)} if rng.random() < 0.25 else {}
             is_optional = rng.random() < 0.25
             victims.append(Victim(taken, Harm(len(taken) > 1 and not is_optional), budgets, is_optional))
     return victims, {"web": rng.randint(0, 2)}

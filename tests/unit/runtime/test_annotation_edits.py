@@ -23,7 +23,7 @@ def devices(index, memory):
 
 def room(*victims):
     kept = {"node": "n1", "cards": [[card_id("n1", 1)]], "victims": victims, "until": time.time() + 10**6}
-    return {names.RESERVATION: json.dumps(kept)}
+    return {names.ROOM_RECORD: json.dumps(kept)}
 
 
 async def annotate(site, name, annotations):
@@ -95,10 +95,10 @@ async def test_a_forged_room_keeps_no_more_than_the_pods_request(scheduler, held
 
 
 async def test_a_forged_room_evicts_nobody(monkeypatch):
-    monkeypatch.setattr("extender.engine.preemption.reservations._EVICTION_SECONDS", 0)
+    monkeypatch.setattr("extender.engine.reservations.nominations.EVICTION_SECONDS", 0)
     victim = already_bound(gpu_pod("victim", 16000, uid="v"), "n1", (1, 16000, 0))
     async with served(NODE, victim, with_metadata(gpu_pod("p", 1000), annotations=room("v"))) as site:
-        assert site.engine.reservations._victims[site.pending("p")] == ("v",)
+        assert site.pending("p").victims == ("v",)
         await eventually(lambda: not site.engine.ledger.holds)
         assert await booked(site) == [0, 16000]
 

@@ -42,7 +42,9 @@ async def test_a_group_evicts_only_once_every_member_was_filtered(scheduler):
         for member in members:
             assert await site.filter(member, *NODES) == []
             entry = site.pending(name_of(member))
-            await eventually(lambda entry=entry: site.engine.searches.note(entry), "the search for victims")
+            await eventually(
+                lambda entry=entry: site.engine.job_of[entry.uid].notes, "the search for victims"
+            )
         await eventually(lambda: pods_of(site) == {"on-b1", "train-0", "train-1"}, "the evictions")
         for member in members:
             (name,) = await site.filter(member, *NODES)

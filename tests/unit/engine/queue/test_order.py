@@ -104,6 +104,6 @@ def test_an_end_costs_a_look_at_one_node_for_each_request(priority):
     cluster = Busy(*nodes, *running, on("n3", 0, "ending", 500), on("n3", 0, "staying", 100), *backlog)
     with patch.object(openings, "fits", wraps=openings.fits) as fits:
         cluster.delete(cluster.pod("ending").uid)
-        cluster.engine.queue.hand_out(cluster.now)
+        cluster.engine._parts.queue.hand_out(cluster.now)
     assert [call.args[0].name for call in fits.call_args_list] == ["n3"] * 10 * (1 + priority)
-    assert not cluster.engine.searches.queued
+    assert not cluster.engine.has_searches

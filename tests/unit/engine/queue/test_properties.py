@@ -80,7 +80,7 @@ def test_with_reservations_every_job_that_fits_an_empty_cluster_starts(seed):
     cluster.run(10 * LONGEST_RUN)
     assert not cluster.waiting
     assert not cluster.engine.ledger.allocations
-    assert not cluster.engine.queue.order.jobs
+    assert not cluster.engine.jobs
 
 
 def test_without_them_the_same_stream_starves_a_job():

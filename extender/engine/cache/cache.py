@@ -1,0 +1,86 @@
+"""One owner for the pods, nodes and other objects that the cluster has shown."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from extender.devices.reading import read_quota
+from extender.engine.cache.budgets import DisruptionBudgets
+from extender.engine.cache.guarantees import Guarantees
+from extender.engine.cache.owners import Owners
+from extender.engine.cache.pending import PendingPods
+from extender.engine.cache.running import Running
+from extender.engine.effects import Emit
+from extender.engine.role import Role
+from extender.engine.work import failure
+from extender.ledger.holds import Holds
+from extender.ledger.ledger import Ledger
+from extender.model import kube
+from extender.model.errors import InputError
+from extender.model.pod import PodFacts
+from extender.model.quota import Quota, quota_keys
+from extender.model.selectors import selects
+from extender.model.settings import GpuMode, Settings
+from extender.placement.placer import Placer
+
+
+class Cache:
+    def __init__(
+        self, settings: Settings, gpu_mode: GpuMode, role: Role, emit: Emit, origin: "Cache | None" = None
+    ) -> None:
+        """A fork starts with its `origin`'s nodes and allocations, and only reads its other objects."""
+        self.settings, self.gpu_mode, self.role, self.emit = settings, gpu_mode, role, emit
+        self.ledger: Ledger = origin.ledger.fork() if origin else Ledger(len(settings.topology_levels))
+        self.placer, self.holds = Placer(self.ledger), Holds(self.ledger)
+        self.owners: Owners = origin.owners if origin else Owners(settings)
+        self.budgets: DisruptionBudgets = origin.budgets if origin else DisruptionBudgets()
+        self.guarantees: Guarantees = Guarantees(self.ledger, origin.guarantees if origin else None)
+        self.running: Running = Running(settings, self.owners, origin.running if origin else None)
+        self.pending = PendingPods(settings, gpu_mode, self.owners)
+
+    def see(self, kind: type, namespace: str, name: str, seen: Any) -> None:
+        """A quota, a disruption budget or a namespace."""
+        ledger = self.ledger
+        if kind is kube.ResourceQuota:
+            ledger.openings += ledger.usage.set_quota(namespace, name, self._quota(namespace, name, seen))
+            self.guarantees.see_quota(namespace, name, seen)
+        elif kind is kube.DisruptionBudget:
+            ledger.openings += self.budgets.see(namespace, name, seen)
+        elif kind is kube.Namespace:
+            known = ledger.neighbours.namespaces
+            before = known.pop(name, None)
+            if isinstance(seen, kube.Namespace):
+                known[name] = seen.metadata.labels
+            ledger.openings += before != known.get(name)
+
+    def is_exempt(self, pod: PodFacts) -> bool:
+        """From every eviction."""
+        exempt = self.settings.preemption_exempt
+        return (
+            (exempt.kueue and pod.kueue)
+            or pod.namespace in exempt.namespaces
+            or any(selects(selector, pod.labels) for selector in exempt.pod_selectors)
+        )
+
+    def _quota(self, namespace: str, name: str, seen: kube.ResourceQuota | InputError | None) -> Quota | None:
+        """One that cannot be read blocks."""
+        try:
+            if not isinstance(seen, InputError):
+                return None if seen is None else read_quota(seen, self.settings)
+        except Exception as error:
+            seen = InputError(failure(f"quota {namespace}/{name}", error))
+        resources = self.settings.resource_names
+        keys = (quota_keys(resources.memory)[0], quota_keys(resources.cores)[0])
+        return Quota(namespace, name, 0, None, keys, problem=str(seen))
+
+
+@dataclass(eq=False)
+class Part:
+    """The base of the engine's parts. A part's further fields are the other parts that it calls."""
+
+    _cache: Cache
+
+    def __post_init__(self) -> None:
+        cache = self._cache
+        self._settings, self._role, self._emit = cache.settings, cache.role, cache.emit
+        self._ledger, self._placer, self._holds = cache.ledger, cache.placer, cache.holds
+        self._pending = cache.pending

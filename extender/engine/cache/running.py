@@ -1,0 +1,99 @@
+"""What is kept of bound pods: when they started, when they must end, and which may be moved."""
+
+from collections import ChainMap
+from collections.abc import Hashable, MutableMapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from extender.devices.reading import resolve_request
+from extender.engine.cache.owners import Owners
+from extender.ledger.allocation import Allocation, Kind
+from extender.model import kube, names
+from extender.model.errors import InputError
+from extender.model.pod import controller_of, has_hidden_needs
+from extender.model.request import Request
+from extender.model.rules import node_rules
+from extender.model.selectors import selects
+from extender.model.settings import Settings
+from extender.model.time_limit import TimeLimit, read_time_limit
+
+# A pod that is still there this long after its deadline is taken to have none.
+_OVERDUE_SECONDS = 60
+
+
+@dataclass(slots=True)
+class _Run:
+    started: float
+    limit: TimeLimit | None
+    controller: str | None
+    grace: int
+
+
+@dataclass(slots=True, frozen=True)
+class Movable:
+    pod: kube.Pod
+    request: Request
+    # Equal for pods that the same nodes have room for.
+    needs: Hashable
+
+
+class Running:
+    """It keeps nothing of a pod unless a setting or the pod itself calls for it."""
+
+    def __init__(self, settings: Settings, owners: Owners, origin: "Running | None" = None) -> None:
+        self._settings, self._owners = settings, owners
+        self.movable: MutableMapping[str, Movable] = ChainMap({}, origin.movable) if origin else {}
+        self._runs: MutableMapping[str, _Run] = ChainMap({}, origin._runs) if origin else {}
+
+    def see(self, pod: kube.Pod, allocation: Allocation, now: float) -> None:
+        queue, meta = self._settings.queue, pod.metadata
+        if queue.reserves or queue.min_runtime or allocation.pod.group:
+            known, controller = self._runs.get(pod.uid), controller_of(pod)
+            started = kube.parse_time(pod.status.start_time) or (known.started if known else now)
+            grace = pod.spec.termination_grace_period_seconds
+            self._runs[pod.uid] = _Run(started, read_time_limit(pod, None), controller, grace)
+        if meta.annotations.get(names.MOVABLE) == "true" or (
+            queue.movable_selectors and any(selects(each, meta.labels) for each in queue.movable_selectors)
+        ):
+            self._see_movable(pod)
+        elif self.movable:
+            self.movable.pop(pod.uid, None)
+
+    def forget(self, uid: str) -> None:
+        self._runs.pop(uid, None)
+        self.movable.pop(uid, None)
+
+    def age(self, uid: str, now: float) -> float:
+        return now - self._runs[uid].started if uid in self._runs else 0
+
+    def has_run_enough(self, uid: str, now: float) -> bool:
+        least = self._settings.queue.min_runtime
+        return not least or self.age(uid, now) >= least
+
+    def end_of(self, allocation: Allocation, now: float) -> float | None:
+        """When its room is free at the latest; None if nothing tells."""
+        if allocation.kind is not Kind.BOUND:
+            return allocation.pod.time_limit.end(now) if allocation.pod.time_limit else None
+        if (run := self._runs.get(allocation.pod.uid)) is None:
+            return None
+        end = run.limit.end(run.started) if run.limit else None
+        if (job_ends := self._owners.ends.get(run.controller)) is not None:
+            end = job_ends + run.grace if end is None else min(end, job_ends + run.grace)
+        return end if end is not None and now < end + _OVERDUE_SECONDS else None
+
+    def _see_movable(self, pod: kube.Pod) -> None:
+        """Its controller must make another, and that one must come to us."""
+        settings, controller = self._settings, controller_of(pod)
+        if (
+            controller is None
+            or settings.queue.moves == "never"
+            or not settings.serves(pod.spec.scheduler_name)
+        ):
+            return
+        with suppress(InputError):
+            known = self.movable.get(pod.uid)
+            request = (
+                known.request if known and known.pod.spec == pod.spec else resolve_request(pod, settings)
+            )
+            needs = request, node_rules(pod.spec), pod.spec.node_name if has_hidden_needs(pod) else None
+            self.movable[pod.uid] = Movable(pod, request, needs)

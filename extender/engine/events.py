@@ -1,0 +1,79 @@
+"""What the engine is told, through `Engine.see`: the cluster's changes, and how its effects went."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from extender.engine.effects import Evict
+from extender.ledger.allocation import Allocation
+from extender.model import kube
+from extender.workloads.catalog import Trouble
+
+
+class PodSeen(Struct, frozen=True):
+    """By the watch, which is ordered and is believed."""
+
+    pod: kube.Pod
+
+
+class PodRead(Struct, frozen=True):
+    """By a read or a write of ours. It counts only if it shows a bind that the watch has yet to."""
+
+    pod: kube.Pod
+
+
+class PodEnded(Struct, frozen=True):
+    uid: str
+    last_seen: kube.Pod | None = None
+
+
+class ObjectSeen(Struct, frozen=True):
+    """A node, a namespace, a quota, a disruption budget or a workload's object."""
+
+    kind: type
+    namespace: str
+    name: str
+    # None once it is gone, and an `InputError` if it cannot be decoded. A node may come as its `NodeFacts`.
+    seen: Any
+    # It comes from a list after the first, so changes before it may have been missed.
+    relisted: bool = False
+
+
+class KindListed(Struct, frozen=True):
+    """A kind of workload can be listed, or else the `trouble` says why not."""
+
+    kind: str
+    trouble: Trouble | None
+
+
+class Loaded(Struct, frozen=True):
+    """The first list of every kind has been seen."""
+
+
+class Woken(Struct, frozen=True):
+    uid: str
+    done: bool = True
+    try_again: bool = False
+
+
+class BindingDenied(Struct, frozen=True):
+    """In the dry run before an eviction."""
+
+    uid: str
+    cause: str
+
+
+class Evicted(Struct, frozen=True):
+    plan: Evict
+    victim: Allocation
+
+
+class EvictionsEnded(Struct, frozen=True):
+    plan: Evict
+    # Why they were called off, if they were; and the victim that cannot be evicted, if that is why.
+    cause: str | None = None
+    refused: Allocation | None = None
+
+
+Event = PodSeen | PodRead | PodEnded | ObjectSeen | KindListed | Loaded
+Report = Woken | BindingDenied | Evicted | EvictionsEnded

@@ -1,0 +1,1 @@
+"""Choosing whom to evict for a job, under one of several policies."""

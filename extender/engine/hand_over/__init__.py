@@ -1,1 +1,0 @@
-"""The hand-over of one GPU pod at a time to each node's device plugin."""

@@ -1,1 +1,0 @@
-"""Choosing victims, and reserving the cards that they leave."""

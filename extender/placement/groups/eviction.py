@@ -1,7 +1,8 @@
 """The victims whose end lets a whole group fit within some set of nodes."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import chain, combinations, islice
 from typing import Any, TypeVar
 
 from extender.ledger.allocation import Allocation
@@ -28,6 +29,8 @@ from extender.placement.victims import (
 
 # Members planned, over all attempts to spare one more victim by placing the group differently.
 _REPLANNING_WORK = 2000
+# Where budgets let only some victims go, so many choices among those are tried.
+_MOST_BUDGET_CHOICES = 32
 
 T = TypeVar("T")
 # The cluster may change at every yield.
@@ -108,10 +111,12 @@ class GroupEviction:
         yield
         for ceiling in ceilings(victims):
             pool = dearest_first(below(victims, ceiling))
-            for allowed in (pool, _as_budgets_allow(pool, budgets)):
+            for allowed in chain([pool], _as_budgets_allow(pool, budgets, len(with_all))):
                 plan = with_all if len(allowed) == len(victims) else (yield from self._next_plan(allowed))
-                if plan is None:
+                if plan is None and allowed is pool:
                     break
+                if plan is None:
+                    continue
                 found = [(yield from self._fewest(allowed, plan))]
                 if len(plan) < len(found[0][0]) and len(allowed) * len(plan) <= _REPLANNING_WORK:
                     # Members that need whole nodes are better off sparing the crowded nodes first.
@@ -174,11 +179,14 @@ def _without(view: View, victims: Sequence[Victim]) -> View:
     )
 
 
-def _as_budgets_allow(pool: list[Victim], budgets: Budgets) -> list[Victim]:
-    """A part of the pool that could go all at once."""
-    guarded: list[Victim] = []
-    for victim in reversed(pool):
-        if victim.budgets and within_budgets([*guarded, victim], budgets):
-            guarded.append(victim)
-    kept = set(guarded)
-    return [victim for victim in pool if not victim.budgets or victim in kept]
+def _as_budgets_allow(pool: list[Victim], budgets: Budgets, members: int) -> Iterator[list[Victim]]:
+    """Parts of the pool that could go all at once, first that with the cheapest victims."""
+    guarded, cheapest = [each for each in reversed(pool) if each.budgets], list[Victim]()
+    for victim in guarded:
+        cheapest += [victim] if within_budgets([*cheapest, victim], budgets) else []
+    others = islice(
+        combinations(guarded, len(cheapest)), min(_MOST_BUDGET_CHOICES, _REPLANNING_WORK // members)
+    )
+    for chosen in map(set, dict.fromkeys(chain([tuple(cheapest)], others))):
+        if within_budgets(chosen, budgets):
+            yield [victim for victim in pool if not victim.budgets or victim in chosen]

@@ -19,6 +19,7 @@ API_VERSIONS = {
     "Deployment": "apps/v1",
     "PodDisruptionBudget": "policy/v1",
     "PriorityClass": "scheduling.k8s.io/v1",
+    "APIService": "apiregistration.k8s.io/v1",
     "Lease": "coordination.k8s.io/v1",
     "MutatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
     **dict.fromkeys(
@@ -28,6 +29,7 @@ API_VERSIONS = {
 CLUSTER_SCOPED = {
     "Node",
     "Namespace",
+    "APIService",
     "PersistentVolume",
     "StorageClass",
     "PriorityClass",

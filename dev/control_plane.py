@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from dev.api import Api
 from dev.binaries import binary
+from dev.certificates import Authority, write_key
 from dev.processes import LOOPBACK, Process, free_port, log_tail
 
 START_SECONDS = 120
+PROXY_NAME = "front-proxy"
 CONTROLLERS = ("job", "replicaset", "disruption")
 
 
@@ -31,6 +31,10 @@ class ControlPlane:
         self.url = f"https://{LOOPBACK}:{self.port}"
         self.token = secrets.token_hex(16)
         self.ca_file = self.folder / "certs" / "apiserver.crt"
+        self.signing_key = self.folder / "service-account.key"
+        self.users = Authority(self.folder, "users-ca")
+        # Signs the certificate that the API server shows to an APIService.
+        self.proxies = Authority(self.folder, "proxies-ca")
         self.kubeconfig = self.write_kubeconfig("admin")
         flags = list(apiserver_flags)
         if admission_plugins:
@@ -58,8 +62,21 @@ class ControlPlane:
         """An administrator's client, to use with `async with`."""
         return Api(self.url, self.token, self.ca_file)
 
-    def write_kubeconfig(self, name: str, *, token: str | None = None, server: str | None = None) -> Path:
-        """The administrator's, unless given a token such as `Api.service_account_token` returns."""
+    def write_kubeconfig(
+        self,
+        name: str,
+        *,
+        token: str | None = None,
+        server: str | None = None,
+        namespace: str = "default",
+        by_certificate: bool = False,
+    ) -> Path:
+        """The administrator's, unless given a token or told to issue a certificate to the user `name`."""
+        user = {"token": token or self.token}
+        if by_certificate:
+            user = dict(
+                zip(("client-certificate", "client-key"), map(str, self.users.issue(name)), strict=True)
+            )
         cluster = {"server": server or self.url}
         if cluster["server"].startswith("https"):
             cluster["certificate-authority"] = str(self.ca_file)
@@ -67,8 +84,10 @@ class ControlPlane:
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "local", "cluster": cluster}],
-            "users": [{"name": name, "user": {"token": token or self.token}}],
-            "contexts": [{"name": "local", "context": {"cluster": "local", "user": name}}],
+            "users": [{"name": name, "user": user}],
+            "contexts": [
+                {"name": "local", "context": {"cluster": "local", "user": name, "namespace": namespace}}
+            ],
             "current-context": "local",
         }
         path = self.folder / f"{name}.kubeconfig"
@@ -93,13 +112,19 @@ class ControlPlane:
     def start_controllers(self, controllers: Sequence[str] = CONTROLLERS) -> None:
         """Starts kube-controller-manager, unless it runs already."""
         if self._controllers is None:
-            flags = [
-                f"--kubeconfig={self.kubeconfig}",
-                f"--controllers={','.join(controllers)}",
-                "--leader-elect=false",
-                "--secure-port=0",
-            ]
-            self._controllers = self._process("kube-controller-manager", flags).start()
+            self._controllers = self.controller_manager(controllers).start()
+
+    def controller_manager(self, controllers: Sequence[str]) -> Process:
+        """Not yet started."""
+        flags = [
+            f"--kubeconfig={self.kubeconfig}",
+            f"--controllers={','.join(controllers)}",
+            f"--service-account-private-key-file={self.signing_key}",
+            f"--root-ca-file={self.ca_file}",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]
+        return self._process("kube-controller-manager", flags)
 
     def _process(self, program: str, flags: Sequence[str]) -> Process:
         return Process([binary(program), *flags], self.folder / f"{program}.log")
@@ -122,15 +147,8 @@ class ControlPlane:
         tokens = self.folder / "tokens.csv"
         tokens.touch(mode=0o600)
         tokens.write_text(f"{self.token},admin,admin,system:masters\n")
-        key = self.folder / "service-account.key"
-        key.touch(mode=0o600)
-        key.write_bytes(
-            ec.generate_private_key(ec.SECP256R1()).private_bytes(
-                serialization.Encoding.PEM,
-                serialization.PrivateFormat.TraditionalOpenSSL,
-                serialization.NoEncryption(),
-            )
-        )
+        write_key(key := self.signing_key)
+        proxy_certificate, proxy_key = self.proxies.issue(PROXY_NAME)
         return [
             f"--etcd-servers={etcd_url}",
             f"--cert-dir={self.ca_file.parent}",
@@ -139,6 +157,12 @@ class ControlPlane:
             f"--secure-port={self.port}",
             "--endpoint-reconciler-type=none",
             f"--token-auth-file={tokens}",
+            f"--client-ca-file={self.users.file}",
+            f"--requestheader-client-ca-file={self.proxies.file}",
+            f"--requestheader-allowed-names={PROXY_NAME}",
+            "--requestheader-username-headers=X-Remote-User",
+            f"--proxy-client-cert-file={proxy_certificate}",
+            f"--proxy-client-key-file={proxy_key}",
             "--authorization-mode=RBAC",
             "--service-cluster-ip-range=10.0.0.0/24",
             f"--service-account-key-file={key}",

@@ -177,8 +177,10 @@ class Kubelet:
             self._spawn(self._remove(pod))
 
     async def _remove(self, pod: Json) -> None:
-        # Only a force delete makes a pod vanish with no word from its kubelet.
-        if records.awaits_admission(pod):
+        # Only a force delete makes a pod vanish with no word from its kubelet. A Job may wait for that word.
+        if records.awaits_admission(pod) or (
+            pod["metadata"].get("finalizers") and not records.is_finished(pod)
+        ):
             await self._set_status(pod, {"phase": "Failed"})
         uid, namespace = records.uid_of(pod), pod["metadata"]["namespace"]
         await persistently(lambda: self._api.delete("Pod", name_of(pod), namespace, grace=0, uid=uid))

@@ -10,13 +10,16 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from dev import records
+from dev.api import Api, ApiError
 from dev.binaries import REPOSITORY, binary
+from dev.chart.helm import HelmError
+from dev.chart.local_pod import MAIN_PORT
 from dev.chart.release import Release, until_routed
 from dev.control_plane import CONTROLLERS, ControlPlane
 from dev.fleet import STOCK, mig_card, mig_node, stock_node
 from dev.kubelet import Kubelet
 from dev.objects import BLOCK, RACK, SCHEDULER_NAME, Json, card, node
-from dev.processes import LOOPBACK, Process
+from dev.processes import LOOPBACK, Process, free_port
 from dev.service import CARDLEDGER
 
 RACKS = {
@@ -25,6 +28,7 @@ RACKS = {
     ("west", "c"): [card(81920, model="NVIDIA A100-SXM4-80GB")] * 8,
 }
 NODES_PER_RACK = 2
+POLL_SECONDS = 0.5
 SETTINGS = {
     "topologyLevels": [BLOCK, RACK],
     "queue": {"reserveAfter": 1800},
@@ -35,6 +39,7 @@ SANDBOX_CONTROLLERS = (
     *CONTROLLERS,
     *("deployment", "statefulset", "daemonset", "cronjob", "ttl-after-finished"),
     *("garbagecollector", "namespace", "serviceaccount", "resourcequota"),
+    *("serviceaccount-token", "clusterrole-aggregation"),
 )
 
 WELCOME = """\
@@ -47,6 +52,7 @@ Follow the README in another terminal, or start with:
   cardledger top
   cardledger explain too-large
 
+To change a setting, give helm upgrade --reuse-values and --set.
 Dashboard: {url}/
 Logs: {folder}
 Ctrl-C ends it all. What each container would be given appears below.
@@ -80,16 +86,39 @@ def default_scheduler(plane: ControlPlane) -> Process:
     return Process([binary("kube-scheduler"), *flags], plane.folder / "default-scheduler.log")
 
 
-def shell_settings(plane: ControlPlane, url: str) -> str:
+def shell_settings(plane: ControlPlane) -> str:
     """Points kubectl, helm and cardledger at the sandbox."""
     tools = plane.folder / "bin"
     tools.mkdir()
     for program in (binary("kubectl"), binary("helm"), Path(CARDLEDGER[0])):
         (tools / program.name).symlink_to(program)
+    (tools / "kubectl-cardledger").symlink_to(CARDLEDGER[0])
     return (
-        f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))} CARDLEDGER_URL={url}\n"
+        f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n"
         f'export PATH={shlex.quote(str(tools))}:"$PATH"\n'
     )
+
+
+async def follow_upgrades(api: Api, release: Release) -> None:
+    """No kubelet runs the Deployment's pods, so the local replica is replaced whenever they would be."""
+
+    async def template() -> Json | None:
+        deployment = await api.find("Deployment", release.name, release.namespace)
+        return deployment["spec"]["template"] if deployment and deployment["spec"]["replicas"] else None
+
+    running = await template()
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        if (wanted := await template()) == running:
+            continue
+        running = wanted
+        await release.stop()
+        try:
+            if wanted is not None:
+                await (await release.read_back()).run()
+            print("cardledger runs with its new values." if wanted else "cardledger has stopped.", flush=True)
+        except (ApiError, ChildProcessError, HelmError, AssertionError, TimeoutError) as error:
+            print(f"cardledger does not start with its new values: {error}", flush=True)
 
 
 async def run_until_interrupted(plane: ControlPlane, environment: Path) -> None:
@@ -107,9 +136,12 @@ async def run_until_interrupted(plane: ControlPlane, environment: Path) -> None:
             {"settings": SETTINGS}
         )
         stack.push_async_callback(release.stop)
-        url = f"http://{LOOPBACK}:{(await release.run()).port('status')}"
+        release.ports[MAIN_PORT] = free_port()
+        url = f"http://{LOOPBACK}:{release.ports[MAIN_PORT]}"
+        await release.run()
         await until_routed(api, SCHEDULER_NAME)
-        environment.write_text(shell_settings(plane, url))
+        stack.callback(asyncio.create_task(follow_upgrades(api, release)).cancel)
+        environment.write_text(shell_settings(plane))
         stack.callback(environment.unlink, missing_ok=True)
         examples = os.path.relpath(REPOSITORY / "config/pods")
         places = {"environment": environment, "examples": examples, "url": url, "folder": plane.folder}

@@ -67,9 +67,31 @@ admissionPolicy:
   # With `enabled: true`: schedulers that GPU pods may name, besides those in the settings.
   otherSchedulerNames: []
 
-# The read-only listener: probes, metrics, the API and the dashboard.
+# Lets the commands and the dashboard ask through the API server, under Kubernetes' RBAC.
+apiService:
+  enabled: true
+  # The API server must be able to reach this port on the pods.
+  port: 9444
+
+# The listener for probes and metrics.
 status:
   port: 9395
+  # Serves the API and the dashboard here too, to anyone: for use behind a proxy of your own.
+  api: false
+
+networkPolicy:
+  enabled: false
+  # Who may reach webhook.port and apiService.port. Empty: anyone, since the API server is no pod to select.
+  apiServerFrom: []
+  # Who may reach status.port. Empty: nobody but the node, whose probes always pass.
+  statusFrom:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
+  # More rules, as for one of extraContainers.
+  extraIngress: []
+  # Empty: not limited. The pods must reach the API server.
+  egress: []
 
 # Needs the Prometheus Operator's resource definitions.
 serviceMonitor:
@@ -90,6 +112,27 @@ nodeSelector: {}
 tolerations: []
 # Empty: replicas prefer different nodes.
 affinity: {}
+# One with no labelSelector selects the replicas.
+topologySpreadConstraints: []
 priorityClassName: system-cluster-critical
 podLabels: {}
 podAnnotations: {}
+
+# These meet the `restricted` Pod Security level. On OpenShift, set runAsUser and runAsGroup to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# They share the pod's loopback, on which anyone can bind pods (docs/security.md).
+extraContainers: []
+extraVolumes: []
+# Of the extender's container.
+extraVolumeMounts: []

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from dev.binaries import REPOSITORY, binary
-from dev.objects import Json, name_of
+from dev.objects import Json, annotations_of, name_of
 
 CHART = REPOSITORY / "charts" / "cardledger"
 NAMESPACE = "cardledger"
@@ -42,6 +42,7 @@ def template(
 class Manifests:
     def __init__(self, text: str) -> None:
         self.objects: list[Json] = [each for each in yaml.safe_load_all(text) if each]
+        self.tests = [each for each in self.objects if "helm.sh/hook" in annotations_of(each)]
 
     def all(self, kind: str) -> list[Json]:
         return [each for each in self.objects if each["kind"] == kind]
@@ -65,8 +66,12 @@ class Manifests:
 
     @property
     def rights(self) -> set[Right]:
-        """What the chart's own roles grant."""
-        rules = (rule for role in (*self.all("Role"), *self.all("ClusterRole")) for rule in role["rules"])
+        """What the chart's own roles grant to its pods."""
+        account = self.pod["serviceAccountName"]
+        bindings = (*self.all("RoleBinding"), *self.all("ClusterRoleBinding"))
+        bound = {each["roleRef"]["name"] for each in bindings if each["subjects"][0]["name"] == account}
+        roles = (role for role in (*self.all("Role"), *self.all("ClusterRole")) if name_of(role) in bound)
+        rules = (rule for role in roles for rule in role["rules"])
         return {
             right
             for rule in rules

@@ -20,6 +20,7 @@ UNDER_HOSTNAME = (
     "import socket; socket.gethostname = lambda: {!r}; from extender.cli.main import main; main()"
 )
 START_SECONDS = 120
+MAIN_PORT = 8888
 ADDRESS = re.compile(r"(?:127\.0\.0\.1|(?<=listen=)):(\d+)")
 
 
@@ -103,15 +104,19 @@ class LocalPod:
             return None
 
     async def get(self, path: str) -> Json:
-        url = f"http://{LOOPBACK}:{self.port('status')}{path}"
+        url = f"http://{LOOPBACK}:{self.port(MAIN_PORT)}{path}"
         async with aiohttp.request("GET", url, raise_for_status=True) as response:
             answer: Json = await response.json()
             return answer
 
-    async def metric(self, name: str) -> float:
+    async def scrape(self, token: str | None = None) -> str:
         url = f"http://{LOOPBACK}:{self.port('status')}/metrics"
-        async with aiohttp.request("GET", url, raise_for_status=True) as response:
-            (value,) = re.findall(rf"^{name}\b.* (\S+)$", await response.text(), re.MULTILINE)
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        async with aiohttp.request("GET", url, headers=headers, raise_for_status=True) as response:
+            return await response.text()
+
+    async def metric(self, name: str) -> float:
+        (value,) = re.findall(rf"^{name}\b.* (\S+)$", await self.scrape(), re.MULTILINE)
         return float(value)
 
     async def until_ready(self) -> None:

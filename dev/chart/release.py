@@ -25,12 +25,14 @@ class Release:
         self, plane: ControlPlane, api: Api, folder: Path, name: str = "cardledger", namespace: str = ""
     ) -> None:
         self.name = name
-        self.webhook_port = free_port()
+        self.webhook_port, self.api_port = free_port(), free_port()
         self.namespace = namespace or f"install-{self.webhook_port}"
         self.manifests = Manifests("")
         self.pods: list[LocalPod] = []
         # Stands for the image of the replicas that start next.
         self.command: Sequence[str] = CARDLEDGER
+        # By a container's port, the local one that the replica behind the Service must have.
+        self.ports: dict[int, int] = {}
         self._plane = plane
         self._api = api
         self._folder = folder
@@ -39,16 +41,19 @@ class Release:
         """Installs or upgrades."""
         values = dict(values or {})
         values["webhook"] = {**values.get("webhook", {}), "port": self.webhook_port}
+        # The last release's chart has no such value.
+        if chart == CHART:
+            values["apiService"] = {**values.get("apiService", {}), "port": self.api_port}
         await self._helm(
             "upgrade", "--install", "--create-namespace", self.name, chart, *flags, values=values
         )
-        return await self._read_back()
+        return await self.read_back()
 
     async def roll_back(self) -> "Release":
         await self._helm("rollback", self.name)
-        return await self._read_back()
+        return await self.read_back()
 
-    async def _read_back(self) -> "Release":
+    async def read_back(self) -> "Release":
         self.manifests = Manifests(await self._helm("get", "manifest", self.name))
         for service in self.manifests.all("Service"):
             # No kube-proxy runs here. The API server still checks the certificate against the Service's name.
@@ -60,6 +65,10 @@ class Release:
         for pod in self.pods:
             pod.kill()
         await self._helm("uninstall", "--ignore-not-found", self.name)
+        # No garbage collector runs here.
+        for each in await self._api.items("APIService"):
+            if (each["spec"].get("service") or {}).get("namespace") == self.namespace:
+                await self._api.delete("APIService", name_of(each))
 
     async def token(self) -> str:
         return await self._api.service_account_token(self.manifests.pod["serviceAccountName"], self.namespace)
@@ -72,7 +81,9 @@ class Release:
             container: self._plane.write_kubeconfig(f"{name}-{container}", token=token, server=server)
             for container, server in {"extender": extender_server, "kube-scheduler": None}.items()
         }
-        ports = {self.webhook_port: self.webhook_port} if behind_service else {}
+        declared = self.manifests.containers["extender"]["ports"]
+        called = [each["containerPort"] for each in declared if each["name"] != "status"]
+        ports = {port: port for port in called} | self.ports if behind_service else {}
         pod = LocalPod(self.manifests.pod, self._folder / name, kubeconfigs, ports, self.command)
         await pod.mount_volumes(self._api, self.namespace)
         self.pods.append(pod)

@@ -60,11 +60,27 @@ properties:
       enabled: {type: [boolean, "null"]}
       writers: {type: array, items: {type: string, minLength: 1}}
       otherSchedulerNames: {type: array, items: {$ref: "#/definitions/name"}}
+  apiService:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: {type: boolean}
+      port: {$ref: "#/definitions/port"}
+  networkPolicy:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: {type: boolean}
+      apiServerFrom: {$ref: "#/definitions/objects"}
+      statusFrom: {$ref: "#/definitions/objects"}
+      extraIngress: {$ref: "#/definitions/objects"}
+      egress: {$ref: "#/definitions/objects"}
   status:
     type: object
     additionalProperties: false
     required: [port]
     properties:
+      api: {type: boolean}
       port: {$ref: "#/definitions/port"}
   serviceMonitor:
     type: object
@@ -82,6 +98,12 @@ properties:
   priorityClassName: {type: string}
   podLabels: {$ref: "#/definitions/strings"}
   podAnnotations: {$ref: "#/definitions/strings"}
+  topologySpreadConstraints: {$ref: "#/definitions/objects"}
+  podSecurityContext: {type: object}
+  securityContext: {type: object}
+  extraContainers: {$ref: "#/definitions/objects"}
+  extraVolumes: {$ref: "#/definitions/objects"}
+  extraVolumeMounts: {$ref: "#/definitions/objects"}
 
 definitions:
   name: &name

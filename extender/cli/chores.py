@@ -1,4 +1,4 @@
-"""What `serve` keeps up with beside the ledger: the Lease and the webhook's certificate."""
+"""What `serve` keeps up with beside the ledger: the Lease, the webhook's certificate and the APIService."""
 
 import asyncio
 import logging

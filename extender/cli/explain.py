@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import typer
 
-from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
+from extender.cli.client import AsJson, Client, asks_the_service
 from extender.cli.screen import Line, show, show_json
 from extender.cli.usage_table import UsageTable
 from extender.explain.reports import Explanation, Place, RefusalCount
@@ -15,20 +15,20 @@ from extender.model.errors import InputError, quoted
 _STATE_STYLES = {"bound": "bold green", "held": "bold cyan", "waiting": "bold yellow"}
 
 
+@asks_the_service
 def explain(
+    client: Client,
     pod: Annotated[
         str, typer.Argument(metavar="[NAMESPACE/]POD", help="A pod, or a job whose pods start together.")
     ],
-    namespace: Annotated[str, typer.Option("--namespace", "-n", help="For a pod given alone.")] = "default",
-    url: Url = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
     """Say why a pod waits and what would make it fit, or show the cards that it has."""
-    pod = pod if "/" in pod else f"{namespace}/{pod}"
+    pod = pod if "/" in pod else f"{client.namespace}/{pod}"
     parts = pod.split("/")
     if len(parts) != 2 or not all(part.strip(".") for part in parts) or not pod.isprintable():
         raise InputError(f"the pod is given as {quoted(pod)}; write NAMESPACE/POD, such as default/trainer-0")
-    explanation = fetch(url, f"/api/v1/explain/{quote(pod)}", Explanation)
+    explanation = client.fetch(f"/api/v1/explain/{quote(pod)}", Explanation, about=parts[0])
     if as_json:
         show_json(explanation)
     else:

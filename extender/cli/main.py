@@ -7,11 +7,13 @@ import typer
 
 from extender.cli.ab import ab
 from extender.cli.check import check
+from extender.cli.dashboard import dashboard
 from extender.cli.explain import explain
 from extender.cli.plan import plan
 from extender.cli.profile import scheduler_config
 from extender.cli.replay import replay
 from extender.cli.serve import serve
+from extender.cli.settings import settings
 from extender.cli.simulate import simulate
 from extender.cli.terminal import printable
 from extender.cli.top import top
@@ -51,6 +53,8 @@ app.command(short_help="Print kube-scheduler's configuration.")(scheduler_config
 app.command(short_help="Show the cards, their pods and the queue.")(top)
 app.command(short_help="Say why a pod waits, and what would make it fit.")(explain)
 app.command(short_help="Say which moves and nodes the waiting pods need.")(plan)
+app.command(short_help="Print the settings that the leader runs with.")(settings)
+app.command(short_help="Serve the dashboard, with your own rights.")(dashboard)
 app.command(short_help="Show how full a trace's pods get a cluster.")(replay)
 app.command(short_help="Show how long a trace's jobs would wait.")(simulate)
 app.command(short_help="Compare two settings files on the same pods.")(ab)

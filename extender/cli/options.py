@@ -60,12 +60,29 @@ class WebhookOptions:
 
 
 @dataclass(frozen=True)
+class ApiOptions:
+    listen: Address
+    # A namespace and a name.
+    service: tuple[str, str]
+
+    @classmethod
+    def parse(cls, listen: str | None, service: str | None) -> "ApiOptions | None":
+        if listen is None and service is None:
+            return None
+        if listen is None or service is None:
+            raise InputError("--api-listen and --api-service go together")
+        return cls(Address.parse("--api-listen", listen), namespaced("--api-service", service))
+
+
+@dataclass(frozen=True)
 class ServeOptions:
     settings: Settings
     gpu_mode: GpuMode
     kubeconfig: Path | None
     listen: Address
     status_listen: Address | None
+    status_api: bool
+    api: ApiOptions | None
     webhook: WebhookOptions | None
     leader_lease: tuple[str, str] | None
     shadow: bool

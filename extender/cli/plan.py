@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
+from extender.cli.client import AsJson, Client, asks_the_service
 from extender.cli.screen import Line, show, show_json
 from extender.explain.reports import MoreNodes, MovePlan, Plan
 from extender.model.words import counted, listed
@@ -11,9 +11,10 @@ from extender.model.words import counted, listed
 _PATIENCE_SECONDS = 300
 
 
-def plan(url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
+@asks_the_service
+def plan(client: Client, as_json: AsJson = False) -> None:
     """Say which moves would let the waiting pods run, and how many more nodes the rest needs."""
-    told = fetch(url, "/api/v1/plan", Plan, _PATIENCE_SECONDS)
+    told = client.fetch("/api/v1/plan", Plan, _PATIENCE_SECONDS)
     if as_json:
         show_json(told)
     else:
@@ -31,7 +32,9 @@ def _lines(told: Plan) -> Iterator[Line]:
         "Uncordon": [f"For {listed(each.pods)}: {listed(each.nodes)}" for each in told.uncordon],
         "Moves": list(map(_moves, told.moves)),
         "Nodes to add" + ", one of" * (len(told.nodes) > 1): list(map(_purchase, told.nodes)),
-        "No node would help": [f"{listed(each.pods)}: {each.cause}" for each in told.unhelped],
+        "No node would help": [
+            ": ".join(filter(None, [listed(each.pods), each.cause])) for each in told.unhelped
+        ],
         "Also": told.notes,
     }
     filled = {title: texts for title, texts in sections.items() if texts}

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from extender.cli.files import read_dump, read_settings
-from extender.cli.options import Address, ServeOptions, WebhookOptions, namespaced
+from extender.cli.options import Address, ApiOptions, ServeOptions, WebhookOptions, namespaced
 from extender.devices.hami.admission import read_gpu_mode
 from extender.model.errors import InputError
 
@@ -35,7 +35,16 @@ def serve(
         Path | None, typer.Option(help="With --shadow: append what is seen to this file, for `ab`.")
     ] = None,
     status_listen: Annotated[
-        str | None, typer.Option(metavar=_ADDRESS, help="Serves the read-only routes alone.")
+        str | None, typer.Option(metavar=_ADDRESS, help="Serves probes and metrics alone.")
+    ] = None,
+    status_api: Annotated[
+        bool, typer.Option("--status-api", help="There too: the API and the dashboard, to anyone.")
+    ] = False,
+    api_listen: Annotated[
+        str | None, typer.Option(metavar=_ADDRESS, help="Serves the API to Kubernetes' API server, over TLS.")
+    ] = None,
+    api_service: Annotated[
+        str | None, typer.Option(metavar=_NAMESPACED, help="The Service that leads there, on the same port.")
     ] = None,
     webhook_listen: Annotated[
         str | None, typer.Option(metavar=_ADDRESS, help="Serves the webhook alone, over TLS.")
@@ -57,8 +66,12 @@ def serve(
     """Run the extender."""
     if (kubeconfig is not None) + (cluster is not None) + demo > 1:
         raise InputError("give only one of --kubeconfig, --cluster and --demo")
-    if shadow and (webhook_listen or leader_lease):
-        raise InputError("a shadow writes nothing, so it takes neither --webhook-listen nor --leader-lease")
+    if shadow and (webhook_listen or leader_lease or api_listen):
+        raise InputError(
+            "a shadow writes nothing, so it takes no --webhook-listen, --leader-lease or --api-listen"
+        )
+    if status_api and status_listen is None:
+        raise InputError("--status-api needs --status-listen")
     if record is not None and not shadow:
         raise InputError("--record needs --shadow")
     if demo:
@@ -70,6 +83,8 @@ def serve(
         kubeconfig=kubeconfig,
         listen=Address.parse("--listen", listen),
         status_listen=None if status_listen is None else Address.parse("--status-listen", status_listen),
+        status_api=status_api,
+        api=ApiOptions.parse(api_listen, api_service),
         webhook=WebhookOptions.parse(webhook_listen, webhook_cert_dir, webhook_secret, webhook_configuration),
         leader_lease=None if leader_lease is None else namespaced("--leader-lease", leader_lease),
         shadow=shadow,

@@ -2,10 +2,8 @@
 
 import asyncio
 import logging
-import os
 import signal
 import socket
-import ssl
 import time
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, closing
@@ -14,16 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import uvloop
-from aiohttp import web
 
 from extender.cli.chores import Chore
 from extender.cli.demo import greeting
+from extender.cli.listening import listen
 from extender.cli.logs import log_loop_error, start_logging
-from extender.cli.options import Address, ServeOptions, WebhookOptions
+from extender.cli.options import Address, ApiOptions, ServeOptions, WebhookOptions
 from extender.cluster.api import Cluster
-from extender.cluster.kubernetes import connect
+from extender.cluster.kubernetes import KubernetesCluster, connect
 from extender.cluster.readonly import ReadOnlyCluster
+from extender.cluster.reports import group_of
 from extender.model.errors import InputError
+from extender.runtime.api_service import ROUND_SECONDS, ApiServiceKeeper
 from extender.runtime.card_time_record import CardTimeRecord
 from extender.runtime.certificates import CertificateKeeper
 from extender.runtime.leadership import Leadership
@@ -37,10 +37,6 @@ log = logging.getLogger(__name__)
 _LEASE_SECONDS = 1
 _CARD_TIME_SECONDS = 5
 _CERTIFICATE_SECONDS = 2
-# Binds are drained first, so only a reader that has stalled is cut off.
-_SHUTDOWN_SECONDS = 2
-# kube-scheduler opens a connection for each bind of a burst.
-_BACKLOG = 1024
 
 
 def run_server(options: ServeOptions, embedded: Cluster | None) -> None:
@@ -77,6 +73,7 @@ class _Server:
         self._certificate = ServingCertificate()
         self._tasks: list[asyncio.Task[Any]] = []
         self._chores: list[Chore] = []
+        self._api_service: ApiServiceKeeper | None = None
         self._draining = False
 
     async def start(self) -> None:
@@ -98,11 +95,15 @@ class _Server:
             probes["/healthz/leader"] = leadership.why_step_down
             self._keep_card_time(options.leader_lease)
         apps = Apps(self._runtime, probes)
-        address = await self._listen(apps.everything(options.listen.host), options.listen)
+        address = await listen(self._stack, apps.everything(options.listen.host), options.listen)
         if options.status_listen is not None:
-            await self._listen(apps.read_only(), options.status_listen)
+            await listen(
+                self._stack, apps.read_only() if options.status_api else apps.status(), options.status_listen
+            )
         if options.webhook is not None:
-            await self._listen(apps.webhook(), options.webhook.listen, self._certificate.context)
+            await listen(self._stack, apps.webhook(), options.webhook.listen, self._certificate.context)
+        if options.api is not None:
+            await self._serve_through_api_server(apps, options.api)
         for chore in self._chores:
             await chore.once()
             self._spawn(chore.repeat())
@@ -112,6 +113,10 @@ class _Server:
     async def run_until(self, stopping: asyncio.Event) -> None:
         self._spawn(stopping.wait())
         done, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        if self._api_service is not None:
+            # Beside the drain, and also where a task has failed.
+            leaving = asyncio.create_task(self._api_service.leave())
+            self._stack.push_async_callback(asyncio.wait, [leaving])
         for task in done:
             task.result()
         log.info("stopping, once the binds in flight have ended")
@@ -135,19 +140,21 @@ class _Server:
             print(greeting(url), flush=True)
         await asyncio.Event().wait()
 
-    async def _listen(
-        self, app: web.Application, address: Address, tls: ssl.SSLContext | None = None
-    ) -> Address:
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
-        await runner.setup()
-        self._stack.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, address.host, address.port, ssl_context=tls, backlog=_BACKLOG).start()
-        except (OSError, UnicodeError) as error:
-            number = getattr(error, "errno", None) or 0
-            cause = os.strerror(number) if number > 0 else str(error)
-            raise InputError(f"cannot listen on {address}: {cause}") from None
-        return Address(address.host, runner.addresses[0][1])
+    async def _serve_through_api_server(self, apps: Apps, api: ApiOptions) -> None:
+        if not isinstance(self._cluster, KubernetesCluster):
+            raise InputError("--api-listen needs a real cluster")
+        certificate = ServingCertificate(asks_for_certificate=True)
+        group = group_of(self._options.settings.scheduler_name)
+        keeper = ApiServiceKeeper(self._cluster, group, api.service, api.listen.port, certificate.use)
+        await listen(
+            self._stack, apps.aggregated(lambda: keeper.proxy_names), api.listen, certificate.context
+        )
+        self._api_service = keeper
+
+        async def sync() -> None:
+            await keeper.sync(time.monotonic(), is_loaded=self._runtime.ready.is_set())
+
+        self._chores.append(Chore("the APIService", ROUND_SECONDS, sync))
 
     def _keep_card_time(self, lease: tuple[str, str]) -> None:
         runtime = self._runtime

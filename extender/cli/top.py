@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 import typer
 
-from extender.cli.client import DEFAULT_URL, AsJson, Url, fetch
+from extender.cli.client import AsJson, Client, asks_the_service
 from extender.cli.long_runs import show_rows
 from extender.cli.screen import Line, show, show_json
 from extender.cli.usage_table import UsageTable
@@ -18,24 +18,25 @@ _QUEUED_PODS = 1000
 _NAMED_NODES = 4
 
 
+@asks_the_service
 def top(
+    client: Client,
     search: Annotated[
         str, typer.Argument(help="Only nodes with this text in their name, a card's model, a pod or a fault.")
     ] = "",
-    url: Url = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
     """Show the GPU nodes, their cards and the pods on each, and the queue. Memory is in MiB."""
     query = urlencode({"gpuOnly": "true", "search": search}, errors="replace")
-    listing = fetch(url, f"/api/v1/nodes?{query}", NodeList)
+    listing = client.fetch(f"/api/v1/nodes?{query}", NodeList)
     if as_json:
         show_json(listing)
         return
     show(_lines(listing, search))
-    if not search and (fragmented := fetch(url, "/api/v1/summary", Summary).fragmented_memory):
+    if not search and (fragmented := client.fetch("/api/v1/summary", Summary).fragmented_memory):
         show([[(f"{fragmented} MiB fragmented: free, but of no use to the average waiting pod.", "yellow")]])
     query = urlencode({"search": search, "limit": _QUEUED_PODS}, errors="replace")
-    if rows := _queue_rows(fetch(url, f"/api/v1/waiting?{query}", WaitingList)):
+    if rows := _queue_rows(client.fetch(f"/api/v1/waiting?{query}", WaitingList)):
         show([[]])
         show_rows([("QUEUE", "POD", "PRIORITY", "CREATED", "RESERVED ON", "STARTS BY"), *rows])
 

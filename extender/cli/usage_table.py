@@ -51,7 +51,7 @@ class UsageTable:
         remarks = (card.model, card.resource or card.uuid, room and f"MIG room: {room}")
         self._rows.append(_Row(f"  {name}", "", *_sums([card]), "  ".join(filter(None, remarks)), warning))
         for booking in card.bookings:
-            name = printable(f"    {booking.namespace}/{booking.pod}")
+            name = printable("    " + "/".join(filter(None, [booking.namespace, booking.pod])))
             held = "" if booking.hold is None else f"held ({booking.hold})"
             instances = ", ".join(f"{each.profile} at slice {each.start}" for each in booking.instances)
             self._rows.append(

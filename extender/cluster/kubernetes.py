@@ -3,8 +3,9 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from ipaddress import ip_address, ip_network
 from pathlib import Path
@@ -22,6 +23,7 @@ from extender.cluster.nesting import decode_reply
 from extender.model.errors import InputError
 from extender.model.kube import Resource, decode
 
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PAGE_SIZE = 500
 _PLAIN_METADATA = {"uid", "resourceVersion", "labels", "annotations"}
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=10)
@@ -47,34 +49,50 @@ class _Status(msgspec.Struct):
     message: str = ""
 
 
-async def connect(kubeconfig: Path | None) -> "KubernetesCluster":
+async def connect(kubeconfig: str | Path | None, context: str | None = None) -> "KubernetesCluster":
     """With no file: the pod's own credentials, else the usual kubeconfig."""
-    configuration = await _credentials(kubeconfig)
+    load = partial(_credentials, kubeconfig, context)
     try:
-        return KubernetesCluster(configuration, kubeconfig)
+        return KubernetesCluster(*await load(), load)
     except OSError as error:
         raise InputError(f"the cluster's certificates cannot be used: {error}") from None
 
 
-async def _credentials(kubeconfig: Path | None) -> Configuration:
+def default_kubeconfig() -> str | None:
+    """The files that kubectl would read, if any of them exists."""
+    return _usual_files() if _any_exists(_usual_files()) else None
+
+
+def _usual_files() -> str:
+    return os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+def _any_exists(files: str) -> bool:
+    return any(Path(each).expanduser().exists() for each in files.split(os.pathsep) if each)
+
+
+async def _credentials(kubeconfig: str | Path | None, context: str | None) -> tuple[Configuration, str]:
+    """With the namespace that they name."""
     configuration = Configuration()
     in_cluster = kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ
-    path = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
-    if not in_cluster and not any(Path(each).expanduser().exists() for each in path.split(os.pathsep)):
+    path = str(kubeconfig or _usual_files())
+    if not in_cluster and not _any_exists(path):
         advice = "" if kubeconfig else "; give --kubeconfig, --cluster or --demo"
         raise InputError(f"kubeconfig {path}: no such file{advice}")
     try:
         if in_cluster:
             config.load_incluster_config(client_configuration=configuration)
+            namespace = _OWN_NAMESPACE.read_text() if _OWN_NAMESPACE.exists() else None
         else:
-            await config.load_kube_config(path, client_configuration=configuration, persist_config=False)
+            loader = await config.load_kube_config(path, context, configuration, persist_config=False)
+            namespace = loader.current_context["context"].get("namespace")
         # aiohttp would otherwise look for a proxy and a netrc file at every call, in a thread each.
         configuration.trust_env = _may_use_proxy(configuration.host)
     # The loader reports a malformed file with whatever exception it runs into.
     except Exception as error:
         source = "in-cluster credentials" if in_cluster else f"kubeconfig {path}"
         raise InputError(f"{source} cannot be used: {' '.join(str(error).split())}") from None
-    return configuration
+    return configuration, namespace or "default"
 
 
 def _may_use_proxy(server: str) -> bool:
@@ -93,9 +111,16 @@ def _may_use_proxy(server: str) -> bool:
 
 
 class KubernetesCluster:
-    def __init__(self, configuration: Configuration, kubeconfig: Path | None) -> None:
+    def __init__(
+        self,
+        configuration: Configuration,
+        namespace: str,
+        reload: Callable[[], Awaitable[tuple[Configuration, str]]],
+    ) -> None:
+        self.host: str = configuration.host
+        self.namespace = namespace
         self._configuration = configuration
-        self._kubeconfig = kubeconfig
+        self._reload = reload
         self._client = RESTClientObject(configuration)
         # Connections of their own, so that a burst of writes cannot make the view stale.
         self._watch_client = RESTClientObject(configuration)
@@ -167,6 +192,22 @@ class KubernetesCluster:
         # A 429 may be a disruption budget's no, so the caller decides whether to try again.
         await self._call("POST", _path(PODS, namespace, name) + "/eviction", eviction, tries=1)
 
+    async def apply(self, resource: Resource, name: str, content: Json) -> None:
+        """A server-side apply, the one way to create an object with a right that is limited to its name."""
+        body = {"apiVersion": resource.api.partition("/")[2], "kind": resource.kind, **content}
+        query = {"fieldManager": "cardledger", "force": "true"}
+        await self._call("PATCH", _path(resource, None, name), body, query=query)
+
+    async def delete(self, resource: Resource, name: str) -> None:
+        await self._call("DELETE", _path(resource, None, name))
+
+    async def read(self, path: str, seconds: float) -> tuple[int, bytes]:
+        """The status and the body, whatever they are. `ApiError` only if no answer comes."""
+        timeout = aiohttp.ClientTimeout(total=seconds)
+        with self._failures():
+            async with await self._send("GET", path.lstrip("/"), None, None, timeout) as response:
+                return response.status, await response.read()
+
     async def close(self) -> None:
         await self._client.close()
         await self._watch_client.close()
@@ -192,6 +233,25 @@ class KubernetesCluster:
         timeout: aiohttp.ClientTimeout,
         tries: int = _THROTTLED_TRIES,
     ) -> aiohttp.ClientResponse:
+        response = await self._send(method, path, query, body, timeout)
+        if response.status < HTTPStatus.MULTIPLE_CHOICES:
+            return response
+        async with response:
+            message = message_in(await response.read()) or f"HTTP {response.status}"
+        if response.status == HTTPStatus.TOO_MANY_REQUESTS and tries > 1:
+            wait = response.headers.get("Retry-After", "")
+            await asyncio.sleep(min(int(wait) if wait.isdecimal() else 1, _LONGEST_RETRY_AFTER_SECONDS))
+            return await self._request(method, path, query, body, timeout, tries - 1)
+        raise ApiError(response.status, message)
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None,
+        body: Json | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
         headers = {
             "Content-Type": _patch_type(body) if method == "PATCH" else "application/json",
             "Accept": "application/json",
@@ -205,23 +265,15 @@ class KubernetesCluster:
         response: aiohttp.ClientResponse = await client.request(
             method, url, query, headers, body, _preload_content=False, _request_timeout=timeout
         )
-        if response.status < HTTPStatus.MULTIPLE_CHOICES:
-            return response
-        async with response:
-            message = _message(await response.read()) or f"HTTP {response.status}"
-        if response.status == HTTPStatus.TOO_MANY_REQUESTS and tries > 1:
-            wait = response.headers.get("Retry-After", "")
-            await asyncio.sleep(min(int(wait) if wait.isdecimal() else 1, _LONGEST_RETRY_AFTER_SECONDS))
-            return await self._request(method, path, query, body, timeout, tries - 1)
         if response.status == HTTPStatus.UNAUTHORIZED:
             await self._reload_token()
-        raise ApiError(response.status, message)
+        return response
 
     async def _reload_token(self) -> None:
         """The library never refreshes a kubeconfig's token, and cloud tokens expire within the hour."""
         if time.monotonic() - self._loaded > _RELOAD_CREDENTIALS_SECONDS:
             self._loaded = time.monotonic()
-            self._configuration.api_key = (await _credentials(self._kubeconfig)).api_key
+            self._configuration.api_key = (await self._reload())[0].api_key
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
@@ -235,7 +287,9 @@ class KubernetesCluster:
 
 
 def _patch_type(patch: Json | None) -> str:
-    """The two agree on labels and annotations, and a strategic patch costs the API server a fifth less."""
+    """On labels and annotations a strategic patch is a merge patch, and costs the API server a fifth less."""
+    if patch and "kind" in patch:
+        return "application/apply-patch+yaml"
     plain = patch and patch.keys() == {"metadata"} and patch["metadata"].keys() <= _PLAIN_METADATA
     return "application/strategic-merge-patch+json" if plain else "application/merge-patch+json"
 
@@ -256,7 +310,7 @@ def _segment(name: str) -> str:
     return quote(name, safe="")
 
 
-def _message(body: bytes) -> str:
+def message_in(body: bytes) -> str:
     try:
         return decode(body, _Status).message
     except InputError:

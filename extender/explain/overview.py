@@ -17,6 +17,7 @@ from extender.explain.nodes import (
     stranded_memory,
     warnings_of,
 )
+from extender.explain.privacy import EVERYONE, Viewer
 from extender.explain.reports import DomainReport, Summary, Usage
 from extender.ledger.node_state import NodeState
 
@@ -24,7 +25,12 @@ _NUMBER = re.compile(r"[0-9]+")
 
 
 def find_nodes(
-    engine: EngineView, *, domain: str | None = None, search: str = "", gpu_only: bool = False
+    engine: EngineView,
+    *,
+    domain: str | None = None,
+    search: str = "",
+    gpu_only: bool = False,
+    viewer: Viewer = EVERYONE,
 ) -> Work[list[str]]:
     """The names of the matching nodes, by domain and then by name."""
     depth, search = len(domain_levels(engine.settings)), search.lower()
@@ -33,7 +39,7 @@ def find_nodes(
         yield None
         if node.facts is None or (gpu_only and not is_gpu_node(node)) or not _is_within(node, domain, depth):
             continue
-        if not search or _mentions(node, search):
+        if not search or _mentions(node, search, viewer):
             found[_sort_key(domain_of(node, depth) or "", node.name)] = node.name
     return [found[key] for key in sorted(found)]
 
@@ -117,13 +123,13 @@ def _is_within(node: NodeState, domain: str | None, depth: int) -> bool:
     return own is not None and f"{own}/".startswith(f"{domain}/")
 
 
-def _mentions(node: NodeState, search: str) -> bool:
+def _mentions(node: NodeState, search: str, viewer: Viewer) -> bool:
     words = [node.name, *warnings_of(node)]
     words += [f"{card.model} {card.uuid}" for card in node.cards]
     words += [
         f"{allocation.pod.namespace}/{allocation.pod.name}"
         for allocation in node.allocations.values()
-        if allocation.uses
+        if allocation.uses and viewer.sees(allocation.pod.namespace)
     ]
     return search in "\n".join(words).lower()
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
+from collections.abc import Container
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -11,6 +12,7 @@ from cachetools import TTLCache
 from extender.cluster.api import EVENTS, ApiError, Cluster, Json
 from extender.engine.decisions import Act
 from extender.model.back_off import BackOff
+from extender.explain.privacy import Viewer
 from extender.model.kube import format_time
 from extender.model.pod import PodFacts
 
@@ -37,7 +39,8 @@ class _Sent(NamedTuple):
 
 
 class Events:
-    def __init__(self, cluster: Cluster, arm: str) -> None:
+    def __init__(self, cluster: Cluster, arm: str, namespaces: Container[str]) -> None:
+        self._namespaces = namespaces
         self._cluster = cluster
         self._arm = arm
         self._queue: asyncio.Queue[Json] = asyncio.Queue(_QUEUED)
@@ -79,7 +82,7 @@ class Events:
                 "involvedObject": about,
                 "type": act.severity,
                 "reason": reason,
-                "message": message[:_LONGEST_MESSAGE],
+                "message": Viewer(pod.namespace, self._namespaces).text(message)[:_LONGEST_MESSAGE],
                 "source": {"component": self._arm},
                 "reportingComponent": self._arm,
                 "firstTimestamp": now,

@@ -62,6 +62,7 @@ class PodMirror:
     _labeller: Labeller
     _card_time: CardTime
     _shadow: Shadow | None
+    _namespaces: set[str]
     _unlisted: set[str] = field(default_factory=set)
     lists: int = 0
 
@@ -74,6 +75,7 @@ class PodMirror:
     def see(self, raw: msgspec.Raw, *, deleted: bool) -> str:
         pod, engine = kube.decode_pod(raw), self._engine
         self._unlisted.discard(pod.uid)
+        self._namespaces.add(pod.metadata.namespace)
         with self._driver.step() as now:
             if self._shadow:
                 self._shadow.see(pod, now, deleted=deleted)

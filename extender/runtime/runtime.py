@@ -65,7 +65,9 @@ class Runtime:
         self.shadow = Shadow(engine, self.meters, recorder, driver.now()) if shadow else None
         self._recorder = recorder
         self.ready = asyncio.Event()
-        self._events = Events(cluster, settings.scheduler_name)
+        # Those in which a pod was ever seen, by which a `Viewer` knows a pod's name in a text.
+        self.namespaces: set[str] = set()
+        self._events = Events(cluster, settings.scheduler_name, self.namespaces)
         self._labeller = Labeller(engine, driver, cluster)
         self._evictor = Evictor(engine, driver, cluster)
         # Each is told of every decision.
@@ -74,7 +76,7 @@ class Runtime:
             log_decision,
             self._tell_pods,
         ]
-        pods = PodMirror(engine, driver, self._labeller, self.card_time, self.shadow)
+        pods = PodMirror(engine, driver, self._labeller, self.card_time, self.shadow, self.namespaces)
         self.binder = Binder(engine, driver, cluster, pods, self.meters)
         workloads = {
             each: NamedMirror(each.controller, driver.see)

@@ -29,3 +29,7 @@ async def read_body(request: web.Request, limit: int) -> bytearray:
 
 def json_reply(message: object, status: HTTPStatus = HTTPStatus.OK) -> web.Response:
     return web.Response(body=_encode(message), status=status, content_type="application/json")
+
+
+def failure(status: HTTPStatus, cause: str) -> web.Response:
+    return json_reply({"error": cause}, status)

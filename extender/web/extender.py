@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 from extender.cluster.api import PODS, ApiError
 from extender.cluster.embedded import EmbeddedCluster
 from extender.devices.lock import Holder
+from extender.explain.privacy import Viewer
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_BODY_BYTES
@@ -83,16 +84,16 @@ class ExtenderRoutes:
         names = args.offered(self._runtime.engine.ledger)
         with self._runtime.driver.step() as now:
             verdict = self._engine.filter(pod := self._accept(args.read_pod(), args.pod), names, now)
-        result = wire.FilterResult()
+        result, owner = wire.FilterResult(), Viewer(pod.metadata.namespace, self._runtime.namespaces)
         if verdict.unresolvable:
             refused, nominated = verdict.refused, pod.status.nominated_node_name
             if nominated and nominated in refused:
                 # kube-scheduler would otherwise give up the node on which its victims are leaving.
-                result.failed_nodes = wire.failed_nodes({nominated: refused[nominated]})
+                result.failed_nodes = wire.failed_nodes({nominated: refused[nominated]}, owner)
                 refused = {name: refusal for name, refusal in refused.items() if name != nominated}
-            result.failed_and_unresolvable_nodes = wire.failed_nodes(refused)
+            result.failed_and_unresolvable_nodes = wire.failed_nodes(refused, owner)
         else:
-            result.failed_nodes = wire.failed_nodes(verdict.refused)
+            result.failed_nodes = wire.failed_nodes(verdict.refused, owner)
         if args.nodes is None:
             result.node_names = wire.node_names(verdict.passed)
             return result
@@ -112,7 +113,8 @@ class ExtenderRoutes:
             raise InputError("PodName, PodNamespace and Node must not be empty")
         self._require_ready()
         pod = Holder(args.pod_namespace, args.pod_name)
-        return wire.Outcome(await self._runtime.binder.bind(pod, args.pod_uid, args.node) or "")
+        cause = await self._runtime.binder.bind(pod, args.pod_uid, args.node) or ""
+        return wire.Outcome(Viewer(pod.namespace, self._runtime.namespaces).text(cause))
 
     async def _preempt(self, body: bytearray) -> wire.PreemptResult:
         args = kube.decode(body, wire.PreemptArgs)

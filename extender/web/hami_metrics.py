@@ -98,7 +98,7 @@ def _packed(text: str) -> bytes:
 
 
 async def hami_text(
-    nodes: list[NodeSeries], usage: NamespaceUsage, names: ResourceNames
+    nodes: list[NodeSeries], usage: NamespaceUsage, names: ResourceNames, *, with_pods: bool
 ) -> AsyncIterator[bytes]:
     yield _head("build_info", "The scheduler's version")
     yield f'hami_build_info{{version="cardledger-{_version()}",{_ZONE}}} 1\n'.encode()
@@ -107,7 +107,7 @@ async def hami_text(
         async for node in paced(nodes):
             cards = zip(node.labels, node.cards, node.loads, strict=True)
             yield "".join([f"hami_{name}{{{each}{tail(card, load)}\n" for each, card, load in cards]).encode()
-    for figure, (name, (text, _)) in enumerate(_CONTAINER_SERIES.items()):
+    for figure, (name, (text, _)) in enumerate(_CONTAINER_SERIES.items() if with_pods else ()):
         yield _head(name, text)
         async for node in paced(nodes):
             yield zlib.decompress(node.containers[figure])

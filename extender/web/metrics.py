@@ -71,7 +71,7 @@ class Scraper:
         # By the ledger's row. Few nodes change between two scrapes.
         self._samples: dict[int, _Sample | None] = {}
 
-    async def scrape(self) -> AsyncIterator[bytes]:
+    async def scrape(self, *, with_pods: bool) -> AsyncIterator[bytes]:
         engine = self._engine
         census = await self._take_census() if engine.role.loaded else None
         collectors = (self._runtime.meters.registry, PROCESS_COLLECTOR, _Gauges(self._runtime, census))
@@ -79,7 +79,8 @@ class Scraper:
             yield generate_latest(collector)
         # Dashboards made for HAMi sum over all targets, so a standby or a shadow would double their figures.
         if census is not None and engine.role.active:
-            async for piece in hami_text(census.series, engine.ledger.usage, engine.settings.resource_names):
+            usage, names = engine.ledger.usage, engine.settings.resource_names
+            async for piece in hami_text(census.series, usage, names, with_pods=with_pods):
                 yield piece
 
     async def _take_census(self) -> _Census:

@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from extender.model.errors import quoted
-from extender.web.bodies import json_reply
+from extender.web.bodies import failure
 
 
 def refuse_web_pages(own_name: str | None = None) -> Middleware:
@@ -28,7 +28,7 @@ def refuse_web_pages(own_name: str | None = None) -> Middleware:
             cause = f"the request is for the host {quoted(host)}; ask for localhost or 127.0.0.1"
         else:
             return await handler(request)
-        return json_reply({"error": cause}, HTTPStatus.FORBIDDEN)
+        return failure(HTTPStatus.FORBIDDEN, cause)
 
     return guard
 

@@ -18,24 +18,26 @@ class CertificateError(Exception):
 class ServingCertificate:
     """Give `context` to the listener. Handshakes fail until the first `use`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, asks_for_certificate: bool = False) -> None:
         self.context = _server_context()
+        self.context.verify_mode = ssl.CERT_REQUIRED if asks_for_certificate else ssl.CERT_NONE
         # Loading into a context in use would break it if the pair were bad, so each
         # pair gets its own, and every handshake is pointed at the newest.
         self.context.sni_callback = self._choose_context
         self._current: ssl.SSLContext | None = None
-        self._pem = b""
+        self._used = (b"", "")
 
     @property
     def loaded(self) -> bool:
         return self._current is not None
 
-    def use(self, certificate: bytes, key: bytes) -> None:
+    def use(self, certificate: bytes, key: bytes, callers_ca: str = "") -> None:
         """Serves this PEM pair from the next handshake on. A bad pair changes nothing."""
         pem = certificate + b"\n" + key
-        if pem == self._pem:
+        if (pem, callers_ca) == self._used:
             return
         context = _server_context()
+        context.verify_mode = self.context.verify_mode
         # The ssl module reads only from files.
         with tempfile.NamedTemporaryFile() as file:
             file.write(pem)
@@ -45,9 +47,14 @@ class ServingCertificate:
                 context.load_cert_chain(file.name, password="")
             except ssl.SSLError as error:
                 raise CertificateError(f"not a PEM certificate with its unencrypted key ({error})") from error
+        if callers_ca:
+            try:
+                context.load_verify_locations(cadata=callers_ca)
+            except (ssl.SSLError, TypeError) as error:
+                raise CertificateError(f"the callers' CA is not a PEM certificate ({error})") from error
         if self.loaded:
-            log.info("the webhook serves a new certificate")
-        self._current, self._pem = context, pem
+            log.info("a new certificate is served")
+        self._current, self._used = context, (pem, callers_ca)
 
     def read(self, folder: Path) -> None:
         """Uses tls.crt and tls.key, as a mounted Secret has them."""
@@ -79,4 +86,4 @@ class ServingCertificate:
 
 
 def _server_context() -> ssl.SSLContext:
-    return ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
+from extender.explain.privacy import Viewer
 from extender.ledger.directory import Listing, Listings
 from extender.ledger.ledger import Ledger
 from extender.model import kube
@@ -93,14 +94,15 @@ def filter_pieces(result: FilterResult, nodes: list[msgspec.Raw]) -> Iterator[by
     yield b"]}" + tail
 
 
-def failed_nodes(refused: Mapping[str, Refusal]) -> msgspec.Raw:
+def failed_nodes(refused: Mapping[str, Refusal], viewer: Viewer) -> msgspec.Raw:
+    """kube-scheduler repeats these words in the pod's status and events."""
     if not isinstance(refused, Listings):
-        texts = {refusal: str(refusal) for refusal in set(refused.values())}
+        texts = {refusal: viewer.text(str(refusal)) for refusal in set(refused.values())}
         worded = zip(refused, map(texts.get, refused.values()), strict=True)
         return msgspec.Raw(msgspec.json.encode(dict(worded)))
     entries = []
     for refusal, names in refused.by_value.items():
-        value = b":" + msgspec.json.encode(str(refusal))
+        value = b":" + msgspec.json.encode(viewer.text(str(refusal)))
         entries.append(names.joined(value + b",") + value)
     return msgspec.Raw(b"{%b}" % b",".join(entries))
 

@@ -23,6 +23,7 @@ MONITORED = {"serviceMonitor": {"enabled": True}, "alerts": {"enabled": True}}
 CERT_MANAGER = {"webhook": {"certificate": {"certManager": {"enabled": True}}}}
 EXISTING_SECRET = {"webhook": {"certificate": {"existingSecret": "mine", "caBundle": CA}}}
 GUARDED = {"admissionPolicy": {"enabled": True}}
+FENCED = {"networkPolicy": {"enabled": True}}
 VARIANTS = {
     "default": {},
     "shadow": {"shadow": True, **MONITORED},
@@ -30,6 +31,7 @@ VARIANTS = {
     "cert-manager": {**CERT_MANAGER, **MONITORED},
     "existing secret": EXISTING_SECRET,
     "admission policy": GUARDED,
+    "own proxy": {"status": {"api": True}, "apiService": {"enabled": False}, **MONITORED, **FENCED},
 }
 
 
@@ -100,6 +102,7 @@ def test_the_charts_schema_is_up_to_date():
         ({"settings": {"queue": {"movableSelectors": [{"matchLabel": {}}]}}}, "matchLabel"),
         ({"webhook": {"objectSelector": {"matchExpressions": [{"key": "a", "operator": "Is"}]}}}, "operator"),
         ({"admissionPolicy": {"writers": [""]}}, "writers"),
+        ({"apiService": {"port": 9443}}, "apiService.port must differ"),
         ({"status": {"port": 8888}}, "status.port"),
         ({"status": {"port": 9443}}, "status.port and webhook.port"),
         ({"webhook": {"certificate": {"existingSecret": "mine"}}}, "existingSecret and caBundle go together"),
@@ -191,6 +194,67 @@ def test_containers_are_unprivileged_and_read_only(default):
         }
 
 
+def test_values_kept_from_an_older_chart_lose_no_hardening_and_no_api(default):
+    older = dict.fromkeys(("securityContext", "podSecurityContext", "apiService", "networkPolicy"))
+    assert render(older).objects == default.objects
+
+
+def test_the_usual_hardening_values_arrive():
+    proxy, volume = {"name": "proxy", "image": "proxy"}, {"name": "ca", "configMap": {"name": "ca"}}
+    mount = {"name": "ca", "mountPath": "/etc/ca"}
+    spread = {"maxSkew": 1, "topologyKey": RACK, "whenUnsatisfiable": "DoNotSchedule"}
+    chosen = spread | {"labelSelector": {"matchLabels": {"a": "b"}}}
+    manifests = render(
+        {
+            "podSecurityContext": {"runAsUser": None, "runAsGroup": None, "fsGroup": 7},
+            "securityContext": {"appArmorProfile": {"type": "RuntimeDefault"}},
+            "extraContainers": [proxy],
+            "extraVolumes": [volume],
+            "extraVolumeMounts": [mount],
+            "topologySpreadConstraints": [spread, chosen],
+        }
+    )
+    pod, (test,) = manifests.pod, manifests.tests
+    for spec in (pod, test["spec"]):
+        assert spec["securityContext"].keys() == {"runAsNonRoot", "seccompProfile", "fsGroup"}
+        for container in (each for each in spec["containers"] if each != proxy):
+            assert {"appArmorProfile", "readOnlyRootFilesystem"} < container["securityContext"].keys()
+    assert (pod["containers"][-1], pod["volumes"][-1]) == (proxy, volume)
+    assert manifests.containers["extender"]["volumeMounts"][-1] == mount
+    replicas = manifests.one("Deployment")["spec"]["selector"]
+    assert pod["topologySpreadConstraints"] == [spread | {"labelSelector": replicas}, chosen]
+    assert not replicas["matchLabels"].items() <= test["metadata"]["labels"].items()
+
+
+def test_the_network_policy_opens_each_port_to_those_who_need_it(default):
+    def policy(**values):
+        return render({"networkPolicy": {"enabled": True, **values}}).one("NetworkPolicy")["spec"]
+
+    assert not default.all("NetworkPolicy")
+    called, status = policy()["ingress"]
+    assert called == {"ports": [{"port": "webhook"}, {"port": "api"}]}
+    assert (status["ports"], len(status["from"])) == ([{"port": "status"}], 1)
+    assert policy()["podSelector"] == default.one("Deployment")["spec"]["selector"]
+    assert policy()["policyTypes"] == ["Ingress"]
+
+    masters, extra = [{"ipBlock": {"cidr": "10.0.0.0/28"}}], {"ports": [{"port": 4180}]}
+    tight = policy(apiServerFrom=masters, statusFrom=[], extraIngress=[extra], egress=[{"to": masters}])
+    assert tight["ingress"] == [called | {"from": masters}, extra]
+    assert (tight["policyTypes"], tight["egress"]) == (["Ingress", "Egress"], [{"to": masters}])
+
+
+@pytest.mark.parametrize(
+    ("values", "needless"),
+    [
+        ({"status": {"api": True}}, {"tokenreviews", "subjectaccessreviews"}),
+        ({"apiService": {"enabled": False}}, {"apiservices", "clusterroles", "configmaps", "namespaces"}),
+        ({"webhook": {"enabled": False}}, {"secrets", "mutatingwebhookconfigurations"}),
+    ],
+)
+def test_what_is_turned_off_takes_its_rights_along(default, values, needless):
+    assert {resource for _, _, resource, _ in default.rights - render(values).rights} == needless
+
+
 def test_nothing_blocks_a_rollout_or_a_drain_on_one_node(default):
     assert list(default.pod["affinity"]["podAntiAffinity"]) == [
         "preferredDuringSchedulingIgnoredDuringExecution"
@@ -270,7 +334,7 @@ def test_service_monitor_selects_the_status_service_alone(default):
     assert not default.all("ServiceMonitor")
 
 
-@pytest.mark.parametrize("values", [MONITORED | GUARDED, CERT_MANAGER])
+@pytest.mark.parametrize("values", [MONITORED | GUARDED | FENCED, CERT_MANAGER])
 @pytest.mark.parametrize(
     ("first", "second"),
     [
@@ -297,6 +361,8 @@ def test_two_arms_share_no_object(values, first, second):
 def test_exactly_the_kinds_that_are_on_may_be_read(ignored):
     rights = render({"settings": {"ignoredWorkloads": ignored}}).rights
     core = ("", "policy", "batch", "coordination.k8s.io", "admissionregistration.k8s.io")
+    core += ("apiregistration.k8s.io", "authentication.k8s.io", "authorization.k8s.io")
+    core += ("rbac.authorization.k8s.io",)
     assert {right for right in rights if right[1] not in core} == {
         (verb, resource.api.split("/")[1], resource.plural, None)
         for each in WORKLOADS.values()

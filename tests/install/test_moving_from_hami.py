@@ -27,6 +27,7 @@ from dev.objects import (
     already_bound,
     container,
     manifest,
+    name_of,
     node,
     pod,
 )
@@ -101,7 +102,8 @@ def test_hamis_chart_goes_off_and_on_again_with_no_restart_of_its_plugin(tmp_pat
     ]
     assert webhook(on) == webhook(before)
     # That right is what makes HAMi's plugin a writer under the admission policy.
-    assert ("patch", "", "nodes", None) in Manifests(helm("template", os.environ["HAMI_CHART"])).rights
+    (role,) = [each for each in before.all("ClusterRole") if name_of(each).endswith("device-plugin-monitor")]
+    assert any("nodes" in rule["resources"] and "patch" in rule["verbs"] for rule in role["rules"])
 
 
 async def test_canary_switch_and_rollback(api, kubelet, release):

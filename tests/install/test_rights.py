@@ -33,6 +33,8 @@ class RecordingProxy(FaultProxy):
         verb = {"GET": reading, "POST": "create"}.get(request.method, request.method.lower())
         name = None if call["plural"] in ANY_NAME else call["name"]
         self.needed.add((verb, call["group"] or "", call["plural"] + (call["part"] or ""), name))
+        if request.content_type == "application/apply-patch+yaml":
+            self.needed.add(("create", call["group"], call["plural"], name))
         return await super()._serve(request)
 
 
@@ -63,6 +65,8 @@ async def test_the_extender_needs_exactly_the_rights_of_the_charts_own_roles(
             return bool(await api.items("Event", fieldSelector=selector))
 
         await eventually(has_reported)
+        await replica.scrape(control_plane.token)
+        await release.stop()
     # None of the optional kinds is installed here, so each is listed in vain and never watched.
     watches = {("watch", *rest) for verb, *rest in proxy.needed if verb == "list"}
     assert proxy.needed | watches | FOR_KUBE_SCHEDULER == release.manifests.rights

@@ -19,6 +19,8 @@ from tests.simulation.commands import trace_flags
 # The commands that are left to other tests. docs/testing.md lists them too.
 NOT_RUN = {
     r"make ": "each starts a suite of its own, so only the target is checked",
+    r"helm test ": "its container must really run, as it does in `make cluster-test`",
+    r"cardledger dashboard": "it runs until Ctrl-C; tests/install/test_privacy.py starts it",
     r"kubectl apply -f config/ab/pods.yaml": "tests/install/test_install.py applies it, with both arms up",
 }
 # kubectl finds the pod, and its port or container. It then needs a kubelet, and fake nodes have no address.
@@ -65,6 +67,8 @@ async def test_a_reader_can_follow_the_manual(terminal):
     await follow(terminal, "README.md")
     with terminal.carrying_on("the sandbox's instructions"):
         await follow_the_sandboxs_instructions(terminal)
+    with terminal.carrying_on("an eviction and an upgrade"):
+        await evict_a_worker_and_change_a_setting(terminal)
     for page in PAGES:
         with terminal.carrying_on(page):
             await check_manifests(terminal, page)
@@ -150,6 +154,27 @@ async def follow_the_sandboxs_instructions(terminal):
 
     await eventually(only_those_that_cannot_fit_wait, timeout=60)
     assert "CUDA_DEVICE_MEMORY_LIMIT_0=40960m" in terminal.announced()
+
+
+async def evict_a_worker_and_change_a_setting(terminal):
+    async def workers():
+        pods = json.loads(await terminal.run("kubectl get pods -l job-name=train -o json"))["items"]
+        return {each["metadata"]["name"]: each["status"]["phase"] for each in pods}
+
+    evicted = min(await workers())
+    eviction = json.dumps(manifest("policy/v1", "Eviction", evicted))
+    await terminal.run(
+        f"kubectl create --raw /api/v1/namespaces/default/pods/{evicted}/eviction -f -", eviction
+    )
+    upgrade = "helm upgrade cardledger charts/cardledger -n cardledger --reuse-values"
+    await terminal.run(f"{upgrade} --set settings.timeouts.hold=31")
+    await until_it_prints(terminal, "kubectl cardledger settings", "hold: 31.0")
+
+    async def is_replaced():
+        found = await workers()
+        return evicted not in found and list(found.values()) == ["Running"] * 4
+
+    await eventually(is_replaced, timeout=90)
 
 
 async def check_manifests(terminal, page):

@@ -26,18 +26,36 @@
 {{- end -}}
 {{- end -}}
 
+{{/* Both contexts repeat their defaults for `helm upgrade --reuse-values` from an older chart, which brings none. */}}
 {{- define "cardledger.containerSecurity" -}}
+{{- $default := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
 securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities:
-    drop: [ALL]
+  {{- .Values.securityContext | default $default | toYaml | nindent 2 }}
+{{- end -}}
+
+{{/* What the replicas and the pod of `helm test` have in common. */}}
+{{- define "cardledger.podSettings" -}}
+{{- $default := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") -}}
+enableServiceLinks: false
+securityContext:
+  {{- .Values.podSecurityContext | default $default | toYaml | nindent 2 }}
+{{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" }}
+{{- with get $.Values $key }}
+{{ $key }}:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "cardledger.image" -}}
+"{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
 {{- end -}}
 
 {{- define "cardledger.extender" -}}
 {{- $certificate := include "cardledger.certificateSource" . -}}
+{{- $apiPort := include "cardledger.apiPort" . -}}
 name: extender
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+image: {{ include "cardledger.image" . }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 command:
   - cardledger
@@ -46,6 +64,13 @@ command:
   # Whoever reaches this listener can bind pods, so it stays on the pod's loopback.
   - --listen=127.0.0.1:8888
   - --status-listen=:{{ .Values.status.port }}
+  {{- if .Values.status.api }}
+  - --status-api
+  {{- end }}
+  {{- if $apiPort }}
+  - --api-listen=:{{ $apiPort }}
+  - --api-service={{ .Release.Namespace }}/{{ include "cardledger.name" . }}
+  {{- end }}
   {{- if .Values.shadow }}
   - --shadow
   {{- else }}
@@ -70,6 +95,10 @@ ports:
   {{- if $certificate }}
   - name: webhook
     containerPort: {{ .Values.webhook.port }}
+  {{- end }}
+  {{- if $apiPort }}
+  - name: api
+    containerPort: {{ $apiPort }}
   {{- end }}
 # Not /readyz: a replica whose view of the cluster is stale still admits pods.
 readinessProbe:
@@ -105,6 +134,9 @@ volumeMounts:
   - name: tls
     mountPath: /etc/cardledger/tls
     readOnly: true
+  {{- end }}
+  {{- with .Values.extraVolumeMounts }}
+  {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end -}}
 

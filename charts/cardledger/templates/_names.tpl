@@ -89,3 +89,21 @@ self
 {{- define "cardledger.countResource" -}}
 {{ (include "cardledger.resourceNames" . | fromJson).count }}
 {{- end -}}
+
+{{/* As in extender/cluster/reports.py. */}}
+{{- define "cardledger.apiGroup" -}}
+{{ include "cardledger.schedulerName" . }}.cardledger.io
+{{- end -}}
+
+{{/* Empty with no APIService. `helm upgrade --reuse-values` from an older chart brings no `apiService`. */}}
+{{- define "cardledger.apiPort" -}}
+{{- $api := .Values.apiService | default dict -}}
+{{- if and (dig "enabled" true $api) (not .Values.shadow) }}{{ dig "port" 9444 $api }}{{ end -}}
+{{- end -}}
+
+{{/* The Secret with the ServiceMonitor's token. Empty where none is needed: a shadow has no series that name pods. */}}
+{{- define "cardledger.scraperToken" -}}
+{{- if and .Values.serviceMonitor.enabled (not .Values.shadow) (not .Values.status.api) -}}
+{{ include "cardledger.name" . }}-metrics
+{{- end -}}
+{{- end -}}

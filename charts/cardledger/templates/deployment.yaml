@@ -28,24 +28,13 @@ spec:
       {{- end }}
       # Long enough for the slowest bind in flight to finish.
       terminationGracePeriodSeconds: {{ include "cardledger.bindSeconds" . | add 15 }}
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .Values.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .Values.tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
+      {{- include "cardledger.podSettings" . | nindent 6 }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- $own := dict "labelSelector" (dict "matchLabels" (include "cardledger.selectorLabels" $ | fromYaml)) }}
+        {{- range . }}
+        - {{ ternary . (merge (deepCopy .) $own) (hasKey . "labelSelector") | toYaml | indent 10 | trim }}
+        {{- end }}
       {{- end }}
       affinity:
         {{- if .Values.affinity }}
@@ -66,6 +55,9 @@ spec:
         {{- if not .Values.shadow }}
         - {{ include "cardledger.kubeScheduler" . | indent 10 | trim }}
         {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       volumes:
         - name: config
           configMap:
@@ -79,4 +71,7 @@ spec:
         - name: tls
           secret:
             secretName: {{ .Values.webhook.certificate.existingSecret | default (print (include "cardledger.name" .) "-issued") | quote }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}

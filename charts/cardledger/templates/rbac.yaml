@@ -59,6 +59,15 @@ rules:
     verbs: [create]
   {{- end }}
   {{- end }}
+  {{- if not (or .Values.shadow .Values.status.api) }}
+  # Whether a scraper's token may read the series that name pods.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  {{- end }}
   {{- if $ownCertificate }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

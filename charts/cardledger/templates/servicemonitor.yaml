@@ -15,6 +15,10 @@ spec:
     - port: status
       path: /metrics
       interval: {{ .Values.serviceMonitor.interval }}
+      {{- with include "cardledger.scraperToken" . }}
+      authorization:
+        credentials: {name: {{ . }}, key: token}
+      {{- end }}
       # The namespace and pod of a booking are the workload's, not the scraped pod's.
       honorLabels: true
 {{- end }}

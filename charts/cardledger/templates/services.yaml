@@ -10,6 +10,14 @@ spec:
     - name: status
       port: {{ .Values.status.port }}
       targetPort: status
+    {{- with include "cardledger.apiPort" . }}
+    {{- if has (int .) (list (int $.Values.status.port) (int $.Values.webhook.port)) }}
+    {{- fail "apiService.port must differ from status.port and webhook.port" }}
+    {{- end }}
+    - name: api
+      port: {{ . }}
+      targetPort: api
+    {{- end }}
 {{- if include "cardledger.certificateSource" . }}
 {{- if eq (int .Values.status.port) (int .Values.webhook.port) }}
 {{- fail "status.port and webhook.port must differ" }}

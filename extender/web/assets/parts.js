@@ -17,12 +17,13 @@ export function pager(field, page, perPage, total) {
   );
 }
 
-export const podKey = (pod) => `${pod.namespace}/${pod.pod}`;
+// A pod that the reader may not see has no namespace, and words in place of its name.
+export const podKey = (pod) => (pod.namespace ? `${pod.namespace}/${pod.pod}` : pod.pod);
 export const isSought = (text, { search } = here()) => search !== "" && text.toLowerCase().includes(search.toLowerCase());
 
 const detailLink = (detail, name, text = name) => h("a", { href: openLink(detail, name) }, isSought(text) ? h("mark", null, text) : text);
 export const nodeLink = (name) => detailLink("node", name);
-export const podLink = (key) => detailLink("pod", key);
+export const podLink = (key) => (key.includes("/") ? detailLink("pod", key) : h("span.quiet", null, key));
 // A group is named `KIND/NAMESPACE/NAME`.
 export const groupTitle = (name) => name.replace("/", " ");
 export const groupLink = (pod) => detailLink("group", pod.group, pod.groupTitle ?? groupTitle(pod.group));
@@ -37,13 +38,13 @@ function gauge(name, used, whole, unit = "") {
   return h(".gauge", null, h("span", null, name), bar(used, whole), `${number(used)} / ${number(whole)}${unit}`);
 }
 
-function bookingRow(booking) {
+function bookingRow(booking, place) {
   const held = booking.hold && h("span.tag", null, `held: ${booking.hold}`);
   const instances = booking.instances.map((each) => h("span.tag", null, `${each.profile} at slice ${each.start}`));
   const cells = [`${number(booking.memory)} MiB`, booking.cores ? `${booking.cores} cores` : "no core limit"];
   return h(
     "tr",
-    { "data-key": booking.uid },
+    { "data-key": booking.uid || place },
     h("td", null, podLink(podKey(booking)), instances, held),
     cells.map((text) => h("td.figure", null, text)),
   );

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from dev.objects import REGISTER, already_bound, gpu_pod, node
+from extender.explain.privacy import EVERYONE
 from extender.ledger.node_state import Flow
 from extender.ledger.views import Snapshot
 from extender.model.refusal import Reason, Refusal
@@ -109,7 +110,7 @@ def check_listed_verdict(placer, view, request, names):
     expected = placer.judge(view, request, Candidates(list(listing), view), ())
     assert (verdict.passed[:1], verdict.refused) == (expected.passed[:1], expected.refused)
     assert distinct(verdict.refused) == set(expected.refused.values())
-    written = json.loads(bytes(failed_nodes(verdict.refused)), object_pairs_hook=sorted)
+    written = json.loads(bytes(failed_nodes(verdict.refused, EVERYONE)), object_pairs_hook=sorted)
     assert written == sorted(worded(expected.refused).items())
 
 

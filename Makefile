@@ -71,6 +71,11 @@ node-test: $(VENV)/.dev
 node-run: $(VENV)/.dev
 	$(BIN)/python -m tests.node $(if $(TRACES),--traces $(TRACES)) $(ARGS)
 
+.PHONY: cluster-test
+
+cluster-test: $(VENV)/.dev
+	$(BIN)/python -m dev.pods $(BIN)/pytest tests/cluster $(ARGS)
+
 .PHONY: chart-kinds chart-schema controller-test
 
 chart-kinds: $(VENV)/.dev

@@ -17,18 +17,30 @@ from dev.processes import LOOPBACK, Process, free_port, log_tail
 START_SECONDS = 120
 PROXY_NAME = "front-proxy"
 CONTROLLERS = ("job", "replicaset", "disruption")
+_WITHOUT_PODS = (
+    "--endpoint-reconciler-type=none",
+    # Both wait for controllers that do not run here.
+    "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+)
 
 
 class ControlPlane:
     """A context manager. Logs, keys and kubeconfigs go into `folder`."""
 
     def __init__(
-        self, folder: Path, *, apiserver_flags: Sequence[str] = (), admission_plugins: Sequence[str] = ()
+        self,
+        folder: Path,
+        *,
+        apiserver_flags: Sequence[str] = (),
+        admission_plugins: Sequence[str] = (),
+        address_for_pods: str | None = None,
     ) -> None:
+        """`address_for_pods` is for a private network in which pods really run."""
+        self._address = address_for_pods or LOOPBACK
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder.resolve()
         self.port = free_port()
-        self.url = f"https://{LOOPBACK}:{self.port}"
+        self.url = f"https://{self._address}:{self.port}"
         self.token = secrets.token_hex(16)
         self.ca_file = self.folder / "certs" / "apiserver.crt"
         self.signing_key = self.folder / "service-account.key"
@@ -36,7 +48,7 @@ class ControlPlane:
         # Signs the certificate that the API server shows to an APIService.
         self.proxies = Authority(self.folder, "proxies-ca")
         self.kubeconfig = self.write_kubeconfig("admin")
-        flags = list(apiserver_flags)
+        flags = [*([] if address_for_pods else _WITHOUT_PODS), *apiserver_flags]
         if admission_plugins:
             flags.append(f"--enable-admission-plugins={','.join(admission_plugins)}")
         etcd_url = f"http://{LOOPBACK}:{free_port()}"
@@ -152,10 +164,9 @@ class ControlPlane:
         return [
             f"--etcd-servers={etcd_url}",
             f"--cert-dir={self.ca_file.parent}",
-            f"--bind-address={LOOPBACK}",
-            f"--advertise-address={LOOPBACK}",
+            f"--bind-address={self._address}",
+            f"--advertise-address={self._address}",
             f"--secure-port={self.port}",
-            "--endpoint-reconciler-type=none",
             f"--token-auth-file={tokens}",
             f"--client-ca-file={self.users.file}",
             f"--requestheader-client-ca-file={self.proxies.file}",
@@ -168,8 +179,6 @@ class ControlPlane:
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             f"--service-account-issuer={self.url}",
-            # Both wait for controllers that do not run here.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         ]
 
     def _answers(self, path: str) -> bool:

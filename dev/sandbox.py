@@ -86,9 +86,9 @@ def default_scheduler(plane: ControlPlane) -> Process:
     return Process([binary("kube-scheduler"), *flags], plane.folder / "default-scheduler.log")
 
 
-def shell_settings(plane: ControlPlane) -> str:
-    """Points kubectl, helm and cardledger at the sandbox."""
-    tools = plane.folder / "bin"
+def shell_settings(plane: ControlPlane, folder: Path) -> str:
+    """Points kubectl, helm and cardledger at the control plane, through links in `folder`."""
+    tools = folder / "bin"
     tools.mkdir()
     for program in (binary("kubectl"), binary("helm"), Path(CARDLEDGER[0])):
         (tools / program.name).symlink_to(program)
@@ -141,7 +141,7 @@ async def run_until_interrupted(plane: ControlPlane, environment: Path) -> None:
         await release.run()
         await until_routed(api, SCHEDULER_NAME)
         stack.callback(asyncio.create_task(follow_upgrades(api, release)).cancel)
-        environment.write_text(shell_settings(plane))
+        environment.write_text(shell_settings(plane, plane.folder))
         stack.callback(environment.unlink, missing_ok=True)
         examples = os.path.relpath(REPOSITORY / "config/pods")
         places = {"environment": environment, "examples": examples, "url": url, "folder": plane.folder}

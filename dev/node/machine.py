@@ -46,10 +46,10 @@ class IsolatedProcess(Process):
 class Machine:
     """A context manager for the folder that a node's programs see as `/`."""
 
-    def __init__(self, plane: ControlPlane, name: str) -> None:
+    def __init__(self, plane: ControlPlane, name: str, root: Path | None = None) -> None:
         self.name = name
         # Not in the control plane's folder: its owner is another, and a socket's path must be short.
-        self.root = _new_root()
+        self.root = root or _new_root()
         self._plane = plane
         self._processes: list[Process] = []
         config = yaml.safe_load(plane.kubeconfig.read_text())
@@ -88,13 +88,18 @@ class Machine:
         self.make_folder("/opt")
         hand_over(Path(shutil.copy(program, self.path(f"/opt/{name}"))))
         variables = [f"{key}={value}" for key, value in {"PATH": "/usr/sbin:/usr/bin", **(env or {})}.items()]
-        command = ["/usr/bin/env", "-i", *variables, f"/opt/{name}", *flags]
+        return self.process(name, ["/usr/bin/env", "-i", *variables, f"/opt/{name}", *flags])
+
+    def process(self, name: str, command: Sequence[str]) -> IsolatedProcess:
+        """Not yet started."""
         process = IsolatedProcess(
-            [*ISOLATE, self.root, str(self._plane.port), *command],
-            self._plane.folder / f"{self.name}-{name}.log",
+            [*self._isolation(), *command], self._plane.folder / f"{self.name}-{name}.log"
         )
         self._processes.append(process)
         return process
+
+    def _isolation(self) -> Sequence[str]:
+        return [*ISOLATE, str(self.root), str(self._plane.port)]
 
 
 def hand_over(path: Path) -> None:

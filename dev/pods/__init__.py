@@ -1,0 +1,1 @@
+"""A cluster of one node on which containers really run, in private namespaces."""

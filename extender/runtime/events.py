@@ -11,8 +11,8 @@ from cachetools import TTLCache
 
 from extender.cluster.api import EVENTS, ApiError, Cluster, Json
 from extender.engine.decisions import Act
-from extender.model.back_off import BackOff
 from extender.explain.privacy import Viewer
+from extender.model.back_off import BackOff
 from extender.model.kube import format_time
 from extender.model.pod import PodFacts
 

@@ -16,6 +16,7 @@ _HEADING = """\
 
 def _row(workload: Workload) -> Json:
     custom = () if workload.built_in else workload.resources
+    custom += (workload.revision.resource,) if workload.revision else ()
     names = sorted({(each.api.split("/")[1], each.plural) for each in custom})
     return {
         "resources": [{"group": group, "plural": plural} for group, plural in names],

@@ -153,7 +153,7 @@ class _Judge:
             self._answers[question] = self._fits_nowhere(pod, request)
         allowance = self._ledger.usage.allowance(read_pod(pod))
         asked = total_asked(request, self._ledger.columns.smallest_card())
-        return self._answers[question] or (allowance.refusal(*asked) if allowance else None)
+        return self._answers[question] or (allowance.refusal(asked) if allowance else None)
 
     def _fits_nowhere(self, pod: kube.Pod, request: Request) -> str | None:
         view = self._empty.ledger

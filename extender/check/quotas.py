@@ -1,4 +1,4 @@
-"""Quotas that we would read otherwise than HAMi."""
+"""Quotas that we would read otherwise than HAMi, or than their author meant."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from extender.check.snapshot import Snapshot, subject
 from extender.devices.reading import read_quota
 from extender.model import kube
 from extender.model.quantity import is_size, millions
-from extender.model.quota import MILLIONS_AS_SIZE, Quota, quota_keys
+from extender.model.quota import MILLIONS_AS_SIZE, Quota, stray_keys
 from extender.model.settings import Settings
 
 UNREADABLE = Finding(
@@ -17,11 +17,17 @@ UNREADABLE = Finding(
     "These quotas cannot be read, so they would count as 0 and let no GPU pod through.",
     "Write memory as a whole number of MiB or as a size such as 16Gi, and cores as a whole number.",
 )
+STRAY_KEY = Finding(
+    "warning",
+    "QuotaKeyIgnored",
+    "These quotas have a key that is nearly one of ours. Neither we nor Kubernetes would enforce it.",
+    "Correct the key, or remove it.",
+)
 READ_OTHERWISE = Finding(
     "warning",
     "QuotaReadDifferently",
     "These quotas would cap their namespaces otherwise than under HAMi.",
-    "See that each says what is meant. For HAMi's count of cores, set wholeCardCores: true.",
+    "See that each says what is meant.",
 )
 
 
@@ -32,28 +38,30 @@ def check_quotas(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
     yield from UNREADABLE.about(
         subject("ResourceQuota", each, quota.problem) for each, quota in quotas if quota.problem
     )
+    yield from STRAY_KEY.about(
+        subject("ResourceQuota", each, sentence)
+        for each in snapshot.objects["ResourceQuota"]
+        for sentence in stray_keys(each, settings.resource_names)
+    )
     yield from READ_OTHERWISE.about(
         subject("ResourceQuota", each, difference)
         for each, quota in quotas
         if not quota.problem
-        for difference in _differences(each, quota, settings, per_namespace[quota.namespace])
+        for difference in _differences(each, quota, per_namespace[quota.namespace])
     )
 
 
-def _differences(given: kube.ResourceQuota, quota: Quota, settings: Settings, beside: int) -> Iterator[str]:
-    names, key = settings.resource_names, quota.keys[0]
-    written = given.spec.hard.get(key, 0)
-    if is_size(key, written) and not 0 < (millions(key, written) or 0) < MILLIONS_AS_SIZE:
-        yield f"{key} is {written}, which we read as a size, {quota.memory} MiB, and HAMi as a count of MiB"
-    for used, limit, resource in zip(
-        quota.keys, (quota.memory, quota.cores), (names.memory, names.cores), strict=True
-    ):
-        if limit is not None and used != quota_keys(resource)[0]:
-            yield f"{used} would cap what is booked on all cards; HAMi ignores it"
-        if limit == 0:
-            yield f"{used} is 0, which lets nothing through; HAMi up to 2.9 reads it as no limit"
-    if quota.cores is not None and not settings.whole_card_cores:
-        yield f"a whole card counts as {settings.default_cores} of {quota.keys[1]}, where HAMi counts 100"
+def _differences(given: kube.ResourceQuota, quota: Quota, beside: int) -> Iterator[str]:
+    memory, _, cards = quota.limits
+    if memory is not None:
+        key, written = memory.key, given.spec.hard[memory.key]
+        if is_size(key, written) and not 0 < (millions(key, written) or 0) < MILLIONS_AS_SIZE:
+            yield f"{key} is {written}, which we read as a size, {memory.amount} MiB, and HAMi as a count"
+    for limit in filter(None, quota.limits):
+        if limit is cards or not limit.key.startswith("limits."):
+            yield f"{limit.key} would cap what is booked on all cards; HAMi ignores it"
+        elif limit.amount == 0:
+            yield f"{limit.key} is 0, which lets nothing through; HAMi up to 2.9 reads it as no limit"
     if quota.scopes:
         yield "its scopes would apply; HAMi ignores them"
     if beside > 1:

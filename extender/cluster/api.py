@@ -21,6 +21,7 @@ EVENTS = Resource("api/v1", "events", "Event")
 QUOTAS = Resource("api/v1", "resourcequotas", "ResourceQuota")
 NAMESPACES = Resource("api/v1", "namespaces", "Namespace")
 BUDGETS = Resource("apis/policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
+VERSION, KUEUE_GROUP = "version", "apis/kueue.x-k8s.io"
 # How the API server's refusal of a change to a pod's spec begins.
 SPEC_IS_FIXED = "pod updates may not change fields"
 _DENIED = re.compile(r"(admission webhook|ValidatingAdmissionPolicy) .* denied (the )?request")
@@ -72,6 +73,9 @@ class Cluster(Protocol):
         """The changes after `version`. It ends after `seconds`; silence for longer is an error."""
 
     async def get(self, resource: Resource, namespace: str | None, name: str) -> bytes: ...
+
+    async def discover(self, path: str) -> bytes:
+        """What the API server says of itself: `VERSION`, or an API group."""
 
     async def patch(self, resource: Resource, namespace: str | None, name: str, patch: Json) -> bytes:
         """A JSON merge patch. A `resourceVersion` or `uid` in its metadata is a precondition."""

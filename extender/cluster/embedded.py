@@ -79,6 +79,10 @@ class EmbeddedCluster:
     async def get(self, resource: Resource, namespace: str | None, name: str) -> bytes:
         return self.stores[resource.kind].read((namespace, name))
 
+    async def discover(self, path: str) -> bytes:
+        """A file names no version, and its pods' labels from Kueue are believed."""
+        return b"{}"
+
     async def patch(self, resource: Resource, namespace: str | None, name: str, patch: Json) -> bytes:
         store, key = self.stores[resource.kind], (namespace, name)
         if resource == PODS and "spec" in patch:

@@ -128,6 +128,7 @@ class KubernetesCluster:
 
     async def list(self, resource: Resource, field_selector: str | None = None) -> AsyncIterator[Page]:
         query = {"limit": str(_PAGE_SIZE)} | ({"fieldSelector": field_selector} if field_selector else {})
+        query |= _label_query(resource)
         timeout = _CALL_TIMEOUT if field_selector else _PAGE_TIMEOUT
         while True:
             with self._failures():
@@ -144,6 +145,7 @@ class KubernetesCluster:
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
+            **_label_query(resource),
         }
         timeout = aiohttp.ClientTimeout(
             connect=_WATCH_GRACE_SECONDS, sock_read=seconds + _WATCH_GRACE_SECONDS
@@ -163,6 +165,9 @@ class KubernetesCluster:
 
     async def get(self, resource: Resource, namespace: str | None, name: str) -> bytes:
         return await self._call("GET", _path(resource, namespace, name))
+
+    async def discover(self, path: str) -> bytes:
+        return await self._call("GET", path)
 
     async def patch(self, resource: Resource, namespace: str | None, name: str, patch: Json) -> bytes:
         return await self._call("PATCH", _path(resource, namespace, name), patch)
@@ -302,6 +307,10 @@ def _path(resource: Resource, namespace: str | None = None, name: str | None = N
     if name is not None:
         parts.append(_segment(name))
     return "/".join(parts)
+
+
+def _label_query(resource: Resource) -> dict[str, str]:
+    return {"labelSelector": resource.label} if resource.label else {}
 
 
 def _segment(name: str) -> str:

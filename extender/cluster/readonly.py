@@ -22,6 +22,9 @@ class ReadOnlyCluster:
     async def get(self, resource: Resource, namespace: str | None, name: str) -> bytes:
         return await self._cluster.get(resource, namespace, name)
 
+    async def discover(self, path: str) -> bytes:
+        return await self._cluster.discover(path)
+
     async def patch(self, resource: Resource, namespace: str | None, name: str, patch: Json) -> bytes:
         raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
 

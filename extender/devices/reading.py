@@ -80,5 +80,5 @@ def resolve_request(pod: Pod, settings: Settings) -> Request:
 
 
 def read_quota(quota: ResourceQuota, settings: Settings) -> Quota | None:
-    """None for a quota that limits neither card memory nor cores."""
+    """None for a quota that limits nothing of ours."""
     return read_limits(quota, settings)

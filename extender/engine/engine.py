@@ -15,7 +15,7 @@ from extender.engine.work import Work
 from extender.model import kube
 from extender.model.settings import GpuMode, Settings
 from extender.placement.placer import Verdict
-from extender.workloads.workload import Controller
+from extender.workloads.workload import Controller, Revision
 
 __all__ = ["BindError", "DeniedError", "Engine", "Role"]
 
@@ -50,6 +50,8 @@ class Engine(EngineView):
                 self._see_object(event, now)
             case events.KindListed(kind, trouble):
                 parts.groups.see_trouble(kind, trouble)
+            case events.Discovered():
+                parts.cache.see_discovery(event)
             case events.Loaded():
                 self._finish_loading(now)
             case events.Woken():
@@ -106,6 +108,11 @@ class Engine(EngineView):
         parts, kind, namespace, name = self._parts, event.kind, event.namespace, event.name
         if kind is kube.Node:
             parts.nodes.see(name, event.seen, now, relisted=event.relisted)
+        elif issubclass(kind, Revision):
+            for changed in parts.cache.owners.catalog.see_revision(
+                (kind.workload, namespace, name), event.seen
+            ):
+                parts.groups.see_layout(changed, now)
         elif issubclass(kind, Controller):
             key = kind.workload, namespace, name
             is_new, retimed = parts.cache.owners.see(key, event.seen)

@@ -46,6 +46,14 @@ class KindListed(Struct, frozen=True):
     trouble: Trouble | None
 
 
+class Discovered(Struct, frozen=True):
+    """What the API server has said of itself. Until it has, the defaults hold."""
+
+    has_kueue: bool = True
+    # The 34 of Kubernetes 1.34.
+    minor_version: int | None = None
+
+
 class Loaded(Struct, frozen=True):
     """The first list of every kind has been seen."""
 
@@ -75,5 +83,5 @@ class EvictionsEnded(Struct, frozen=True):
     refused: Allocation | None = None
 
 
-Event = PodSeen | PodRead | PodEnded | ObjectSeen | KindListed | Loaded
+Event = PodSeen | PodRead | PodEnded | ObjectSeen | KindListed | Discovered | Loaded
 Report = Woken | BindingDenied | Evicted | EvictionsEnded

@@ -56,6 +56,9 @@ class EngineView:
     def is_exempt(self, pod: PodFacts) -> bool:
         return self._parts.cache.is_exempt(pod)
 
+    def is_kueues(self, pod: PodFacts) -> bool:
+        return self._parts.cache.is_kueues(pod)
+
     def uids(self) -> set[str]:
         """Every pod of which something is kept. One that a new list lacks has ended."""
         return self._parts.pods.uids()

@@ -39,7 +39,7 @@ def exemption_note(engine: EngineView, victims: Iterable[Allocation]) -> str | N
     exempt = [allocation.pod for allocation in victims if engine.is_exempt(allocation.pod)]
 
     def key(pod: PodFacts) -> str:
-        if settings.kueue and pod.kueue:
+        if engine.is_kueues(pod):
             return "preemptionExempt.kueue"
         return f"preemptionExempt.{'namespaces' if pod.namespace in settings.namespaces else 'podSelectors'}"
 

@@ -20,6 +20,7 @@ from extender.ledger.ledger import View
 from extender.ledger.usage import NamespaceUsage, totals
 from extender.ledger.views import as_seen_by
 from extender.model.group import Mode, Topology
+from extender.model.quota import sum_of
 from extender.model.refusal import Reason
 from extender.model.words import counted, listed
 from extender.placement.groups.check import RunningQuota
@@ -174,8 +175,7 @@ class GroupRemedies:
 
     def _raised(self, plan: list[Allocation], leaving: list[Allocation] | None = None) -> str:
         booked = [totals(allocation, self._engine.ledger.node(allocation.node)) for allocation in plan]
-        memory, cores = map(sum, zip(*booked, strict=True))
-        return raised_quotas(self._engine, plan[0].pod, memory, cores, leaving or ())
+        return raised_quotas(self._engine, plan[0].pod, sum_of(booked), leaving or ())
 
 
 def _no_quota() -> RunningQuota:

@@ -15,6 +15,7 @@ from extender.ledger.usage import totals
 from extender.ledger.views import as_seen_by, vacated
 from extender.model import kube
 from extender.model.pod import PodFacts
+from extender.model.quota import Charge
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, FixedMemory, Request, total_asked
 from extender.model.settings import Settings
@@ -44,8 +45,8 @@ def remedies_for(engine: EngineView, entry: PendingPod, trial: Trial) -> Work[li
         _BARS.get(bar, _BY_POD_RULE).format(at, wording.meaning(bar)) for bar, at in trial.barred.items()
     ]
     if trial.over_quota is not None:
-        memory, cores, node = trial.over_quota
-        if raised := raised_quotas(engine, pod, memory, cores):
+        charge, node = trial.over_quota
+        if raised := raised_quotas(engine, pod, charge):
             remedies.insert(
                 0, f"Raise {raised}, or end pods that count against it: it would then fit on {node}."
             )
@@ -60,7 +61,7 @@ def remedies_for(engine: EngineView, entry: PendingPod, trial: Trial) -> Work[li
     elif not remedies or trial.nearest is not None:
         remedies.append(_ADD_NODE)
         booked = total_asked(request, engine.ledger.columns.smallest_card())
-        if trial.quota_refusal and (raised := raised_quotas(engine, pod, *booked)):
+        if trial.quota_refusal and (raised := raised_quotas(engine, pod, booked)):
             remedies.append(f"Also raise {raised}, or end pods that count against it.")
     return remedies
 
@@ -71,7 +72,7 @@ def once_ended(leaving: Sequence[Allocation]) -> str:
 
 
 def raised_quotas(
-    engine: EngineView, pod: PodFacts, memory: int, cores: int, leaving: Sequence[Allocation] = ()
+    engine: EngineView, pod: PodFacts, charge: Charge, leaving: Sequence[Allocation] = ()
 ) -> str:
     """Every limit that booking so much would pass, with the value that it would need."""
     usage, own = engine.ledger.usage, engine.ledger.allocations.get(pod.uid)
@@ -79,20 +80,16 @@ def raised_quotas(
     writers: tuple[Callable[[int], str], ...] = (
         partial(wording.written_memory, settings=engine.settings),
         str,
+        str,
     )
     return listed(
-        f"{key} of quota {quota.name} from {written(limit)} to {written(used + asked)}"
+        f"{limit.key} of quota {quota.name} from {written(limit.amount)} to {written(used + asked)}"
         for quota in usage.quotas.get(pod.namespace, {}).values()
         if quota.covers(pod.scope)
-        for key, written, limit, used, asked in zip(
-            quota.keys,
-            writers,
-            (quota.memory, quota.cores),
-            usage.used(quota, refunds),
-            (memory, cores),
-            strict=True,
+        for written, limit, used, asked in zip(
+            writers, quota.limits, usage.used(quota, refunds), charge, strict=True
         )
-        if limit is not None and asked and used + asked > limit
+        if limit is not None and asked and used + asked > limit.amount
     )
 
 
@@ -155,5 +152,5 @@ def _wait_for_room(engine: EngineView, pod: PodFacts, near: Near, request: Reque
         grants = fit(emptied, request)
         assert not isinstance(grants, Refusal)
         booked = totals(granted_allocation(pod, node.name, Kind.SINGLE, request, grants), node)
-        return f"{text}, if you also raise {raised_quotas(engine, pod, *booked, leaving)}."
+        return f"{text}, if you also raise {raised_quotas(engine, pod, booked, leaving)}."
     return f"{text}."

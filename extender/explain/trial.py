@@ -12,9 +12,11 @@ from extender.explain import wording
 from extender.explain.nearness import Miss, measure, most_free_memory
 from extender.explain.what_ifs import WhatIfs
 from extender.ledger.node_state import NodeState
+from extender.ledger.usage import charge_of
 from extender.ledger.views import as_seen_by
 from extender.model.grants import Grants, peak_use
 from extender.model.pod import has_hidden_needs
+from extender.model.quota import Charge
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request, total_asked
 from extender.model.selectors import untolerated, wants_node
@@ -45,8 +47,8 @@ class Trial:
     # The names of the nodes that refuse, by reason.
     refusing: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     quota_refusal: Refusal | None = None
-    # Where only the quota is in the way: the least MiB and cores that the pod would book, and the node.
-    over_quota: tuple[int, int, str] | None = None
+    # Where only the quota is in the way: the least that the pod would book, and the node.
+    over_quota: tuple[Charge, str] | None = None
     # By reason, a node with room that kube-scheduler's own rules keep the pod from.
     barred: dict[str, str] = field(default_factory=dict)
     nearest: Near | None = None
@@ -69,7 +71,7 @@ def try_everywhere(engine: EngineView, entry: PendingPod, request: Request) -> W
     trial = Trial(request, WhatIfs(limited))
     if limited.allowance is not None:
         smallest = engine.ledger.columns.smallest_card()
-        trial.quota_refusal = limited.allowance.refusal(*total_asked(request, smallest))
+        trial.quota_refusal = limited.allowance.refusal(total_asked(request, smallest))
     offered = entry.candidates.mask(engine.ledger).tolist() if entry.candidates is not None else None
     broken = _broken_rules(engine, entry)
     for row, node in enumerate(engine.ledger.nodes.copy()):
@@ -164,8 +166,7 @@ def _note_refusal(trial: Trial, node: NodeState, refusal: Refusal) -> None:
         trial.quota_refusal = trial.quota_refusal or refusal
         outcome = fit(node, trial.request)
         if not isinstance(outcome, Refusal):
-            uses = peak_use(outcome)
-            booked = (sum(node.memory_of(use) for use in uses), sum(use.cores for use in uses), node.name)
+            booked = (charge_of(peak_use(outcome), node), node.name)
             trial.over_quota = min(trial.over_quota or booked, booked)
             return
         refusal = outcome

@@ -33,6 +33,8 @@ class Neighbours:
         self._allocations, self._nodes = allocations, nodes
         # The labels of each namespace that has been seen.
         self.namespaces: dict[str, dict[str, str]] = {}
+        # Whether a spread constraint's empty selector counts every pod, as from Kubernetes 1.38, or none.
+        self.spreads_count_everyone = False
         # All of these end in UIDs.
         self._by_label: dict[str, dict[str, set[str]]] = {}
         self._by_port: dict[int, set[str]] = {}

@@ -4,25 +4,34 @@ from collections.abc import Iterable
 
 from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import NodeState
+from extender.model.grants import CardUse
 from extender.model.pod import PodFacts
-from extender.model.quota import Allowance, Cap, Quota, QuotaScope
+from extender.model.quota import Allowance, Cap, Charge, Quota, QuotaScope, sum_of
+from extender.model.request import WHOLE_CARD_CORES
 
-# A pod, and the MiB and cores by which to correct what is booked for it.
-Correction = tuple[PodFacts, int, int]
+# A pod, and by how much to correct what is booked for it.
+Correction = tuple[PodFacts, Charge]
 
 
-def totals(allocation: Allocation, node: NodeState) -> tuple[int, int]:
-    """The allocation's MiB and cores over all of its cards."""
-    memory = cores = 0
-    for use in allocation.uses:
-        memory, cores = memory + node.memory_of(use), cores + use.cores
-    return memory, cores
+def totals(allocation: Allocation, node: NodeState) -> Charge:
+    return charge_of(allocation.uses, node)
+
+
+def charge_of(uses: Iterable[CardUse], node: NodeState) -> Charge:
+    """A pod with all of a card's memory and no limit on its cores has all of those too."""
+    memory = cores = cards = 0
+    for use in uses:
+        booked, at = node.memory_of(use), None if use.cores else node.positions.get(use.uuid)
+        is_whole = at is not None and booked >= node.cards[at].memory
+        memory, cards = memory + booked, cards + use.slots
+        cores += WHOLE_CARD_CORES if is_whole else use.cores
+    return Charge(memory, cores, cards)
 
 
 class NamespaceUsage:
     def __init__(self) -> None:
         self.quotas: dict[str, dict[str, Quota]] = {}
-        self._booked: dict[str, dict[QuotaScope, tuple[int, int]]] = {}
+        self._booked: dict[str, dict[QuotaScope, Charge]] = {}
 
     def set_quota(self, namespace: str, name: str, quota: Quota | None) -> bool:
         """None removes the quota. Returns whether anything changed."""
@@ -38,38 +47,37 @@ class NamespaceUsage:
         if not allocation.uses or allocation.kind.is_stand_in:
             return
         by_scope = self._booked.setdefault(allocation.pod.namespace, {})
-        memory, cores = by_scope.pop(allocation.pod.scope, (0, 0))
-        more_memory, more_cores = totals(allocation, node)
-        booked = (memory + sign * more_memory, cores + sign * more_cores)
+        memory, cores, cards = by_scope.pop(allocation.pod.scope, (0, 0, 0))
+        more = totals(allocation, node)
+        booked = Charge(memory + sign * more.memory, cores + sign * more.cores, cards + sign * more.cards)
         if any(booked):
             by_scope[allocation.pod.scope] = booked
         if not by_scope:
             del self._booked[allocation.pod.namespace]
 
     def memory(self, namespace: str) -> int:
-        return sum(memory for memory, _ in self._booked.get(namespace, {}).values())
+        return sum(each.memory for each in self._booked.get(namespace, {}).values())
 
-    def used(self, quota: Quota, corrections: Iterable[Correction] = ()) -> tuple[int, int]:
-        """The MiB and cores that count against the quota, holds included."""
+    def used(self, quota: Quota, corrections: Iterable[Correction] = ()) -> Charge:
+        """What counts against the quota, holds included."""
         parts = [each for scope, each in self._booked.get(quota.namespace, {}).items() if quota.covers(scope)]
         parts += [
-            (memory, cores)
-            for pod, memory, cores in corrections
-            if pod.namespace == quota.namespace and quota.covers(pod.scope)
+            each for pod, each in corrections if pod.namespace == quota.namespace and quota.covers(pod.scope)
         ]
-        return sum(memory for memory, _ in parts), sum(cores for _, cores in parts)
+        return sum_of(parts)
 
     def allowance(self, pod: PodFacts, corrections: Iterable[Correction] = ()) -> Allowance | None:
         """None where no quota covers the pod."""
         if pod.namespace not in self.quotas:
             return None
         corrections = list(corrections)
-        caps: tuple[list[Cap], list[Cap]] = ([], [])
+        by_figure: list[list[Cap]] = [[] for _ in Charge._fields]
         for quota in self.quotas[pod.namespace].values():
             if quota.covers(pod.scope):
-                used = self.used(quota, corrections)
-                for at, limit in enumerate((quota.memory, quota.cores)):
+                for caps, limit, used in zip(
+                    by_figure, quota.limits, self.used(quota, corrections), strict=True
+                ):
                     if limit is not None:
-                        caps[at].append(Cap(quota.name, quota.keys[at], used[at], limit, quota.problem))
-        memory, cores = (min(each, key=lambda cap: (cap.left, cap.quota), default=None) for each in caps)
-        return None if memory is None and cores is None else Allowance(memory, cores)
+                        caps.append(Cap(quota.name, limit.key, used, limit.amount, quota.problem))
+        tightest = tuple(min(each, key=lambda cap: (cap.left, cap.quota), default=None) for each in by_figure)
+        return Allowance(tightest) if any(by_figure) else None

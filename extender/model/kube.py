@@ -47,6 +47,8 @@ class Resource(msgspec.Struct, frozen=True):
     api: str
     plural: str
     kind: str
+    # If set, only the objects that have this label are listed and watched.
+    label: str = ""
 
 
 class Owner(Object, frozen=True):
@@ -339,10 +341,13 @@ class ResourceQuota(Named, frozen=True):
 
 class BudgetSpec(Object, frozen=True):
     selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
 class BudgetStatus(Object, frozen=True):
     disruptions_allowed: Int32 = 0
+    current_healthy: Int32 = 0
+    desired_healthy: Int32 = 0
 
 
 class DisruptionBudget(Named, frozen=True):

@@ -1,5 +1,7 @@
 """The little that is kept about every pod."""
 
+import enum
+
 import msgspec
 
 from extender.model.group import GroupKey
@@ -54,6 +56,21 @@ def controller_of(pod: Pod) -> str | None:
     """The UID of what would make another pod in its stead, on any node."""
     owners = (each for each in pod.metadata.owner_references if each.kind not in ("DaemonSet", "Node"))
     return next((each.uid for each in owners if each.controller), None)
+
+
+class Health(enum.Enum):
+    PENDING = enum.auto()
+    UNREADY = enum.auto()
+    READY = enum.auto()
+
+
+def health_of(pod: Pod) -> Health:
+    """A hand-written pod has no conditions, and is taken to be ready."""
+    status = pod.status
+    if status.conditions and status.phase == "Pending":
+        return Health.PENDING
+    is_unready = any(each.type == "Ready" and each.status != "True" for each in status.conditions)
+    return Health.UNREADY if is_unready else Health.READY
 
 
 def awaits_admission(pod: Pod) -> bool:

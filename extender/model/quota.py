@@ -1,18 +1,23 @@
-"""ResourceQuotas on card memory and cores."""
+"""ResourceQuotas on card memory, cores and cards."""
 
-import math
+import difflib
+import re
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 
-from extender.model.errors import InputError
+from extender.model.errors import InputError, quoted
 from extender.model.kube import AffinityTerm, Pod, Quantity, ResourceQuota, ScopeRequirement
 from extender.model.quantity import mebibytes, millions, whole_number
 from extender.model.refusal import Reason, Refusal
-from extender.model.settings import Settings
+from extender.model.settings import ResourceNames, Settings
 
 # The API server stores 2000000 as `2M`. From here on, it is likelier to be a size in bytes.
 MILLIONS_AS_SIZE = 100
+_KEY_PREFIX = re.compile(r"^(limit|request)s?[.]")
+_NEARLY = 0.9
 
 
 class QuotaScope(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -24,13 +29,32 @@ class QuotaScope(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     crosses_namespaces: bool = False
 
 
+class Charge(NamedTuple):
+    """What counts against a quota."""
+
+    memory: int = 0
+    cores: int = 0
+    # As `nvidia.com/gpu` counts them: one for each card of each container, whole or not.
+    cards: int = 0
+
+    def times(self, factor: int) -> "Charge":
+        return Charge(self.memory * factor, self.cores * factor, self.cards * factor)
+
+
+def sum_of(charges: Iterable[Charge]) -> Charge:
+    return Charge(*map(sum, zip(*charges, strict=True)))
+
+
+class Limit(NamedTuple):
+    key: str
+    amount: int
+
+
 class Quota(msgspec.Struct, frozen=True):
     namespace: str
     name: str
-    memory: int | None
-    cores: int | None
-    # What the two limits are called in the quota.
-    keys: tuple[str, str]
+    # For each figure of a `Charge`, in that order.
+    limits: tuple[Limit | None, ...]
     scopes: tuple[ScopeRequirement, ...] = ()
     # Why a limit could not be read. Such a limit counts as 0.
     problem: str | None = None
@@ -60,21 +84,45 @@ class Cap(msgspec.Struct, frozen=True):
 
 
 class Allowance(msgspec.Struct, frozen=True):
-    """The tightest caps that apply to a pod."""
+    """The tightest caps that apply to a pod, for each figure of a `Charge`."""
 
-    memory: Cap | None
-    cores: Cap | None
+    caps: tuple[Cap | None, ...]
 
-    def refusal(self, memory: int, cores: int) -> Refusal | None:
-        for cap, asked in ((self.memory, memory), (self.cores, cores)):
+    def refusal(self, charge: Charge) -> Refusal | None:
+        for cap, asked in zip(self.caps, charge, strict=True):
             if cap is not None and asked > cap.left:
                 return cap.refusal(asked)
         return None
 
 
-def quota_keys(resource: str) -> tuple[str, str]:
-    """A pod's request of such a resource equals its limit, so both keys cap the same thing."""
-    return f"limits.{resource}", f"requests.{resource}"
+def quota_keys(names: ResourceNames) -> tuple[tuple[str, ...], ...]:
+    """For each figure of a `Charge`. A pod's request of such a resource equals its limit, so both cap it.
+
+    Kubernetes itself enforces `requests.` of the count.
+    """
+    shares = ((f"limits.{each}", f"requests.{each}") for each in (names.memory, names.cores))
+    return *shares, (f"limits.{names.count}",)
+
+
+def blocking_quota(namespace: str, name: str, problem: str, names: ResourceNames) -> Quota:
+    """For one that cannot be read."""
+    return Quota(namespace, name, (Limit(quota_keys(names)[0][0], 0), None, None), problem=problem)
+
+
+def stray_keys(quota: ResourceQuota, names: ResourceNames) -> list[str]:
+    """A sentence for each key that is nearly one of ours, and that caps nothing."""
+    ours = [key for keys in quota_keys(names) for key in keys]
+    resources, sentences = (names.memory, names.cores, names.count), []
+    for key in sorted(quota.spec.hard.keys() - {*ours, f"requests.{names.count}"}):
+        resource = _KEY_PREFIX.sub("", key.lower())
+        # Kubernetes enforces `requests.` of any resource that pods do name, such as a MIG instance.
+        is_enforced = key.startswith("requests.")
+        near = difflib.get_close_matches(resource, resources[:2] if is_enforced else resources, 1, _NEARLY)
+        is_vendors = not is_enforced and resource.partition("/")[0] == names.count.partition("/")[0]
+        if near or is_vendors:
+            advice = f"did you mean limits.{near[0]}?" if near else f"the keys are {', '.join(ours)}"
+            sentences.append(f"{quoted(key)} caps nothing; {advice}")
+    return sentences
 
 
 def _memory_limit(key: str, quantity: Quantity, factor: int) -> int:
@@ -84,32 +132,29 @@ def _memory_limit(key: str, quantity: Quantity, factor: int) -> int:
 
 
 def read_limits(quota: ResourceQuota, settings: Settings) -> Quota | None:
-    """None for a quota that limits neither card memory nor cores."""
-    names, hard = settings.resource_names, quota.spec.hard
-    limits: dict[str, int] = {}
-    problem = None
-    for key in hard.keys() & {*quota_keys(names.memory), *quota_keys(names.cores)}:
+    """None for a quota that limits nothing of ours."""
+    hard, by_figure, problems = quota.spec.hard, quota_keys(settings.resource_names), []
+
+    def read(key: str) -> Limit:
         try:
-            is_memory = key in quota_keys(names.memory)
-            limits[key] = (
-                _memory_limit(key, hard[key], settings.memory_factor)
-                if is_memory
-                else whole_number(key, hard[key])
-            )
+            if key in by_figure[0]:
+                return Limit(key, _memory_limit(key, hard[key], settings.memory_factor))
+            return Limit(key, whole_number(key, hard[key]))
         except InputError as error:
-            limits[key], problem = 0, min(problem or str(error), str(error))
-    if not limits:
-        return None
-    memory_key, cores_key = (
-        min(quota_keys(resource), key=lambda key: limits.get(key, math.inf))
-        for resource in (names.memory, names.cores)
+            problems.append(str(error))
+            return Limit(key, 0)
+
+    limits = tuple(
+        min((read(key) for key in keys if key in hard), key=lambda each: each.amount, default=None)
+        for keys in by_figure
     )
-    keys = (memory_key, cores_key)
+    if not any(limits):
+        return None
     scopes = tuple(ScopeRequirement(name) for name in quota.spec.scopes)
     if quota.spec.scope_selector is not None:
         scopes += quota.spec.scope_selector.match_expressions
     meta = quota.metadata
-    return Quota(meta.namespace, meta.name, limits.get(keys[0]), limits.get(keys[1]), keys, scopes, problem)
+    return Quota(meta.namespace, meta.name, limits, scopes, min(problems, default=None))
 
 
 def scope_of(pod: Pod) -> QuotaScope:

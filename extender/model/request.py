@@ -9,7 +9,7 @@ import msgspec
 
 from extender.model.kube import Container, Pod, Quantity
 from extender.model.quantity import comma_list
-from extender.model.quota import Allowance
+from extender.model.quota import Allowance, Charge, sum_of
 from extender.model.settings import NodePolicy
 
 WHOLE_CARD_CORES = 100
@@ -36,6 +36,9 @@ class MemoryShare(msgspec.Struct, frozen=True, gc=False):
     def on(self, card_memory: int) -> int:
         # The plugin reads 0 MiB as "no limit".
         return max(1, card_memory * self.percent // 100)
+
+
+_ALL_MEMORY = MemoryShare(100)
 
 
 class Ask(msgspec.Struct, frozen=True, gc=False):
@@ -143,11 +146,26 @@ def is_sidecar(init_container: Container) -> bool:
     return init_container.restart_policy == "Always"
 
 
-def total_asked(request: Request, card_memory: int) -> tuple[int, int]:
-    """The least MiB and cores that the pod books in all, on cards of that size."""
+def total_asked(request: Request, card_memory: int) -> Charge:
+    """The least that the pod books in all, on cards of that size."""
     lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
     moments = [lasting, *([ask] for ask in request.asks if ask.role is ContainerRole.INIT)]
-    return (
+    return Charge(
         max(sum(ask.count * ask.memory.on(card_memory) for ask in moment) for moment in moments),
-        max(sum(ask.count * ask.cores for ask in moment) for moment in moments),
+        max(sum(ask.count * ask.cores for ask in moment) for moment in moments) or _whole_cores(request),
+        max(sum(ask.count for ask in moment) for moment in moments),
+    )
+
+
+def _whole_cores(request: Request) -> int:
+    """For a pod that names no cores. On a stock node a count alone may get only part of a card."""
+    whole = (ask.count for ask in request.asks if ask.memory == _ALL_MEMORY and not ask.count_only)
+    return WHOLE_CARD_CORES * max(whole, default=0)
+
+
+def most_asked(request: Request, card_memory: int) -> Charge:
+    """The most, on shared cards up to that size: no two containers share one, and any may fill its card."""
+    return sum_of(
+        Charge(ask.memory.on(card_memory), ask.cores or WHOLE_CARD_CORES, 1).times(ask.count)
+        for ask in request.asks
     )

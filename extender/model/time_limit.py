@@ -23,14 +23,14 @@ class TimeLimit(msgspec.Struct, frozen=True, gc=False):
         return own if self.until is None else min(own, self.until)
 
 
-def allowed_seconds(active_deadline: int | None, labels: dict[str, str]) -> int | None:
-    """The shorter of `activeDeadlineSeconds` and Kueue's label, for a pod or a Job."""
-    kueue = counting_number(labels[_KUEUE_LIMIT]) if _KUEUE_LIMIT in labels else None
+def allowed_seconds(active_deadline: int | None, labels: dict[str, str], has_kueue: bool) -> int | None:
+    """The shorter of `activeDeadlineSeconds` and Kueue's label, which only Kueue enforces."""
+    kueue = counting_number(labels[_KUEUE_LIMIT]) if has_kueue and _KUEUE_LIMIT in labels else None
     return min(filter(None, (active_deadline, kueue)), default=None)
 
 
-def read_time_limit(pod: Pod, job_ends: float | None) -> TimeLimit | None:
-    seconds = allowed_seconds(pod.spec.active_deadline_seconds, pod.metadata.labels)
+def read_time_limit(pod: Pod, job_ends: float | None, has_kueue: bool) -> TimeLimit | None:
+    seconds = allowed_seconds(pod.spec.active_deadline_seconds, pod.metadata.labels, has_kueue)
     if seconds is None and job_ends is None:
         return None
     grace = pod.spec.termination_grace_period_seconds

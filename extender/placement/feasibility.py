@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from extender.devices.hami.shares.rule import rivals, size_of
 from extender.ledger.columns import Columns, Mask, Rows
 from extender.ledger.ledger import View
-from extender.model.quota import Allowance
-from extender.model.request import Ask, Request, total_asked
+from extender.model.quota import Allowance, Charge
+from extender.model.request import Ask, Request, most_asked, total_asked
 from extender.placement.card_rule import (
     ABSENT,
     accepted_uuids,
@@ -71,7 +71,7 @@ def surely_fitting(view: View, request: Request) -> Mask:
     mask = _open_to(columns, request) & (columns.by_state == 0)
     if request.allowance is not None:
         largest = columns.memory.max(axis=0, initial=0)
-        mask &= _within(request.allowance, largest, partial(_sum_asked, request))
+        mask &= _within(request.allowance, largest, partial(most_asked, request))
     taken = 0
     for done, ask in enumerate(request.asks):
         if not mask.any():
@@ -103,15 +103,9 @@ def _open_to(columns: Columns, request: Request) -> Mask:
     return mask
 
 
-def _within(allowance: Allowance, card_memory: NDArray[Any], asked: Callable[[int], tuple[int, int]]) -> Mask:
+def _within(allowance: Allowance, card_memory: NDArray[Any], asked: Callable[[int], Charge]) -> Mask:
     sizes = np.unique(card_memory).tolist()
-    return np.isin(card_memory, [size for size in sizes if allowance.refusal(*asked(size)) is None])
-
-
-def _sum_asked(request: Request, card_memory: int) -> tuple[int, int]:
-    """The MiB and cores if no init container shares a card with another container."""
-    memory = sum(ask.count * ask.memory.on(card_memory) for ask in request.asks)
-    return memory, sum(ask.count * ask.cores for ask in request.asks)
+    return np.isin(card_memory, [size for size in sizes if allowance.refusal(asked(size)) is None])
 
 
 def _usable(columns: Columns, request: Request, ask: Ask, cards: Mask) -> NDArray[np.uint8]:

@@ -15,6 +15,7 @@ from extender.devices.allocator import (
 )
 from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import NodeState
+from extender.ledger.usage import charge_of
 from extender.model.grants import Grants, peak_use
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
@@ -54,10 +55,10 @@ def _first_within_quota(
 ) -> Grants | Refusal:
     options, over_quota = iter(search), None
     for grants in options:
-        if (refusal := _quota_refusal(request, grants)) is None:
+        if (refusal := _quota_refusal(node, request, grants)) is None:
             if choose is None:
                 return grants
-            others = (option for option in options if _quota_refusal(request, option) is None)
+            others = (option for option in options if _quota_refusal(node, request, option) is None)
             return choose(node, request, chain((grants,), others))
         over_quota = over_quota or refusal
     return over_quota or search.dead_end or Refusal(Reason.TOO_FEW_PASSED)
@@ -93,7 +94,9 @@ def allocation_refusal(node: NodeState, request: Request, allocation: Allocation
     if named_grants(node, request, card_names(grants)) != grants:
         return CARDS_CHANGED
     later_cores = partial(_cores_since, node, allocation)
-    return node.allocator.held_refusal(node, request, grants, later_cores) or _quota_refusal(request, grants)
+    return node.allocator.held_refusal(node, request, grants, later_cores) or _quota_refusal(
+        node, request, grants
+    )
 
 
 def card_names(grants: Grants) -> tuple[tuple[str, ...], ...]:
@@ -130,8 +133,7 @@ def _host_refusal(node: NodeState, request: Request) -> Refusal | None:
     return Reason.NODE_RESOURCE.because(", ".join(short)) if short else None
 
 
-def _quota_refusal(request: Request, grants: Grants) -> Refusal | None:
+def _quota_refusal(node: NodeState, request: Request, grants: Grants) -> Refusal | None:
     if request.allowance is None:
         return None
-    uses = peak_use(grants)
-    return request.allowance.refusal(sum(use.memory or 0 for use in uses), sum(use.cores for use in uses))
+    return request.allowance.refusal(charge_of(peak_use(grants), node))

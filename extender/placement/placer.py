@@ -15,8 +15,9 @@ from extender.ledger.views import as_seen_by, view_for_keeping, views_for
 from extender.model.grants import Grants
 from extender.model.kube import Toleration
 from extender.model.pod import PodFacts
+from extender.model.quota import Charge
 from extender.model.refusal import Refusal
-from extender.model.request import WHOLE_CARD_CORES, Request
+from extender.model.request import WHOLE_CARD_CORES, Request, most_asked
 from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
 from extender.placement.candidates import Candidates, NodeSet
@@ -76,13 +77,11 @@ class Placer:
         own = self.ledger.allocations.get(pod.uid)
         allowance = usage.allowance(pod, [*corrections, *self.refunds([own] if own else [])])
         largest = int(self.ledger.columns.memory.max(initial=0))
-        most_memory = sum(ask.count * ask.memory.on(largest) for ask in request.asks)
-        most_cores = sum(ask.count * ask.cores for ask in request.asks)
+        most = most_asked(request, largest)
         if self.ledger.columns.card_states:
             # A container may be given a larger device than it asks for.
-            count = sum(ask.count for ask in request.asks)
-            most_memory, most_cores = max(most_memory, count * largest), count * WHOLE_CARD_CORES
-        if allowance is None or allowance.refusal(most_memory, most_cores) is None:
+            most = Charge(max(most.memory, most.cards * largest), most.cards * WHOLE_CARD_CORES, most.cards)
+        if allowance is None or allowance.refusal(most) is None:
             return request
         return msgspec.structs.replace(request, allowance=allowance)
 
@@ -91,7 +90,7 @@ class Placer:
             (allocation.pod, totals(allocation, self.ledger.node(allocation.node)))
             for allocation in allocations
         )
-        return [(pod, -memory, -cores) for pod, (memory, cores) in booked]
+        return [(pod, charge.times(-1)) for pod, charge in booked]
 
     def fit(self, node: NodeState, request: Request) -> Grants | Refusal:
         return fit(node, request, self.policies[request.node_policy].choose)

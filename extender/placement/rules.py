@@ -112,8 +112,8 @@ class Rules:
                 if (domain := domains(term.key)[row]) != UNLABELLED:
                     counts[domain] += sign
         for spread in self._spreads:
-            # To kube-scheduler an empty selector counts no pod here.
-            if spread.term.selector and not other.terminating and self._selects(spread.term, other):
+            counts_any = spread.term.selector or self._view.neighbours.spreads_count_everyone
+            if counts_any and not other.terminating and self._selects(spread.term, other):
                 spread.count(row, sign)
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Kubernetes events about pods. They are rate-limited and never hold up a call."""
+"""Kubernetes events. They are rate-limited and never hold up a call."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from extender.cluster.api import EVENTS, ApiError, Cluster, Json
 from extender.engine.decisions import Act
 from extender.explain.privacy import Viewer
 from extender.model.back_off import BackOff
-from extender.model.kube import format_time
+from extender.model.kube import Identity, format_time
 from extender.model.pod import PodFacts
 
 log = logging.getLogger(__name__)
@@ -55,9 +55,9 @@ class Events:
             except ApiError as error:
                 log.info("an event was not recorded", extra={"reason": event["reason"], "cause": str(error)})
 
-    def send(self, pod: PodFacts, act: Act, message: str) -> None:
+    def send(self, subject: PodFacts | Identity, act: Act, message: str, kind: str = "Pod") -> None:
         reason, clock, now = act.event, time.monotonic(), format_time(time.time())
-        sent = self._sent.get((pod.uid, reason), _Sent())
+        sent = self._sent.get((subject.uid, reason), _Sent())
         is_news = len(sent.messages) < _AT_ONCE and hash(message) not in sent.messages
         if (
             not (is_news or clock >= sent.quiet_until)
@@ -66,19 +66,21 @@ class Events:
         ):
             return
         messages, times = (*sent.messages, hash(message))[:_AT_ONCE], sent.times + 1
-        self._sent[pod.uid, reason] = _Sent(messages, times, clock + _PAUSE.after(times))
+        self._sent[subject.uid, reason] = _Sent(messages, times, clock + _PAUSE.after(times))
         about = {
             "apiVersion": "v1",
-            "kind": "Pod",
-            "namespace": pod.namespace,
-            "name": pod.name,
-            "uid": pod.uid,
+            "kind": kind,
+            "namespace": subject.namespace,
+            "name": subject.name,
+            "uid": subject.uid,
         }
         self._queue.put_nowait(
             {
                 "apiVersion": "v1",
                 "kind": "Event",
-                "metadata": {"name": f"{pod.name[:_LONGEST_PREFIX].rstrip('.-')}.{uuid.uuid4().hex[:16]}"},
+                "metadata": {
+                    "name": f"{subject.name[:_LONGEST_PREFIX].rstrip('.-')}.{uuid.uuid4().hex[:16]}"
+                },
                 "involvedObject": about,
                 "type": act.severity,
                 "reason": reason,

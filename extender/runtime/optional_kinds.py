@@ -11,7 +11,6 @@ from extender.cluster.api import ApiError, Cluster
 from extender.model.kube import Resource
 from extender.runtime.follower import Follower, Mirror
 from extender.workloads.catalog import Outage, Trouble
-from extender.workloads.workload import Workload
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,9 @@ _OUTAGES: dict[int | None, Outage] = {
 @dataclass
 class OptionalKind:
     _cluster: Cluster
-    _workload: Workload
+    _kind: str
+    # Its versions, the preferred one first.
+    _resources: tuple[Resource, ...]
     _mirror: Mirror
     # Is told why the kind cannot be listed, and None once it can.
     _report: Callable[[Trouble | None], None]
@@ -54,7 +55,7 @@ class OptionalKind:
 
     async def _follow_any_version(self) -> Trouble:
         """Returns only when there is none to follow."""
-        resources = list(self._workload.resources)
+        resources = list(self._resources)
         untried = resources.copy()
         while untried:
             follower = Follower(self._cluster, untried.pop(0), self._mirror, _STALE_SECONDS)
@@ -72,7 +73,7 @@ class OptionalKind:
         return Trouble(Outage.NOT_SERVED, cause)
 
     def _note(self, trouble: Trouble | None) -> None:
-        about = {"kind": self._workload.kind}
+        about = {"kind": self._kind}
         if trouble is None:
             log.info("following a kind of workload", extra=about)
         elif trouble != self._trouble and (self.tried.is_set() or trouble.outage is not Outage.NOT_SERVED):

@@ -21,6 +21,7 @@ from extender.model.pod import PodFacts
 from extender.model.settings import GpuMode, Settings
 from extender.runtime.binder import Binder
 from extender.runtime.decision_log import log_decision
+from extender.runtime.discovery import Discovery
 from extender.runtime.driver import Driver
 from extender.runtime.events import Events
 from extender.runtime.evictor import Evictor
@@ -31,6 +32,7 @@ from extender.runtime.meters import Meters
 from extender.runtime.mirror import NamedMirror, PodMirror
 from extender.runtime.namespaces import follow_namespaces
 from extender.runtime.optional_kinds import OptionalKind
+from extender.runtime.quota_keys import QuotaKeys
 from extender.runtime.shadow.judge import Shadow
 from extender.runtime.shadow.recorder import Recorder
 from extender.workloads.catalog import Trouble
@@ -84,14 +86,24 @@ class Runtime:
             if each.controller
         }
         self.optional_kinds = {
-            each.kind: OptionalKind(cluster, each, mirror, partial(self._see_trouble, each.kind))
+            each.kind: OptionalKind(
+                cluster, each.kind, each.resources, mirror, partial(self._see_trouble, each.kind)
+            )
             for each, mirror in workloads.items()
             if not each.built_in
         }
+        # Without these, a workload's latest templates stand for every revision.
+        self._revisions = [
+            OptionalKind(
+                cluster, kind.resource.kind, (kind.resource,), NamedMirror(kind, driver.see), lambda _: None
+            )
+            for kind in filter(None, (each.revision for each in workloads))
+        ]
+        self._discovery, self._quota_keys = Discovery(cluster, driver), QuotaKeys(engine, self._events)
         # Nodes before pods: a node's version may be locked only if its earlier holders' pods are known.
         mirrors: dict[kube.Resource, Mirror] = {
             NODES: NamedMirror(kube.Node, self._see_object),
-            QUOTAS: NamedMirror(kube.ResourceQuota, self._see_object),
+            QUOTAS: NamedMirror(kube.ResourceQuota, self._see_quota),
             BUDGETS: NamedMirror(kube.DisruptionBudget, driver.see),
             **{each.resources[0]: mirror for each, mirror in workloads.items() if each.built_in},
             PODS: pods,
@@ -117,11 +129,12 @@ class Runtime:
                 for follower in self.followers:
                     await follower.load()
                     tasks.create_task(follower.follow())
-                for kind in self.optional_kinds.values():
+                for kind in (optional := [*self.optional_kinds.values(), *self._revisions]):
                     tasks.create_task(kind.follow())
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_OPTIONAL_SECONDS):
-                        for kind in self.optional_kinds.values():
+                        await self._discovery.ask()
+                        for kind in optional:
                             await kind.tried.wait()
                 self.driver.see(Loaded())
                 # Builds the arrays now, so that the first call does not pay for it.
@@ -131,6 +144,8 @@ class Runtime:
                 self.ready.set()
                 log.info("ready", extra={"seconds": round(time.monotonic() - started, 2)})
                 tasks.create_task(self._events.run())
+                tasks.create_task(self._discovery.follow())
+                tasks.create_task(_repeat(self._quota_keys.tell))
                 tasks.create_task(
                     follow_namespaces(self.cluster, self.driver, engine.settings.timeouts.stale)
                 )
@@ -200,6 +215,10 @@ class Runtime:
         if self._recorder:
             self._recorder.see_object(event)
         self.driver.see(event)
+
+    def _see_quota(self, event: ObjectSeen) -> None:
+        self._quota_keys.see(event)
+        self._see_object(event)
 
     def _see_trouble(self, kind: str, trouble: Trouble | None) -> None:
         self.driver.see(KindListed(kind, trouble))

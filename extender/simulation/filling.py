@@ -45,7 +45,7 @@ def _shares_of_cluster(steps: Sequence[Step], settings: Settings, pods: Sequence
     def share(request: object) -> float:
         if not (isinstance(request, Request) and request.asks and cards):
             return 0
-        asked = (*total_asked(request, memory // len(cards)), max(ask.count for ask in request.asks))
+        asked = (*total_asked(request, memory // len(cards))[:2], max(ask.count for ask in request.asks))
         parts = (each / whole for each, whole in zip(asked, (memory, cores, slots), strict=True) if whole)
         return max(parts, default=0)
 

@@ -180,9 +180,9 @@ def _tightest_limits(
     quotas = usage.quotas.get(namespace, {}).values()
     for figure, resource in enumerate((names.memory, names.cores)):
         caps = [
-            (limit, usage.used(quota)[figure])
+            (limit.amount, usage.used(quota)[figure])
             for quota in quotas
-            if (limit := (quota.memory, quota.cores)[figure]) is not None
+            if (limit := quota.limits[figure]) is not None
         ]
         if caps:
             labels = f'namespace="{_escaped(namespace)}",quota_name="{resource}",{_ZONE}'

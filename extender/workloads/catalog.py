@@ -4,6 +4,7 @@ import enum
 from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from extender.devices.reading import resolve_request
 from extender.model import names
@@ -11,7 +12,7 @@ from extender.model.errors import InputError
 from extender.model.kube import Metadata, Pod
 from extender.model.settings import Settings
 from extender.workloads.kinds import WORKLOADS
-from extender.workloads.workload import Controller, Layout, Template
+from extender.workloads.workload import Controller, Layout, Revision, Template
 
 # The kind, the namespace and the name.
 ObjectKey = tuple[str, str, str]
@@ -54,6 +55,9 @@ class Catalog:
         self.objects: dict[ObjectKey, Known] = {}
         # By kind.
         self.troubles: dict[str, Trouble] = {}
+        # For each workload, by its revisions' own keys: what its pods call the revision, and the template.
+        self._revisions: dict[ObjectKey, dict[ObjectKey, tuple[str, Template]]] = {}
+        self._revised: dict[ObjectKey, ObjectKey] = {}
 
     def see(self, key: ObjectKey, seen: Controller | InputError | None) -> bool:
         """None for an object that is gone. Returns whether anything changed."""
@@ -63,14 +67,35 @@ class Catalog:
                 if isinstance(seen, InputError):
                     raise seen
                 self.objects[key] = self._read(key[0], seen)
+                self._add_revisions(key)
             except InputError as error:
                 self.objects[key] = Known(error=str(error))
         return old != self.objects.get(key)
+
+    def see_revision(self, key: ObjectKey, seen: Revision | InputError | None) -> set[ObjectKey]:
+        """Returns the workloads whose layout may have changed."""
+        changed = set()
+        if (owner := self._revised.pop(key, None)) is not None:
+            changed.add(owner)
+            del self._revisions[owner][key]
+            if not self._revisions[owner]:
+                del self._revisions[owner]
+        if isinstance(seen, Revision) and (read := seen.read()) is not None:
+            changed.add(owner := (*key[:2], read[0]))
+            self._revised[key], self._revisions.setdefault(owner, {})[key] = owner, read[1:]
+        for each in changed:
+            self._add_revisions(each)
+        return changed
 
     def find(self, key: ObjectKey, uid: str) -> Known | None:
         """`uid` is the one that its pods name, if they name one."""
         known = self.objects.get(key)
         return None if known is None or (uid and known.uid and uid != known.uid) else known
+
+    def _add_revisions(self, key: ObjectKey) -> None:
+        known, revisions = self.objects.get(key), dict(self._revisions.get(key, {}).values())
+        if known is not None and known.layout is not None and known.layout.revisions != revisions:
+            self.objects[key] = replace(known, layout=replace(known.layout, revisions=revisions))
 
     def _read(self, kind: str, seen: Controller) -> Known:
         meta, layout = seen.metadata, seen.layout()

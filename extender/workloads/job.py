@@ -86,8 +86,8 @@ class JobObject(Controller, frozen=True):
             return None if self.spec.backoff_limit_per_index else 0
         return max(0, self.spec.backoff_limit - self.status.failed)
 
-    def ends(self) -> float | None:
-        seconds = allowed_seconds(self.spec.active_deadline_seconds, self.metadata.labels)
+    def ends(self, has_kueue: bool) -> float | None:
+        seconds = allowed_seconds(self.spec.active_deadline_seconds, self.metadata.labels, has_kueue)
         started = parse_time(self.status.start_time)
         return None if seconds is None or started is None else started + seconds
 

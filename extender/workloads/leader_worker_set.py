@@ -7,7 +7,7 @@ from extender.model.kube import Object, Pod, Resource
 from extender.model.quantity import counting_number
 from extender.workloads.pod_group import GROUP_NAME
 from extender.workloads.topology import admitted_by_kueue, read_count
-from extender.workloads.workload import Controller, Layout, Template, Workload, follower
+from extender.workloads.workload import Controller, Layout, Revision, Template, Workload, follower
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 _NAME, _GROUP, _RANK, _SIZE = (_PREFIX + key for key in ("name", "group-index", "worker-index", "size"))
@@ -40,9 +40,27 @@ class LeaderWorkerSetObject(Controller, frozen=True):
         )
 
 
+class _Patch(Object, frozen=True):
+    spec: _Spec
+
+
+class _Revision(Revision, frozen=True):
+    workload = LeaderWorkerSetObject.workload
+    resource = Resource("apis/apps/v1", "controllerrevisions", "ControllerRevision", label=_NAME)
+
+    data: _Patch
+
+    def read(self) -> tuple[str, str, Template] | None:
+        labels = self.metadata.labels
+        if _NAME not in labels or _REVISION not in labels:
+            return None
+        return labels[_NAME], labels[_REVISION], self.data.spec.leader_worker_template.worker_template
+
+
 class LeaderWorkerSet(Workload):
     kind = LeaderWorkerSetObject.workload
     controller = LeaderWorkerSetObject
+    revision = _Revision
     resources = (Resource("apis/leaderworkerset.x-k8s.io/v1", "leaderworkersets", kind),)
     marks = (_NAME,)
     sized_by_pods = True
@@ -81,7 +99,9 @@ class LeaderWorkerSet(Workload):
     def followers(self, leader: Pod, layout: Layout | None) -> list[Pod]:
         """Without the object, the workers are taken to be like their leader."""
         meta, size = leader.metadata, self.size(leader) or 1
-        template = layout.templates[-1] if layout else Template(meta, leader.spec)
+        template = Template(meta, leader.spec)
+        if layout:
+            template = layout.revisions.get(meta.labels.get(_REVISION, ""), layout.templates[-1])
         annotations = template.metadata.annotations | _own(meta.annotations)
         template = replace(template, metadata=replace(template.metadata, annotations=annotations))
         subgroup_size = counting_number(meta.annotations.get(_SUBGROUP_SIZE, ""))

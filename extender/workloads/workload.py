@@ -69,6 +69,8 @@ class Layout(msgspec.Struct, frozen=True):
     leaders_first: bool = False
     # Not even a pod beyond the minimum may be evicted alone.
     is_evicted_whole: bool = False
+    # The workers' template as each revision has it, since a rollout may leave a replica on an older one.
+    revisions: dict[str, Template] = {}
 
     @property
     def gives_size(self) -> bool:
@@ -89,7 +91,7 @@ class Controller(Named, frozen=True):
         """None if its pods are no group. Raises `InputError` with the cause."""
         raise NotImplementedError
 
-    def ends(self) -> float | None:
+    def ends(self, has_kueue: bool) -> float | None:
         """The Unix seconds at which its pods are stopped, if it has a deadline."""
         return None
 
@@ -98,11 +100,24 @@ class Controller(Named, frozen=True):
         return None
 
 
+class Revision(Named, frozen=True):
+    """An object that keeps one version of a workload's templates."""
+
+    # The `kind` of its `Workload`.
+    workload: ClassVar[str]
+    resource: ClassVar[Resource]
+
+    def read(self) -> tuple[str, str, Template] | None:
+        """The workload's name, the revision as its pods name it, and the workers' template."""
+        raise NotImplementedError
+
+
 class Workload(Protocol):
     # As the `ignoredWorkloads` setting names it.
     kind: str
     size_name: str = "size"
     controller: type[Controller] | None = None
+    revision: type[Revision] | None = None
     # The versions of its object that can be read, the preferred one first.
     resources: tuple[Resource, ...] = ()
     # A pod with no GPU is sent to the webhook if it has one of these labels or annotations, or spec fields.

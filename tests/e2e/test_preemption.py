@@ -1,5 +1,7 @@
 """Evicting pods of lower priority for card memory, and keeping the room that they leave."""
 
+from contextlib import AsyncExitStack
+
 import pytest
 
 from dev.fault_proxy import EVICTION
@@ -14,6 +16,7 @@ from dev.objects import (
     pod,
 )
 from dev.polling import eventually
+from dev.workloads.examples import crd_for, install, remove
 from tests.e2e.racks import TOO_SMALL
 
 pytestmark = pytest.mark.usefixtures("priorities")
@@ -84,14 +87,22 @@ async def test_a_pod_that_never_preempts_waits(start):
     assert not cluster.removed
 
 
-async def test_a_pod_that_kueue_admitted_is_no_victim(start):
+@pytest.mark.parametrize("has_kueue", [True, False])
+async def test_a_pod_with_kueues_labels_is_no_victim_where_kueues_api_is_served(start, api, has_kueue):
     cluster = await start(node("n1", 16000), node("n2", 16000))
+    crd = crd_for(manifest("kueue.x-k8s.io/v1beta2", "Workload", "any"))
     admitted = {"labels": {"kueue.x-k8s.io/managed": "true", "kueue.x-k8s.io/queue-name": "team"}}
     await cluster.run_already(
         resident("queued", "lowest", "n1", 12000, **admitted), resident("plain", "middle", "n2", 12000)
     )
-    await cluster.run(urgent(8000))
-    assert cluster.removed == {"plain"}
+    async with AsyncExitStack() as stack:
+        if has_kueue:
+            await install(api, crd)
+            stack.push_async_callback(remove, api, crd)
+        await cluster.service.restart()
+        await cluster.run(urgent(8000))
+    await cluster.service.restart()
+    assert cluster.removed == {"plain" if has_kueue else "queued"}
 
 
 async def test_a_disruption_budget_turns_the_choice_to_another_pod(start, control_plane):
@@ -259,3 +270,20 @@ async def test_nothing_is_evicted_while_kube_schedulers_own_victims_terminate(st
     cluster.kubelet.let_go("hog")
     await cluster.running("urgent")
     assert cluster.removed == {"hog"}
+
+
+@pytest.mark.parametrize("phase", ["Pending", "Running"])
+async def test_a_budget_that_allows_nothing_lets_a_pod_go_that_is_not_ready(start, phase):
+    cluster = await start(node("n1", 16000))
+    await cluster.run_already(resident("guarded", "lowest", "n1", 12000, labels={"app": "guarded"}))
+    status = {"phase": phase, "conditions": [{"type": "Ready", "status": "False"}]}
+    await cluster.api.patch("Pod", "guarded", {"status": status}, status=True)
+    policy = "AlwaysAllow" if phase == "Running" else "IfHealthyBudget"
+    spec = {
+        "minAvailable": 1,
+        "selector": {"matchLabels": {"app": "guarded"}},
+        "unhealthyPodEvictionPolicy": policy,
+    }
+    await cluster.api.create(manifest("policy/v1", "PodDisruptionBudget", "guarded", "default", spec=spec))
+    await cluster.run(urgent(8000))
+    assert cluster.removed == {"guarded"}

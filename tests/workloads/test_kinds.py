@@ -304,3 +304,29 @@ async def test_a_leader_waits_for_workers_that_must_stay_apart(site, apart_by):
         await site.until_running("serve", 3)
         assert site.nodes_of("serve") == ["a1", "b1", "c1"]
         await site.end("serve")
+
+
+@needs(operators.LWS)
+async def test_a_leader_behind_the_partition_waits_for_the_workers_of_its_own_revision(site):
+    (serve,) = example("leaderworkerset", "serve")
+    both = serve["spec"]["leaderWorkerTemplate"]
+    both["size"], both["leaderTemplate"] = (
+        2,
+        {"spec": {"containers": [{"name": "leader", "image": "busybox"}]}},
+    )
+    limits = both["workerTemplate"]["spec"]["containers"][0]["resources"]["limits"]
+    limits[GPU] = 2
+    await site.add_nodes(*rack("a", 1, 16000))
+    async with site.real(operators.LWS):
+        await site.submit(serve)
+        await site.until_told("serve", "GroupNotFit")
+        limits[GPU] = 1
+        rollout = {"type": "RollingUpdate", "rollingUpdateConfiguration": {"partition": 1}}
+        spec = {"replicas": 2, "leaderWorkerTemplate": both, "rolloutStrategy": rollout}
+        await site.api.request("PATCH", path_of(serve), {"spec": spec})
+        # The older leader is first in the queue, and must not take the card that only the newer can use.
+        await site.until_running("serve-1", 2)
+        assert site.nodes_of("serve-0") == []
+        await site.add_nodes(*rack("b", 1, 16000, 16000))
+        await site.until_running("serve-0", 2)
+        await site.end("serve")

@@ -27,6 +27,7 @@ KubernetesPodGroup:
 LeaderWorkerSet:
   marks: [leaderworkerset.sigs.k8s.io/name]
   resources:
+  - {group: apps, plural: controllerrevisions}
   - {group: leaderworkerset.x-k8s.io, plural: leaderworkersets}
   specMarks: []
 MPIJob:

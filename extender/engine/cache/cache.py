@@ -10,6 +10,7 @@ from extender.engine.cache.owners import Owners
 from extender.engine.cache.pending import PendingPods
 from extender.engine.cache.running import Running
 from extender.engine.effects import Emit
+from extender.engine.events import Discovered
 from extender.engine.role import Role
 from extender.engine.work import failure
 from extender.ledger.holds import Holds
@@ -17,10 +18,12 @@ from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.pod import PodFacts
-from extender.model.quota import Quota, quota_keys
+from extender.model.quota import Quota, blocking_quota
 from extender.model.selectors import selects
 from extender.model.settings import GpuMode, Settings
 from extender.placement.placer import Placer
+
+_SPREADS_COUNT_EVERYONE_FROM = 38
 
 
 class Cache:
@@ -32,7 +35,7 @@ class Cache:
         self.ledger: Ledger = origin.ledger.fork() if origin else Ledger(len(settings.topology_levels))
         self.placer, self.holds = Placer(self.ledger), Holds(self.ledger)
         self.owners: Owners = origin.owners if origin else Owners(settings)
-        self.budgets: DisruptionBudgets = origin.budgets if origin else DisruptionBudgets()
+        self.budgets: DisruptionBudgets = origin.budgets.fork() if origin else DisruptionBudgets()
         self.guarantees: Guarantees = Guarantees(self.ledger, origin.guarantees if origin else None)
         self.running: Running = Running(settings, self.owners, origin.running if origin else None)
         self.pending = PendingPods(settings, gpu_mode, self.owners)
@@ -52,11 +55,25 @@ class Cache:
                 known[name] = seen.metadata.labels
             ledger.openings += before != known.get(name)
 
+    def see_discovery(self, event: Discovered) -> None:
+        self.ledger.neighbours.spreads_count_everyone = (
+            event.minor_version or 0
+        ) >= _SPREADS_COUNT_EVERYONE_FROM
+        self.owners.has_kueue = event.has_kueue
+        self.pending.retime_all()
+        self.ledger.openings += 1
+        # Who may be evicted has changed.
+        self.budgets.changes += 1
+
+    def is_kueues(self, pod: PodFacts) -> bool:
+        """Exempt as one that Kueue admitted. Without Kueue, its labels are only labels."""
+        return self.settings.preemption_exempt.kueue and pod.kueue and self.owners.has_kueue
+
     def is_exempt(self, pod: PodFacts) -> bool:
         """From every eviction."""
         exempt = self.settings.preemption_exempt
         return (
-            (exempt.kueue and pod.kueue)
+            self.is_kueues(pod)
             or pod.namespace in exempt.namespaces
             or any(selects(selector, pod.labels) for selector in exempt.pod_selectors)
         )
@@ -68,9 +85,7 @@ class Cache:
                 return None if seen is None else read_quota(seen, self.settings)
         except Exception as error:
             seen = InputError(failure(f"quota {namespace}/{name}", error))
-        resources = self.settings.resource_names
-        keys = (quota_keys(resources.memory)[0], quota_keys(resources.cores)[0])
-        return Quota(namespace, name, 0, None, keys, problem=str(seen))
+        return blocking_quota(namespace, name, str(seen), self.settings.resource_names)
 
 
 @dataclass(eq=False)

@@ -14,8 +14,10 @@ from extender.workloads.workload import Controller
 class Owners:
     def __init__(self, settings: Settings) -> None:
         self.catalog = Catalog(settings)
-        # By an owner's UID: when its deadline stops its pods, and how many it can lose before it fails.
-        self.ends: dict[str | None, float] = {}
+        self.has_kueue = True
+        # By an owner's UID: when its deadline stops its pods, without Kueue and with it.
+        self._ends: dict[str | None, tuple[float | None, ...]] = {}
+        # And how many it can lose before it fails.
         self._retries: dict[str, int] = {}
         self._uids: dict[ObjectKey, str] = {}
 
@@ -24,20 +26,23 @@ class Owners:
         if isinstance(seen, Controller) and seen.metadata.deletion_timestamp is not None:
             seen = None
         old = self._uids.pop(key, "")
-        before = {old: self.ends.pop(old, None)}
+        before = {old: self._ends.pop(old, None)}
         self._retries.pop(old, None)
         if isinstance(seen, Controller) and (uid := seen.metadata.uid):
             self._uids[key] = uid
             before.setdefault(uid, None)
-            if (ends := seen.ends()) is not None:
-                self.ends[uid] = ends
+            if any(ends := (seen.ends(False), seen.ends(True))):
+                self._ends[uid] = ends
             if (left := seen.retries_left()) is not None:
                 self._retries[uid] = left
         try:
             is_new = self.catalog.see(key, seen)
         except Exception as error:
             is_new = self.catalog.see(key, InputError(failure("{} {}/{}".format(*key), error)))
-        return is_new, {uid for uid, ends in before.items() if self.ends.get(uid) != ends}
+        return is_new, {uid for uid, ends in before.items() if self._ends.get(uid) != ends}
+
+    def end_of(self, uid: str | None) -> float | None:
+        return self._ends[uid][self.has_kueue] if uid in self._ends else None
 
     def would_fail(self, evicted: Iterable[Allocation]) -> bool:
         """Whether the eviction of these pods would fail an owner of theirs."""

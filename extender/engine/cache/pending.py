@@ -134,6 +134,10 @@ class PendingPods:
             if controller_of(entry.pod) in owners:
                 entry.facts = self._facts(entry.pod)
 
+    def retime_all(self) -> None:
+        for entry in self.by_uid.values():
+            entry.facts = self._facts(entry.pod)
+
     def remove(self, uid: str) -> PendingPod | None:
         self.sleeping.pop(uid, None)
         return self.by_uid.pop(uid, None)
@@ -161,7 +165,7 @@ class PendingPods:
     def _facts(self, pod: kube.Pod) -> PodFacts:
         facts = read_pod(pod)
         if self.settings.queue.reserves and (
-            limit := read_time_limit(pod, self._owners.ends.get(controller_of(pod)))
+            limit := read_time_limit(pod, self._owners.end_of(controller_of(pod)), self._owners.has_kueue)
         ):
             return replace(facts, time_limit=limit)
         return facts

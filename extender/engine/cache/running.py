@@ -19,12 +19,14 @@ from extender.model.time_limit import TimeLimit, read_time_limit
 
 # A pod that is still there this long after its deadline is taken to have none.
 _OVERDUE_SECONDS = 60
+_NO_LIMITS = (None, None)
 
 
 @dataclass(slots=True)
 class _Run:
     started: float
-    limit: TimeLimit | None
+    # Without Kueue, and with it.
+    limits: tuple[TimeLimit | None, ...]
     controller: str | None
     grace: int
 
@@ -51,7 +53,8 @@ class Running:
             known, controller = self._runs.get(pod.uid), controller_of(pod)
             started = kube.parse_time(pod.status.start_time) or (known.started if known else now)
             grace = pod.spec.termination_grace_period_seconds
-            self._runs[pod.uid] = _Run(started, read_time_limit(pod, None), controller, grace)
+            limits = (read_time_limit(pod, None, False), read_time_limit(pod, None, True))
+            self._runs[pod.uid] = _Run(started, limits if any(limits) else _NO_LIMITS, controller, grace)
         if meta.annotations.get(names.MOVABLE) == "true" or (
             queue.movable_selectors and any(selects(each, meta.labels) for each in queue.movable_selectors)
         ):
@@ -76,8 +79,9 @@ class Running:
             return allocation.pod.time_limit.end(now) if allocation.pod.time_limit else None
         if (run := self._runs.get(allocation.pod.uid)) is None:
             return None
-        end = run.limit.end(run.started) if run.limit else None
-        if (job_ends := self._owners.ends.get(run.controller)) is not None:
+        limit = run.limits[self._owners.has_kueue]
+        end = limit.end(run.started) if limit else None
+        if (job_ends := self._owners.end_of(run.controller)) is not None:
             end = job_ends + run.grace if end is None else min(end, job_ends + run.grace)
         return end if end is not None and now < end + _OVERDUE_SECONDS else None
 

@@ -88,7 +88,7 @@ class _Room:
         is_reserving = any(each.pod.namespace == shape.namespace for each in ledger.nominations.values())
         return (
             not is_reserving
-            and allowance.refusal(*total_asked(shape.request, self._smallest_card)) is not None
+            and allowance.refusal(total_asked(shape.request, self._smallest_card)) is not None
         )
 
     @cached_property

@@ -32,7 +32,7 @@ def causes_of(
     for job in list(engine.jobs):
         yield None
         for entry in (each for each in job.members if each.uid in helped):
-            quota.count(entry.facts, *total_asked(entry.asked, smallest))
+            quota.count(entry.facts, total_asked(entry.asked, smallest))
         if left := [each.facts for each in job.members if each.uid not in helped]:
             refusal = over_quota(ledger, gang.members, quota) if (gang := engine.gang_for(job, now)) else None
             excess = None if refusal is None else f"It would be over quota: {refusal.detail}."

@@ -9,7 +9,7 @@ from extender.ledger.ledger import View
 from extender.ledger.usage import Correction, NamespaceUsage, totals
 from extender.ledger.views import Snapshot
 from extender.model.pod import PodFacts
-from extender.model.quota import Allowance, QuotaScope
+from extender.model.quota import Allowance, Charge, QuotaScope, sum_of
 from extender.model.refusal import Refusal
 from extender.model.request import total_asked
 from extender.placement.fit import allocation_refusal
@@ -35,9 +35,9 @@ class RunningQuota:
     def allowance(self, pod: PodFacts) -> Allowance | None:
         return self._usage.allowance(pod, self._corrections.values())
 
-    def count(self, pod: PodFacts, memory: int, cores: int) -> None:
-        _, earlier_memory, earlier_cores = self._corrections.get((pod.namespace, pod.scope), (pod, 0, 0))
-        self._corrections[pod.namespace, pod.scope] = (pod, earlier_memory + memory, earlier_cores + cores)
+    def count(self, pod: PodFacts, charge: Charge) -> None:
+        _, earlier = self._corrections.get((pod.namespace, pod.scope), (pod, Charge()))
+        self._corrections[pod.namespace, pod.scope] = (pod, sum_of((earlier, charge)))
 
 
 def unfit_members(
@@ -55,7 +55,7 @@ def unfit_members(
             unfit[allocation.pod.uid] = refusal
         else:
             draft.add(allocation)
-            quota.count(allocation.pod, *totals(allocation, node))
+            quota.count(allocation.pod, totals(allocation, node))
     return unfit
 
 
@@ -71,9 +71,9 @@ def over_quota(view: View, members: Sequence[Member], quota: RunningQuota) -> Re
             by_scope.setdefault(member.pod.scope, []).append(member)
     quota = quota.copy()
     for alike in by_scope.values():
-        memory, cores = map(sum, zip(*(total_asked(each.request, smallest) for each in alike), strict=True))
+        asked = sum_of(total_asked(each.request, smallest) for each in alike)
         allowance = quota.allowance(alike[0].pod)
-        if allowance is not None and (refusal := allowance.refusal(memory, cores)) is not None:
+        if allowance is not None and (refusal := allowance.refusal(asked)) is not None:
             return refusal
-        quota.count(alike[0].pod, memory, cores)
+        quota.count(alike[0].pod, asked)
     return None

@@ -170,7 +170,6 @@ CASES = [
     (pods.NOT_SERVED, [NODE, gpu_pod("p", 1, schedulerName="hami-scheduler")], {}, "Pod default/p"),
     (quotas.UNREADABLE, [NODE, quota(cores="500m")], {}, "ResourceQuota default/team"),
     (quotas.READ_OTHERWISE, [NODE, quota(memory="200M")], {}, "as a size, 191 MiB"),
-    (quotas.READ_OTHERWISE, [NODE, quota(cores=400)], {}, "where HAMi counts 100"),
     (quotas.READ_OTHERWISE, [NODE, hard(**{"requests.nvidia.com/gpumem": "6000"})], {}, "HAMi ignores it"),
     (quotas.READ_OTHERWISE, [NODE, quota(memory=0)], {}, "as no limit"),
     (quotas.READ_OTHERWISE, [NODE, quota(memory=1, scopes=["Terminating"])], {}, "scopes"),
@@ -220,6 +219,21 @@ CASES = [
         {"stockNodeSelector": STOCK},
         "closes nothing on a stock node, where the kubelet picks the cards",
     ),
+    (
+        quotas.STRAY_KEY,
+        [NODE, hard(**{"limits.nvidia.com/gpu-mem": "1"})],
+        {},
+        "mean limits.nvidia.com/gpumem?",
+    ),
+    (quotas.STRAY_KEY, [NODE, hard(**{"nvidia.com/gpucores": "1"})], {}, "mean limits.nvidia.com/gpucores?"),
+    (
+        quotas.STRAY_KEY,
+        [NODE, hard(**{"requests.nvidia.com/gpucore": "1"})],
+        {},
+        "mean limits.nvidia.com/gpucores?",
+    ),
+    (quotas.STRAY_KEY, [NODE, hard(**{"limits.nvidia.com/gpumem-percentage": "1"})], {}, "the keys are"),
+    (quotas.READ_OTHERWISE, [NODE, hard(**{"limits.nvidia.com/gpu": "1"})], {}, "HAMi ignores it"),
     (hami_release.UNSAFE_OPTION, [NODE, node_config(enableGetPreferredAllocation=True)], {}, "for node n"),
     (
         hami_release.OTHER_VENDOR,
@@ -311,6 +325,8 @@ def test_a_sound_fleet_is_clean(check):
         already_bound(gpu_pod("whole", gpus=8), "s"),
         gpu_pod("waits-for-room", 9000),
         quota(memory="2M"),
+        hard(**{f"requests.{each}": "1" for each in (GPU, "nvidia.com/mig-1g.5gb", "amd.com/gpu")})
+        | {"metadata": {"name": "kubernetes-own", "namespace": "default"}},
     ]
     assert check(objects, {"stockNodeSelector": STOCK}) == (0, "4 nodes and 10 pods: clean.\n")
     objects += [

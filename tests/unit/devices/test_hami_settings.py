@@ -79,12 +79,15 @@ def test_a_quota_on_requests_caps_what_is_booked_and_the_tighter_key_counts():
     ("written", "limit"), [("2M", 2_000_000), ("99M", 99_000_000), ("100M", 96), ("4Gi", 4096)]
 )
 def test_a_quota_of_millions(written, limit):
-    assert ledger_of(hard({f"limits.{GPU_MEMORY}": written})).usage.quotas["default"]["team"].memory == limit
+    read = ledger_of(hard({f"limits.{GPU_MEMORY}": written})).usage.quotas["default"]["team"]
+    assert read.limits[0].amount == limit
 
 
-def test_whole_cards_count_their_cores_only_by_a_setting():
+def test_whole_cards_count_their_cores_and_book_them_only_by_a_setting():
     cores, eight = hard({"limits.nvidia.com/gpucores": "400"}), gpu_pod("p", gpus=8)
-    assert booked(eight, cores) == [(20000, 0)] * 8
+    assert booked(eight, cores).endswith("asked 800, limit 400")
+    assert booked(gpu_pod("p"), cores) == [(20000, 0)]
+    assert booked(gpu_pod("p"), cores, settings="wholeCardCores: true") == [(20000, 100)]
     assert booked(eight, cores, settings="wholeCardCores: true").endswith("asked 800, limit 400")
     assert booked(gpu_pod("p", 1000), cores, settings="wholeCardCores: true") == [(1000, 0)]
     assert booked(gpu_pod("p", cores=0), cores, settings="wholeCardCores: true") == [(20000, 0)]

@@ -33,7 +33,7 @@ class Shares(Allocator[Card]):
                     "{} cards asked, the node has {}", ask.count, len(node.cards)
                 )
         if request.allowance is not None:
-            return request.allowance.refusal(*total_asked(request, min(card.memory for card in node.cards)))
+            return request.allowance.refusal(total_asked(request, min(card.memory for card in node.cards)))
         return None
 
     def memory_lacking(self, node: Accounts[Card], request: Request) -> int:

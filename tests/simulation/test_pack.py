@@ -1,6 +1,5 @@
 """The `pack` policy on requests as real pods make them."""
 
-import random
 import warnings
 
 import numpy as np
@@ -8,16 +7,13 @@ import pytest
 from hypothesis import given, settings
 
 from dev.objects import CARD_POLICY, card, container, gpu_pod, node, pod
-from extender.devices.reading import resolve_request
 from extender.ledger.views import Snapshot
 from extender.model.settings import Settings
 from extender.placement.pack.mix import SAMPLE_SIZE, Mix
 from extender.placement.pack.policy import Pack
 from extender.placement.pack.waste import card_waste
-from extender.simulation.arm import Arm
-from extender.simulation.steps import Gone
 from tests.explain.served import served
-from tests.unit.ledgers import add, card_indexes, decoded, hold, node_facts, placer_of, request_of, running
+from tests.unit.ledgers import add, card_indexes, hold, placer_of, request_of, running
 from tests.unit.random_clusters import random_cards, random_node, random_pod, random_tenant, randoms
 
 PACK = Settings(node_policy="pack")
@@ -40,7 +36,10 @@ def test_it_leaves_the_gap_that_the_usual_pod_fills(usual, chosen):
     mix = [gpu_pod("usual", usual)] * 5
     assert placed([node("n1", 16000, 16000), *tenants], mix, gpu_pod("new", 2000)) == ("n1", [[chosen]])
     apart = [node("n0", 16000), node("n1", 16000), running("a", "n0", 11000), running("b", "n1", 9000)]
-    assert placed(apart, mix, gpu_pod("new", 2000))[0] == f"n{chosen}"
+    full = [node("full", *[16000] * 8), *(running(f"p{at}", "full", 16000, card=at) for at in range(8))]
+    assert placed(apart + full, mix, gpu_pod("new", 2000))[0] == f"n{chosen}"
+    # With so much room on the nodes in use, the emptier one is left to drain.
+    assert placed(apart, mix, gpu_pod("new", 2000))[0] == "n0"
 
 
 def test_it_spares_the_model_that_other_pods_insist_on():
@@ -175,40 +174,3 @@ def test_scores_kept_up_node_by_node_equal_scores_made_afresh(rng):
         assert [
             kept.scores(view, request, rows[at : at + 1])[0] for at in range(len(rows))
         ] == scores.tolist()
-
-
-def in_mebibytes(rng):
-    if rng.random() < 0.1:
-        return {"gpus": rng.choice((1, 1, 2, 4))}
-    return {"gpumem": rng.choice((2000, 4096, 6000, 8000, 12000, 20000, 40000))}
-
-
-def with_cores(rng):
-    return {"gpumem": rng.choice((2000, 4000, 8000)), "cores": rng.choice((20, 30, 40, 50, 70))}
-
-
-def in_percent(rng):
-    return {"percent": rng.randint(5, 100)}
-
-
-def memory_served(arm, workload, living):
-    """What the placed pods asked for, while pods come and go. The cards average 64000 MiB."""
-    rng, uids, total = random.Random(1), [], 0
-    for number in range(16):
-        arm.take(node_facts(node(f"n{number}", *[(46068, 81920)[number % 2]] * 4)))
-    for number in range(900):
-        arriving = decoded(gpu_pod(f"p{number}", **workload(rng)))
-        (ask,) = resolve_request(arriving, PACK).asks
-        arm.offer([arriving])
-        total += len(arm.outcomes[arriving.uid].cards) * ask.memory.on(64000)
-        uids.append(arriving.uid)
-        if len(uids) > living:
-            arm.take(Gone(uids.pop(rng.randrange(len(uids)))))
-    return total
-
-
-@pytest.mark.parametrize(("workload", "living"), [(in_mebibytes, 180), (with_cores, 150), (in_percent, 120)])
-def test_it_serves_more_than_binpack_on_workloads_unlike_the_trace(workload, living):
-    arms = (Arm(PACK), Arm(Settings(node_policy="binpack")))
-    pack, binpack = (memory_served(arm, workload, living) for arm in arms)
-    assert pack > binpack

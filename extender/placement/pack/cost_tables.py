@@ -9,7 +9,7 @@ from extender.placement.pack.mix import Demand
 from extender.placement.pack.waste import ALL_LOST, LEFT, card_waste
 
 # Weights beside a card's expected waste, which counts 1.
-_SCARCITY = 0.5
+_SCARCITY = 2
 _SETS = 0.25
 # Between choices that cost the same, the fuller card and the fuller node win.
 TIGHTNESS = 0.004

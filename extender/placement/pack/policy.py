@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 from cachetools import LRUCache
 
-from extender.ledger.columns import Integers, Rows, Scores
+from extender.ledger.columns import Columns, Integers, Rows, Scores
 from extender.ledger.ledger import View
 from extender.ledger.node_state import NodeState
 from extender.model.grants import Grants, peak_use
@@ -33,6 +33,9 @@ from extender.placement.pack.mix import HOST_RESOURCES, Mix, lasting_asks
 _REBUILD_EVERY = 512
 # New tables mean pricing every node again, so a large cluster waits for more arrivals.
 _NODES_PER_ARRIVAL = 3
+# The part of the cards in use that good packing leaves free, and the weight of HAMi's node score beyond it.
+_USUAL_SLACK = 0.1
+_GATHERING = 4000
 _MOST_OPTIONS = 32
 _REMEMBERED_REQUESTS = 192
 # Added to the cost of a card that does not fit. It is finite, so that scores can be subtracted.
@@ -71,7 +74,16 @@ class Pack:
         if len(stale):
             scores[stale] = self._price(view, request, stale, tables, standing)
             generations[stale] = columns.generation[stale]
+        if request.asks and (weight := self._weight_of_usage(columns)):
+            return np.asarray(scores[rows] + weight * columns.usage[rows])
         return scores[rows]
+
+    def _weight_of_usage(self, columns: Columns) -> float:
+        """While the nodes in use have much room, no gap is worth more than keeping whole nodes free."""
+        in_use = columns.usage > 0
+        cards = int(columns.card_count.sum(where=in_use))
+        slack = float(self._grid.free.sum(where=in_use)) / (WHOLE * cards) if cards else 0
+        return _GATHERING * max(0, slack - _USUAL_SLACK) ** 2
 
     def _price(
         self, view: View, request: Request, rows: Rows, tables: CostTables, standing: Floats

@@ -1,0 +1,30 @@
+"""`pack` against `binpack` while pods come and go. `make packing-churn` runs every case on more seeds."""
+
+import pytest
+
+from loadtest.churn_packing import gain
+
+
+@pytest.mark.parametrize(
+    ("cluster", "workload"),
+    [("small", "percent"), ("alike", "MiB"), ("four sizes", "cores"), ("MIG", "percent")],
+)
+def test_a_nearly_empty_cluster_keeps_its_nodes_free(cluster, workload):
+    lead = gain(cluster, workload, 0.2, seeds=1)
+    assert lead.on_free_nodes > -0.5
+    assert lead.allocation > -0.5
+
+
+@pytest.mark.parametrize(
+    ("cluster", "workload"),
+    [
+        ("alike", "cores"),
+        ("small", "percent"),
+        ("four sizes", "MiB"),
+        ("four sizes", "wide"),
+        ("all kinds", "wide"),
+        ("stock", "whole"),
+    ],
+)
+def test_it_serves_more_on_a_full_cluster(cluster, workload):
+    assert gain(cluster, workload, 1.2, seeds=1).allocation > 0

@@ -7,7 +7,7 @@ export KUBERNETES_VERSION
 # The tests start the service hundreds of times, and would compile it anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint unit e2e
+.PHONY: run test quick lint e2e
 
 run: $(VENV)/.runtime
 	$(BIN)/cardledger serve --demo
@@ -22,8 +22,17 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-unit: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 tests/unit
+# The linters run beside the tests. The tests left out start other programs, or replay a whole trace.
+quick: $(VENV)/.dev
+	$(MAKE) --jobs 2 --no-print-directory --output-sync lint quick-tests
+
+.PHONY: quick-tests
+
+quick-tests: $(VENV)/.dev
+	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal \
+		tests/unit tests/simulation tests/explain tests/compatibility/test_stored.py \
+		--ignore tests/explain/test_dashboard.py --ignore tests/explain/test_alerts.py \
+		--ignore tests/simulation/test_published.py
 
 e2e: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 tests/e2e
@@ -89,7 +98,10 @@ controller-test: $(VENV)/.dev
 	$(BIN)/python -c 'from dev.binaries import binary; binary("etcd")'
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/workloads $(ARGS)'
 
-.PHONY: packing mig-placement
+.PHONY: packing packing-churn mig-placement
+
+packing-churn: $(VENV)/.dev
+	$(BIN)/python -m loadtest.churn_packing
 
 mig-placement: $(VENV)/.dev
 	$(BIN)/python -m loadtest.mig_placement

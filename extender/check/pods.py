@@ -16,10 +16,12 @@ from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import ContainerRole, Request, total_asked
+from extender.model.request import ContainerRole, Request
+from extender.model.rules import node_rules
 from extender.model.settings import Settings
 from extender.placement.placer import Placer
-from extender.placement.rules import suits
+from extender.placement.rules import admitting, suits
+from extender.placement.when_empty import least_booked
 from extender.workloads.kinds import read_pod
 
 UNREADABLE = Finding(
@@ -152,8 +154,10 @@ class _Judge:
         if question not in self._answers:
             self._answers[question] = self._fits_nowhere(pod, request)
         allowance = self._ledger.usage.allowance(read_pod(pod))
-        asked = total_asked(request, self._ledger.columns.smallest_card())
-        return self._answers[question] or (allowance.refusal(asked) if allowance else None)
+        if self._answers[question] or allowance is None:
+            return self._answers[question]
+        asked = least_booked(self._ledger, request, admitting(self._ledger, node_rules(pod.spec)))
+        return allowance.refusal(asked)
 
     def _fits_nowhere(self, pod: kube.Pod, request: Request) -> str | None:
         view = self._empty.ledger

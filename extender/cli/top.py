@@ -11,6 +11,7 @@ from extender.cli.long_runs import show_rows
 from extender.cli.screen import Line, show, show_json
 from extender.cli.usage_table import UsageTable
 from extender.explain.reports import NodeList, Summary, WaitingList
+from extender.model.words import counted
 
 _QUEUED_JOBS = 20
 # Enough for those jobs, unless they are very large groups.
@@ -34,25 +35,34 @@ def top(
         return
     show(_lines(listing, search))
     if not search and (fragmented := client.fetch("/api/v1/summary", Summary).fragmented_memory):
-        show([[(f"{fragmented} MiB fragmented: free, but of no use to the average waiting pod.", "yellow")]])
+        said = f"{fragmented} MiB fragmented: free, but too scattered for the average waiting pod."
+        show([[(said, "yellow")]])
     query = urlencode({"search": search, "limit": _QUEUED_PODS}, errors="replace")
-    if rows := _queue_rows(client.fetch(f"/api/v1/waiting?{query}", WaitingList)):
+    rows, more = _queue_rows(client.fetch(f"/api/v1/waiting?{query}", WaitingList), search)
+    if rows:
         show([[]])
         show_rows([("QUEUE", "POD", "PRIORITY", "CREATED", "RESERVED ON", "STARTS BY"), *rows])
+    if more:
+        show([[(f"... and {more}. Search for a pod's name to see its place.", "dim")]])
 
 
-def _queue_rows(waiting: WaitingList) -> list[tuple[str, ...]]:
-    """A row for each job, under its first pod."""
+def _queue_rows(waiting: WaitingList, search: str) -> tuple[list[tuple[str, ...]], str | None]:
+    """A row for each of the first jobs, under its first pod; and how many more there are."""
     rows: dict[int, tuple[str, ...]] = {}
+    jobs = 0
     for pod in waiting.pods:
         if (turn := pod.turn) is not None and turn.place not in rows:
-            name = f"{pod.namespace}/{pod.pod}" + (" and its group" if pod.group else "")
+            jobs, name = turn.jobs, f"{pod.namespace}/{pod.pod}" + (" and its group" if pod.group else "")
             reserved = ", ".join(turn.reserved_on[:_NAMED_NODES]) + ", ..." * (
                 len(turn.reserved_on) > _NAMED_NODES
             )
             facts = name, str(pod.priority), pod.created or "", reserved, turn.expected_start or ""
             rows[turn.place] = (f"{turn.place} of {turn.jobs}", *facts)
-    return list(rows.values())[:_QUEUED_JOBS]
+    shown = list(rows.values())[:_QUEUED_JOBS]
+    more = (len(rows) if search else jobs) - len(shown)
+    if search and waiting.total > len(waiting.pods):
+        return shown, f"at least {counted(more, 'more job')}" if more else "perhaps more jobs"
+    return shown, counted(more, "more job") if more else None
 
 
 def _lines(listing: NodeList, search: str) -> Iterator[Line]:
@@ -63,7 +73,8 @@ def _lines(listing: NodeList, search: str) -> Iterator[Line]:
         return
     table = UsageTable("NODE / CARD / POD")
     for node in listing.nodes:
-        warnings = ["cordoned"] * node.cordoned + ([node.refusal] if node.refusal else []) + node.warnings
+        warnings = ["cordoned"] * node.cordoned + ["unreachable"] * node.unreachable
+        warnings += ([node.refusal] if node.refusal else []) + node.warnings
         if node.lock and not node.lock.stuck:
             warnings.append(f"locked for {node.lock.holder or 'an unnamed pod'}, {node.lock.age_seconds} s")
         table.add_sum(node.name, node.cards, node.domain or "", "; ".join(warnings))

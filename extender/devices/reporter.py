@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from extender.devices.accounts import Accounts, CardT
 from extender.model.grants import CardUse
+from extender.model.node import Load
 from extender.model.request import Ask, Request
 from extender.model.words import counted
 
@@ -21,8 +22,12 @@ class Reporter(Generic[CardT]):
         positions = self.node.positions
         return ((at, positions[use.uuid], use) for at, use in enumerate(uses) if use.uuid in positions)
 
+    def loads(self) -> Sequence[Load]:
+        """As they are shown."""
+        return self.node.loads
+
     def card_fields(self, card: CardT, position: int) -> dict[str, Any]:
-        """What the kind adds to the API's report of a card, or replaces in it."""
+        """What the kind adds to the API's report of a card."""
         return {}
 
     def gauges(self) -> Counter[tuple[str, ...]] | None:

@@ -8,6 +8,7 @@ from extender.explain import wording
 from extender.explain.reports import Place, RefusalCount
 from extender.explain.trial import Trial
 from extender.explain.wording import meaning
+from extender.model.kube import format_time
 from extender.model.refusal import Reason, Refusal
 from extender.model.words import counted, listed
 
@@ -33,7 +34,9 @@ def ordered_refusals(trial: Trial) -> list[RefusalCount]:
     return [RefusalCount(reason, meaning(reason), len(nodes), nodes[:_EXAMPLES]) for reason, nodes in found]
 
 
-def verdict(trial: Trial, nearest: Place | None, refusals: Sequence[RefusalCount]) -> str:
+def verdict(
+    trial: Trial, nearest: Place | None, refusals: Sequence[RefusalCount], reserved: str | None
+) -> str:
     """One sentence for each cause that would stop the pod even without the others."""
     if trial.fitting:
         return (
@@ -43,7 +46,9 @@ def verdict(trial: Trial, nearest: Place | None, refusals: Sequence[RefusalCount
     if trial.quota_refusal is not None:
         causes.append(f"It is over quota: {trial.quota_refusal.detail}.")
     chief = next((each for each in refusals if each.reason != Reason.QUOTA), None)
-    if nearest is not None:
+    if reserved is not None:
+        causes.append(reserved)
+    elif nearest is not None:
         causes.append(f"No node has room: it {nearest.text}.")
     elif chief is not None and not (trial.over_quota or trial.volume_trouble):
         example = f" {trial.examples[chief.reason]}." if chief.reason in trial.examples else ""
@@ -54,6 +59,14 @@ def verdict(trial: Trial, nearest: Place | None, refusals: Sequence[RefusalCount
 def in_words(refusal: Refusal) -> str:
     """Its detail, with each reason's code spelled out."""
     return _CODE.sub(lambda code: f'"{meaning(code[0])}"', refusal.detail)
+
+
+def denial_verdict(entry: PendingPod, now: float) -> str | None:
+    if (denial := entry.denial) is None:
+        return None
+    retry = f" It is tried again at {format_time(denial.until)}." if entry.denied_at(now) else ""
+    evicts = "" if entry.may_evict(now) else " While its Binding is denied, no pod is evicted for it."
+    return f"Its Binding was denied: {denial.refusal.detail.rstrip('.')}.{retry}{evicts}"
 
 
 def gate_verdict(entry: PendingPod) -> str:

@@ -8,14 +8,16 @@ from extender.devices import hami
 from extender.devices.lock import LOCK
 from extender.engine.view import EngineView, Group, LockQueue, PendingPod
 from extender.engine.work import Work
-from extender.explain.causes import gate_verdict, group_verdict, ordered_refusals, verdict
+from extender.explain.causes import denial_verdict, gate_verdict, group_verdict, ordered_refusals, verdict
 from extender.explain.exemptions import exemptions_for
 from extender.explain.group_remedies import GroupRemedies
-from extender.explain.groups import group_name, group_title, is_in_group_called
+from extender.explain.groups import group_name, group_title, hardest_member, is_in_group_called
+from extender.explain.latest_start import room_by
 from extender.explain.nearness import describe_miss
 from extender.explain.nodes import card_reports, node_report
 from extender.explain.remedies import remedies_for
-from extender.explain.reports import Explanation, Place
+from extender.explain.reports import Explanation, Place, Turn
+from extender.explain.reserved import loan_for, reserved_verdict
 from extender.explain.trial import Trial, last_said, try_everywhere
 from extender.explain.turns import queue_notes, turn_of
 from extender.explain.wording import describe_request
@@ -51,7 +53,7 @@ def explain(
 ) -> Work[Explanation | None]:
     """None for a pod that is neither in the ledger nor waiting for us. `brief` seeks no remedies.
 
-    Where no pod has the name, a group that has it is explained by one of its pods, a waiting one first.
+    Where no pod has the name, a group that has it is explained by one of its pods: one that does not fit.
     """
     found = yield from _find(engine, lambda pod: pod.name == name and pod.namespace == namespace)
     if found is None:
@@ -59,6 +61,8 @@ def explain(
             engine,
             lambda pod: pod.namespace == namespace and is_in_group_called(engine, pod, name),
         )
+        if isinstance(found, PendingPod):
+            found = hardest_member(engine, found, now)
     if found is None:
         return None
     if isinstance(found, Allocation):
@@ -103,9 +107,24 @@ def _explain_pending(engine: EngineView, entry: PendingPod, now: float, *, brief
         explanation = replace(
             explanation, turn=turn, notes=[*explanation.notes, *queue_notes(engine, entry, turn, now)]
         )
+        if explanation.state == "waiting" and not (turn.reserved_on or brief):
+            explanation = yield from _with_start(engine, entry, explanation, turn, now)
     if (queue := engine.lock_queue_of(entry.uid)) is not None:
         explanation = _with_place(explanation, queue, queue.ahead_of(pod), now)
     return replace(explanation, asks=describe_request(entry.pod, request, engine.settings.resource_names))
+
+
+def _with_start(
+    engine: EngineView, entry: PendingPod, told: Explanation, turn: Turn, now: float
+) -> Work[Explanation]:
+    """For a job with no reservation. Freed room is offered in the queue's order, so the first gets it."""
+    if (end := (yield from room_by(engine, engine.job_of[entry.uid], now))) is None:
+        return told
+    ended = f"The pods in its way must have ended by {format_time(end)}"
+    if turn.place > 1:
+        return replace(told, notes=[*told.notes, f"{ended}. Jobs ahead of it may take that room."])
+    note = f"{ended}, so it starts by then, unless others come to that room first."
+    return replace(told, turn=replace(turn, expected_start=format_time(end)), notes=[*told.notes, note])
 
 
 def _with_place(explanation: Explanation, queue: LockQueue, ahead: int, now: float) -> Explanation:
@@ -157,12 +176,12 @@ def _explain_wait(
 ) -> Work[Explanation]:
     trial = yield from try_everywhere(engine, entry, request)
     refusals = ordered_refusals(trial)
-    nearest = None if trial.fitting or trial.over_quota else _nearest(trial)
+    nearest = None if trial.fitting or trial.over_quota or trial.reserved else _nearest(trial)
     told = Explanation(
         entry.facts.namespace,
         entry.facts.name,
         "waiting",
-        verdict(trial, nearest, refusals),
+        verdict(trial, nearest, refusals, reserved_verdict(engine, trial.reserved)),
         nodes=trial.tried,
         fitting=len(trial.fitting),
         refusals=refusals,
@@ -172,9 +191,10 @@ def _explain_wait(
         told.remedies.extend((yield from remedies_for(engine, entry, trial)))
     if (group := engine.group_of(entry, now)) is not None:
         told = yield from _as_member(engine, entry, group, told, now, brief=brief)
-    elif trial.fitting and not entry.pod.spec.scheduling_gates:
+    elif trial.fitting and not (entry.pod.spec.scheduling_gates or entry.denied_at(now)):
         told = replace(told, summary=f"{told.summary} It waits for kube-scheduler.")
     elif not (trial.fitting or brief):
+        told.remedies[:0] = filter(None, [loan_for(engine, entry, request, trial.reserved, now)])
         told.notes.extend(
             filter(None, [(yield from exemptions_for(engine, entry.facts, request, trial.open))])
         )
@@ -182,6 +202,8 @@ def _explain_wait(
         told = replace(
             told, summary=gate_verdict(entry), notes=[f"Without the gate: {told.summary}", *told.notes]
         )
+    if denied := denial_verdict(entry, now):
+        told = replace(told, summary=f"{denied} Apart from that: {told.summary}")
     if said := last_said(entry):
         told.notes.append(f"kube-scheduler last said: {said}")
     return told

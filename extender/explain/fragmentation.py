@@ -1,37 +1,50 @@
-"""Fragmented memory: free card memory that the pods in demand cannot use."""
+"""Fragmented memory: free card memory that a waiting pod cannot use, and could if it were gathered."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 
-from extender.engine.view import EngineView
+from extender.engine.view import EngineView, PendingPod
 from extender.engine.work import Work
+from extender.ledger.columns import Mask
 from extender.ledger.ledger import Ledger
-from extender.model.refusal import Refusal
 from extender.model.request import Request
-from extender.placement.card_rule import passing_cards
+from extender.model.rules import NodeRules, node_rules
+from extender.placement.card_rule import accepted_cards, passing_cards
 from extender.placement.feasibility import feasible
+from extender.placement.rules import admitting
+from extender.placement.when_empty import when_empty
 
 # The mean is over this many of the commonest requests.
 _MOST_REQUESTS = 512
 
 
-def fragmented_memory(ledger: Ledger, requests: Iterable[Request | Refusal]) -> Work[int]:
-    """The free MiB that one of the GPU pods could not use now, averaged over them; 0 if there are none."""
-    counts = Counter[Request]()
-    for request in requests:
+def fragmented_memory(ledger: Ledger, pods: Iterable[PendingPod]) -> Work[int]:
+    """The mean over the GPU pods; 0 if there are none."""
+    counts = Counter[tuple[Request, NodeRules]]()
+    for entry in pods:
         yield None
-        if isinstance(request, Request) and request.asks:
-            counts[request] += 1
-    unusable = pods = 0
-    for request, count in counts.most_common(_MOST_REQUESTS):
+        if isinstance(entry.request, Request) and entry.request.asks:
+            counts[entry.request, node_rules(entry.pod.spec)] += 1
+    unusable = total = 0
+    for (request, rules), count in counts.most_common(_MOST_REQUESTS):
         yield None
-        cards = np.logical_or.reduce([passing_cards(ledger, request, ask) for ask in request.asks])
-        unusable += count * int(ledger.columns.free_memory.sum(where=~(cards & feasible(ledger, request))))
-        pods += count
-    return round(unusable / pods) if pods else 0
+        unusable += count * _scattered(ledger, request, admitting(ledger, rules))
+        total += count
+    return round(unusable / total) if total else 0
 
 
 def fragmented_for_waiting(engine: EngineView) -> Work[int]:
-    return fragmented_memory(engine.ledger, [entry.request for entry in engine.waiting.values()])
+    return fragmented_memory(engine.ledger, list(engine.waiting.values()))
+
+
+def _scattered(ledger: Ledger, request: Request, nodes: Mask) -> int:
+    """The free MiB that the pod cannot use, of cards that it could; 0 if together they have too little."""
+    columns, (room, needed, _) = ledger.columns, when_empty(ledger, request)
+    nodes = nodes & (room > 0)
+    free = columns.free_memory * (accepted_cards(columns, request) & nodes)
+    if not nodes.any() or free.sum() < needed[nodes].min():
+        return 0
+    usable = np.logical_or.reduce([passing_cards(ledger, request, ask) for ask in request.asks])
+    return int(free.sum(where=~(usable & feasible(ledger, request))))

@@ -23,7 +23,7 @@ from extender.model.group import Mode, Topology
 from extender.model.quota import sum_of
 from extender.model.refusal import Reason
 from extender.model.words import counted, listed
-from extender.placement.groups.check import RunningQuota
+from extender.placement.groups.check import RunningQuota, large_enough
 from extender.placement.groups.eviction import GroupEviction
 from extender.placement.groups.gang import Gang
 from extender.placement.groups.sections import planner_for
@@ -154,9 +154,8 @@ class GroupRemedies:
             return None if place else np.asarray(reach)
         numbers, reach = ledger.domains.numbers[topology.level], reach & ledger.domains.labelled
         homes = [numbers[ledger.rows[anchor.node]] for anchor in gang.anchors]
-        cards = sum(max((ask.count for ask in each.request.asks), default=0) for each in gang.members)
         free = np.bincount(numbers, ledger.columns.free_memory.sum(axis=0) * reach)
-        is_large = np.bincount(numbers, ledger.columns.card_count * reach) >= cards
+        is_large = large_enough(ledger, gang.members, numbers, reach)
         order = homes[:1] or np.lexsort((-free, ~is_large)).tolist()
         return np.asarray(reach & (numbers == order[place])) if place < len(order) else None
 

@@ -1,12 +1,26 @@
 """Groups as the read-only API reports them."""
 
-from extender.engine.view import EngineView, GroupSpec, Members
+from itertools import islice
+
+from extender.engine.view import EngineView, GroupSpec, Members, PendingPod
 from extender.engine.work import Work
 from extender.explain.reports import GroupMember, GroupReport
 from extender.ledger.allocation import Kind
+from extender.model.limits import MAX_CARD_AMOUNT
 from extender.model.pod import PodFacts
+from extender.model.request import Request
+from extender.model.rules import node_rules
+from extender.placement.candidates import NodeSet
+from extender.placement.rules import admitting
+from extender.workloads.kinds import WORKLOADS
 
 _MOST_LISTED = 256
+_MOST_KINDS = 16
+# By these a controller names its workload on each pod, even on a lone one, which is no group.
+_WORKLOAD_LABELS = {
+    "batch.kubernetes.io/job-name",
+    *(mark for each in WORKLOADS.values() for mark in each.marks),
+}
 
 
 def group_name(pod: PodFacts) -> str | None:
@@ -23,8 +37,24 @@ def group_title(engine: EngineView, pod: PodFacts) -> str | None:
 
 def is_in_group_called(engine: EngineView, pod: PodFacts, name: str) -> bool:
     if (group := engine.groups.get(pod.uid)) is None:
-        return pod.group is not None and pod.group.name == name
+        named = (pod.group and pod.group.name, *map(pod.labels.get, _WORKLOAD_LABELS))
+        return name in named
     return name in (group.members.key.name, group.members.title[1], group.members.object_key[2])
+
+
+def hardest_member(engine: EngineView, entry: PendingPod, now: float) -> PendingPod:
+    """Of the waiting pods of the entry's group: one that fits nowhere even alone, with the most cards."""
+    if (group := engine.group_of(entry, now)) is None:
+        return entry
+    kinds = {each.request: each for each in (*group.members.waiting.values(), entry)}
+
+    def ease(each: PendingPod) -> tuple[bool, int]:
+        if not isinstance(request := each.request, Request):
+            return False, -MAX_CARD_AMOUNT
+        nodes = NodeSet.of(admitting(engine.ledger, node_rules(each.pod.spec)))
+        return engine.placer.fits_among(each.facts, request, nodes), -sum(ask.count for ask in request.asks)
+
+    return min(islice(kinds.values(), _MOST_KINDS), key=ease)
 
 
 def _title(members: Members) -> str:

@@ -16,7 +16,9 @@ from extender.model.settings import Settings
 
 # No label can have this value.
 UNLABELLED = "(unlabelled)"
-CORDONED, OVERBOOKED = "NodeCordoned", "CardOverbooked"
+CORDONED, UNREACHABLE, OVERBOOKED = "NodeCordoned", "NodeUnreachable", "CardOverbooked"
+# Kubernetes sets them when a kubelet stops reporting, or reports a failure.
+_DOWN_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 _SMALLEST_ASK, _ANY_CARD = Ask(1, FixedMemory(1), count_only=True), Request()
 
 
@@ -48,11 +50,16 @@ def faults_of(node: NodeState) -> set[Reason]:
 def warnings_of(node: NodeState) -> list[str]:
     """Its faults, and what else a reader must not miss."""
     warnings = [fault.value for fault in faults_of(node)]
-    return warnings + [CORDONED] * is_cordoned(node) + [OVERBOOKED] * any(overbooked(node))
+    warnings += [CORDONED] * is_cordoned(node) + [UNREACHABLE] * is_unreachable(node)
+    return warnings + [OVERBOOKED] * any(overbooked(node))
 
 
 def is_cordoned(node: NodeState) -> bool:
     return node.facts is not None and any(taint.key == names.UNSCHEDULABLE for taint in node.facts.taints)
+
+
+def is_unreachable(node: NodeState) -> bool:
+    return node.facts is not None and any(taint.key in _DOWN_TAINTS for taint in node.facts.taints)
 
 
 def overbooked(node: NodeState) -> list[str | None]:
@@ -72,7 +79,7 @@ def stranded_memory(node: NodeState) -> list[int]:
         if card.closed is None
         and (no_pod_slot or rule(card, load, _SMALLEST_ASK, _ANY_CARD) not in (None, Reason.CARD_TYPE))
         else 0
-        for card, load in zip(node.cards, node.loads, strict=True)
+        for card, load in zip(node.cards, node.reporter.loads(), strict=True)
     ]
 
 
@@ -100,7 +107,7 @@ def card_reports(node: NodeState) -> list[CardReport]:
             overbooked=excess[at] is not None,
             **reporter.card_fields(card, at),
         )
-        for at, (card, load) in enumerate(zip(node.cards, node.loads, strict=True))
+        for at, (card, load) in enumerate(zip(node.cards, reporter.loads(), strict=True))
     ]
 
 
@@ -138,6 +145,7 @@ def node_report(engine: EngineView, node: NodeState, now: float) -> NodeReport:
         pod_slots=node.facts.allocatable.get("pods", 0) if node.facts else 0,
         cards=card_reports(node),
         cordoned=is_cordoned(node),
+        unreachable=is_unreachable(node),
         warnings=list(node.facts.warnings) if node.facts else [],
     )
 

@@ -14,6 +14,7 @@ from extender.explain.nodes import (
     domain_of,
     is_cordoned,
     is_gpu_node,
+    is_unreachable,
     stranded_memory,
     warnings_of,
 )
@@ -105,8 +106,8 @@ class _Tally:
 def _figures(node: NodeState) -> tuple[int, ...]:
     """The node's part of a `Usage`, in the order of its fields."""
     cards = idle = memory = used_memory = cores = used_cores = 0
-    is_open = not is_cordoned(node) and node.cards_refusal() is None
-    for card, load in zip(node.cards, node.loads, strict=True):
+    is_open = not (is_cordoned(node) or is_unreachable(node)) and node.cards_refusal() is None
+    for card, load in zip(node.cards, node.reporter.loads(), strict=True):
         cards += card.is_physical
         idle += is_open and card.is_physical and not load.slots and card.closed is None
         memory, cores = memory + card.memory, cores + card.cores

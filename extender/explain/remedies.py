@@ -9,7 +9,7 @@ from extender.devices.allocator import devices_for
 from extender.engine.view import EngineView, PendingPod
 from extender.engine.work import Work
 from extender.explain import wording
-from extender.explain.trial import Near, Trial
+from extender.explain.trial import Near, Trial, least_for
 from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.usage import totals
 from extender.ledger.views import as_seen_by, vacated
@@ -17,7 +17,7 @@ from extender.model import kube
 from extender.model.pod import PodFacts
 from extender.model.quota import Charge
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Ask, FixedMemory, Request, total_asked
+from extender.model.request import Ask, FixedMemory, Request
 from extender.model.settings import Settings
 from extender.model.words import listed
 from extender.placement.fit import fit, fits
@@ -58,11 +58,15 @@ def remedies_for(engine: EngineView, entry: PendingPod, trial: Trial) -> Work[li
         remedies.append(smaller)
     if trial.nearest_emptied is not None:
         remedies += filter(None, [(yield from _wait_for_room(engine, pod, trial.nearest_emptied, request))])
-    elif not remedies or trial.nearest is not None:
+    elif not trial.reserved and (not remedies or trial.nearest is not None):
         remedies.append(_ADD_NODE)
-        booked = total_asked(request, engine.ledger.columns.smallest_card())
-        if trial.quota_refusal and (raised := raised_quotas(engine, pod, booked)):
-            remedies.append(f"Also raise {raised}, or end pods that count against it.")
+    is_unsaid = (
+        trial.quota_refusal and trial.nearest_emptied is None and (trial.reserved or _ADD_NODE in remedies)
+    )
+    if is_unsaid and (raised := raised_quotas(engine, pod, least_for(engine, entry.pod, request))):
+        remedies.append(
+            f"{'Also raise' if remedies else 'Raise'} {raised}, or end pods that count against it."
+        )
     return remedies
 
 

@@ -69,6 +69,8 @@ class NodeReport(Report, frozen=True):
     pod_slots: int
     cards: list[CardReport]
     cordoned: bool = False
+    # Its machine does not answer, or is not ready.
+    unreachable: bool = False
     # What is amiss, though it closes nothing.
     warnings: list[str] = []
 
@@ -131,7 +133,7 @@ class Turn(Report, frozen=True):
     place: int
     jobs: int
     reserved_on: list[str] = []
-    # When the reserved cards are free at the latest, where deadlines tell.
+    # When its cards are free at the latest, where deadlines tell.
     expected_start: str | None = None
 
 

@@ -14,14 +14,17 @@ from extender.explain.what_ifs import WhatIfs
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import charge_of
 from extender.ledger.views import as_seen_by
+from extender.model import kube
 from extender.model.grants import Grants, peak_use
 from extender.model.pod import has_hidden_needs
 from extender.model.quota import Charge
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Request, total_asked
+from extender.model.request import Request
+from extender.model.rules import node_rules
 from extender.model.selectors import untolerated, wants_node
 from extender.placement.fit import fit, fits
-from extender.placement.rules import rules_for
+from extender.placement.rules import admitting, rules_for
+from extender.placement.when_empty import least_booked
 
 # kube-scheduler's message, without its count of nodes and its word on preemption.
 _VERDICT = re.compile(
@@ -55,6 +58,8 @@ class Trial:
     # The nearest of the nodes that could hold the pod if they were empty.
     nearest_emptied: Near | None = None
     most_free: int = 0
+    # By node, where the pod would fit but for cards that are kept for others.
+    reserved: dict[str, Refusal] = field(default_factory=dict)
     # The nodes that kube-scheduler would offer if they had room.
     open: list[str] = field(default_factory=list)
     # kube-scheduler's reasons, and for each whether it closes a node that has what the pod is after.
@@ -70,8 +75,7 @@ def try_everywhere(engine: EngineView, entry: PendingPod, request: Request) -> W
     limited = engine.placer.under_quota(entry.facts, request)
     trial = Trial(request, WhatIfs(limited))
     if limited.allowance is not None:
-        smallest = engine.ledger.columns.smallest_card()
-        trial.quota_refusal = limited.allowance.refusal(total_asked(request, smallest))
+        trial.quota_refusal = limited.allowance.refusal(least_for(engine, entry.pod, request))
     offered = entry.candidates.mask(engine.ledger).tolist() if entry.candidates is not None else None
     broken = _broken_rules(engine, entry)
     for row, node in enumerate(engine.ledger.nodes.copy()):
@@ -90,12 +94,20 @@ def try_everywhere(engine: EngineView, entry: PendingPod, request: Request) -> W
             _note_barred(trial, entry, node, bars, outcome)
             continue
         trial.open.append(node.name)
-        if isinstance(outcome, Refusal):
+        if isinstance(outcome, Refusal) and (kept := engine.reserved_refusal(node, request)):
+            trial.refusing[kept.reason.value].append(node.name)
+            trial.reserved[node.name] = kept
+        elif isinstance(outcome, Refusal):
             _note_refusal(trial, node, outcome)
         else:
             trial.fitting.append(node.name)
     _note_volumes(trial, entry)
     return trial
+
+
+def least_for(engine: EngineView, pod: kube.Pod, request: Request) -> Charge:
+    """What it books at the least, on any node that it may use."""
+    return least_booked(engine.ledger, request, admitting(engine.ledger, node_rules(pod.spec)))
 
 
 def last_said(entry: PendingPod) -> str | None:

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 
 from extender.engine.view import EngineView, Job, PendingPod
+from extender.explain.latest_start import could_start
 from extender.explain.reports import Turn
 from extender.model.kube import format_time
 from extender.model.names import GUARANTEE
-from extender.model.request import Request
 from extender.model.words import counted, listed
 
 # While reservations are off, a job that has waited this long is told of them.
 _STARVED_SECONDS = 60
-_NAMED_RESERVATIONS = 3
 
 
 def turn_of(engine: EngineView, entry: PendingPod, places: dict[Job, int] | None = None) -> Turn | None:
@@ -30,7 +29,6 @@ def queue_notes(engine: EngineView, entry: PendingPod, turn: Turn, now: float) -
     yield f"It is number {turn.place} of {counted(turn.jobs, 'job')} in the queue."
     if entry.uid not in engine.ledger.holds:
         yield from _own_reservation(engine, job, turn, now)
-        yield from _others_reservations(engine, entry, job)
     yield from (note for subject, note in job.notes.items() if subject != "reservation")
     guarantees, namespace = engine.guarantees, entry.facts.namespace
     if namespace in guarantees.memory:
@@ -49,6 +47,8 @@ def _own_reservation(engine: EngineView, job: Job, turn: Turn, now: float) -> It
             else "No deadline tells when they will be free"
         )
         yield f"Cards are reserved for it on {listed(turn.reserved_on)}. {until}."
+    elif not could_start(engine, engine.gang_for(job, now)):
+        yield from filter(None, [job.notes.get("reservation")])
     elif not engine.settings.queue.reserves:
         if (
             now >= job.since + _STARVED_SECONDS
@@ -60,20 +60,3 @@ def _own_reservation(engine: EngineView, job: Job, turn: Turn, now: float) -> It
         yield f"If it still waits at {format_time(eligible)}, cards may be reserved for it."
     else:
         yield job.notes.get("reservation", "No cards are reserved for it yet: jobs ahead of it come first.")
-
-
-def _others_reservations(engine: EngineView, entry: PendingPod, job: Job) -> Iterator[str]:
-    if job.group is not None or not isinstance(request := entry.request, Request):
-        return
-    others = (each for each in engine.reservations if each.key != job.key)
-    idle = [
-        (name, reserved)
-        for reserved in others
-        for name in list(reserved.waits)[:_NAMED_RESERVATIONS]
-        if engine.reserved_refusal(engine.ledger.node(name), request)
-    ]
-    for name, reserved in idle[:_NAMED_RESERVATIONS]:
-        start = reserved.start
-        loan = "" if start is None else f" A pod whose deadline ends it by {format_time(start)} may use them."
-        owner = engine.reserved_for(reserved)
-        yield f"It would fit on {name}, but the idle cards there are reserved for {owner}.{loan}"

@@ -40,7 +40,8 @@ class Columns:
         self._registered: NDArray[np.int32] = np.zeros((6, 0, 0), np.int32)
         self._booked: NDArray[np.int32] = np.zeros((8, 0, 0), np.int32)
         self._host: Integers = np.zeros((1, 0), np.int64)
-        self._totals: Integers = np.zeros((10, 0), np.int64)
+        self._allocatable: Integers = np.zeros((1, 0), np.int64)
+        self._totals: Integers = np.zeros((11, 0), np.int64)
         self._ratios: Scores = np.zeros((2, 0), np.float64)
         self._resources = {"pods": 0}
         self._facts: dict[int, NodeFacts | None] = {}
@@ -79,7 +80,8 @@ class Columns:
         ) = self._booked
         (
             self.generation,
-            # Equal for nodes whose cards are alike, and equally linked and booked.
+            # Equal for nodes whose cards are alike and equally linked; and for those also equally booked.
+            self.build,
             self.state,
             self.known,
             # 0 where the cards may be booked; otherwise equal for equal refusals.
@@ -133,6 +135,11 @@ class Columns:
         column: Integers = self._host[self._resources[resource]]
         return column
 
+    def allocatable(self, resource: str) -> Integers:
+        """Not of a copy from `of_rows`."""
+        at = self._resources.get(resource)
+        return np.zeros(len(self), np.int64) if at is None else np.asarray(self._allocatable[at])
+
     def smallest_card(self) -> int:
         """Its MiB; more than any card can have if there is none."""
         return int(self.smallest_memory.min(initial=2**31, where=self.card_count > 0))
@@ -152,6 +159,7 @@ class Columns:
         self._registered = _padded(self._registered, (len(self._registered), cards, rows))
         self._booked = _padded(self._booked, (len(self._booked), cards, rows))
         self._host = _padded(self._host, (len(self._resources), rows))
+        self._allocatable = _padded(self._allocatable, self._host.shape)
         self._totals = _padded(self._totals, (len(self._totals), rows))
         self._ratios = _padded(self._ratios, (len(self._ratios), rows))
         self._share_needs = {}
@@ -172,6 +180,7 @@ class Columns:
         kinds, smallest = self._cards[row]
         self._totals[:, row] = (
             node.generation,
+            kinds,
             hash((kinds, *node.loads)),
             node.facts is not None,
             0 if refusal is None else hash(refusal) | 1,
@@ -191,6 +200,8 @@ class Columns:
             if others := tuple(place for place in self.places.pop(card.uuid, ()) if place[1] != row):
                 self.places[card.uuid] = others
         self._facts[row] = node.facts
+        allocatable = node.facts.allocatable if node.facts else {}
+        self._allocatable[:, row] = [allocatable.get(resource, 0) for resource in self._resources]
         self._count_taints(_soft_taints(old), _soft_taints(node.facts))
         kinds = hash((node.facts and node.facts.links, *(card.kind for card in node.cards)))
         self._cards[row] = kinds, min([card.whole_memory for card in node.cards], default=0)

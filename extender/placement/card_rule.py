@@ -140,6 +140,14 @@ def _accepted_kinds(columns: Columns, card_filter: CardFilter) -> Mask:
     return accepted
 
 
+def accepted_cards(columns: Columns, request: Request) -> Mask:
+    """The open cards that the pod's annotations accept."""
+    accepted = columns.closure == 0
+    if (named := request.card_filter) is not None:
+        accepted &= _accepted_kinds(columns, named) & accepted_uuids(columns, named)
+    return np.asarray(accepted)
+
+
 def accepted_uuids(columns: Columns, card_filter: CardFilter) -> Mask:
     accepted = np.full(columns.model.shape, not card_filter.use_uuids)
     for uuid in card_filter.use_uuids | card_filter.avoid_uuids:

@@ -85,5 +85,5 @@ class Arm(SimulatedCluster):
         return total - int(columns.free_memory.sum()), total
 
     def fragmented_memory(self, pods: Iterable[kube.Pod]) -> int:
-        requests = (self.engine.read(pod, self.now).request for pod in pods)
-        return finish(fragmented_memory(self.engine.ledger, requests), self.now)
+        entries = (self.engine.read(pod, self.now) for pod in pods)
+        return finish(fragmented_memory(self.engine.ledger, entries), self.now)

@@ -23,7 +23,9 @@ h2 ~ table th:nth-child(-n+2) { width: 17% }
 th { position: sticky; top: 0; background: Canvas }
 small { opacity: .75 }
 """
-_FRAGMENTED = "Fragmented memory is free card memory that one of these GPU pods could not use, on average."
+_FRAGMENTED = (
+    "Fragmented memory is what one of these GPU pods could use only if it were gathered, on average."
+)
 
 
 def render(report: Report) -> str:

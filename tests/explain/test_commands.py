@@ -60,7 +60,6 @@ async def test_top_as_a_table(site):
         "  card 1           ░░░░░░░░░░     0/16000  ░░░░░░░░░░  0/100    0/10  NVIDIA L4  GPU-n1-1  "
         "CardNotHealth",
         "all                ████░░░░░░ 13000/32000  ██░░░░░░░░ 30/200    2/20",
-        "17500 MiB fragmented: free, but of no use to the average waiting pod.",
     ]
 
 
@@ -208,3 +207,24 @@ async def test_an_unreachable_service_is_one_line():
         "",
         f"cardledger: cannot read from {url}: Connection refused\n",
     )
+
+
+async def test_top_says_how_many_more_jobs_wait(serve):
+    pods = [gpu_pod(f"job-{at}", 9000, uid=f"job-{at}") for at in range(35)]
+    site = await serve(node("n1", 8000), *pods)
+    for each in pods:
+        await site.filter(each, "n1")
+    *_, last, more = (await run("top", "--url", site.url)).splitlines()
+    assert last.strip().startswith("20 of 35")
+    assert more.startswith("... and 15 more jobs.")
+    assert "... and 15 more jobs." in await run("top", "job-", "--url", site.url)
+    assert "more job" not in await run("top", "job-3", "--url", site.url)
+
+
+async def test_top_shows_fragmented_memory_and_an_unreachable_node(serve):
+    lost = node("lost", 8000, taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}])
+    tenants = [running(f"t{at}", "n1", 3000, card=at) for at in range(2)]
+    site = await serve(lost, node("n1", 8000, 8000), *tenants, gpu_pod("p", 8000))
+    _, of_lost, *_, last = (await run("top", "--url", site.url)).splitlines()
+    assert of_lost.endswith("unreachable")
+    assert last == "10000 MiB fragmented: free, but too scattered for the average waiting pod."

@@ -29,7 +29,7 @@ def test_the_example_with_80000_booked():
     assert differing["a"]["refusal"] == "CardInsufficientMemory (1/1 nodes)"
     assert (differing["difference"], differing["b"]) == ("onlyB", outcome("gpu-1", ("GPU-0", 512)))
     keys = ("placed", "refused", "bookedMemory", "fragmentedMemory", "curve")
-    assert [report["a"][key] for key in keys] == [0, 1, 80000, 1920, [[0, 97.656], [1, 97.656]]]
+    assert [report["a"][key] for key in keys] == [0, 1, 80000, 0, [[0, 97.656], [1, 97.656]]]
     assert [report["b"][key] for key in keys] == [1, 0, 80512, 0, [[0, 97.656], [1, 98.281]]]
 
 
@@ -179,11 +179,11 @@ def test_a_trace_is_counted_in_thousandths_of_a_card(tmp_path):
         ("y", "cards"),
         ("z", "onlyB"),
     ]
-    # One pod in three cannot use A's 1200 free; none can use B's 200.
+    # One pod in three cannot use A's 1200 free; B's 200 would do for none even if gathered.
     assert (report["unit"], report["a"]["fragmentedMemory"], report["b"]["fragmentedMemory"]) == (
         "milli",
         400,
-        200,
+        0,
     )
     assert "n1: 1000 milli on card 1" in run("ab", *flags)
     assert compared(*flags, "--timed")["a"]["placed"] == 3

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -13,11 +14,12 @@ from extender.ledger.node_state import NodeState
 from extender.model.node import NodeFacts
 from extender.model.pod import PodFacts
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Request, total_asked
+from extender.model.request import Request
 from extender.model.rules import NodeRules, node_rules
 from extender.placement.fit import fit
 from extender.placement.groups.check import RunningQuota, over_quota
-from extender.placement.rules import admits
+from extender.placement.rules import admits, admitting
+from extender.placement.when_empty import least_booked
 
 _BY_RULES = "A new node would have room, but its topology, its rules about other pods or a quota rule it out."
 
@@ -27,12 +29,13 @@ def causes_of(
 ) -> Work[list[tuple[PodFacts, str]]]:
     """In order, since the pods that get a node use up quota that those behind them then lack."""
     ledger, causes = engine.ledger, list[tuple[PodFacts, str]]()
-    quota, smallest = RunningQuota(ledger.usage), ledger.columns.smallest_card()
+    quota = RunningQuota(ledger.usage)
     fresh = [new_node(like, 0) for like in shapes]
+    booked = cache(lambda request, rules: least_booked(ledger, request, admitting(ledger, rules)))
     for job in list(engine.jobs):
         yield None
         for entry in (each for each in job.members if each.uid in helped):
-            quota.count(entry.facts, total_asked(entry.asked, smallest))
+            quota.count(entry.facts, booked(entry.asked, node_rules(entry.pod.spec)))
         if left := [each.facts for each in job.members if each.uid not in helped]:
             refusal = over_quota(ledger, gang.members, quota) if (gang := engine.gang_for(job, now)) else None
             excess = None if refusal is None else f"It would be over quota: {refusal.detail}."

@@ -1,20 +1,24 @@
 """The final check of a plan: the pod rules and the fit rule again, with each member deducted in turn."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import msgspec
+import numpy as np
 
 from extender.ledger.allocation import Allocation
+from extender.ledger.columns import Mask, Rows
 from extender.ledger.ledger import View
 from extender.ledger.usage import Correction, NamespaceUsage, totals
 from extender.ledger.views import Snapshot
 from extender.model.pod import PodFacts
 from extender.model.quota import Allowance, Charge, QuotaScope, sum_of
 from extender.model.refusal import Refusal
-from extender.model.request import total_asked
+from extender.model.request import Request
 from extender.placement.fit import allocation_refusal
 from extender.placement.groups.gang import Member
 from extender.placement.groups.member_rules import broken_rules
+from extender.placement.when_empty import least_booked, when_empty
 
 
 class RunningQuota:
@@ -59,19 +63,38 @@ def unfit_members(
     return unfit
 
 
+def by_request(view: View, members: Sequence[Member]) -> dict[Request, tuple[int, Mask]]:
+    """How many members make each request, and the nodes that are offered for any of them."""
+    found: dict[Request, tuple[int, Mask]] = {}
+    for (request, candidates), count in Counter((each.request, each.candidates) for each in members).items():
+        earlier, offered = found.get(request, (0, False))
+        found[request] = earlier + count, candidates.mask(view) | offered
+    return found
+
+
+def large_enough(view: View, members: Sequence[Member], numbers: Rows, usable: Mask) -> Mask:
+    """For each domain of those `numbers`: False if it could not hold the members even if it were empty."""
+    enough = []
+    for request, (count, offered) in by_request(view, members).items():
+        room = when_empty(view, request).room * usable
+        enough += [np.bincount(numbers, room) >= count, np.bincount(numbers, room * offered) > 0]
+    return np.asarray(np.logical_and.reduce(enough))
+
+
 def over_quota(view: View, members: Sequence[Member], quota: RunningQuota) -> Refusal | None:
-    """The refusal of a group that would pass a quota even on the smallest cards."""
+    """The refusal of a group that would pass a quota even on the smallest cards that could take it."""
     if not quota.applies_to(members[0].pod):
         return None
-    columns = view.columns
-    smallest = columns.smallest_card()
     by_scope: dict[QuotaScope, list[Member]] = {}
-    for member in members:
-        if member.request.asks and columns.card_count.any():
+    for member in members if view.columns.card_count.any() else ():
+        if member.request.asks:
             by_scope.setdefault(member.pod.scope, []).append(member)
     quota = quota.copy()
     for alike in by_scope.values():
-        asked = sum_of(total_asked(each.request, smallest) for each in alike)
+        asked = sum_of(
+            least_booked(view, request, offered).times(count)
+            for request, (count, offered) in by_request(view, alike).items()
+        )
         allowance = quota.allowance(alike[0].pod)
         if allowance is not None and (refusal := allowance.refusal(asked)) is not None:
             return refusal

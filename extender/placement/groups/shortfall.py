@@ -8,6 +8,7 @@ import numpy as np
 from extender.model.group import Mode
 from extender.model.refusal import Reason, Refusal
 from extender.placement.groups.assignment import Assignment
+from extender.placement.groups.check import large_enough
 from extender.placement.groups.gang import Member
 from extender.placement.groups.one_by_one import OneByOne
 from extender.placement.groups.plan_state import CLUSTER, PlanState, Scope
@@ -47,6 +48,7 @@ def shortfall(state: PlanState, level_names: Sequence[str]) -> Refusal:
 
 
 def _roomiest(state: PlanState) -> Scope:
+    """A domain that is too small for the group comes last, however much of it is free."""
     topology = state.gang.topology
     if topology.mode is not Mode.REQUIRED or topology.level is None:
         return state.scope(CLUSTER)
@@ -54,10 +56,13 @@ def _roomiest(state: PlanState) -> Scope:
     if (home := state.home(level)) is not None:
         return state.scope(level, home)
     fitting = sum(np.minimum(state.by_domain(level, each.room), len(each.members)) for each in state.pod_sets)
+    large = large_enough(state.view, state.gang.members, state.domains.numbers[level], state.usable)
+    free = state.by_domain(level, state.view.columns.open_memory.sum(axis=0) * state.usable) * large
     # Where nothing fits anywhere, nodes that were at least offered give the more telling causes.
     offered = state.by_domain(level, state.offered(state.pod_sets[0].members[0]).astype(np.int64))
     usable = state.by_domain(level, state.usable.astype(np.int64))
-    return state.scope(level, int(np.lexsort((usable == 0, offered == 0, -np.asarray(fitting)))[0]))
+    order = np.lexsort((usable == 0, offered == 0, -free, -np.asarray(fitting), ~large))
+    return state.scope(level, int(order[0]))
 
 
 def _assign_most(state: PlanState, scope: Scope) -> tuple[Assignment, Member | None]:

@@ -29,7 +29,7 @@ function totals({ usage, fragmentedMemory, waiting, holds }) {
     use("Memory", usage.usedMemory, usage.memory, `${size(usage.usedMemory)} of ${size(usage.memory)}`),
     use("Cores", usage.usedCores, usage.cores, `${number(usage.usedCores)} of ${number(usage.cores)}`),
     tile("Stranded", size(usage.strandedMemory), "free, but no pod can book it"),
-    tile("Fragmented", size(fragmentedMemory), "free, but of no use to the average waiting pod"),
+    tile("Fragmented", size(fragmentedMemory), "free, but too scattered for the average waiting pod"),
     tile("Waiting", number(waiting), `cluster-wide, with ${counted(holds, "hold")}`),
   ];
 }
@@ -88,13 +88,14 @@ function nodeTile(node, selected) {
   const models = new Set(node.cards.map((card) => card.model.replace(/^NVIDIA[- ](NVIDIA )?/, "")));
   const warnings = [
     node.cordoned && "cordoned",
+    node.unreachable && "unreachable",
     node.refusal?.split(":")[0],
     node.cards.some((card) => card.overbooked) && "over-booked",
   ].filter(Boolean);
   const found = [...new Set(node.cards.flatMap((card) => card.bookings.map(podKey)))].filter((key) => isSought(key));
   const href = selected ? closeLink() : openLink("node", node.name);
   return h(
-    node.cordoned || node.refusal ? ".node.shut" : ".node",
+    node.cordoned || node.unreachable || node.refusal ? ".node.shut" : ".node",
     { "aria-current": selected || null, "data-key": node.name },
     h("h4", null, h("a", { href }, node.name)),
     h(".cells", { role: "img", "aria-label": node.cards.map(describe).join("; ") }, node.cards.map(cell)),

@@ -15,6 +15,7 @@ function nodeDetail(node) {
     h("p.quiet", null, `${node.pods} of ${counted(node.podSlots, "pod slot")} taken. `, lock),
     node.waitingBinds > 0 && h("p.quiet", null, `${counted(node.waitingBinds, "bind")} in line for the lock.`),
     node.cordoned && h("p.caution", null, "The node is cordoned, so kube-scheduler sends no new pod here."),
+    node.unreachable && h("p.caution", null, "The node is unreachable or not ready, so no new pod starts here."),
     node.refusal && h("p.caution", null, node.refusal),
     node.warnings.map((text) => h("p.caution", null, text)),
     node.cards.map(cardDetail),

@@ -28,6 +28,15 @@ _ALL_SLICES = 2**MAX_SLICES - 1
 
 
 class _Reporter(Reporter[MigCard]):
+    def loads(self) -> Sequence[Load]:
+        """A card with no place left is full, whatever its profiles' rounded memory and cores add up to."""
+        return [
+            replace(load, memory=card.memory, cores=card.cores)
+            if card.profiles and not any(each.room(load.slices) for each in card.profiles)
+            else replace(load, cores=min(load.cores, card.cores))
+            for card, load in zip(self.node.cards, self.node.loads, strict=True)
+        ]
+
     def card_fields(self, card: MigCard, position: int) -> dict[str, Any]:
         ends = (at.start + at.size for each in card.profiles for at in each.placements)
         room = {each.name: each.room(self.node.loads[position].slices) for each in card.profiles}

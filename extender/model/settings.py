@@ -49,7 +49,7 @@ class PreemptionExempt(Section, frozen=True):
 
 
 class Queue(Section, frozen=True):
-    reserve_after: LongSeconds | Literal["never"] = "never"
+    reserve_after: LongSeconds | Literal["never"] = 1800
     reserve_share: Annotated[float, msgspec.Meta(ge=0, le=100)] = 25
     moves: Literal["evict", "report", "never"] = "report"
     moves_per_hour: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 60

@@ -84,7 +84,7 @@ class Events:
                 "involvedObject": about,
                 "type": act.severity,
                 "reason": reason,
-                "message": Viewer(pod.namespace, self._namespaces).text(message)[:_LONGEST_MESSAGE],
+                "message": Viewer(subject.namespace, self._namespaces).text(message)[:_LONGEST_MESSAGE],
                 "source": {"component": self._arm},
                 "reportingComponent": self._arm,
                 "firstTimestamp": now,

@@ -1,9 +1,11 @@
 """What is kept of bound pods: when they started, when they must end, and which may be moved."""
 
 from collections import ChainMap
-from collections.abc import Hashable, MutableMapping
+from collections.abc import Hashable, Iterable, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
+
+from msgspec import Struct
 
 from extender.devices.reading import resolve_request
 from extender.engine.cache.owners import Owners
@@ -20,10 +22,11 @@ from extender.model.time_limit import TimeLimit, read_time_limit
 # A pod that is still there this long after its deadline is taken to have none.
 _OVERDUE_SECONDS = 60
 _NO_LIMITS = (None, None)
+# Kubernetes' default, which `timeouts.room` allows for; and the most that is waited for.
+_USUAL_GRACE_SECONDS, _LONGEST_GRACE_SECONDS = 30, 86_400
 
 
-@dataclass(slots=True)
-class _Run:
+class _Run(Struct, frozen=True, gc=False):
     started: float
     # Without Kueue, and with it.
     limits: tuple[TimeLimit | None, ...]
@@ -40,7 +43,7 @@ class Movable:
 
 
 class Running:
-    """It keeps nothing of a pod unless a setting or the pod itself calls for it."""
+    """Most pods have no card and no deadline, and nothing is kept of those."""
 
     def __init__(self, settings: Settings, owners: Owners, origin: "Running | None" = None) -> None:
         self._settings, self._owners = settings, owners
@@ -49,11 +52,12 @@ class Running:
 
     def see(self, pod: kube.Pod, allocation: Allocation, now: float) -> None:
         queue, meta = self._settings.queue, pod.metadata
-        if queue.reserves or queue.min_runtime or allocation.pod.group:
-            known, controller = self._runs.get(pod.uid), controller_of(pod)
+        limits = (read_time_limit(pod, None, False), read_time_limit(pod, None, True))
+        controller, grace = controller_of(pod), pod.spec.termination_grace_period_seconds
+        is_timed = any(limits) or self._owners.end_of(controller) is not None or grace > _USUAL_GRACE_SECONDS
+        if is_timed or allocation.uses or allocation.pod.group or queue.min_runtime:
+            known = self._runs.get(pod.uid)
             started = kube.parse_time(pod.status.start_time) or (known.started if known else now)
-            grace = pod.spec.termination_grace_period_seconds
-            limits = (read_time_limit(pod, None, False), read_time_limit(pod, None, True))
             self._runs[pod.uid] = _Run(started, limits if any(limits) else _NO_LIMITS, controller, grace)
         if meta.annotations.get(names.MOVABLE) == "true" or (
             queue.movable_selectors and any(selects(each, meta.labels) for each in queue.movable_selectors)
@@ -77,13 +81,26 @@ class Running:
         """When its room is free at the latest; None if nothing tells."""
         if allocation.kind is not Kind.BOUND:
             return allocation.pod.time_limit.end(now) if allocation.pod.time_limit else None
-        if (run := self._runs.get(allocation.pod.uid)) is None:
+        end = self._deadline(allocation.pod.uid)
+        return end if end is not None and now < end + _OVERDUE_SECONDS else None
+
+    def is_overdue(self, uid: str, now: float) -> bool:
+        return (end := self._deadline(uid)) is not None and now > end
+
+    def time_to_leave(self, uids: Iterable[str]) -> float:
+        """How long cards are kept for what follows these pods' eviction: longer than any takes to end."""
+        grace = max((self._runs[uid].grace for uid in uids if uid in self._runs), default=0)
+        beyond = min(grace, _LONGEST_GRACE_SECONDS) - _USUAL_GRACE_SECONDS
+        return self._settings.timeouts.room + max(0, beyond)
+
+    def _deadline(self, uid: str) -> float | None:
+        if (run := self._runs.get(uid)) is None:
             return None
         limit = run.limits[self._owners.has_kueue]
         end = limit.end(run.started) if limit else None
         if (job_ends := self._owners.end_of(run.controller)) is not None:
             end = job_ends + run.grace if end is None else min(end, job_ends + run.grace)
-        return end if end is not None and now < end + _OVERDUE_SECONDS else None
+        return end
 
     def _see_movable(self, pod: kube.Pod) -> None:
         """Its controller must make another, and that one must come to us."""

@@ -61,8 +61,9 @@ class Destinations(Purpose[Destination]):
         for place in places:
             pod, movable = place.pod, self._cache.running.movable[place.pod.uid]
             about = pod.uid, *_marks(movable.pod), pod.priority
+            until = now + self._cache.running.time_to_leave([pod.uid])
             moved = Moved(*about, place.uses, place.host, place.exclusive)
-            self._hold(moved, place.node, beneficiaries[0], movable.request, now)
+            self._hold(moved, place.node, beneficiaries[0], movable.request, now, until)
             self._times.append(now)
         self.settling.update({pod.uid: now + _SETTLING_SECONDS for pod in beneficiaries})
 
@@ -93,14 +94,17 @@ class Destinations(Purpose[Destination]):
             self._store.release(reservation)
 
     def recorded(self, reservation: Destination, uid: str) -> Recorded:
-        node = reservation.allocations[0].node
-        return Recorded(kind=self.kind, node=node, since=reservation.since, moved=reservation.moved)
+        node, since, until = reservation.allocations[0].node, reservation.since, reservation.until
+        return Recorded(kind=self.kind, node=node, since=since, until=until, moved=reservation.moved)
 
     def restore(self, uid: str, recorded: Recorded, now: float) -> None:
         """Leaves out one that has run out, and one whose replacement runs already."""
         moved, entry, bound = recorded.moved, self._pending.get(uid), self._ledger.allocations.get(uid)
         beneficiary = entry.facts if entry else bound.pod if bound else None
-        if moved is None or beneficiary is None or now >= recorded.since + self._settings.timeouts.room:
+        if moved is None or beneficiary is None:
+            return
+        until = recorded.until or recorded.since + self._settings.timeouts.room
+        if now >= (until := min(until, now + self._cache.running.time_to_leave([moved.uid]))):
             return
         replacements = [
             (movable.pod.spec.node_name != recorded.node, other)
@@ -111,12 +115,18 @@ class Destinations(Purpose[Destination]):
         if replacements:
             self.settling[min(replacements)[1]] = now + _SETTLING_SECONDS
         elif self._ledger.node(recorded.node).facts is not None:
-            self._hold(moved, recorded.node, beneficiary, None, recorded.since)
+            self._hold(moved, recorded.node, beneficiary, None, recorded.since, until)
             for waiting in self._pending.by_uid.values():
                 self.see_pending(waiting, now)
 
     def _hold(
-        self, moved: Moved, node: str, beneficiary: PodFacts, request: Request | None, since: float
+        self,
+        moved: Moved,
+        node: str,
+        beneficiary: PodFacts,
+        request: Request | None,
+        since: float,
+        until: float,
     ) -> None:
         running = self._ledger.allocations.get(moved.uid)
         pod = running.pod if running else PodFacts(moved.uid, "", "(moved pod)", moved.priority)
@@ -125,7 +135,7 @@ class Destinations(Purpose[Destination]):
             allocations=[Allocation(pod, node, self.kind, moved.host, (), moved.uses, moved.exclusive)],
             owners=set(),
             since=since,
-            until=since + self._settings.timeouts.room,
+            until=until,
             recorded_on=[beneficiary],
             moved=moved,
             request=request,

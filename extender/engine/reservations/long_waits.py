@@ -31,6 +31,8 @@ class LongWait(Reservation):
     recorded: float
     # When it was last checked, and sooner cards looked for. Never, once it is known to need that.
     planned: float
+    # By node, since when cards there have been reserved for the job.
+    since_on: dict[str, float]
     has_stalled: bool = False
     # By node. None where the cards will never be free, so that others must be chosen.
     waits: dict[str, Wait | None] = field(default_factory=dict)
@@ -78,8 +80,9 @@ class LongWaits(Purpose[LongWait]):
         self, job: Job, allocations: list[Allocation], requests: dict[str, Request], now: float
     ) -> None:
         """In place of any cards that the job had."""
-        is_new = job.key not in self.by_key
-        made = self._reservation(job, allocations, requests, now, now)
+        before, made = self.by_key.get(job.key), self._reservation(job, allocations, requests, now, now)
+        if before is not None:
+            made.since_on = {name: before.since_on.get(name, now) for name in made.since_on}
         self._store.make(made)
         self.refresh(made, now)
         rank, jobs = self._order.rank, self._order.jobs
@@ -88,7 +91,7 @@ class LongWaits(Purpose[LongWait]):
             if is_behind and not other.waits.keys().isdisjoint(made.waits) and self.refresh(other, now):
                 other.planned = -math.inf
         job.notes.pop("reservation", None)
-        if is_new:
+        if before is None:
             message = f"cards of {'nodes' if len(made.waits) > 1 else 'node'} {_some(made)} drain for it"
             self._emit(Decision(RESERVED, made.recorded_on, message))
 
@@ -143,7 +146,7 @@ class LongWaits(Purpose[LongWait]):
     def recorded(self, reservation: LongWait, uid: str) -> Recorded:
         allocation = next(each for each in reservation.allocations if each.pod.uid == uid)
         cards, until = card_names(allocation.grants), round(reservation.recorded + STALL_SECONDS)
-        since = round(reservation.since)
+        since = int(reservation.since_on[allocation.node])
         return Recorded(kind=self.kind, node=allocation.node, cards=cards, since=since, until=until)
 
     def restore(self, uid: str, recorded: Recorded, now: float) -> None:
@@ -158,7 +161,9 @@ class LongWaits(Purpose[LongWait]):
         more = self._reservation(job, [allocation], {uid: entry.request}, recorded.since, progressed)
         more.planned, self.need_review = -math.inf, True
         self._store.extend(more, self.by_key.get(job.key))
-        self.by_key[job.key].requests[uid], self.by_key[job.key].waits[allocation.node] = entry.request, None
+        whole = self.by_key[job.key]
+        whole.requests[uid], whole.waits[allocation.node] = entry.request, None
+        whole.since_on[allocation.node] = recorded.since
 
     def idle_cards(self, reservation: LongWait) -> int:
         """Its cards on which no pod runs."""
@@ -182,6 +187,7 @@ class LongWaits(Purpose[LongWait]):
             progressed=progressed,
             recorded=progressed,
             planned=since,
+            since_on={each.node: since for each in cards},
         )
 
     def _waits(

@@ -1,6 +1,6 @@
 """The cards that are kept for a job from its victims' eviction until it binds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from extender.engine.cache.pending import PendingPod
@@ -50,9 +50,11 @@ class Nominations(Purpose[Nomination]):
         super().__post_init__()
         self._departures.nominations = self.by_key
 
-    def nominate(self, allocation: Allocation, victims: Iterable[str], now: float, *, evicting: bool) -> None:
+    def nominate(self, allocation: Allocation, victims: Sequence[str], now: float, *, evicting: bool) -> None:
         """If we are `evicting`, the `Evict` records it, before any victim goes."""
-        nomination = self._nomination(allocation, victims, now, now + self._settings.timeouts.room)
+        nomination = self._nomination(
+            allocation, victims, now, now + self._cache.running.time_to_leave(victims)
+        )
         nomination.trusted, nomination.evicting = True, evicting
         self._store.make(nomination, write=not evicting)
 
@@ -126,7 +128,10 @@ class Nominations(Purpose[Nomination]):
     def restore(self, uid: str, recorded: Recorded, now: float) -> None:
         if uid in self._ledger.allocations or (entry := self._pending.get(uid)) is None:
             return
-        entry.victims, until = recorded.victims, min(recorded.until, now + self._settings.timeouts.room)
+        entry.victims, until = (
+            recorded.victims,
+            min(recorded.until, now + self._cache.running.time_to_leave(recorded.victims)),
+        )
         if until > now and (allocation := self._named(uid, recorded)) is not None:
             self._store.make(self._nomination(allocation, recorded.victims, now, until), write=False)
 

@@ -5,6 +5,7 @@ import pytest
 from dev.objects import RACK, in_group, manifest, with_metadata
 from dev.pod_rules import one_per_node
 from extender.model import kube
+from extender.model.settings import Settings
 from extender.workloads.job import JobObject
 from tests.unit.ledgers import decoded, quota
 from tests.unit.queueing import CARD, START, Busy, cards, job, on, owned
@@ -24,10 +25,10 @@ def draining(deadline=1000, **settings):
     return cluster
 
 
-def test_nothing_is_reserved_before_the_time_or_by_default():
-    for queue, note in ((SOON, "cards may be reserved"), ({}, "queue.reserveAfter")):
+def test_nothing_is_reserved_before_the_time_or_if_that_is_never():
+    for queue, note in ((SOON, "cards may be reserved"), ({"reserveAfter": "never"}, "queue.reserveAfter")):
         cluster = Busy(cards("n", 2), on("n", 0, "last"), job("wide", gpus=2), queue=queue)
-        cluster.run(50 if queue else HOUR)
+        cluster.run(50 if queue is SOON else HOUR)
         assert not cluster.holds("reserved")
         assert note in cluster.notes("wide")
 
@@ -44,6 +45,12 @@ def test_the_cards_drain_for_the_job(restart):
     cluster.end("last")
     assert cluster.started.keys() == {"wide"}
     assert not cluster.engine.ledger.holds
+
+
+def test_by_default_cards_are_reserved():
+    cluster = Busy(cards("n", 2), on("n", 0, "last"), job("wide", gpus=2))
+    cluster.run(Settings().queue.reserve_after + 60)
+    assert cluster.holds("reserved") == {"wide": "n"}
 
 
 def test_the_cards_that_are_free_soonest_are_chosen():
@@ -222,3 +229,23 @@ def test_hundreds_of_older_jobs_that_can_never_start_do_not_use_up_the_reviews()
     )
     cluster.add(job("wide", gpus=2), wait=200)
     assert cluster.holds("reserved") == {"wide": "n"}
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_borrower_that_outstays_its_deadline_is_evicted_once_that_lets_the_job_start(restart):
+    cluster = draining()
+    cluster.add(job("borrower", labels={KUEUE_LIMIT: "500"}))
+    assert cluster.node_of("borrower") == "n"
+    if restart:
+        cluster.restart()
+    cluster.run(800)
+    assert not cluster.evicted
+    cluster.end("last", wait=35)
+    assert (cluster.evicted, cluster.node_of("wide")) == (["borrower"], "n")
+    assert ("borrower", "Reclaimed") in cluster.events
+
+
+def test_an_overdue_pod_that_borrowed_nothing_stays():
+    cluster = draining(deadline=200)
+    cluster.run(HOUR)
+    assert not cluster.evicted

@@ -94,3 +94,17 @@ def test_each_term_starts_from_what_the_last_leader_wrote():
     cluster.engine.role.active = True
     cluster.run(10)
     assert cluster.holds("reserved") == {"wide": "b"}
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("kind", ["room", "move"])
+def test_cards_are_kept_for_as_long_as_a_victim_may_take_to_end(kind, restart):
+    cluster = scattered(movable(on("a", 0, "mover", HALF, terminationGracePeriodSeconds=3600)))
+    if kind == "room":
+        cluster.add(on("b", 0, "important", HALF, priority=9))
+    cluster.termination_seconds = cluster.replacement_seconds = 3600
+    cluster.add(job("whole", priority=int(kind == "room")), wait=1000)
+    if restart:
+        cluster.restart()
+    cluster.run(2500)
+    assert (cluster.evicted, len(cluster.holds(kind))) == (["mover"], 1)

@@ -109,9 +109,7 @@ class Engine(EngineView):
         if kind is kube.Node:
             parts.nodes.see(name, event.seen, now, relisted=event.relisted)
         elif issubclass(kind, Revision):
-            for changed in parts.cache.owners.catalog.see_revision(
-                (kind.workload, namespace, name), event.seen
-            ):
+            for changed in self.catalog.see_revision((kind.workload, namespace, name), event.seen):
                 parts.groups.see_layout(changed, now)
         elif issubclass(kind, Controller):
             key = kind.workload, namespace, name

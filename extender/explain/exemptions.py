@@ -28,15 +28,13 @@ def exemptions_for(
         if lower and fits(vacated(node, lower), request):
             if fits(vacated(node, [c for c in lower if not engine.is_exempt(c.pod)]), request):
                 return None
-            note = note or exemption_note(
-                engine, [allocation for allocation in lower if allocation.uses] or lower
-            )
+            note = note or exemption_note(engine, [each for each in lower if each.uses] or lower)
     return note
 
 
 def exemption_note(engine: EngineView, victims: Iterable[Allocation]) -> str | None:
     settings = engine.settings.preemption_exempt
-    exempt = [allocation.pod for allocation in victims if engine.is_exempt(allocation.pod)]
+    exempt = [each.pod for each in victims if engine.is_exempt(each.pod)]
 
     def key(pod: PodFacts) -> str:
         if engine.is_kueues(pod):

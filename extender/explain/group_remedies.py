@@ -129,11 +129,11 @@ class GroupRemedies:
             rows = np.flatnonzero(within)
             rows = rows[np.argsort(-view.columns.free_memory.sum(axis=0)[rows], kind="stable")]
             victims = [
-                Victim((allocation,))
+                Victim((each,))
                 for row in rows[: _MOST_NODES + len(gang.members)].tolist()
-                for allocation in view.nodes[row].allocations.values()
-                if allocation.kind is Kind.BOUND and allocation.pod.uid not in self._group.members.records
-                if may_end(allocation)
+                for each in view.nodes[row].allocations.values()
+                if each.kind is Kind.BOUND and each.pod.uid not in self._group.members.records
+                if may_end(each)
             ]
             look = partial(self._look, gang, within)
             found = yield from GroupEviction(look, gang, engine.placer.fit, _no_quota()).cheapest(victims, {})
@@ -173,7 +173,7 @@ class GroupRemedies:
         return f"The group would fit {condition}{f', if you also raise {raised}' if raised else ''}."
 
     def _raised(self, plan: list[Allocation], leaving: list[Allocation] | None = None) -> str:
-        booked = [totals(allocation, self._engine.ledger.node(allocation.node)) for allocation in plan]
+        booked = [totals(each, self._engine.ledger.node(each.node)) for each in plan]
         return raised_quotas(self._engine, plan[0].pod, sum_of(booked), leaving or ())
 
 

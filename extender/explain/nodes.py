@@ -65,9 +65,7 @@ def is_unreachable(node: NodeState) -> bool:
 def overbooked(node: NodeState) -> list[str | None]:
     """For each card, how its bound pods exceed it, if so. A reservation overlaps its victims by design."""
     exceeded = list(map(node.reporter.excess, node.cards, count()))
-    holds = any(exceeded) and [
-        allocation for allocation in node.allocations.values() if allocation.kind is not Kind.BOUND
-    ]
+    holds = any(exceeded) and [each for each in node.allocations.values() if each.kind is not Kind.BOUND]
     return overbooked(vacated(node, holds)) if holds else exceeded
 
 
@@ -86,7 +84,7 @@ def stranded_memory(node: NodeState) -> list[int]:
 def card_reports(node: NodeState) -> list[CardReport]:
     reporter, bookings = node.reporter, [list[Booking]() for _ in node.cards]
     bound_first = sorted(node.allocations.values(), key=lambda allocation: allocation.kind is not Kind.BOUND)
-    owners = [allocation for allocation in bound_first for _ in allocation.uses]
+    owners = [each for each in bound_first for _ in each.uses]
     for at, position, use in reporter.on_cards([use for each in bound_first for use in each.uses]):
         bookings[position].append(_booking(node, owners[at], use))
     stranded, excess = stranded_memory(node), overbooked(node)

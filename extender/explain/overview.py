@@ -128,9 +128,9 @@ def _mentions(node: NodeState, search: str, viewer: Viewer) -> bool:
     words = [node.name, *warnings_of(node)]
     words += [f"{card.model} {card.uuid}" for card in node.cards]
     words += [
-        f"{allocation.pod.namespace}/{allocation.pod.name}"
-        for allocation in node.allocations.values()
-        if allocation.uses and viewer.sees(allocation.pod.namespace)
+        f"{each.pod.namespace}/{each.pod.name}"
+        for each in node.allocations.values()
+        if each.uses and viewer.sees(each.pod.namespace)
     ]
     return search in "\n".join(words).lower()
 

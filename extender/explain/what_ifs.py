@@ -68,7 +68,7 @@ class WhatIfs:
     def _try_without_unreadable(self, node: NodeState) -> None:
         allocations = [node.allocations[uid] for uid in sorted(node.unreadable)]
         if fits(vacated(node, allocations), self._request):
-            pods = listed(allocation.pod for allocation in allocations)
+            pods = listed(each.pod for each in allocations)
             self.found["unreadable"] = (
                 f"End {pods}, whose cards are unknown: it would then fit on {node.name}."
             )

@@ -172,11 +172,7 @@ class Columns:
             self._write_booked(row, node)
         self._host[:, row] = [node.free(resource) for resource in self._resources]
         refusal = node.cards_refusal()
-        priorities = [
-            allocation.pod.priority
-            for allocation in node.allocations.values()
-            if allocation.kind is Kind.BOUND
-        ]
+        priorities = [each.pod.priority for each in node.allocations.values() if each.kind is Kind.BOUND]
         kinds, smallest = self._cards[row]
         self._totals[:, row] = (
             node.generation,

@@ -71,7 +71,7 @@ class NodeState(msgspec.Struct, eq=False):
         return self.allocator.reporter(self)
 
     def uses(self) -> Iterator[CardUse]:
-        return (use for allocation in self.allocations.values() for use in allocation.uses)
+        return (use for each in self.allocations.values() for use in each.uses)
 
     def adopted(self, allocation: Allocation) -> Allocation:
         """As this node counts it. A pod may be seen before its node, or outlast a change of plugin."""

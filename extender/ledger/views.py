@@ -69,7 +69,7 @@ def as_seen_by(
     It is the ledger itself if there are none. Given a `node`, only that one is made right, which is quicker.
     """
     allocations = ledger.allocations if node is None else ledger.node(node).allocations
-    uids = (*(pod.uid for pod in pods), *(allocation.pod.uid for allocation in gone))
+    uids = (*(pod.uid for pod in pods), *(each.pod.uid for each in gone))
     lifted = {uid: allocations[uid] for uid in uids if uid in allocations}
     for holds in _outranked(ledger, pods) if outrank else ():
         lifted |= holds if node is None else {uid: allocations[uid] for uid in allocations if uid in holds}
@@ -126,7 +126,7 @@ def _open_to(ledger: Ledger, pods: Sequence[PodFacts], borrow: bool) -> Iterator
         if not uids.isdisjoint(reservation.owners) or (borrow and reservation.lends_to(pods, ledger.now)):
             yield from reservation.held
         elif held:
-            yield from (allocation for allocation in reservation.held if allocation.node in held)
+            yield from (each for each in reservation.held if each.node in held)
 
 
 def vacated(node: NodeState, allocations: Iterable[Allocation]) -> NodeState:

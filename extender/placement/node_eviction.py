@@ -75,7 +75,7 @@ class Trials:
         leaving = _Leaving(node)
 
         def has_room(victims: Sequence[Victim]) -> bool:
-            gone = frozenset([allocation.pod.uid for victim in victims for allocation in victim.allocations])
+            gone = frozenset([each.pod.uid for victim in victims for each in victim.allocations])
             if gone not in self._answers:
                 if effort.spent >= pause_at:
                     raise PauseError
@@ -96,7 +96,7 @@ class RulesAt(msgspec.Struct, frozen=True):
             return self.rules.refusal(self.row) is None
 
     def need(self, victim: Victim) -> bool:
-        return any(self.rules.is_attracted_by(allocation.pod) for allocation in victim.allocations)
+        return any(self.rules.is_attracted_by(each.pod) for each in victim.allocations)
 
 
 @dataclass
@@ -160,7 +160,7 @@ class NodeEviction:
             return False
         freed = accumulate(sorted((victim.memory for victim in pool), reverse=True))
         count = max(fewest, 1 + sum(memory < self._lacking for memory in freed))
-        priorities = sorted(allocation.pod.priority for victim in pool for allocation in victim.allocations)
+        priorities = sorted(each.pod.priority for victim in pool for each in victim.allocations)
         top = priorities[-1]
         return Cost(Harm.NONE, top, True, count, count, top + sum(priorities[: count - 1])) >= self.to_beat
 
@@ -192,4 +192,4 @@ def _subsets(pool: list[Victim], largest: int) -> Iterator[tuple[Victim, ...]]:
 
 
 def _uses(victim: Victim, uuid: str) -> bool:
-    return any(use.uuid == uuid for allocation in victim.allocations for use in allocation.uses)
+    return any(use.uuid == uuid for each in victim.allocations for use in each.uses)

@@ -86,10 +86,7 @@ class Placer:
         return msgspec.structs.replace(request, allowance=allowance)
 
     def refunds(self, allocations: Iterable[Allocation]) -> list[Correction]:
-        booked = (
-            (allocation.pod, totals(allocation, self.ledger.node(allocation.node)))
-            for allocation in allocations
-        )
+        booked = ((each.pod, totals(each, self.ledger.node(each.node))) for each in allocations)
         return [(pod, charge.times(-1)) for pod, charge in booked]
 
     def fit(self, node: NodeState, request: Request) -> Grants | Refusal:

@@ -56,7 +56,7 @@ def admitting(view: View, rules: NodeRules) -> Mask:
 def is_concerned(view: View, *pods: PodFacts) -> bool:
     """Whether one of the pods has rules about other pods, or another pod's may be about it."""
     return any(pod.rules is not None or any(view.neighbours.maybe_repelling(pod)) for pod in pods) or any(
-        allocation and allocation.pod.rules for allocation in view.changes.values()
+        each and each.pod.rules for each in view.changes.values()
     )
 
 
@@ -119,11 +119,7 @@ class Rules:
     @contextmanager
     def without(self, allocations: Iterable[Allocation]) -> Iterator[None]:
         """As if these pods were gone."""
-        gone = [
-            self._counted.pop(allocation.pod.uid)
-            for allocation in allocations
-            if allocation.pod.uid in self._counted
-        ]
+        gone = [self._counted.pop(each.pod.uid) for each in allocations if each.pod.uid in self._counted]
         for allocation in gone:
             self.count(allocation.pod, self._view.rows[allocation.node], -1)
         try:

@@ -30,12 +30,12 @@ class Victim(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def priority(self) -> int:
-        return max([allocation.pod.priority for allocation in self.allocations])
+        return max([each.pod.priority for each in self.allocations])
 
     @cached_property
     def memory(self) -> int:
         """MiB; a use with no limit counts for more than any card has."""
-        return sum([use.memory or 2**31 for allocation in self.allocations for use in allocation.uses])
+        return sum([use.memory or 2**31 for each in self.allocations for use in each.uses])
 
     @cached_property
     def rank(self) -> tuple[int, bool]:
@@ -64,7 +64,7 @@ _FREE = Cost(Harm.NONE, -float("inf"), False, 0, 0, 0)
 
 
 def cost(victims: Sequence[Victim]) -> Cost:
-    priorities = [allocation.pod.priority for victim in victims for allocation in victim.allocations]
+    priorities = [each.pod.priority for victim in victims for each in victim.allocations]
     if not priorities:
         return _FREE
     harm, top = max(victim.harm for victim in victims), max(victim.rank for victim in victims)
@@ -122,6 +122,4 @@ def dearest_first(victims: Iterable[Victim]) -> list[Victim]:
 
 def allocations_of(victims: Iterable[Victim]) -> list[Allocation]:
     """A pod beyond its group's minimum is a victim of its own, and a part of the group's."""
-    return list(
-        {allocation.pod.uid: allocation for victim in victims for allocation in victim.allocations}.values()
-    )
+    return list({each.pod.uid: each for victim in victims for each in victim.allocations}.values())

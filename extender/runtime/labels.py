@@ -83,12 +83,8 @@ class Labeller:
         waiting, queued = self._unlabelled.values(), len(self._engine.waiting) - len(self._engine.sleeping)
         rush = waiting and queued >= _RUSH_PODS and now - next(reversed(waiting))[1] < _LULL_SECONDS
         oldest = islice(waiting, _AT_ONCE)
-        batch = [
-            allocation for allocation, seen in oldest if not rush or now - seen >= _LONGEST_DELAY_SECONDS
-        ]
-        return batch or [
-            allocation for allocation, when in islice(self._failed.values(), _AT_ONCE) if when <= now
-        ]
+        batch = [each for each, seen in oldest if not rush or now - seen >= _LONGEST_DELAY_SECONDS]
+        return batch or [each for each, when in islice(self._failed.values(), _AT_ONCE) if when <= now]
 
     async def _label(self, allocation: Allocation) -> bool:
         labels = labels_for(allocation, self._engine.ledger.node(allocation.node).allocator.node_label)

@@ -52,11 +52,9 @@ class Arm(SimulatedCluster):
         self.run()
         if engine.has_searches or any(pod.uid in self.waiting and self._is_member(pod) for pod in new):
             self.run(_PATIENCE_SECONDS)
-        if kept := {allocation.node for allocation in engine.ledger.nominations.values()}:
+        if kept := {each.node for each in engine.ledger.nominations.values()}:
             # A preemptor counts on the pods that were terminating already.
-            for uid in [
-                uid for uid, allocation in engine.ledger.terminating.items() if allocation.node in kept
-            ]:
+            for uid in [uid for uid, each in engine.ledger.terminating.items() if each.node in kept]:
                 self.delete(uid)
             self.run(_PATIENCE_SECONDS)
         for pod in new:

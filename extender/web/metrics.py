@@ -113,9 +113,7 @@ def _take_sample(node: NodeState) -> _Sample | None:
     faults = faults_of(node)
     if not is_gpu_node(node) or Reason.NODE_NOT_SELECTED in faults:
         return None
-    bound = vacated(
-        node, [allocation for allocation in node.allocations.values() if allocation.kind is not Kind.BOUND]
-    )
+    bound = vacated(node, [each for each in node.allocations.values() if each.kind is not Kind.BOUND])
     return _Sample(
         node.generation,
         tuple(faults),

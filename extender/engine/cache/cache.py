@@ -56,9 +56,8 @@ class Cache:
             ledger.openings += before != known.get(name)
 
     def see_discovery(self, event: Discovered) -> None:
-        self.ledger.neighbours.spreads_count_everyone = (
-            event.minor_version or 0
-        ) >= _SPREADS_COUNT_EVERYONE_FROM
+        minor_version = event.minor_version or 0
+        self.ledger.neighbours.spreads_count_everyone = minor_version >= _SPREADS_COUNT_EVERYONE_FROM
         self.owners.has_kueue = event.has_kueue
         self.pending.retime_all()
         self.ledger.openings += 1

@@ -58,7 +58,7 @@ class EvictionUnits:
         placed = (
             allocations[each] for each in uids if each in allocations and each not in group.members.expected
         )
-        return [allocation for allocation in placed if allocation.kind is not Kind.NOMINATED]
+        return [each for each in placed if each.kind is not Kind.NOMINATED]
 
     def same_victim(self, uid: str) -> Iterable[str]:
         """The members for which `placed_members` gives the same answer as for this one."""

@@ -218,11 +218,7 @@ class GroupPlans(Part):
 
     def _broken_rules(self, planned: Sequence[PendingPod]) -> dict[str, Refusal]:
         allocations = [self._ledger.holds[each.uid] for each in planned]
-        view = (
-            as_seen_by(self._ledger, [allocation.pod for allocation in allocations])
-            if allocations
-            else self._ledger
-        )
+        view = as_seen_by(self._ledger, [each.pod for each in allocations]) if allocations else self._ledger
         return broken_rules(view, allocations)
 
     def _own_holds(self, members: Iterable[Member]) -> list[Allocation]:
@@ -238,11 +234,11 @@ class GroupPlans(Part):
         masks = {nodes: nodes.mask(ledger) for nodes in {member.candidates for member in gang.members}}
         offered = {member.pod.uid: masks[member.candidates] for member in gang.members}
         return {
-            allocation.pod.uid: allocation
-            for allocation in own
-            if allocation.kind in (Kind.GROUP, Kind.NOMINATED, Kind.OFFERED)
-            and allocation.pod.uid not in unfit
-            and offered[allocation.pod.uid][ledger.rows[allocation.node]]
+            each.pod.uid: each
+            for each in own
+            if each.kind in (Kind.GROUP, Kind.NOMINATED, Kind.OFFERED)
+            and each.pod.uid not in unfit
+            and offered[each.pod.uid][ledger.rows[each.node]]
         }
 
 

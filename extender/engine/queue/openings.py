@@ -38,7 +38,7 @@ class _Room:
         self.rows = list(range(len(ledger.nodes)) if rows is None else rows)
         self._ledger = ledger
         holds = ledger.holds.values() if len(self.rows) > FEW_NODES else self._allocations()
-        self.yielding = [allocation for allocation in holds if allocation.kind.is_reserved]
+        self.yielding = [each for each in holds if each.kind.is_reserved]
         self._answers: dict[Request, list[int]] = {}
         self._outranked: dict[int, list[NodeState]] = {}
         self._view: Snapshot | None = None
@@ -67,13 +67,9 @@ class _Room:
         """A job that takes such a hold may take the node's other holds too."""
         if self._view is None:
             ledger = self._ledger
-            rows = {ledger.rows[allocation.node] for allocation in self.yielding}.intersection(self.rows)
-            allocations = (
-                allocation for row in rows for allocation in ledger.nodes[row].allocations.values()
-            )
-            self._view = Snapshot(
-                ledger, (allocation for allocation in allocations if allocation.kind is not Kind.BOUND)
-            )
+            rows = {ledger.rows[each.node] for each in self.yielding}.intersection(self.rows)
+            allocations = (each for row in rows for each in ledger.nodes[row].allocations.values())
+            self._view = Snapshot(ledger, (each for each in allocations if each.kind is not Kind.BOUND))
         return self._view
 
     def is_over_quota(self, job: Job) -> bool:
@@ -110,9 +106,7 @@ class _Room:
         return any(fits(node, request) for node in self._outranked[priority])
 
     def _allocations(self) -> Iterator[Allocation]:
-        return (
-            allocation for row in self.rows for allocation in self._ledger.nodes[row].allocations.values()
-        )
+        return (each for row in self.rows for each in self._ledger.nodes[row].allocations.values())
 
 
 @dataclass(slots=True)
@@ -161,12 +155,8 @@ class Openings(Part):
             return
         elsewhere = ledger.openings - ledger.node_openings
         everywhere = self._everywhere or elsewhere != self._seen_elsewhere
-        before, self._seen, self._seen_elsewhere, self._everywhere = (
-            self._seen,
-            ledger.openings,
-            elsewhere,
-            False,
-        )
+        before, self._seen = self._seen, ledger.openings
+        self._seen_elsewhere, self._everywhere = elsewhere, False
         opened, refunded, returning = ledger.opened, ledger.refunded, self._returning
         ledger.opened, ledger.refunded, self._returning = set(), set(), set()
         if not self._order.jobs:
@@ -184,7 +174,7 @@ class Openings(Part):
             self._everywhere, self._returning = everywhere, returning
 
     def _lines(self, room: _Room, refunded: set[str], before: int) -> Iterator[_Line]:
-        order, may_borrow = self._order, any(allocation.kind is Kind.RESERVED for allocation in room.yielding)
+        order, may_borrow = self._order, any(each.kind is Kind.RESERVED for each in room.yielding)
         # Quota that is freed on one node can be used on any.
         anywhere = _Room(self._ledger, None) if refunded else room
         for request, shapes in order.by_request.items():
@@ -202,7 +192,7 @@ class Openings(Part):
             elif job not in self._watching:
                 job.group.pass_over_openings(before)
         # Room that is kept for a pod is of use to it, though not to the older ones of its shape.
-        owners = {allocation.pod.uid for allocation in room.yielding if allocation.kind is Kind.NOMINATED}
+        owners = {each.pod.uid for each in room.yielding if each.kind is Kind.NOMINATED}
         owners.update(*(each.owners for each in self._ledger.reservations))
         for job in filter(None, map(order.by_uid.get, owners)):
             if job.group is None and (rows := room.fitting(job.shape.request)):
@@ -254,7 +244,7 @@ class Openings(Part):
                 line.too_late = _end(job, now)
         elif held is not None:
             self._offers.wake(job.first, now)
-        elif not any(allocation.pod.uid in self._ledger.holds for allocation in allocations):
+        elif not any(each.pod.uid in self._ledger.holds for each in allocations):
             self._offers.make(job, allocations, now)
 
     def _place(self, job: Job, gang: Gang, rows: Sequence[int]) -> list[Allocation] | None:
@@ -271,12 +261,8 @@ class Openings(Part):
         ledger, priority = self._ledger, job.shape.priority
         if node is None:
             return bool(ledger.reservations) or any(each < priority for each in ledger.yielding)
-        holds = (
-            allocation
-            for allocation in ledger.node(node).allocations.values()
-            if allocation.kind is not Kind.BOUND
-        )
-        return any(allocation.kind.is_stand_in or allocation.pod.priority < priority for allocation in holds)
+        holds = (each for each in ledger.node(node).allocations.values() if each.kind is not Kind.BOUND)
+        return any(each.kind.is_stand_in or each.pod.priority < priority for each in holds)
 
     def _ask_for_victims(self, room: _Room, now: float, *, everyone: bool) -> None:
         """One pod of a shape searches. Its victims' end is the opening that sends the next."""

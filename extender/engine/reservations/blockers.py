@@ -64,7 +64,7 @@ def blockers(
     if len(usable) < ask.count:
         return None
     chosen = usable if len(usable) == ask.count else sorted(usable, key=cost)[: ask.count]
-    return list({allocation.pod.uid: allocation for found in chosen for allocation in found}.values())
+    return list({each.pod.uid: each for found in chosen for each in found}.values())
 
 
 def rank_nodes(

@@ -128,10 +128,8 @@ class Nominations(Purpose[Nomination]):
     def restore(self, uid: str, recorded: Recorded, now: float) -> None:
         if uid in self._ledger.allocations or (entry := self._pending.get(uid)) is None:
             return
-        entry.victims, until = (
-            recorded.victims,
-            min(recorded.until, now + self._cache.running.time_to_leave(recorded.victims)),
-        )
+        entry.victims = recorded.victims
+        until = min(recorded.until, now + self._cache.running.time_to_leave(recorded.victims))
         if until > now and (allocation := self._named(uid, recorded)) is not None:
             self._store.make(self._nomination(allocation, recorded.victims, now, until), write=False)
 

@@ -50,10 +50,10 @@ class Soonest(Part):
             if node.name in (job.shunned or ()) or not fits(NodeState(node.name, node.facts), request):
                 return None
             staying, going = self._split(node, lifted, now)
-            endings = {allocation.pod.uid: self._ending(allocation, now) for allocation in going}
+            endings = {each.pod.uid: self._ending(each, now) for each in going}
 
             def price(allocations: list[Allocation]) -> Cost:
-                return _cost([endings[allocation.pod.uid] for allocation in allocations], now)
+                return _cost([endings[each.pod.uid] for each in allocations], now)
 
             found = blockers(node, request, staying, going, price)
             return None if found is None else price(found)
@@ -80,19 +80,16 @@ class Soonest(Part):
         """For allocations on one node. None if they would not fit whoever ended."""
         node = self._ledger.node(allocations[0].node)
         staying, going = self._split(node, {*lifted, *requests}, now)
-        kept = {allocation.pod.uid for allocation in staying}
-        node = vacated(node, [allocation for uid, allocation in node.allocations.items() if uid not in kept])
+        kept = {each.pod.uid for each in staying}
+        node = vacated(node, [each for uid, each in node.allocations.items() if uid not in kept])
         if not _all_fit(node, allocations, requests):
             return None
-        in_the_way, rules = (
-            [],
-            [each for allocation in allocations if (each := rules_for(self._ledger, allocation.pod))],
-        )
+        rules = list(filter(None, (rules_for(self._ledger, each.pod) for each in allocations)))
+        in_the_way = []
         for allocation in going:
             node.add(allocation)
-            if any(each.separating_keys(allocation.pod) for each in rules) or not _all_fit(
-                node, allocations, requests
-            ):
+            is_separated = any(each.separating_keys(allocation.pod) for each in rules)
+            if is_separated or not _all_fit(node, allocations, requests):
                 in_the_way.append(node.remove(allocation.pod.uid))
         return Wait(self._ending(in_the_way[0], now)[0] if in_the_way else now, len(in_the_way))
 
@@ -103,9 +100,9 @@ class Soonest(Part):
         turns = [
             ((end, place if math.isinf(end) else 0, age), uid)
             for place, name in enumerate(names)
-            for uid, allocation in self._ledger.node(name).allocations.items()
-            if not allocation.kind.is_stand_in and uid not in lifted
-            for end, age in [self._ending(allocation, now)]
+            for uid, each in self._ledger.node(name).allocations.items()
+            if not each.kind.is_stand_in and uid not in lifted
+            for end, age in [self._ending(each, now)]
             if end < before or math.isinf(before)
         ]
         return [uid for _, uid in sorted(turns, key=lambda turn: turn[0])]
@@ -139,9 +136,9 @@ class Soonest(Part):
         self, node: NodeState, lifted: Collection[str], now: float
     ) -> tuple[list[Allocation], list[Allocation]]:
         """The node's allocations that stay for good, and the others with the last to end first."""
-        allocations = [allocation for uid, allocation in node.allocations.items() if uid not in lifted]
-        going = (allocation for allocation in allocations if not allocation.kind.is_stand_in)
-        staying = [allocation for allocation in allocations if allocation.kind.is_stand_in]
+        allocations = [each for uid, each in node.allocations.items() if uid not in lifted]
+        going = (each for each in allocations if not each.kind.is_stand_in)
+        staying = [each for each in allocations if each.kind.is_stand_in]
         return staying, sorted(going, key=lambda allocation: self._ending(allocation, now), reverse=True)
 
     def _ending(self, allocation: Allocation, now: float) -> tuple[float, float]:

@@ -28,7 +28,7 @@ class Assignment:
     @property
     def allocations(self) -> list[Allocation]:
         """Each node's allocations come in the order in which they were granted."""
-        return [allocation for allocations in self._by_row.values() for allocation in allocations]
+        return [each for allocations in self._by_row.values() for each in allocations]
 
     @property
     def view(self) -> View:
@@ -48,7 +48,7 @@ class Assignment:
         room = pod_set.room.copy()
         beside_others = []
         for row, allocations in self._by_row.items():
-            alike = sum(self._state.set_of[allocation.pod.uid] is pod_set for allocation in allocations)
+            alike = sum(self._state.set_of[each.pod.uid] is pod_set for each in allocations)
             room[row] = max(0, room[row] - alike)
             if alike < len(allocations):
                 beside_others.append(row)
@@ -130,7 +130,7 @@ class Assignment:
         for place, joining in newcomers.items():
             row = int(rows[place])
             # The earlier members may get other cards, since theirs were chosen with no thought for these.
-            earlier = [state.members[allocation.pod.uid] for allocation in self._by_row.get(row, ())]
+            earlier = [state.members[each.pod.uid] for each in self._by_row.get(row, ())]
             allocations = state.filler.fill(state.view.nodes[row], earlier + joining)
             if len(allocations) == len(earlier) + len(joining):
                 filled[row] = allocations

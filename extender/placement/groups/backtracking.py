@@ -33,11 +33,7 @@ class Backtracking:
         self._allocations: dict[int, list[Allocation]] = {}
         self._placed: dict[int, list[Member]] = {}
         found = self._extend(0, 0)
-        return (
-            [allocation for allocations in self._allocations.values() for allocation in allocations]
-            if found
-            else None
-        )
+        return [each for allocations in self._allocations.values() for each in allocations] if found else None
 
     def _extend(self, done: int, last_place: int) -> bool:
         if done == len(self._members):

@@ -68,7 +68,7 @@ class _PlannedNodes:
             del self._doomed[name][victim]
 
     def _names(self, victim: Victim) -> set[str]:
-        return {allocation.node for allocation in victim.allocations} & self._nodes.keys()
+        return {each.node for each in victim.allocations} & self._nodes.keys()
 
     def _has_room(self, name: str, spared: Victim) -> bool:
         gone = (each for victim, own in self._doomed[name].items() if victim is not spared for each in own)
@@ -169,7 +169,7 @@ class GroupEviction:
 
     def _breaks_rules(self, plan: list[Allocation], doomed: list[Victim]) -> bool:
         view = _without(self._look()[0], doomed)
-        return any(allocation.node not in view.rows for allocation in plan) or bool(broken_rules(view, plan))
+        return any(each.node not in view.rows for each in plan) or bool(broken_rules(view, plan))
 
 
 def _without(view: View, victims: Sequence[Victim]) -> View:

@@ -34,7 +34,7 @@ class Filler:
         key, before = (node.generation, tuple([member.request for member in members])), self.work
         if key not in self._known:
             allocations = self._fill(node, members)
-            self._known[key] = [allocation.grants for allocation in allocations], self.work - before
+            self._known[key] = [each.grants for each in allocations], self.work - before
             return allocations
         grants, work = self._known[key]
         self.work += work

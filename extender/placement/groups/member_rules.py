@@ -21,7 +21,7 @@ class MemberRules:
         self._by_uid: dict[str, Rules] = {}
         if not is_concerned(view, *pods):
             return
-        others = (allocation.pod for allocation in view.changes.values() if allocation)
+        others = (each.pod for each in view.changes.values() if each)
         distinct = {pod.rules or NO_RULES for pod in (*pods, *others)}
         terms = {term for rules in distinct for term in (*rules.anti_affinity, *rules.leaning_terms)}
         found: dict[object, Rules] = {}
@@ -46,13 +46,11 @@ class MemberRules:
         return any(rules.leans_on(pod) for rules in self.kinds for pod in self.kinds.values())
 
     def minds(self, allocations: Iterable[Allocation]) -> bool:
-        return any(rules.minds(allocation.pod) for allocation in allocations for rules in self.kinds)
+        return any(rules.minds(each.pod) for each in allocations for rules in self.kinds)
 
     def need(self, allocations: Iterable[Allocation]) -> bool:
         """Whether a member requires affinity to one of these pods."""
-        return any(
-            rules.is_attracted_by(allocation.pod) for allocation in allocations for rules in self.kinds
-        )
+        return any(rules.is_attracted_by(each.pod) for each in allocations for rules in self.kinds)
 
     def count(self, pod: PodFacts, row: int, sign: int = 1) -> None:
         for rules in self.kinds:
@@ -61,7 +59,7 @@ class MemberRules:
 
 def broken_rules(view: View, allocations: Sequence[Allocation]) -> dict[str, Refusal]:
     """The refusals, by UID, of the allocations that cannot be bound one after another. `view` counts none."""
-    members = MemberRules(view, [allocation.pod for allocation in allocations])
+    members = MemberRules(view, [each.pod for each in allocations])
     refused: dict[str, Refusal] = {}
     while members.kinds:
         refused = {}
@@ -73,5 +71,5 @@ def broken_rules(view: View, allocations: Sequence[Allocation]) -> dict[str, Ref
                 members.count(allocation.pod, row)
         if len(refused) in (0, len(allocations)):
             break
-        allocations = [allocation for allocation in allocations if allocation.pod.uid in refused]
+        allocations = [each for each in allocations if each.pod.uid in refused]
     return refused

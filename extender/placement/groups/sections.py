@@ -103,7 +103,7 @@ class SectionPlanner:
     ) -> list[Allocation] | None:
         values, rows = self._label_values(cell.label), self._view.rows
         placed = [(_position(anchor), anchor.node) for anchor in self._gang.anchors]
-        placed += [(self._positions[allocation.pod.uid], allocation.node) for allocation in done]
+        placed += [(self._positions[each.pod.uid], each.node) for each in done]
         taken = [
             values[rows[node]]
             for position, node in placed

@@ -72,7 +72,7 @@ def _assign_most(state: PlanState, scope: Scope) -> tuple[Assignment, Member | N
         assignment.add(allocations := OneByOne(state, []).most(scope))
         for allocation in allocations:
             state.rules.count(allocation.pod, state.view.rows[allocation.node])
-        placed = {allocation.pod.uid for allocation in allocations}
+        placed = {each.pod.uid for each in allocations}
         unplaced = (member for each in state.pod_sets for member in each.members)
         return assignment, next((member for member in unplaced if member.pod.uid not in placed), None)
     for pod_set in state.pod_sets:
@@ -83,7 +83,7 @@ def _assign_most(state: PlanState, scope: Scope) -> tuple[Assignment, Member | N
             row = scope.rows[place]
             welcome = waiting if pod_set.common is None else [m for m in waiting if state.offered(m)[row]]
             filled = state.filler.fill(view.nodes[row], welcome[: room[place]])
-            assigned = {allocation.pod.uid for allocation in filled}
+            assigned = {each.pod.uid for each in filled}
             allocations += filled
             waiting = [member for member in waiting if member.pod.uid not in assigned]
             if not waiting:

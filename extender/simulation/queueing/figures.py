@@ -67,7 +67,7 @@ def measure(history: History, jobs: Sequence[Job], capacity: int) -> Figures:
         by_size.setdefault(size_class(_cards(job)), []).append(wait)
     curve = _curve(history, arrival_of(jobs[0]), arrival_of(jobs[-1]), capacity)
     return Figures(
-        statistics.fmean(allocation for _, allocation in curve),
+        statistics.fmean(each for _, each in curve),
         _waits(large),
         _waits(other),
         {size: _waits(waits) for size, waits in by_size.items()},

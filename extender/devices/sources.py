@@ -7,6 +7,7 @@ from extender.devices.allocator import Allocator
 from extender.devices.hami.source import Hami
 from extender.devices.stock.source import Stock
 from extender.model.kube import Container, Node, Pod
+from extender.model.names import MAINTENANCE
 from extender.model.node import NodeFacts
 from extender.model.request import Request
 from extender.model.settings import Settings
@@ -42,7 +43,7 @@ SOURCES: tuple[Source, ...] = (Stock(), DEFAULT_SOURCE)
 
 ALLOCATORS = {allocator.name: allocator for source in SOURCES for allocator in source.allocators}
 DEFAULT_ALLOCATOR = DEFAULT_SOURCE.allocators[0]
-NODE_ANNOTATIONS = tuple(key for source in SOURCES for key in source.node_annotations)
+NODE_ANNOTATIONS = (MAINTENANCE, *(key for source in SOURCES for key in source.node_annotations))
 POD_ANNOTATIONS = tuple(key for source in SOURCES for key in source.pod_annotations)
 
 

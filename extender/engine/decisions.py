@@ -15,6 +15,7 @@ METERS = {
     "reservations": ("Reservations for waiting jobs, by outcome", "outcome"),
     "moves": ("Pods moved to make room, by outcome", "outcome"),
     "reclaims": ("Pods evicted from cards that they had borrowed, by outcome", "outcome"),
+    "idle_evictions": ("Idle pods evicted for waiting jobs, by outcome", "outcome"),
     "wakes": ("Waiting pods sent back to kube-scheduler",),
     "locks_cleared": ("Node locks cleared because no pod needed them",),
     "node_pauses": ("Pauses of a node after a hand-over or a card went wrong",),
@@ -31,6 +32,8 @@ class Act(NamedTuple):
     severity: Literal["Normal", "Warning"] = "Normal"
     meter: str = ""
     outcome: str = ""
+    # Where its pods are evicted: the name of the `Motive`.
+    rule: str = ""
 
 
 class Decision(Struct, frozen=True):
@@ -49,7 +52,7 @@ class Decision(Struct, frozen=True):
 
 def warning(reason: str) -> Act:
     """An act that only tells its pods of something wrong."""
-    return Act(event=reason, severity="Warning")
+    return Act("warned a pod", reason, "Warning")
 
 
 class Motive(NamedTuple):
@@ -62,7 +65,7 @@ class Motive(NamedTuple):
 
     @property
     def evicted(self) -> Act:
-        return Act("evicted a pod", self.event, "Warning", self.meter, "evicted")
+        return Act("evicted a pod", self.event, "Warning", self.meter, "evicted", self.name)
 
     @property
     def reported(self) -> Act:
@@ -74,13 +77,15 @@ class Motive(NamedTuple):
         return Act(f"{self.name} was called off", meter=self.meter, outcome="refused")
 
 
-REFUSED = Act(event="FilteringFailed", severity="Warning", meter="refusals")
+REFUSED = Act("refused a pod", "FilteringFailed", "Warning", "refusals")
 REFUSED_AGAIN = Act(meter="refusals")
 BOUND = Act("bound a pod", "BindingSucceed", meter="binds", outcome="bound")
 BIND_FAILED = Act("a bind failed", "BindingFailed", "Warning", "binds", "failed")
 WAIT_ENDED = Act()
 WOKEN = Act(meter="wakes")
-PREEMPTING = Act(event="Preempting")
+PREEMPTING = Act("made room for a pod", "Preempting")
+# kube-scheduler tells the victims itself.
+LET_EVICT = Act("let kube-scheduler evict a pod", rule="preemption")
 NOMINATION_ENDED = Act("a preemptor's room ends")
 RESERVED = Act("reserved cards", "CardsReserved", meter="reservations", outcome="made")
 RESERVATION_ENDED = Act("a reservation ends", "ReservationEnded", "Warning", "reservations", "let_go")

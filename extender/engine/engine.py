@@ -54,6 +54,10 @@ class Engine(EngineView):
                 parts.cache.see_discovery(event)
             case events.Loaded():
                 self._finish_loading(now)
+            case events.PastUseRead(by_team, at):
+                self.ledger.usage.teams.restore(by_team, min(at, now))
+            case events.IdleSeen():
+                parts.cache.idle = event
             case events.Woken():
                 parts.waker.woke(event, now)
             case events.BindingDenied(uid, cause) if entry := self.waiting.get(uid):

@@ -1,5 +1,6 @@
 """What the engine is told, through `Engine.see`: the cluster's changes, and how its effects went."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -58,6 +59,23 @@ class Loaded(Struct, frozen=True):
     """The first list of every kind has been seen."""
 
 
+class PastUseRead(Struct, frozen=True):
+    """Each team's faded card-seconds, as another replica recorded them `at` that time."""
+
+    by_team: Mapping[str, float]
+    at: float
+
+
+class IdleSeen(Struct, frozen=True):
+    """By UID, since when each idle pod has been so. It is believed `until` then, unless another comes."""
+
+    since: Mapping[str, float] = {}
+    until: float = 0
+
+    def as_of(self, now: float) -> Mapping[str, float]:
+        return self.since if now < self.until else {}
+
+
 class Woken(Struct, frozen=True):
     uid: str
     done: bool = True
@@ -83,5 +101,5 @@ class EvictionsEnded(Struct, frozen=True):
     refused: Allocation | None = None
 
 
-Event = PodSeen | PodRead | PodEnded | ObjectSeen | KindListed | Discovered | Loaded
+Event = PodSeen | PodRead | PodEnded | ObjectSeen | KindListed | Discovered | Loaded | PastUseRead | IdleSeen
 Report = Woken | BindingDenied | Evicted | EvictionsEnded

@@ -16,7 +16,9 @@ from extender.engine.groups.plans import GroupPlans
 from extender.engine.throttle import Throttle
 from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.ledger import View
+from extender.ledger.usage import Correction
 from extender.model.group import GroupKey
+from extender.model.quota import Charge
 from extender.model.refusal import Refusal
 from extender.model.request import Request
 from extender.placement.candidates import NodeSet
@@ -73,6 +75,11 @@ class Job:
     # Since when it has waited for pods that are leaving by themselves.
     awaits_since: float | None = None
     searching: Throttle = field(default_factory=Throttle)
+    # The teams whose turn came before its own when cards were reserved for it.
+    teams_ahead: frozenset[str] = frozenset()
+    # What it would book on each kind of node, and what that rested on.
+    ways: list[Charge] = field(default_factory=list)
+    ways_as_of: Hashable = None
 
     @property
     def first(self) -> PendingPod:
@@ -121,12 +128,15 @@ class Jobs(Part):
     def is_over_quota(self, gang: Gang) -> bool:
         return over_quota(self._ledger, gang.members, self._plans.quota_for(gang.members)) is not None
 
-    def place(self, gang: Gang, view: View, rows: Iterable[int]) -> list[Allocation] | None:
+    def place(
+        self, gang: Gang, view: View, rows: Iterable[int], refunds: Iterable[Correction] = ()
+    ) -> list[Allocation] | None:
         """A single pod is tried on those rows. A group may also use room that it finds elsewhere."""
         if gang.alone is None:
-            return self._plans.planner(gang, view).plan()
+            return self._plans.planner(gang, view, refunds=refunds).plan()
         (member,) = gang.members
-        request, asked = self._placer.under_quota(member.pod, member.request), np.fromiter(rows, np.intp)
+        request = self._placer.under_quota(member.pod, member.request, refunds)
+        asked = np.fromiter(rows, np.intp)
         rows = asked[member.candidates.mask(view)[asked]].tolist()
         if rows and (rules := rules_for(view, member.pod)) is not None and not rules.unknown:
             rows = list(compress(rows, rules.allowed(np.array(rows))))

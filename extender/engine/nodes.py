@@ -9,6 +9,7 @@ from extender.devices.sources import NODE_ANNOTATIONS
 from extender.engine.bind.hand_overs import HandOvers
 from extender.engine.cache.cache import Part
 from extender.engine.groups.registry import Groups
+from extender.engine.reservations.maintenance import Maintenance
 from extender.engine.work import failure
 from extender.ledger.node_state import NodeState
 from extender.model import kube
@@ -30,6 +31,7 @@ _HEAD_START_SECONDS = 2
 class Nodes(Part):
     _hand_overs: HandOvers
     _groups: Groups
+    _maintenance: Maintenance
     # Most node events are lock writes and heartbeats, which change nothing that the ledger reads.
     _digests: dict[str, int] = field(default_factory=dict)
 
@@ -53,6 +55,8 @@ class Nodes(Part):
             return
         else:
             self._digests[name] = digest
+        if not isinstance(node, InputError):
+            self._maintenance.see_node(name, node, now)
         if node is None:
             self._ledger.remove_node(name)
             self._groups.node_changed(name)

@@ -25,8 +25,10 @@ from extender.engine.queue.openings import Openings
 from extender.engine.queue.order import Order
 from extender.engine.queue.queue import Queue
 from extender.engine.queue.reserver import Reserver
+from extender.engine.queue.turns import Turns
 from extender.engine.reservations.destinations import Destinations
 from extender.engine.reservations.long_waits import LongWaits
+from extender.engine.reservations.maintenance import Maintenance
 from extender.engine.reservations.nominations import Nominations
 from extender.engine.reservations.offers import Offers
 from extender.engine.reservations.soonest import Soonest
@@ -44,7 +46,7 @@ class Parts:
         self.groups: Groups = Groups(cache, plans, origin.groups if origin else None)
         groups = self.groups
         self.members = members = MemberCalls(cache, plans, groups)
-        self.jobs, self.order = jobs, order = Jobs(cache, plans), Order(cache, groups)
+        self.jobs, self.order = jobs, order = Jobs(cache, plans), Order(cache, groups, Turns(cache))
         self.departures = departures = Departures(cache)
         soonest = Soonest(cache, jobs)
 
@@ -54,6 +56,7 @@ class Parts:
         offers = Offers(cache, store, order, hand_overs)
         long_waits = LongWaits(cache, store, order, soonest)
         destinations = Destinations(cache, store)
+        self.maintenance = Maintenance(cache, store)
 
         searches, proposals = Searches(cache), Proposals(cache, departures, nominations)
         self.means = means = Means(jobs, departures, long_waits, destinations, searches, proposals)
@@ -68,7 +71,7 @@ class Parts:
             cache, hand_overs, order, store, means, offers, reserver, openings, decider
         )
 
-        self.nodes = Nodes(cache, hand_overs, groups)
+        self.nodes = Nodes(cache, hand_overs, groups, self.maintenance)
         self.pods = pods = Pods(cache, hand_overs, groups, store, nominations, proposals, queue)
         preempt = PreemptVerb(cache, queue, means, tools)
         self.verbs = Verbs(cache, hand_overs, groups, members, order, store, preempt, pods, queue)

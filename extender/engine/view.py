@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from extender.engine.bind.lock_queue import LockQueue
-from extender.engine.cache.guarantees import Guarantees
 from extender.engine.cache.pending import PendingPod
 from extender.engine.effects import Evict
 from extender.engine.feasible import as_offered, foreseen
@@ -11,11 +10,13 @@ from extender.engine.groups.group import Group
 from extender.engine.groups.members import GroupSpec, Members, Part
 from extender.engine.job import Job
 from extender.engine.parts import Parts
-from extender.engine.queue.order import Rank, size_class
+from extender.engine.queue.order import size_class
+from extender.engine.queue.turns import Rank
 from extender.engine.reservations.long_waits import LongWait
 from extender.ledger.allocation import Allocation
 from extender.ledger.directory import Listing
 from extender.ledger.node_state import NodeState
+from extender.ledger.reservation import Reservation
 from extender.model import kube
 from extender.model.group import GroupKey, Membership
 from extender.model.pod import PodFacts
@@ -33,7 +34,7 @@ class EngineView:
         self._parts, cache = parts, parts.cache
         self.settings, self.gpu_mode, self.role = cache.settings, cache.gpu_mode, cache.role
         self.ledger, self.placer, self.catalog = cache.ledger, cache.placer, cache.owners.catalog
-        self.guarantees: Guarantees = cache.guarantees
+        self.teams = cache.ledger.usage.teams
         # By UID: the unbound pods, those of them that kube-scheduler has put aside, and their jobs.
         self.waiting: Mapping[str, PendingPod] = cache.pending.by_uid
         self.sleeping: Mapping[str, PendingPod] = cache.pending.sleeping
@@ -125,6 +126,17 @@ class EngineView:
     def reserved_refusal(self, node: NodeState, request: Request) -> Refusal | None:
         """For a node that refuses a pod: the refusal, if only what is kept for others is in the way."""
         return self._parts.reservations.refusal(node, request)
+
+    def maintenance_of(self, name: str) -> Reservation | None:
+        return self._parts.maintenance.by_key.get(name)
+
+    def idle_since(self, now: float) -> Mapping[str, float]:
+        """By UID."""
+        return self._parts.cache.idle.as_of(now)
+
+    def age_of(self, uid: str, now: float) -> float:
+        """For how long a pod with cards has run."""
+        return self._parts.cache.running.age(uid, now)
 
     def end_of(self, allocation: Allocation, now: float) -> float | None:
         """When the pod's deadline frees its room at the latest; None if nothing tells."""

@@ -9,12 +9,19 @@ from extender.explain.reports import Place, RefusalCount
 from extender.explain.trial import Trial
 from extender.explain.wording import meaning
 from extender.model.kube import format_time
-from extender.model.refusal import Reason, Refusal
+from extender.model.refusal import CAPS, Reason, Refusal
 from extender.model.words import counted, listed
 
 _EXAMPLES = 3
 # Seldom the cause: most clusters have CPU nodes, and another scheduler may have its own.
 _NOT_OURS = (Reason.NODE_UNREGISTERED, Reason.NODE_NOT_SELECTED)
+_STANDINGS = {
+    Reason.GROUP_NOT_FIT: "does not fit",
+    Reason.GROUP_INCOMPLETE: "is not ready",
+    Reason.GROUP_INVALID: "is invalid",
+    Reason.QUOTA: "is over quota",
+    Reason.TEAM_CAP: "would pass its team's cap",
+}
 _CODE = re.compile("|".join(rf"\b{re.escape(reason)}\b" for reason in Reason))
 
 
@@ -44,8 +51,8 @@ def verdict(
         )
     causes = [f"kube-scheduler offers it no node: {trial.volume_trouble}"] if trial.volume_trouble else []
     if trial.quota_refusal is not None:
-        causes.append(f"It is over quota: {trial.quota_refusal.detail}.")
-    chief = next((each for each in refusals if each.reason != Reason.QUOTA), None)
+        causes.append(f"It {_STANDINGS[trial.quota_refusal.reason]}: {trial.quota_refusal.detail}.")
+    chief = next((each for each in refusals if each.reason not in CAPS), None)
     if reserved is not None:
         causes.append(reserved)
     elif nearest is not None:
@@ -81,12 +88,7 @@ def group_verdict(name: str, refusal: Refusal) -> str:
         return f"{refusal.detail}."
     detail = in_words(refusal).removeprefix(name).lstrip(": ")
     detail = detail.replace("; then ", ". The others are stopped by ", 1)
-    standing = {
-        Reason.GROUP_NOT_FIT: "does not fit",
-        Reason.GROUP_INCOMPLETE: "is not ready",
-        Reason.GROUP_INVALID: "is invalid",
-        Reason.QUOTA: "is over quota",
-    }.get(refusal.reason, "is refused")
+    standing = _STANDINGS.get(refusal.reason, "is refused")
     if refusal.detail.startswith(f"{name} "):
         detail = f"it {detail}"
     return f"Its group, {name.removeprefix('group ')}, {standing}: {detail}."

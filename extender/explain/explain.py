@@ -24,7 +24,7 @@ from extender.explain.wording import describe_request
 from extender.ledger.allocation import Allocation, Kind, is_unlimited
 from extender.model.kube import format_time
 from extender.model.pod import PodFacts
-from extender.model.refusal import Reason, Refusal
+from extender.model.refusal import CAPS, Reason, Refusal
 from extender.model.request import Request
 from extender.model.words import listed
 from extender.workloads.topology import pinned_by_kueue
@@ -218,7 +218,7 @@ def _as_member(
         standing = group_verdict(str(group), refusal)
     advice = _GROUP_ADVICE.get(reason)
     remedies, notes = [advice] if advice else [], list[str]()
-    if reason in (Reason.GROUP_NOT_FIT, Reason.QUOTA):
+    if reason in (Reason.GROUP_NOT_FIT, *CAPS):
         whole = GroupRemedies(engine, group, now)
         standing = " ".join([standing, *whole.other_causes(reason)])
         if not brief:
@@ -226,7 +226,7 @@ def _as_member(
             notes += filter(None, [(yield from whole.exemptions())])
     else:
         remedies += [f"Apart from its group: {remedy}" for remedy in alone.remedies]
-    if alone.fitting or reason is Reason.QUOTA:
+    if alone.fitting or reason in CAPS:
         notes.insert(0, f"Apart from its group: {alone.summary}")
     else:
         standing += f" Even alone it would wait. {alone.summary}"

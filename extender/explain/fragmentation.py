@@ -41,10 +41,10 @@ def fragmented_for_waiting(engine: EngineView) -> Work[int]:
 
 def _scattered(ledger: Ledger, request: Request, nodes: Mask) -> int:
     """The free MiB that the pod cannot use, of cards that it could; 0 if together they have too little."""
-    columns, (room, (needed, *_)) = ledger.columns, when_empty(ledger, request)
-    nodes = nodes & (room > 0)
+    columns, empty = ledger.columns, when_empty(ledger, request)
+    nodes = nodes & (empty.room > 0)
     free = columns.free_memory * (accepted_cards(columns, request) & nodes)
-    if not nodes.any() or free.sum() < needed[nodes].min():
+    if not nodes.any() or free.sum() < min(charge.memory for charge, _ in empty.by_charge(nodes)):
         return 0
     usable = np.logical_or.reduce([passing_cards(ledger, request, ask) for ask in request.asks])
     return int(free.sum(where=~(usable & feasible(ledger, request))))

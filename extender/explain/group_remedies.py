@@ -21,7 +21,7 @@ from extender.ledger.usage import NamespaceUsage, totals
 from extender.ledger.views import as_seen_by
 from extender.model.group import Mode, Topology
 from extender.model.quota import sum_of
-from extender.model.refusal import Reason
+from extender.model.refusal import CAPS, Reason
 from extender.model.words import counted, listed
 from extender.placement.groups.check import RunningQuota, large_enough
 from extender.placement.groups.eviction import GroupEviction
@@ -51,7 +51,7 @@ class GroupRemedies:
         alike = Counter(member.request for member in gang.members)
         needs = (f"{counted(count, 'pod')} of {describe_size(each)}" for each, count in alike.items())
         causes = [f"It needs room for {listed(needs)}."]
-        if known is Reason.QUOTA:
+        if known in CAPS:
             planner = planner_for(as_seen_by(engine.ledger, gang.pods), gang, engine.placer.fit, _no_quota())
             if planner.plan() is None:
                 causes.append(

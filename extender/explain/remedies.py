@@ -19,6 +19,7 @@ from extender.model.quota import Charge
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, FixedMemory, Request
 from extender.model.settings import Settings
+from extender.model.shares import in_cards
 from extender.model.words import listed
 from extender.placement.fit import fit, fits
 from extender.placement.rules import rules_for
@@ -86,15 +87,22 @@ def raised_quotas(
         str,
         str,
     )
-    return listed(
+    quotas = [
         f"{limit.key} of quota {quota.name} from {written(limit.amount)} to {written(used + asked)}"
         for quota in usage.quotas.get(pod.namespace, {}).values()
         if quota.covers(pod.scope)
         for written, limit, used, asked in zip(
-            writers, quota.limits, usage.used(quota, refunds), charge, strict=True
+            writers, quota.limits, usage.used(quota, refunds).figures, charge.figures, strict=True
         )
         if limit is not None and asked and used + asked > limit.amount
-    )
+    ]
+    allowance = usage.allowance(pod, refunds)
+    caps = [
+        f"teams.{cap.quota}.cards.{cap.key}.cap from {in_cards(cap.limit):g} to {-(-needed // 1000) / 1000:g}"
+        for cap in (allowance.team_caps if allowance else ())
+        if (asked := charge.under(cap.key)) and (needed := cap.used + asked) > cap.limit
+    ]
+    return listed(quotas + caps)
 
 
 def _ask_for_less(pod: kube.Pod, near: Near, request: Request, settings: Settings) -> str | None:

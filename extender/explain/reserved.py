@@ -33,8 +33,9 @@ def loan_for(
     for name in reserved:
         lenders = {
             each: each.start
-            for each in engine.reservations
-            if name in each.waits and each.start is not None and each.start > now + _SHORTEST_LOAN_SECONDS
+            for each in engine.ledger.reservations
+            if any(held.node == name for held in each.held)
+            if each.start is not None and each.start > now + _SHORTEST_LOAN_SECONDS
         }
         lent = (held for each in lenders for held in each.held)
         if lenders and fits(vacated(engine.ledger.node(name), lent), request):

@@ -18,7 +18,7 @@ from extender.model import kube
 from extender.model.grants import Grants, peak_use
 from extender.model.pod import has_hidden_needs
 from extender.model.quota import Charge
-from extender.model.refusal import Reason, Refusal
+from extender.model.refusal import CAPS, Refusal
 from extender.model.request import Request
 from extender.model.rules import node_rules
 from extender.model.selectors import untolerated, wants_node
@@ -83,7 +83,7 @@ def try_everywhere(engine: EngineView, entry: PendingPod, request: Request) -> W
         if node.facts is None:
             continue
         trial.tried += 1
-        if entry.uid in node.allocations or engine.ledger.yielding:
+        if entry.uid in node.allocations or engine.ledger.yielding or node.closure:
             node = as_seen_by(engine.ledger, [entry.facts], node=node.name).node(node.name)
         bars = _bars(entry, node, broken[row] if broken else None, None if offered is None else offered[row])
         outcome = fit(node, limited)
@@ -174,7 +174,7 @@ def _note_refusal(trial: Trial, node: NodeState, refusal: Refusal) -> None:
         if reason not in trial.examples:
             detail = f": {refusal.detail}" if refusal.template else ""
             trial.examples[reason.value] = f"One is {node.name}{detail}"
-    if refusal.reason is Reason.QUOTA:
+    if refusal.reason in CAPS:
         trial.quota_refusal = trial.quota_refusal or refusal
         outcome = fit(node, trial.request)
         if not isinstance(outcome, Refusal):

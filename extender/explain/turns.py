@@ -7,6 +7,7 @@ from extender.explain.latest_start import could_start
 from extender.explain.reports import Turn
 from extender.model.kube import format_time
 from extender.model.names import GUARANTEE
+from extender.model.team import written
 from extender.model.words import counted, listed
 
 # While reservations are off, a job that has waited this long is told of them.
@@ -30,11 +31,13 @@ def queue_notes(engine: EngineView, entry: PendingPod, turn: Turn, now: float) -
     if entry.uid not in engine.ledger.holds:
         yield from _own_reservation(engine, job, turn, now)
     yield from (note for subject, note in job.notes.items() if subject != "reservation")
-    guarantees, namespace = engine.guarantees, entry.facts.namespace
-    if namespace in guarantees.memory:
-        used = engine.ledger.usage.memory(namespace)
-        yield f"Its namespace uses {used} MiB, and is guaranteed {guarantees.memory[namespace]} MiB."
-    yield from (f"{GUARANTEE} is ignored on {problem}" for problem in guarantees.problems(namespace))
+    teams, team = engine.teams, engine.teams.of(entry.facts.namespace)
+    whose = f"Its team, {team.name}," if team.name in teams.configured else "Its namespace"
+    for guarantee in team.guarantees:
+        used = written(guarantee, teams.booked(team).under(guarantee.key))
+        yield f"{whose} uses {used}, and is guaranteed {written(guarantee)}."
+    for quota, cause in teams.ignored_guarantees(entry.facts.namespace).items():
+        yield f"{GUARANTEE} is ignored on quota {quota}: {cause}"
 
 
 def _own_reservation(engine: EngineView, job: Job, turn: Turn, now: float) -> Iterator[str]:

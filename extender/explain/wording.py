@@ -48,6 +48,8 @@ _MEANINGS: dict[str, str] = {
     Reason.NODE_NO_TOPOLOGY: "a topology label is missing",
     Reason.GROUP_CONFLICT: "its own pods keep each other away",
     Reason.QUOTA: "the namespace's quota would be exceeded",
+    Reason.TEAM_CAP: "the pod's team would pass its cap on the node's cards",
+    Reason.NODE_MAINTENANCE: "the node takes only GPU pods that must end before its maintenance",
     SELECTOR_MISMATCH: "the node does not match the pod's nodeSelector or node affinity",
     TAINTED: "the node is cordoned, or has a taint that the pod does not tolerate",
     NOT_OFFERED: "kube-scheduler did not offer the node, by a rule of its own",

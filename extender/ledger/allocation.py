@@ -14,6 +14,7 @@ from extender.model.grants import CardUse, Grants, Record, is_initialised, large
 from extender.model.kube import Pod, UnreadablePod
 from extender.model.mig import CreatedInstance
 from extender.model.pod import PodFacts
+from extender.model.refusal import Refusal
 from extender.model.request import Amounts, Request
 from extender.model.settings import Settings
 from extender.workloads.kinds import read_pod
@@ -36,16 +37,21 @@ class Kind(enum.StrEnum):
     RESERVED = "reserved"
     # A moved pod's new place, until its replacement is bound.
     DESTINATION = "move"
+    # A whole node that is to be empty by some time.
+    MAINTENANCE = "maintenance"
 
     @property
     def is_stand_in(self) -> bool:
         """Such an allocation stands in for a pod, under a UID of its own."""
-        return self is Kind.RESERVED or self is Kind.DESTINATION
+        return self in _STAND_INS
 
     @property
     def is_reserved(self) -> bool:
         """Whether a reservation keeps it."""
         return self.is_stand_in or self is Kind.NOMINATED or self is Kind.OFFERED
+
+
+_STAND_INS = frozenset((Kind.RESERVED, Kind.DESTINATION, Kind.MAINTENANCE))
 
 
 class Allocation(msgspec.Struct, frozen=True, gc=False):
@@ -69,6 +75,8 @@ class Allocation(msgspec.Struct, frozen=True, gc=False):
     implied: bool = False
     # No priority may take the hold: its Binding is being written, or its group has started.
     firm: bool = False
+    # It takes all of its node's cards, of whatever kind, and this is what other pods are told.
+    closure: Refusal | None = None
 
     @property
     def yields(self) -> bool:

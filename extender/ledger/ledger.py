@@ -14,6 +14,7 @@ from extender.ledger.reservation import Reservation
 from extender.ledger.twin import twin
 from extender.ledger.usage import NamespaceUsage
 from extender.model.node import NodeFacts, closed_node
+from extender.model.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class View(Protocol):
 
 
 class Ledger(View):
-    def __init__(self, levels: int = 0) -> None:
+    def __init__(self, levels: int = 0, settings: Settings | None = None) -> None:
         self.nodes = [NodeState("")]
         self.rows: dict[str, int] = {}
         # The rows that went from a deleted node to another name, each with the number of its last such reuse.
@@ -56,10 +57,10 @@ class Ledger(View):
         self.yielding: dict[int, dict[str, Allocation]] = {}
         self.neighbours = Neighbours(self.allocations, self.nodes)
         self.changes: dict[str, Allocation | None] = {}
-        self.usage = NamespaceUsage()
+        self.usage = NamespaceUsage(settings)
         # Rises with every change that could let a refused pod fit.
         self.openings = 0
-        # How many of those were on a node; and the nodes and namespaces, until the queue has seen to them.
+        # How many of those were on a node; and the nodes and capped teams, until the queue has seen to them.
         self.node_openings = 0
         self.opened: set[str] = set()
         self.refunded: set[str] = set()
@@ -83,7 +84,8 @@ class Ledger(View):
     def fork(self) -> "Ledger":
         """A ledger that starts equal and goes its own way. It has the reservations' cards, and not them."""
         columns, self._shared = self.columns.fork(), set(range(len(self.nodes)))
-        fork = twin(self, _columns=columns, usage=twin(self.usage), reservations={}, opened=set())
+        usage = twin(self.usage, teams=twin(self.usage.teams))
+        fork = twin(self, _columns=columns, usage=usage, reservations={}, opened=set())
         fork.neighbours = self.neighbours.fork(fork.allocations, fork.nodes)
         return fork
 
@@ -162,7 +164,7 @@ class Ledger(View):
             self.drop(uid)
             (node := self._own(self._row(allocation.node))).add(allocation)
             self._refile(None, allocation)
-            self.usage.count(allocation, node, 1)
+            self.usage.count(allocation, node, 1, self.now)
         self._index(allocation)
 
     def _index(self, allocation: Allocation) -> None:
@@ -185,10 +187,10 @@ class Ledger(View):
             self.terminating.pop(uid, None)
             (node := self._own(self.rows[allocation.node])).remove(uid)
             self._refile(allocation, None)
-            self.usage.count(allocation, node, -1)
+            self.usage.count(allocation, node, -1, self.now)
             self._open(allocation.node)
-            if allocation.pod.namespace in self.usage.quotas:
-                self.refunded.add(allocation.pod.namespace)
+            if self.usage.is_capped(allocation.pod.namespace):
+                self.refunded.add(self.usage.teams.name_of(allocation.pod.namespace))
             self._release_if_unused(allocation.node)
         return allocation
 
@@ -239,10 +241,10 @@ class Ledger(View):
         if facts is not None:
             new.flow = old.flow
         for allocation in old.allocations.values():
-            self.usage.count(allocation, old, -1)
+            self.usage.count(allocation, old, -1, self.now)
             self._index(allocation := new.adopted(allocation))
             new.add(allocation)
-            self.usage.count(allocation, new, 1)
+            self.usage.count(allocation, new, 1, self.now)
         if (old.facts and old.facts.path) != (facts and facts.path):
             self._domains = None
         if (old.facts and (old.facts.labels, old.facts.taints)) != (facts and (facts.labels, facts.taints)):

@@ -48,6 +48,8 @@ class NodeState(msgspec.Struct, eq=False):
     host_used: dict[str, int] = {}
     # The UIDs of pods whose cards are unknown.
     unreadable: frozenset[str] = frozenset()
+    # That of an allocation which takes all of the cards.
+    closure: Refusal | None = None
     flow: Flow = Flow()
     generation: int = msgspec.field(default_factory=lambda: next(_generations))
 
@@ -98,12 +100,15 @@ class NodeState(msgspec.Struct, eq=False):
         self.allocations[allocation.pod.uid] = allocation
         if allocation.unreadable is not None:
             self.unreadable |= {allocation.pod.uid}
+        self.closure = allocation.closure or self.closure
         self._count(allocation, 1)
 
     def remove(self, uid: str) -> Allocation:
         allocation = self.allocations.pop(uid)
         if allocation.unreadable is not None:
             self.unreadable -= {uid}
+        if allocation.closure is not None:
+            self.closure = None
         self._count(allocation, -1)
         return allocation
 
@@ -138,4 +143,4 @@ class NodeState(msgspec.Struct, eq=False):
             return Reason.NODE_BOOKING_UNREADABLE.because(
                 "pod {} may hold any card: {}", str(allocation.pod), allocation.unreadable
             )
-        return self.facts.cards_refusal or self.flow.stuck
+        return self.facts.cards_refusal or self.flow.stuck or self.closure

@@ -7,7 +7,9 @@ from extender.ledger.columns import Columns
 from extender.ledger.domains import Domains
 from extender.ledger.ledger import Ledger, View
 from extender.ledger.node_state import NodeState
+from extender.ledger.usage import totals
 from extender.model.pod import PodFacts
+from extender.model.team import SYSTEM_PRIORITY
 
 
 class Snapshot(View):
@@ -115,7 +117,21 @@ def _left_room(reservation: Allocation, held: Allocation) -> bool:
 
 def _outranked(ledger: Ledger, pods: Sequence[PodFacts]) -> list[dict[str, Allocation]]:
     lowest = min(pod.priority for pod in pods) if ledger.yielding else 0
-    return [holds for priority, holds in ledger.yielding.items() if priority < lowest]
+    lower = [holds for priority, holds in ledger.yielding.items() if priority < lowest]
+    if not (lower and ledger.usage.teams.has_guarantees) or lowest >= SYSTEM_PRIORITY:
+        return lower
+    return [
+        {uid: each for uid, each in holds.items() if not _is_owed(ledger, each, pods[0])} for holds in lower
+    ]
+
+
+def _is_owed(ledger: Ledger, held: Allocation, rival: PodFacts) -> bool:
+    """A hold within its team's guarantee yields to no other team, or a reclaim's victim could take it."""
+    teams = ledger.usage.teams
+    team = teams.of(held.pod.namespace)
+    if not team.guarantees or held.kind.is_stand_in or team.name == teams.name_of(rival.namespace):
+        return False
+    return teams.protects(team, totals(held, ledger.node(held.node)))
 
 
 def _open_to(ledger: Ledger, pods: Sequence[PodFacts], borrow: bool) -> Iterator[Allocation]:
@@ -126,7 +142,7 @@ def _open_to(ledger: Ledger, pods: Sequence[PodFacts], borrow: bool) -> Iterator
         if not uids.isdisjoint(reservation.owners) or (borrow and reservation.lends_to(pods, ledger.now)):
             yield from reservation.held
         elif held:
-            yield from (each for each in reservation.held if each.node in held)
+            yield from (each for each in reservation.held if each.node in held and not each.closure)
 
 
 def vacated(node: NodeState, allocations: Iterable[Allocation]) -> NodeState:

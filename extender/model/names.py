@@ -25,9 +25,10 @@ def booking_key(uid: str) -> str:
     return f"{BOOKING_PREFIX}{zlib.crc32(uid.encode(errors='replace')):08x}"
 
 
-# On the standbys' Lease: the Unix time up to which card time has been counted
+# On the standbys' Lease: the Unix time up to which release 0.2.0 counted card time. It is never written.
 COUNTED_TO = "cardledger.io/card-time-counted-to"
 
-# Written by users, on a pod and on a ResourceQuota
+# Written by users, on a pod, on a ResourceQuota and on a node
 MOVABLE = "cardledger.io/movable"
 GUARANTEE = "cardledger.io/guaranteed-gpumem"
+MAINTENANCE = "cardledger.io/maintenance-at"

@@ -25,7 +25,7 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
     rules: PodRules | None = None
     # The UID of its owner, such as a Job. A pod with none is not replaced once it is evicted.
     owner: str = ""
-    # Read only for an unbound pod, and only while reservations are on.
+    # Read only for an unbound pod.
     time_limit: TimeLimit | None = None
 
     def __str__(self) -> str:

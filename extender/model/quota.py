@@ -1,18 +1,20 @@
-"""ResourceQuotas on card memory, cores and cards."""
+"""Caps: those of ResourceQuotas on card memory, cores and cards, and those of teams on models."""
 
 import difflib
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import msgspec
 
 from extender.model.errors import InputError, quoted
 from extender.model.kube import AffinityTerm, Pod, Quantity, ResourceQuota, ScopeRequirement
+from extender.model.names import GUARANTEE
 from extender.model.quantity import mebibytes, millions, whole_number
 from extender.model.refusal import Reason, Refusal
 from extender.model.settings import ResourceNames, Settings
+from extender.model.shares import Shares, added, in_cards, matches
 
 # The API server stores 2000000 as `2M`. From here on, it is likelier to be a size in bytes.
 MILLIONS_AS_SIZE = 100
@@ -30,19 +32,36 @@ class QuotaScope(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Charge(NamedTuple):
-    """What counts against a quota."""
+    """What counts against a quota, and in `shares` against a team's limits."""
 
     memory: int = 0
     cores: int = 0
     # As `nvidia.com/gpu` counts them: one for each card of each container, whole or not.
     cards: int = 0
+    shares: Shares = ()
+
+    @property
+    def figures(self) -> tuple[int, int, int]:
+        """Those that a quota can limit."""
+        return self.memory, self.cores, self.cards
 
     def times(self, factor: int) -> "Charge":
-        return Charge(self.memory * factor, self.cores * factor, self.cards * factor)
+        shares = tuple([(model, amount * factor) for model, amount in self.shares if factor])
+        return Charge(self.memory * factor, self.cores * factor, self.cards * factor, shares)
+
+    def plus(self, more: "Charge") -> "Charge":
+        shares = added(self.shares + more.shares)
+        return Charge(self.memory + more.memory, self.cores + more.cores, self.cards + more.cards, shares)
+
+    def under(self, key: str) -> int:
+        """What counts against a team's limit: MiB for a quota's guarantee, or the cards of some models."""
+        if key == GUARANTEE:
+            return self.memory
+        return sum([amount for model, amount in self.shares if matches(key, model)])
 
 
 def sum_of(charges: Iterable[Charge]) -> Charge:
-    return Charge(*map(sum, zip(*charges, strict=True)))
+    return reduce(Charge.plus, charges, Charge())
 
 
 class Limit(NamedTuple):
@@ -53,7 +72,7 @@ class Limit(NamedTuple):
 class Quota(msgspec.Struct, frozen=True):
     namespace: str
     name: str
-    # For each figure of a `Charge`, in that order.
+    # For each of `Charge.figures`, in that order.
     limits: tuple[Limit | None, ...]
     scopes: tuple[ScopeRequirement, ...] = ()
     # Why a limit could not be read. Such a limit counts as 0.
@@ -83,20 +102,36 @@ class Cap(msgspec.Struct, frozen=True):
         )
 
 
+class TeamCap(Cap, frozen=True):
+    """Its `quota` is the team's name."""
+
+    def refusal(self, asked: int) -> Refusal:
+        figures = map(in_cards, (self.used, asked, self.limit))
+        template = "{} cards of team {}: used {:g}, asked {:g}, cap {:g}"
+        return Reason.TEAM_CAP.because(template, self.key, self.quota, *figures)
+
+
 class Allowance(msgspec.Struct, frozen=True):
-    """The tightest caps that apply to a pod, for each figure of a `Charge`."""
+    """The caps that apply to a pod: its quotas' tightest for each of `Charge.figures`, and its team's."""
 
     caps: tuple[Cap | None, ...]
+    team_caps: tuple[TeamCap, ...] = ()
 
     def refusal(self, charge: Charge) -> Refusal | None:
-        for cap, asked in zip(self.caps, charge, strict=True):
+        for cap, asked in zip(self.caps, charge.figures, strict=True):
             if cap is not None and asked > cap.left:
+                return cap.refusal(asked)
+        return self.team_refusal(charge)
+
+    def team_refusal(self, charge: Charge) -> Refusal | None:
+        for cap in self.team_caps:
+            if (asked := charge.under(cap.key)) > cap.left:
                 return cap.refusal(asked)
         return None
 
 
 def quota_keys(names: ResourceNames) -> tuple[tuple[str, ...], ...]:
-    """For each figure of a `Charge`. A pod's request of such a resource equals its limit, so both cap it.
+    """For each of `Charge.figures`. A pod's request of such a resource equals its limit, so both cap it.
 
     Kubernetes itself enforces `requests.` of the count.
     """

@@ -42,6 +42,7 @@ class Reason(enum.StrEnum):
     NODE_NO_TOPOLOGY = "NodeTopologyLabelMissing"
     NODE_NOT_PLANNED = "NodeNotPlanned"
     NODE_RESERVED = "NodeReserved"
+    NODE_MAINTENANCE = "NodeMaintenance"
     NODE_TAINTED = "NodeTainted"
     NODE_NOT_SEARCHED = "NodeNotSearched"
     # About a node's other pods, held ones included
@@ -53,6 +54,7 @@ class Reason(enum.StrEnum):
     INVALID_REQUEST = "InvalidRequest"
     CPU_ONLY = "ClusterCpuOnly"
     QUOTA = "ResourceQuotaNotFit"
+    TEAM_CAP = "TeamCapReached"
     INTERNAL_ERROR = "InternalError"
     RULE_UNKNOWN = "PodRuleUnknown"
     BINDING_DENIED = "BindingDenied"
@@ -64,6 +66,9 @@ class Reason(enum.StrEnum):
     def because(self, template: str, *facts: Hashable) -> "Refusal":
         return Refusal(self, template, facts)
 
+
+# More room does not help a pod that is refused for one of these.
+CAPS = (Reason.QUOTA, Reason.TEAM_CAP)
 
 # Added to a tally, for the reasons whose name does not tell what to do.
 CARD_CAUSES = {

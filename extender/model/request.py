@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 import msgspec
@@ -11,6 +11,7 @@ from extender.model.kube import Container, Pod, Quantity
 from extender.model.quantity import comma_list
 from extender.model.quota import Allowance, Charge, sum_of
 from extender.model.settings import NodePolicy
+from extender.model.shares import CARD
 
 WHOLE_CARD_CORES = 100
 # Sorted by name and without zeros, so that a request of zero cannot limit or divide.
@@ -125,7 +126,7 @@ class Request(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     card_policy: CardPolicy = CardPolicy()
     weights: Weights = Weights()
     node_policy: NodePolicy = "binpack"
-    # What the namespace's quotas have left; None where they cannot refuse this request.
+    # What its quotas and its team's caps have left; None where they cannot refuse this request.
     allowance: Allowance | None = None
 
 
@@ -155,6 +156,23 @@ def total_asked(request: Request, card_memory: int) -> Charge:
         max(sum(ask.count * ask.cores for ask in moment) for moment in moments) or _whole_cores(request),
         max(sum(ask.count for ask in moment) for moment in moments),
     )
+
+
+def least_shares(request: Request, kinds: Collection[tuple[str, int, int]]) -> Charge:
+    """The least that counts against a team's caps on shared cards of these models, MiB and cores.
+
+    Where they differ, only a search tells.
+    """
+    if len(kinds) != 1:
+        return Charge()
+    ((model, memory, cores),) = kinds
+    lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
+    moments = [lasting, *([ask] for ask in request.asks if ask.role is ContainerRole.INIT)]
+    by_memory = (
+        sum(ask.count * (CARD * ask.memory.on(memory) // memory) for ask in each) for each in moments
+    )
+    by_cores = (sum(ask.count * (CARD * ask.cores // cores) for ask in each) for each in moments if cores)
+    return Charge(shares=((model, max(*by_memory, *by_cores, 0)),)) if memory else Charge()
 
 
 def _whole_cores(request: Request) -> int:

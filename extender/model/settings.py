@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping
+from itertools import permutations
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,6 +12,7 @@ from extender.model import names
 from extender.model.errors import InputError, quoted
 from extender.model.kube import LabelSelector
 from extender.model.limits import MAX_CARD_AMOUNT
+from extender.model.shares import ALL_MODELS, matches, words_of
 from extender.model.yaml_files import TEXT, yaml_documents
 
 NodePolicy = Literal["binpack", "spread", "pack"]
@@ -18,10 +20,12 @@ CARD_POLICIES = ("binpack", "spread", "topology-aware", "mutex", "numa")
 NVIDIA_GPU = "nvidia.com/gpu"
 _MAX_LEVELS = 16
 _EXTENDED_RESOURCE = re.compile("[^/]+/[^/]+")
+_PLAIN_URL = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
 LongSeconds = Annotated[float, msgspec.Meta(ge=0, le=365 * 86_400)]
+Cards = Annotated[float, msgspec.Meta(ge=0, le=1_000_000)]
 # An object's name or a label's key. With any other character it could never match.
 Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._/-]*\Z")]
 
@@ -55,6 +59,7 @@ class Queue(Section, frozen=True):
     moves_per_hour: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 60
     movable_selectors: tuple[LabelSelector, ...] = ()
     min_runtime: LongSeconds = 0
+    half_life: LongSeconds = 86_400
 
     def __post_init__(self) -> None:
         _check_operators(self.movable_selectors)
@@ -70,6 +75,60 @@ def _check_operators(selectors: tuple[LabelSelector, ...]) -> None:
             raise ValueError(
                 f"operator {quoted(requirement.operator)} is none of In, NotIn, Exists, DoesNotExist"
             )
+
+
+class CardLimits(Section, frozen=True):
+    guarantee: Cards | None = None
+    cap: Cards | None = None
+
+
+class TeamSettings(Section, frozen=True):
+    namespaces: tuple[Name, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    weight: Annotated[float, msgspec.Meta(ge=0.001, le=1_000_000)] = 1
+    cards: dict[str, CardLimits] = {}
+
+    def __post_init__(self) -> None:
+        if not self.namespaces and self.namespace_selector is None:
+            raise ValueError("a team needs namespaces or a namespaceSelector")
+        _check_operators(tuple(filter(None, [self.namespace_selector])))
+        for key in self.cards:
+            if not words_of(key) or "/" in key:
+                raise ValueError(f"cards has {quoted(key)}; write a model, such as H100, or {ALL_MODELS}")
+
+
+def _check_teams(teams: Mapping[str, TeamSettings]) -> None:
+    listed: dict[str, str] = {}
+    for name, team in teams.items():
+        for namespace in team.namespaces:
+            if listed.setdefault(namespace, name) != name:
+                raise ValueError(f"namespace {namespace} is in two teams, {listed[namespace]} and {name}")
+        for key, guarantee in ((key, each.guarantee) for key, each in team.cards.items() if each.guarantee):
+            for wider, cap in ((wider, each.cap) for wider, each in team.cards.items()):
+                if cap is not None and cap < guarantee and matches(wider, key):
+                    raise ValueError(
+                        f"teams.{name}.cards.{key}.guarantee is {guarantee:g}, "
+                        f"above its cap of {cap:g} for {wider}"
+                    )
+    selectors = [(name, each.namespace_selector) for name, each in teams.items() if each.namespace_selector]
+    for (name, wide), (other, narrow) in permutations(selectors, 2):
+        if wide.match_labels.items() <= narrow.match_labels.items() and set(wide.match_expressions) <= set(
+            narrow.match_expressions
+        ):
+            raise ValueError(f"every namespace that team {other} selects would be in team {name} too")
+
+
+class Idle(Section, frozen=True):
+    prometheus_url: str | None = None
+    after: Annotated[float, msgspec.Meta(ge=1, le=7 * 86_400)] = 3600
+    action: Literal["report", "evict"] = "report"
+
+    def __post_init__(self) -> None:
+        if self.prometheus_url is None and self.action == "evict":
+            raise ValueError("idle.action is evict, which needs idle.prometheusUrl")
+        # Every user may read the settings, so they hold no password.
+        if self.prometheus_url is not None and not _PLAIN_URL.fullmatch(self.prometheus_url):
+            raise ValueError("write idle.prometheusUrl as http[s]://HOST[:PORT][/PATH], with no password")
 
 
 class Webhook(Section, frozen=True):
@@ -118,6 +177,8 @@ class Settings(Section, frozen=True):
     preemption_exempt: PreemptionExempt = msgspec.field(default_factory=PreemptionExempt)
     restart_stranded_groups: bool = False
     queue: Queue = msgspec.field(default_factory=Queue)
+    teams: dict[Name, TeamSettings] = {}
+    idle: Idle = msgspec.field(default_factory=Idle)
     timeouts: Timeouts = msgspec.field(default_factory=Timeouts)
     webhook: Webhook = msgspec.field(default_factory=Webhook)
 
@@ -125,6 +186,7 @@ class Settings(Section, frozen=True):
         for policy in self.card_policy.split(","):
             if policy.strip() not in CARD_POLICIES:
                 raise ValueError(f"cardPolicy has {quoted(policy)}; choose from {', '.join(CARD_POLICIES)}")
+        _check_teams(self.teams)
         if len(set(self.topology_levels)) < len(self.topology_levels):
             raise ValueError("topologyLevels names a label twice")
         if names.HOSTNAME in self.topology_levels[:-1]:
@@ -171,6 +233,15 @@ def _checked(value: object, kind: msgspec.inspect.Type, path: str) -> object:
     if isinstance(kind, msgspec.inspect.VarTupleType) and isinstance(value, list):
         return [_checked(item, kind.item_type, path) for item in value]
     match kind:
+        case msgspec.inspect.DictType(keys, msgspec.inspect.StructType() as block) if isinstance(value, dict):
+            return {
+                _checked(key, keys, f"a key of {path}"): _checked(item or {}, block, f"{path}{key}.")
+                for key, item in value.items()
+            }
+        case msgspec.inspect.UnionType(
+            (msgspec.inspect.FloatType() | msgspec.inspect.StructType() as given, msgspec.inspect.NoneType())
+        ):
+            return _checked(value, given, path)
         case msgspec.inspect.UnionType(
             (msgspec.inspect.FloatType() as number, msgspec.inspect.LiteralType(words))
         ):

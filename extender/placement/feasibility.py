@@ -11,7 +11,8 @@ from extender.devices.hami.shares.rule import rivals, size_of
 from extender.ledger.columns import Columns, Mask, Rows
 from extender.ledger.ledger import View
 from extender.model.quota import Allowance, Charge
-from extender.model.request import Ask, Request, most_asked, total_asked
+from extender.model.request import Ask, Request, least_shares, most_asked, total_asked
+from extender.model.shares import matches
 from extender.placement.card_rule import (
     ABSENT,
     accepted_uuids,
@@ -72,6 +73,7 @@ def surely_fitting(view: View, request: Request) -> Mask:
     if request.allowance is not None:
         largest = columns.memory.max(axis=0, initial=0)
         mask &= _within(request.allowance, largest, partial(most_asked, request))
+        mask &= _within_team_caps(columns, request, surely=True)
     taken = 0
     for done, ask in enumerate(request.asks):
         if not mask.any():
@@ -99,13 +101,32 @@ def _open_to(columns: Columns, request: Request) -> Mask:
         mask &= columns.gate == 0
     if request.asks and request.allowance is not None:
         within = _within(request.allowance, columns.smallest_memory, partial(total_asked, request))
-        mask &= within | (columns.by_state > 0)
+        mask &= (within & _within_team_caps(columns, request)) | (columns.by_state > 0)
     return mask
 
 
 def _within(allowance: Allowance, card_memory: NDArray[Any], asked: Callable[[int], Charge]) -> Mask:
     sizes = np.unique(card_memory).tolist()
     return np.isin(card_memory, [size for size in sizes if allowance.refusal(asked(size)) is None])
+
+
+def _within_team_caps(columns: Columns, request: Request, *, surely: bool = False) -> Mask | bool:
+    """The nodes on whose cards the pod may stay within them, or `surely` does. Each build is asked once."""
+    if (allowance := request.allowance) is None or not allowance.team_caps:
+        return True
+    _, firsts, spread = np.unique(columns.build, return_index=True, return_inverse=True)
+    models, answers = list(columns.models), []
+    for row in firsts.tolist():
+        cards = np.stack([columns.model[:, row], columns.memory[:, row], columns.cores[:, row]], axis=1)
+        present = cards[columns.present[:, row] > 0].tolist()
+        kinds = {(models[number][0], memory, cores) for number, memory, cores in present}
+        if surely and max(len(kinds), len(request.asks)) > 1:
+            answers.append(
+                not any(matches(cap.key, kind[0]) for cap in allowance.team_caps for kind in kinds)
+            )
+        else:
+            answers.append(allowance.refusal(least_shares(request, kinds)) is None)
+    return np.array(answers, np.bool_)[spread]
 
 
 def _usable(columns: Columns, request: Request, ask: Ask, cards: Mask) -> NDArray[np.uint8]:
@@ -143,7 +164,7 @@ def _outcome_keys(columns: Columns, request: Request, named: Mask | None) -> Key
     if request.asks:
         parts += [columns.gate, columns.card_count]
     if request.allowance is not None:
-        parts.append(columns.smallest_memory)
+        parts.append(columns.build if request.allowance.team_caps else columns.smallest_memory)
     undecided = np.ones(len(columns), np.bool_)
     for ask in _sizes(request):
         outcomes = card_outcomes(columns, request, ask, named)

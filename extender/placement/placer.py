@@ -15,11 +15,12 @@ from extender.ledger.views import as_seen_by, view_for_keeping, views_for
 from extender.model.grants import Grants
 from extender.model.kube import Toleration
 from extender.model.pod import PodFacts
-from extender.model.quota import Charge
+from extender.model.quota import Allowance, Charge
 from extender.model.refusal import Refusal
 from extender.model.request import WHOLE_CARD_CORES, Request, most_asked
 from extender.model.selectors import untolerated
 from extender.model.settings import NodePolicy
+from extender.model.shares import CARD
 from extender.placement.candidates import Candidates, NodeSet
 from extender.placement.feasibility import feasible, is_exact
 from extender.placement.fit import allocation_refusal, fit
@@ -70,20 +71,23 @@ class Placer:
             policy.observe(request)
 
     def under_quota(self, pod: PodFacts, request: Request, corrections: Iterable[Correction] = ()) -> Request:
-        """The request with what its namespace has left. The pod's own hold does not count against it."""
+        """The request with what its caps have left. The pod's own hold does not count against it."""
         usage = self.ledger.usage
-        if not request.asks or pod.namespace not in usage.quotas:
+        if not request.asks or not usage.is_capped(pod.namespace):
             return request
         own = self.ledger.allocations.get(pod.uid)
         allowance = usage.allowance(pod, [*corrections, *self.refunds([own] if own else [])])
+        if allowance is None:
+            return request
         largest = int(self.ledger.columns.memory.max(initial=0))
         most = most_asked(request, largest)
         if self.ledger.columns.card_states:
             # A container may be given a larger device than it asks for.
             most = Charge(max(most.memory, most.cards * largest), most.cards * WHOLE_CARD_CORES, most.cards)
-        if allowance is None or allowance.refusal(most) is None:
+        near = tuple(cap for cap in allowance.team_caps if cap.left < most.cards * CARD)
+        if not near and allowance.refusal(most) is None:
             return request
-        return msgspec.structs.replace(request, allowance=allowance)
+        return msgspec.structs.replace(request, allowance=Allowance(allowance.caps, near))
 
     def refunds(self, allocations: Iterable[Allocation]) -> list[Correction]:
         booked = ((each.pod, totals(each, self.ledger.node(each.node))) for each in allocations)

@@ -56,7 +56,7 @@ class Cost(NamedTuple):
 
 
 Fits = Callable[[Sequence[Victim]], bool]
-# By name, how much more each lets go: pods of a disruption budget, say, or the MiB that a team has borrowed.
+# By name, how much more each lets go: pods of a disruption budget, say, or what a team has borrowed.
 Budgets = dict[str, int]
 # How far a search may reach: to which harm, and up to which `rank`.
 Ceiling = tuple[Harm, tuple[int, bool]]
@@ -77,12 +77,23 @@ def least_cost(priority: float, *, is_optional: bool) -> Cost:
     return Cost(Harm.NONE, priority, not is_optional, int(not is_optional), 1, priority)
 
 
-def within_budgets(victims: Iterable[Victim], budgets: Budgets) -> bool:
-    spent: Budgets = {}
+class Overdraft(str):
+    """Names a budget that victims may pass, so long as the others would leave some of it without any one."""
+
+    __slots__ = ()
+
+
+def within_budgets(victims: Iterable[Victim | Budgets], budgets: Budgets) -> bool:
+    """A victim may be given as what it takes of them."""
+    spent: dict[str, list[int]] = {}
     for victim in victims:
-        for name, amount in victim.budgets.items():
-            spent[name] = spent.get(name, 0) + amount
-    return all(amount <= budgets.get(name, amount) for name, amount in spent.items())
+        for name, amount in (victim.budgets if isinstance(victim, Victim) else victim).items():
+            spent.setdefault(name, []).append(amount)
+    return all(
+        sum(amounts) - (min(amounts) - 1 if isinstance(name, Overdraft) else 0) <= budgets[name]
+        for name, amounts in spent.items()
+        if name in budgets
+    )
 
 
 def less(budgets: Budgets, spent: Budgets) -> Budgets:

@@ -180,7 +180,7 @@ def _tightest_limits(
     quotas = usage.quotas.get(namespace, {}).values()
     for figure, resource in enumerate((names.memory, names.cores)):
         caps = [
-            (limit.amount, usage.used(quota)[figure])
+            (limit.amount, usage.used(quota).figures[figure])
             for quota in quotas
             if (limit := quota.limits[figure]) is not None
         ]

@@ -53,7 +53,7 @@ def quota(name="team", namespace="default", *, memory=None, cores=None, **spec):
 
 def ledger_of(*objects, settings=DEFAULTS):
     """A ledger of nodes, bound pods and ResourceQuotas, given in any order."""
-    ledger = Ledger(len(settings.topology_levels))
+    ledger = Ledger(len(settings.topology_levels), settings)
     add(ledger, *objects, settings=settings)
     return ledger
 

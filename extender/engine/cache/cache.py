@@ -1,16 +1,16 @@
 """One owner for the pods, nodes and other objects that the cluster has shown."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
 from extender.devices.reading import read_quota
 from extender.engine.cache.budgets import DisruptionBudgets
-from extender.engine.cache.guarantees import Guarantees
 from extender.engine.cache.owners import Owners
 from extender.engine.cache.pending import PendingPods
 from extender.engine.cache.running import Running
 from extender.engine.effects import Emit
-from extender.engine.events import Discovered
+from extender.engine.events import Discovered, IdleSeen
 from extender.engine.role import Role
 from extender.engine.work import failure
 from extender.ledger.holds import Holds
@@ -23,6 +23,8 @@ from extender.model.selectors import selects
 from extender.model.settings import GpuMode, Settings
 from extender.placement.placer import Placer
 
+log = logging.getLogger(__name__)
+
 _SPREADS_COUNT_EVERYONE_FROM = 38
 
 
@@ -32,11 +34,13 @@ class Cache:
     ) -> None:
         """A fork starts with its `origin`'s nodes and allocations, and only reads its other objects."""
         self.settings, self.gpu_mode, self.role, self.emit = settings, gpu_mode, role, emit
-        self.ledger: Ledger = origin.ledger.fork() if origin else Ledger(len(settings.topology_levels))
+        self.ledger: Ledger = (
+            origin.ledger.fork() if origin else Ledger(len(settings.topology_levels), settings)
+        )
         self.placer, self.holds = Placer(self.ledger), Holds(self.ledger)
         self.owners: Owners = origin.owners if origin else Owners(settings)
         self.budgets: DisruptionBudgets = origin.budgets.fork() if origin else DisruptionBudgets()
-        self.guarantees: Guarantees = Guarantees(self.ledger, origin.guarantees if origin else None)
+        self.idle = IdleSeen()
         self.running: Running = Running(settings, self.owners, origin.running if origin else None)
         self.pending = PendingPods(settings, gpu_mode, self.owners)
 
@@ -45,7 +49,7 @@ class Cache:
         ledger = self.ledger
         if kind is kube.ResourceQuota:
             ledger.openings += ledger.usage.set_quota(namespace, name, self._quota(namespace, name, seen))
-            self.guarantees.see_quota(namespace, name, seen)
+            self._see_guarantee(namespace, name, seen)
         elif kind is kube.DisruptionBudget:
             ledger.openings += self.budgets.see(namespace, name, seen)
         elif kind is kube.Namespace:
@@ -53,7 +57,9 @@ class Cache:
             before = known.pop(name, None)
             if isinstance(seen, kube.Namespace):
                 known[name] = seen.metadata.labels
-            ledger.openings += before != known.get(name)
+            if before != known.get(name):
+                ledger.openings += 1
+                ledger.usage.see_labels(name, known.get(name), ledger.now)
 
     def see_discovery(self, event: Discovered) -> None:
         minor_version = event.minor_version or 0
@@ -76,6 +82,13 @@ class Cache:
             or pod.namespace in exempt.namespaces
             or any(selects(selector, pod.labels) for selector in exempt.pod_selectors)
         )
+
+    def _see_guarantee(self, namespace: str, name: str, seen: kube.ResourceQuota | InputError | None) -> None:
+        teams = self.ledger.usage.teams
+        before = teams.ignored_guarantees(namespace).get(name)
+        teams.see_quota(namespace, name, seen)
+        if (cause := teams.ignored_guarantees(namespace).get(name)) not in (None, before):
+            log.warning("a guarantee is ignored", extra={"quota": f"{namespace}/{name}", "cause": cause})
 
     def _quota(self, namespace: str, name: str, seen: kube.ResourceQuota | InputError | None) -> Quota | None:
         """One that cannot be read blocks."""

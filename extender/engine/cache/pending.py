@@ -130,7 +130,7 @@ class PendingPods:
 
     def retime(self, owners: Collection[str]) -> None:
         """These owners' deadlines have changed."""
-        for entry in self.by_uid.values() if owners and self.settings.queue.reserves else ():
+        for entry in self.by_uid.values() if owners else ():
             if controller_of(entry.pod) in owners:
                 entry.facts = self._facts(entry.pod)
 
@@ -164,9 +164,7 @@ class PendingPods:
 
     def _facts(self, pod: kube.Pod) -> PodFacts:
         facts = read_pod(pod)
-        if self.settings.queue.reserves and (
-            limit := read_time_limit(pod, self._owners.end_of(controller_of(pod)), self._owners.has_kueue)
-        ):
+        if limit := read_time_limit(pod, self._owners.end_of(controller_of(pod)), self._owners.has_kueue):
             return replace(facts, time_limit=limit)
         return facts
 

@@ -103,7 +103,8 @@ class ByDomain(Search):
             gone = [*self._leaving(site), *self._policy.lifted]
             return as_seen_by(self._ledger, gang.pods, gone), self._within(site)
 
-        return GroupEviction(look, gang, self._placer.fit, self._tools.plans.quota_for(gang.members))
+        quota = self._tools.plans.quota_for(gang.members, self._policy.refunds)
+        return GroupEviction(look, gang, self._placer.fit, quota)
 
     def _allocations_on(self, names: list[str]) -> Iterable[Allocation]:
         return (each for name in names for each in self._ledger.node(name).allocations.values())

@@ -40,9 +40,10 @@ class ByNode(Search):
         ledger, entry, policy = self._ledger, self._entry, self._policy
         if (feasible := policy.feasible(entry)) is None or isinstance(entry.request, Refusal):
             return
-        self._request = self._placer.under_quota(entry.facts, entry.request)
-        # Under pod rules, a node can become of use through a change to another.
-        is_lasting = policy.by_priority_alone and not (policy.lifted or is_concerned(ledger, entry.facts))
+        self._request = self._placer.under_quota(entry.facts, entry.request, policy.refunds)
+        # Under pod rules or teams' limits, a node can become of use through a change to another.
+        is_tied = policy.minds_teams or policy.refunds or is_concerned(ledger, entry.facts)
+        is_lasting = policy.by_priority_alone and not (policy.lifted or is_tied)
         about = policy.priority, frozenset(self._spared), self._tools.protections.version
         question = (self._request, *about, now // _REMEMBER_SECONDS) if is_lasting else None
         self._useless = self._tools.candidates.useless_for(question)
@@ -102,7 +103,7 @@ class ByNode(Search):
         entry, policy, departures = self._entry, self._policy, self._tools.departures
         if isinstance(entry.request, Refusal) or not can_make_room(self._ledger.node(name), entry.pod):
             return None
-        request = self._placer.under_quota(entry.facts, entry.request)
+        request = self._placer.under_quota(entry.facts, entry.request, policy.refunds)
         node = departures.node_after(entry.facts, name, [*gone, *policy.lifted], self._outlook)
         possible = self._tools.protections.victims_among(node.allocations.values(), policy, reach)
         # We cannot see every cause, such as a volume, for which kube-scheduler wants these gone.

@@ -11,6 +11,7 @@ from extender.engine.eviction.policies import FOR_WAITING_JOBS
 from extender.engine.eviction.policies.preempt import Preempt
 from extender.engine.eviction.policy import Choice, Means, Policy
 from extender.engine.eviction.search import Found, Tools
+from extender.engine.eviction.under_cap import UnderCap
 from extender.engine.job import Job
 from extender.engine.queue.order import Order
 from extender.engine.throttle import Throttle
@@ -86,6 +87,9 @@ class Decider(Part):
             if policy.mode == "never" or not policy.applies():
                 return False
             choice, now = yield from self.find_victims(policy, now)
+            if choice is None and isinstance(policy, Preempt) and policy.team.caps and policy.job.pods:
+                under_cap = UnderCap(self._cache, self._tools, self._means.jobs, policy, self.find_victims)
+                choice, now = yield from under_cap.cheapest(now)
             if not self._may_evict(policy.job, now):
                 return True
             if choice is None:

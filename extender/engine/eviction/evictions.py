@@ -27,10 +27,12 @@ class Evictions(Part):
         by_node: dict[str, list[str]] = {}
         for each in (*choice.evicted, *choice.leaving):
             by_node.setdefault(each.node, []).append(each.pod.uid)
+        everyone = [uid for uids in by_node.values() for uid in uids]
         for each in choice.allocations:
             # A member that is yet to be created has no record to wait for.
             evicting = self._pending.get(each.pod.uid) is not None
-            self._nominations.nominate(each, by_node.get(each.node, ()), now, evicting=evicting)
+            awaited = everyone if choice.frees_cap else by_node.get(each.node, ())
+            self._nominations.nominate(each, awaited, now, evicting=evicting)
         pods = [each.pod for each in choice.allocations if self._pending.get(each.pod.uid)]
         self._pending.by_uid[pods[0].uid].victims = tuple(each.pod.uid for each in choice.evicted)
         deed = policy.describe(choice) if choice.victims else "evict nobody, since enough pods are leaving"

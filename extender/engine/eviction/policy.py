@@ -17,6 +17,7 @@ from extender.engine.job import Job, Jobs
 from extender.engine.reservations.destinations import Destinations
 from extender.engine.reservations.long_waits import LongWaits
 from extender.ledger.allocation import Allocation
+from extender.ledger.usage import Correction
 from extender.ledger.views import as_seen_by
 from extender.placement.candidates import NodeSet
 from extender.placement.groups.gang import Gang
@@ -32,6 +33,8 @@ class Choice:
     allocations: list[Allocation]
     # The pods there that are leaving anyway.
     leaving: list[Allocation]
+    # The job needs them all off its team's cap, whichever nodes they are on.
+    frees_cap: bool = False
 
     @cached_property
     def cost(self) -> Cost:
@@ -74,6 +77,10 @@ class Policy(Part):
         self.victims_below, self.leaving_below = self.priority + 1, math.inf
         # The reservations that do not stand in the job's way.
         self.lifted = self._means.long_waits.lifted_for(self.job)
+        # What it counts as taken off the job's caps.
+        self.refunds: list[Correction] = []
+        # Whether what teams have booked elsewhere bears on who may go.
+        self.minds_teams = False
         self._foreseen = self._means.jobs.foreseen_for(self.job, sure=True)
 
     @classmethod

@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 from extender.engine.cache.cache import Part
 from extender.engine.cache.pending import PendingPod
+from extender.engine.decisions import LET_EVICT, Decision
 from extender.engine.eviction.departures import Departures, Outlook
 from extender.engine.feasible import can_make_room
 from extender.engine.reservations.nominations import Nominations
@@ -24,6 +25,8 @@ class _Proposal:
     victims: VictimsByNode = field(default_factory=dict)
     # By node, where the pod's whole group would go if kube-scheduler chose that one.
     plans: dict[str, list[Allocation]] = field(default_factory=dict)
+    # By UID. Some may be gone by the time that the nomination shows.
+    doomed: dict[str, Allocation] = field(default_factory=dict)
     until: float = 0
     nominated: str = ""
 
@@ -43,6 +46,8 @@ class Proposals(Part):
     ) -> None:
         proposal = self._proposals.setdefault(entry, _Proposal())
         proposal.victims, proposal.plans = victims, plans
+        known = (self._ledger.allocations.get(uid) for uids in victims.values() for uid in uids)
+        proposal.doomed = {each.pod.uid: each for each in known if each and not each.pod.terminating}
         proposal.until = now + _NOMINATION_SECONDS if victims else 0
 
     def awaited_until(self, entry: PendingPod) -> float:
@@ -79,6 +84,10 @@ class Proposals(Part):
             return
         proposal = self._proposals.setdefault(entry, _Proposal())
         is_news, proposal.nominated = name != proposal.nominated, name
+        for uid in proposal.victims.get(name, ()):
+            if (victim := proposal.doomed.pop(uid, None)) is not None:
+                message = f"evicted to make room for pod {entry.facts}"
+                self._emit(Decision(LET_EVICT, [victim.pod], message, name, entry.facts))
         if not (is_news and name) or entry.uid in self._ledger.holds or self._role.shadow:
             return
         there = self._ledger.node(name).allocations

@@ -59,16 +59,17 @@ class PreemptVerb(Part):
     def _choose(
         self, job: Job, entry: PendingPod, proposed: VictimsByNode, now: float
     ) -> Work[VictimsByNode]:
-        entry.blockers, workable, plans = None, {}, {}
+        entry.blockers, workable, plans, guarded = None, {}, {}, []
         own_group = {each.pod.uid for each in self._tools.units.placed_members(entry.uid)}
-        search = ByNode(
-            self._cache, self._tools, Preempt(self._cache, self._means, job, now), own_group, entry
-        )
+        policy = Preempt(self._cache, self._means, job, now)
+        search = ByNode(self._cache, self._tools, policy, own_group, entry)
         for name, uids in proposed.items():
             self._means.proposals.expect(entry, now)
             theirs = self._allocations_on(name, uids)
-            running = (each.pod for each in theirs if not each.pod.terminating)
-            if not any(pod.uid in own_group or self._cache.is_exempt(pod) for pod in running):
+            running = [each for each in theirs if not each.pod.terminating]
+            if not policy.leaves_guarantees([running]):
+                guarded.append(name)
+            elif not any(each.pod.uid in own_group or self._cache.is_exempt(each.pod) for each in running):
                 choice, now = yield from search.on_node(name, theirs, now)
                 if choice is not None and (not choice.victims or self._settings.preemption == "evict"):
                     workable[name] = self._all_victims(entry, name, uids, choice.evicted)
@@ -84,6 +85,11 @@ class PreemptVerb(Part):
         if not chosen and job.pods and (any(workable.values()) or job.group):
             # Groups, as preemptors or victims, need evictions on several nodes at once.
             self._means.searches.adopt(job, entry, proposed, now)
+        elif not chosen and job.pods:
+            # kube-scheduler knows of no teams, so other victims than its own may yet do.
+            names = proposed if policy.team.caps else guarded
+            if short := [name for name in names if lacks_totals(self._ledger.node(name), entry.asked)]:
+                self._means.searches.adopt(job, entry, {name: [] for name in short}, now)
         return chosen
 
     def _all_victims(

@@ -15,6 +15,7 @@ from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Mask
 from extender.ledger.holds import Transition
 from extender.ledger.ledger import View
+from extender.ledger.usage import Correction
 from extender.ledger.views import as_seen_by, view_for_keeping, views_for
 from extender.model import names
 from extender.model.group import Membership, Mode, Topology
@@ -72,18 +73,21 @@ class GroupPlans(Part):
             return Gang(tuple(members), tuple(anchors), Topology(Mode.UNCONSTRAINED))
         return Gang(tuple(members), tuple(anchors), spec.topology, spec.slices)
 
-    def quota_for(self, members: Sequence[Member]) -> RunningQuota:
-        """The quotas without the members' own holds."""
+    def quota_for(self, members: Sequence[Member], refunds: Iterable[Correction] = ()) -> RunningQuota:
+        """The caps without the members' own holds."""
         usage = self._ledger.usage
-        return RunningQuota(usage, self._placer.refunds(self._own_holds(members)) if usage.quotas else ())
+        own = self._own_holds(members) if members and usage.is_capped(members[0].pod.namespace) else ()
+        return RunningQuota(usage, (*self._placer.refunds(own), *refunds))
 
     def view_for(
         self, members: Sequence[Member], gone: Iterable[Allocation] = (), *, outrank: bool = True
     ) -> View:
         return as_seen_by(self._ledger, [member.pod for member in members], gone, outrank=outrank)
 
-    def planner(self, gang: Gang, view: View, within: Mask | None = None) -> Planner | SectionPlanner:
-        return planner_for(view, gang, self._placer.fit, self.quota_for(gang.members), within)
+    def planner(
+        self, gang: Gang, view: View, within: Mask | None = None, refunds: Iterable[Correction] = ()
+    ) -> Planner | SectionPlanner:
+        return planner_for(view, gang, self._placer.fit, self.quota_for(gang.members, refunds), within)
 
     def unfit(self, members: Sequence[Member]) -> dict[str, Refusal]:
         """The final check: the refusals, by UID, of the members' holds."""

@@ -12,7 +12,8 @@ from extender.engine.cache.cache import Part
 from extender.engine.eviction.searches import Searches
 from extender.engine.groups.group import Group
 from extender.engine.job import FEW_NODES, Job, Jobs, Shape
-from extender.engine.queue.order import Order, Rank
+from extender.engine.queue.order import Order
+from extender.engine.queue.turns import Rank
 from extender.engine.reservations.long_waits import LongWaits
 from extender.engine.reservations.offers import Offers
 from extender.engine.work import failure
@@ -174,20 +175,21 @@ class Openings(Part):
             self._everywhere, self._returning = everywhere, returning
 
     def _lines(self, room: _Room, refunded: set[str], before: int) -> Iterator[_Line]:
-        order, may_borrow = self._order, any(each.kind is Kind.RESERVED for each in room.yielding)
-        # Quota that is freed on one node can be used on any.
+        order, may_borrow = self._order, any(each.kind.is_stand_in for each in room.yielding)
+        # What is freed of a cap on one node can be used on any.
+        team_of = self._ledger.usage.teams.name_of
         anywhere = _Room(self._ledger, None) if refunded else room
         for request, shapes in order.by_request.items():
             if refunded or room.fitting(request):
                 for shape, jobs in shapes.items():
-                    where = anywhere if shape.namespace in refunded else room
+                    where = anywhere if team_of(shape.namespace) in refunded else room
                     if where is not room and room.is_over_quota(jobs[0]):
                         continue
                     if rows := where.fitting(request):
                         yield _Line(iter(jobs), rows, may_borrow or where is not room)
         for job in order.groups.values():
             assert job.group is not None
-            if job.shape.namespace in refunded or any(map(room.fitting, job.requests)):
+            if team_of(job.shape.namespace) in refunded or any(map(room.fitting, job.requests)):
                 yield _Line(iter([job]), [])
             elif job not in self._watching:
                 job.group.pass_over_openings(before)
@@ -212,7 +214,7 @@ class Openings(Part):
         while heap and len(self._offers.by_key) < most:
             rank, number, job = heapq.heappop(heap)
             if (current := self._order.rank(job)) != rank:
-                # An earlier offer has brought its namespace up to its guarantee.
+                # An earlier offer has changed its team's turn.
                 heapq.heappush(heap, (current, number, job))
                 continue
             try:

@@ -1,4 +1,4 @@
-"""The jobs that wait, in order: by priority, then those below their guarantee, then by age."""
+"""The jobs that wait, filed by shape and age."""
 
 import itertools
 from bisect import bisect_left, insort
@@ -12,13 +12,13 @@ from extender.engine.feasible import note_withheld
 from extender.engine.groups.group import Group
 from extender.engine.groups.registry import Groups
 from extender.engine.job import Job, Shape
+from extender.engine.queue.turns import Turns
 from extender.model.kube import parse_time
 from extender.model.pod import has_hidden_needs
 from extender.model.request import Request
 from extender.model.rules import node_rules
 from extender.placement.rules import is_concerned
 
-Rank = tuple[int, bool, float, int]
 _BY_AGE = attrgetter("since", "number")
 # Before pods are moved or reclaimed: time for the rest of a burst to arrive, and for preemption to act.
 _FIRST_TRY_SECONDS = 2
@@ -27,12 +27,17 @@ _FIRST_TRY_SECONDS = 2
 @dataclass
 class Order(Part):
     _groups: Groups
+    _turns: Turns
     jobs: dict[Hashable, Job] = field(default_factory=dict)
     by_uid: dict[str, Job] = field(default_factory=dict)
     # Single pods, oldest first.
     by_request: dict[Request, dict[Shape, list[Job]]] = field(default_factory=dict)
     groups: dict[Hashable, Job] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.rank, self.passes = self._turns.rank, self._turns.passes
 
     def group_of(self, entry: PendingPod, now: float) -> Group | None:
         return self._groups.group_of(entry, now)
@@ -71,13 +76,13 @@ class Order(Part):
             del self.jobs[job.key]
             self._unfile(job)
 
-    def rank(self, job: Job) -> Rank:
-        """The lowest goes first."""
-        return (
-            -job.shape.priority,
-            not self._cache.guarantees.unused(job.shape.namespace),
-            job.since,
-            job.number,
+    def teams_ahead(self, job: Job) -> frozenset[str]:
+        rank, name_of = self.rank(job), self._ledger.usage.teams.name_of
+        heads = (line[0] for line in self.lines() if line[0].shape.namespace != job.shape.namespace)
+        return frozenset(
+            name_of(each.shape.namespace)
+            for each in heads
+            if self.rank(each) < rank and each.shape.priority == job.shape.priority
         )
 
     def lines(self) -> Iterator[list[Job]]:

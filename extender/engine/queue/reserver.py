@@ -3,7 +3,7 @@
 import heapq
 import math
 from bisect import bisect_right
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -66,8 +66,7 @@ class Reserver(Part):
         allowed = int(self._ledger.columns.card_count.sum()) * self._settings.queue.reserve_share / 100
         taken, passed_over, seen, kept = 0, 0, set[Job](), set[Job]()
         while len(kept) + passed_over < _MOST_JOBS and (starved := self._starved(seen, now)):
-            for job in starved[: _MOST_JOBS - len(kept) - passed_over]:
-                seen.add(job)
+            for job in self._with_holders(starved[: _MOST_JOBS - len(kept) - passed_over], seen):
                 yield from self._see_to(job, allowed - taken if taken else math.inf, now)
                 if job.key in reserved:
                     taken += max(1, reserved[job.key].cards)
@@ -78,6 +77,21 @@ class Reserver(Part):
         for job in [self._order.jobs[key] for key in reserved if self._order.jobs[key] not in kept]:
             self._go_without(job, _SHARE_TAKEN)
         self._throttle.charge(now - self._reviewed, now)
+
+    def _with_holders(self, jobs: list[Job], seen: set[Job]) -> Iterator[Job]:
+        """Before each job, other teams' jobs whose reservations it may not pass. All are then `seen`."""
+        order, team_of = self._order, self._ledger.usage.teams.name_of
+        for job in jobs:
+            team, holders = team_of(job.shape.namespace), map(order.jobs.get, self._long_waits.by_key)
+            others = (
+                each
+                for each in holders
+                if each and each not in seen and team_of(each.shape.namespace) != team
+            )
+            for each in [*sorted((one for one in others if not order.passes(job, one)), key=order.rank), job]:
+                if each not in seen:
+                    seen.add(each)
+                    yield each
 
     def _see_to(self, job: Job, cards_left: float, now: float) -> Work[None]:
         if not job.pods or self._is_unplaced(job):
@@ -96,7 +110,7 @@ class Reserver(Part):
             if (gang := self._jobs.gang(job, now)) is None:
                 self._give_up(job, "it waits for something other than room", now)
             elif self._jobs.is_over_quota(gang):
-                self._give_up(job, "it is over its quota", now)
+                self._give_up(job, "it is over its quota or its team's cap", now)
             elif gang.cards > cards_left:
                 self._go_without(job, _SHARE_TAKEN)
             else:

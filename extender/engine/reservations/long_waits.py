@@ -63,9 +63,8 @@ class LongWaits(Purpose[LongWait]):
 
     def behind(self, job: Job) -> list[Allocation]:
         """What is reserved for jobs that come later in the order, and so does not stand in this one's way."""
-        jobs, rank = self._order.jobs, self._order.rank
-        own = rank(job) if self.by_key else ()
-        later = (each for key, each in self.by_key.items() if key in jobs and rank(jobs[key]) > own)
+        jobs, passes = self._order.jobs, self._order.passes
+        later = (each for key, each in self.by_key.items() if key in jobs and passes(job, jobs[key]))
         return [held for each in later for held in each.held]
 
     def lifted_for(self, job: Job) -> list[Allocation]:
@@ -81,13 +80,15 @@ class LongWaits(Purpose[LongWait]):
     ) -> None:
         """In place of any cards that the job had."""
         before, made = self.by_key.get(job.key), self._reservation(job, allocations, requests, now, now)
-        if before is not None:
+        if before is None:
+            job.teams_ahead = self._order.teams_ahead(job)
+        else:
             made.since_on = {name: before.since_on.get(name, now) for name in made.since_on}
         self._store.make(made)
         self.refresh(made, now)
-        rank, jobs = self._order.rank, self._order.jobs
+        jobs = self._order.jobs
         for key, other in self.by_key.items():
-            is_behind = key in jobs and rank(jobs[key]) > rank(job)
+            is_behind = key in jobs and self._order.passes(job, jobs[key])
             if is_behind and not other.waits.keys().isdisjoint(made.waits) and self.refresh(other, now):
                 other.planned = -math.inf
         job.notes.pop("reservation", None)

@@ -168,7 +168,7 @@ class Reservations(Part):
         """For a node that refuses a pod: the refusal, if only what is kept for others is in the way."""
         kept = [each for each in node.allocations.values() if each.kind.is_stand_in]
         if kept and fits(vacated(node, kept), request):
-            return Reason.NODE_RESERVED.because(self.purposes[kept[0].kind].refusal)
+            return node.closure or Reason.NODE_RESERVED.because(self.purposes[kept[0].kind].refusal)
         return None
 
     def inherit(self, origin: "Reservations") -> None:

@@ -1,7 +1,7 @@
 """The final check of a plan: the pod rules and the fit rule again, with each member deducted in turn."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 import numpy as np
@@ -34,7 +34,7 @@ class RunningQuota:
         return RunningQuota(self._usage, self._corrections.values())
 
     def applies_to(self, pod: PodFacts) -> bool:
-        return pod.namespace in self._usage.quotas
+        return self._usage.is_capped(pod.namespace)
 
     def allowance(self, pod: PodFacts) -> Allowance | None:
         return self._usage.allowance(pod, self._corrections.values())
@@ -72,6 +72,21 @@ def by_request(view: View, members: Sequence[Member]) -> dict[Request, tuple[int
     return found
 
 
+def nodes_where(view: View, members: Sequence[Member], suits: Callable[[Charge], bool]) -> tuple[Mask, Mask]:
+    """The nodes for which it `suits` what the members would book, if all took nodes like that one.
+
+    And those on which they would book no card.
+    """
+    _, firsts, spread = np.unique(view.columns.build, return_index=True, return_inverse=True)
+    charges = [Charge()] * len(firsts)
+    for request, (count, offered) in by_request(view, members).items():
+        for charge, nodes in when_empty(view, request).by_charge(offered):
+            for build in np.unique(spread[nodes]).tolist():
+                charges[build] = charges[build].plus(charge.times(count))
+    suited = np.array([each.cards and suits(each) for each in charges], np.bool_)
+    return suited[spread], np.array([not each.cards for each in charges], np.bool_)[spread]
+
+
 def large_enough(view: View, members: Sequence[Member], numbers: Rows, usable: Mask) -> Mask:
     """For each domain of those `numbers`: False if it could not hold the members even if it were empty."""
     enough = []
@@ -98,5 +113,11 @@ def over_quota(view: View, members: Sequence[Member], quota: RunningQuota) -> Re
         allowance = quota.allowance(alike[0].pod)
         if allowance is not None and (refusal := allowance.refusal(asked)) is not None:
             return refusal
+        for request, (_, offered) in by_request(view, alike).items() if allowance else ():
+            assert allowance is not None
+            # Each model that it could take may have a cap of its own.
+            ways = when_empty(view, request).by_charge(offered) if allowance.team_caps else ()
+            if (refusals := [allowance.refusal(charge) for charge, _ in ways]) and all(refusals):
+                return refusals[0]
         quota.count(alike[0].pod, asked)
     return None

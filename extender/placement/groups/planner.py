@@ -9,11 +9,11 @@ from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
 from extender.model.group import Mode
-from extender.model.refusal import Refusal
+from extender.model.refusal import Reason, Refusal
 from extender.model.request import total_asked
 from extender.placement.groups.assignment import GreedyPass
 from extender.placement.groups.backtracking import Backtracking
-from extender.placement.groups.check import RunningQuota, over_quota, unfit_members
+from extender.placement.groups.check import RunningQuota, nodes_where, over_quota, unfit_members
 from extender.placement.groups.filling import Fit
 from extender.placement.groups.gang import Gang
 from extender.placement.groups.one_by_one import OneByOne
@@ -28,7 +28,7 @@ class Planner:
         self, view: View, gang: Gang, by_policy: Fit, quota: RunningQuota, within: Mask | None = None
     ) -> None:
         self._state = PlanState(view, gang, by_policy, within)
-        self._quota = quota
+        self._quota, self._by_policy = quota, by_policy
         self._pieces = cut_into_slices(self._state)
         self._quota_refusal: Refusal | None = None
 
@@ -48,7 +48,19 @@ class Planner:
                 return allocations
             if state.is_spent:
                 break
-        return None
+        is_capped = self._quota_refusal is not None and self._quota_refusal.reason is Reason.TEAM_CAP
+        return self._plan_on_other_models() if is_capped else None
+
+    def _plan_on_other_models(self) -> list[Allocation] | None:
+        """A plan meets the caps only once it is made, so the next keeps off the models at their cap."""
+        state, members = self._state, self._state.gang.members
+        allowance = self._quota.allowance(members[0].pod)
+        assert allowance is not None
+        uncapped, others = nodes_where(state.view, members, lambda each: not allowance.team_refusal(each))
+        within = state.usable & (uncapped | others)
+        if (within == state.usable).all():
+            return None
+        return Planner(state.view, state.gang, self._by_policy, self._quota, within).plan()
 
     def refusal(self, level_names: Sequence[str]) -> Refusal:
         """Why `plan` found nothing."""

@@ -11,6 +11,7 @@ from extender.explain.privacy import EVERYONE
 from extender.ledger.node_state import Flow
 from extender.ledger.views import Snapshot
 from extender.model.refusal import Reason, Refusal
+from extender.model.settings import parse_settings
 from extender.placement.candidates import Candidates
 from extender.placement.feasibility import feasible, is_exact, outcome_keys
 from extender.placement.fit import fit
@@ -30,6 +31,8 @@ from tests.unit.ledgers import (
 )
 from tests.unit.random_clusters import random_cards, random_node, random_pod, random_tenant, randoms
 
+TEAMS = parse_settings("teams: {t: {namespaces: [team, capped], cards: {L4: {cap: 0.4}, all: {cap: 1.5}}}}")
+
 
 class Scene:
     """A cluster of a few node shapes, with tenants."""
@@ -38,7 +41,7 @@ class Scene:
         self.rng = rng
         self.names = [f"n{number}" for number in range(size)]
         self.shapes = [random_cards(rng) for _ in range(5)]
-        self.placer = placer_of(quota(namespace="capped", memory=9000, cores=150))
+        self.placer = placer_of(quota(namespace="capped", memory=9000, cores=150), settings=TEAMS)
         self.ledger = self.placer.ledger
         for name in self.names:
             self.register(name)
@@ -53,7 +56,7 @@ class Scene:
 
     def request(self):
         asking = random_pod(
-            self.rng, "p", self.names, namespace=self.rng.choice(("default", "default", "capped"))
+            self.rng, "p", self.names, namespace=self.rng.choice(("default", "default", "capped", "team"))
         )
         return self.placer.under_quota(facts_of(asking), request_of(asking))
 

@@ -128,7 +128,7 @@ def test_a_pod_counts_though_it_is_seen_before_its_node_and_closes_a_node_that_c
     ledger = ledger_of(running, quota(memory=10**6), CARDS, settings=SETTINGS)
     assert ledger.node("s").cards_refusal() is None
     assert [load.slots for load in ledger.node("s").loads] == [1, 1, 1, 0]
-    assert ledger.usage.used(ledger.usage.quotas["default"]["team"]) == (3 * 81559, 300, 3)
+    assert ledger.usage.used(ledger.usage.quotas["default"]["team"]).figures == (3 * 81559, 300, 3)
     add(ledger, node("s", 16000), settings=SETTINGS)
     assert "NodeBookingUnreadable" in str(ledger.node("s").cards_refusal())
 

@@ -12,7 +12,7 @@ from extender.devices.hami.shares.search import CardSearch, grants_for, loads_be
 from extender.model.grants import Grants
 from extender.model.node import Card
 from extender.model.refusal import Reason, Refusal
-from extender.model.request import Request, total_asked
+from extender.model.request import Request, least_shares, total_asked
 
 
 class Shares(Allocator[Card]):
@@ -32,9 +32,11 @@ class Shares(Allocator[Card]):
                 return Reason.NODE_TOO_FEW_CARDS.because(
                     "{} cards asked, the node has {}", ask.count, len(node.cards)
                 )
-        if request.allowance is not None:
-            return request.allowance.refusal(total_asked(request, min(card.memory for card in node.cards)))
-        return None
+        if (allowance := request.allowance) is None:
+            return None
+        kinds = {(card.model, card.memory, card.cores) for card in node.cards if allowance.team_caps}
+        least = total_asked(request, min(card.memory for card in node.cards))
+        return allowance.refusal(least) or allowance.refusal(least_shares(request, kinds))
 
     def memory_lacking(self, node: Accounts[Card], request: Request) -> int:
         cards = zip(node.cards, node.loads, strict=True)

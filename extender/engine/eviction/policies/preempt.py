@@ -2,23 +2,28 @@
 
 from extender.engine.cache.pending import PendingPod
 from extender.engine.decisions import Decision, Motive, warning
-from extender.engine.eviction.policy import Choice, Policy
+from extender.engine.eviction.policies.guarantees import MindsGuarantees
+from extender.engine.eviction.policy import Choice
 from extender.ledger.allocation import Allocation
 from extender.model.refusal import Refusal
+from extender.model.team import SYSTEM_PRIORITY
 from extender.placement.candidates import NodeSet
 from extender.placement.rules import rules_for, suits
 
 
-class Preempt(Policy):
+class Preempt(MindsGuarantees):
     motive = Motive("preemption", "Preempted", "evictions")
     setting = "preemption"
     by_priority_alone = True
+    takes_partial_borrowers = False
+    takes_only_own = False
     # Victims are evicted only on the strength of an offer that kube-scheduler has just made.
     just_offered = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.victims_below = self.leaving_below = self.priority
+        self.minds_teams &= self.priority < SYSTEM_PRIORITY
 
     def feasible(self, entry: PendingPod) -> NodeSet | None:
         offered, proposed = entry.candidates, entry.proposed
@@ -28,7 +33,7 @@ class Preempt(Policy):
         return True
 
     def may_go(self, allocation: Allocation) -> bool:
-        return True
+        return not (self.takes_only_own and self._is_guarded(allocation)) and super().may_go(allocation)
 
     def found_nothing(self, now: float) -> None:
         first = self.job.first
@@ -37,7 +42,8 @@ class Preempt(Policy):
             self.note(message := f"nobody is evicted: {rules.unknown}")
             self._emit(Decision(warning("PreemptionRefused"), [first.facts], message))
         else:
-            self.note("evicting the pods that may be evicted would not make room")
+            kept = "; other teams keep their guarantees" if self.minds_teams else ""
+            self.note(f"evicting the pods that may be evicted would not make room{kept}")
         if self.job.spared:
             self._pending.wake_at(first, min(self.job.spared.values()))
 

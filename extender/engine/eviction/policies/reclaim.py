@@ -1,58 +1,74 @@
-"""Reclaim: a namespace takes its guarantee back from those that have borrowed it."""
+"""Reclaim: a team takes its guarantee back from those that have borrowed it, whatever their priority."""
 
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Iterable
 
 from extender.engine.cache.cache import Cache
+from extender.engine.cache.pending import PendingPod
 from extender.engine.decisions import Motive
-from extender.engine.eviction.policy import Choice, Policy, listed
+from extender.engine.eviction.policies.guarantees import MindsGuarantees
+from extender.engine.eviction.policy import Choice, listed
 from extender.ledger.allocation import Allocation
-from extender.placement.victims import Budgets
+from extender.ledger.usage import totals
+from extender.model.quota import Charge, sum_of
+from extender.model.team import SYSTEM_PRIORITY
+from extender.placement.candidates import NodeSet
+from extender.placement.groups.check import nodes_where
 
 
-class Reclaim(Policy):
-    """What a namespace has beyond its guarantee is a budget, so none is pushed below and reclaims in turn."""
-
+class Reclaim(MindsGuarantees):
     motive = Motive("reclaim", "Reclaimed", "reclaims")
     setting = "preemption"
+    # The nodes on which the job would lie within a guarantee.
+    _owed: NodeSet | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.victims_below = SYSTEM_PRIORITY
 
     @classmethod
     def has_means(cls, cache: Cache) -> bool:
-        return bool(cache.guarantees.memory)
+        return cache.ledger.usage.teams.has_guarantees
 
     def applies(self) -> bool:
-        unused = self._cache.guarantees.unused(self.job.shape.namespace)
-        if not unused or (gang := self.gang(self._now)) is None or self._means.jobs.is_over_quota(gang):
+        if not any(self._teams.unused(self.team, each) > 0 for each in self.team.guarantees):
             return False
-        return 0 < gang.memory(self._ledger.columns.smallest_card()) <= unused
+        if (gang := self.gang(self._now)) is None or self._means.jobs.is_over_quota(gang):
+            return False
+        owed, others = nodes_where(self._ledger, gang.members, self._may_be_owed)
+        self._owed = NodeSet.of(owed | others)
+        return bool(owed.any())
+
+    def feasible(self, entry: PendingPod) -> NodeSet | None:
+        nodes = super().feasible(entry)
+        return NodeSet(nodes.bits & self._owed.bits) if nodes and self._owed else nodes
 
     def may_go(self, allocation: Allocation) -> bool:
-        pod = allocation.pod
-        borrows = self._borrowed[pod.namespace] > 0 if pod.namespace in self._borrowed else None
-        return (pod.priority < self.priority if borrows is None else borrows) and super().may_go(allocation)
-
-    def budgets(self) -> Budgets:
-        return super().budgets() | self._borrowed
-
-    def spent_by(self, allocations: Collection[Allocation]) -> Budgets:
-        lost = self._cache.guarantees.by_namespace(allocations)
-        return {**super().spent_by(allocations), **{key: lost[key] for key in lost if key in self._borrowed}}
+        return (
+            self._is_guarded(allocation)
+            and (bool(allocation.pod.group) or self._borrows([allocation]))
+            and self._cache.running.has_run_enough(allocation.pod.uid, self._now)
+            and super().may_go(allocation)
+        )
 
     def veto(self, choice: Choice) -> list[Allocation]:
-        """By the figures of now, and by the cards that the job would really get."""
-        del self._borrowed
-        guarantees, namespace = self._cache.guarantees, self.job.shape.namespace
-        lost = guarantees.by_namespace(choice.evicted)
-        is_fair = all(memory <= self._borrowed.get(name, memory) for name, memory in lost.items())
-        is_due = guarantees.by_namespace(choice.allocations)[namespace] <= guarantees.unused(namespace)
-        return [] if is_fair and is_due and all(map(self.may_go, choice.evicted)) else choice.evicted
+        """By the cards that the job would really get, too."""
+        charge = sum_of(totals(each, self._ledger.node(each.node)) for each in choice.allocations)
+        if not self._teams.is_owed(self.team, charge):
+            return choice.evicted
+        bystanders = (each.allocations for each in choice.victims if not self._borrows(each.allocations))
+        return [each for group in bystanders for each in group] or super().veto(choice)
 
     def found_nothing(self, now: float) -> None:
-        self.note("would get no room by evicting what other namespaces have borrowed")
+        self.note("would get no room by evicting what other teams have borrowed")
 
     def describe(self, choice: Choice) -> str:
         return f"evict {listed(choice.evicted)} for its guarantee"
 
-    @cached_property
-    def _borrowed(self) -> dict[str, int]:
-        return self._cache.guarantees.borrowed(self._means.departures.all())
+    def _borrows(self, allocations: Iterable[Allocation]) -> bool:
+        """Pods with no card borrow nothing, so only a lower priority lets them go."""
+        return any(each.uses or each.pod.priority < self.priority for each in allocations)
+
+    def _may_be_owed(self, charge: Charge) -> bool:
+        """On a node of several models, only the cards that the job gets will tell."""
+        is_unknown = not charge.shares and self.team.name in self._teams.configured
+        return is_unknown or self._teams.is_owed(self.team, charge)

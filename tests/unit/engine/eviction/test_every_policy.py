@@ -134,7 +134,7 @@ def played(residents, policy, size, obstacle, *, by_port):
     ]
     objects = [manifest_of(each, policy, obstacle, by_port=by_port) for each in residents]
     if policy == "reclaim":
-        objects += [guarantee("default", 10 * CARD), guarantee("others", 0)]
+        objects += [guarantee("default", 10 * CARD), guarantee("immune", 100 * CARD)]
     if obstacle == "disruption budget":
         spec, status = {"selector": {"matchLabels": {"app": "marked"}}}, {"disruptionsAllowed": BUDGET_ALLOWS}
         objects.append(manifest("policy/v1", "PodDisruptionBudget", "b", "others", spec=spec, status=status))

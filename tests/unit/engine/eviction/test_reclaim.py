@@ -32,7 +32,10 @@ def owners(count, **fields):
         (2 * CARD, CARD, 2),
         ("32Gi", 0, 2),
         (3 * CARD, 2 * CARD, 1),
-        (3 * CARD, 2 * CARD + 1, 0),
+        (3 * CARD, 2 * CARD + 1, 1),
+        (3 * CARD, 3 * CARD, 0),
+        (CARD, None, 1),
+        (CARD, "lots", 1),
         (CARD - 1, 0, 0),
     ],
 )
@@ -56,9 +59,7 @@ BUDGET = manifest(
     ("cluster", "fields"),
     [
         (lambda: lent(owed=None), {}),
-        (lambda: lent(theirs=None), {}),
-        (lambda: lent(theirs="lots"), {}),
-        (lambda: lent(priority=1), {}),
+        (lambda: lent(priority=2_000_000_000), {}),
         (lambda: lent(BUDGET), {}),
         (lambda: lent(preemptionExempt={"namespaces": ["borrower"]}), {}),
         (lambda: lent(queue={"minRuntime": 1000}), {}),
@@ -90,7 +91,7 @@ def test_a_group_reclaims_only_if_all_of_it_can_start():
 
 def test_a_borrowing_group_goes_whole_or_not_at_all():
     members = in_group([on("n", at, f"b{at}", namespace="borrower") for at in range(2)], "g")
-    for theirs, evicted in ((0, {"b0", "b1"}), (CARD, set())):
+    for theirs, evicted in ((0, {"b0", "b1"}), (CARD, {"b0", "b1"}), (2 * CARD, set())):
         cluster = Busy(cards("n", 2), *members, guarantee("owner", CARD), guarantee("borrower", theirs))
         cluster.add(*owners(1), wait=60)
         assert set(cluster.evicted) == evicted

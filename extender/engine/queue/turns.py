@@ -1,0 +1,86 @@
+"""Whose turn it is: by priority, then teams below their guarantee, then by use for weight, then by age."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache
+
+from extender.engine.cache.cache import Part
+from extender.engine.job import Job
+from extender.model.quota import Charge
+from extender.model.request import Request
+from extender.model.rules import NodeRules, node_rules
+from extender.model.team import SYSTEM_PRIORITY, Team
+from extender.placement.rules import admitting
+from extender.placement.when_empty import when_empty
+
+Rank = tuple[int, bool, float, float, int]
+_REMEMBERED_KINDS = 1024
+
+
+@dataclass
+class Turns(Part):
+    # By a count of the ledger's `registrations`, and a kind of pod: what it would book on each kind of node.
+    _alone: LRUCache[tuple[int, Request, NodeRules], list[Charge]] = field(
+        default_factory=lambda: LRUCache(_REMEMBERED_KINDS)
+    )
+
+    def rank(self, job: Job) -> Rank:
+        """The lowest goes first. A guarantee counts only for a job that could use its model."""
+        teams = self._ledger.usage.teams
+        team = teams.of(job.shape.namespace)
+        is_below = bool(team.guarantees) and any(
+            teams.unused(team, each) > 0 for way in self._ways(job) for each in team.guarantees_covering(way)
+        )
+        return (
+            -job.shape.priority,
+            not is_below,
+            teams.standing(team, self._ledger.now),
+            job.since,
+            job.number,
+        )
+
+    def passes(self, job: Job, holder: Job) -> bool:
+        """Whether it goes before the reservation of another job.
+
+        The teams' order shifts all the time, so a team that was behind when the cards were reserved stays so.
+        """
+        teams = self._ledger.usage.teams
+        if job.shape.namespace == holder.shape.namespace and not teams.has_guarantees:
+            return _within_team(job) < _within_team(holder)
+        team, other = teams.of(job.shape.namespace), teams.of(holder.shape.namespace)
+        if team.name == other.name:
+            return self.rank(job) < self.rank(holder)
+        priority, theirs = job.shape.priority, holder.shape.priority
+        if max(priority, theirs) < SYSTEM_PRIORITY and (
+            (is_owed := self._is_owed(job, team)) != self._is_owed(holder, other)
+        ):
+            return is_owed
+        if priority != theirs:
+            return priority > theirs
+        return team.name in holder.teams_ahead and self.rank(job) < self.rank(holder)
+
+    def _is_owed(self, job: Job, team: Team) -> bool:
+        is_owed = self._ledger.usage.teams.is_owed
+        return bool(team.guarantees) and any(is_owed(team, way) for way in self._ways(job))
+
+    def _ways(self, job: Job) -> list[Charge]:
+        """What it would book on each kind of node, if all of its GPU pods were of the commonest kind."""
+        ledger = self._ledger
+        if job.ways_as_of != (stamp := (ledger.registrations, len(job.pods), id(job.shape))):
+            kinds = Counter(
+                (ledger.registrations, each.request, node_rules(each.pod.spec))
+                for each in job.pods.values()
+                if isinstance(each.request, Request) and each.request.asks
+            )
+            job.ways, job.ways_as_of = [], stamp
+            for kind, _ in kinds.most_common(1):
+                if kind not in self._alone:
+                    found = when_empty(ledger, kind[1]).by_charge(admitting(ledger, kind[2]))
+                    self._alone[kind] = [charge for charge, _ in found]
+                job.ways = [each.times(kinds.total()) for each in self._alone[kind]]
+        return job.ways
+
+
+def _within_team(job: Job) -> tuple[int, float, int]:
+    return -job.shape.priority, job.since, job.number

@@ -25,7 +25,8 @@ class Wait(NamedTuple):
 
     # Infinite where a pod has no deadline.
     start: float
-    pods: int
+    # Each counts by `_weight`.
+    pods: float
 
 
 @dataclass
@@ -53,7 +54,7 @@ class Soonest(Part):
             endings = {each.pod.uid: self._ending(each, now) for each in going}
 
             def price(allocations: list[Allocation]) -> Cost:
-                return _cost([endings[each.pod.uid] for each in allocations], now)
+                return _cost([(*endings[each.pod.uid], _weight(each)) for each in allocations], now)
 
             found = blockers(node, request, staying, going, price)
             return None if found is None else price(found)
@@ -91,7 +92,7 @@ class Soonest(Part):
             is_separated = any(each.separating_keys(allocation.pod) for each in rules)
             if is_separated or not _all_fit(node, allocations, requests):
                 in_the_way.append(node.remove(allocation.pod.uid))
-        return Wait(self._ending(in_the_way[0], now)[0] if in_the_way else now, len(in_the_way))
+        return Wait(self._ending(in_the_way[0], now)[0] if in_the_way else now, sum(map(_weight, in_the_way)))
 
     def _in_order_of_ending(
         self, names: list[str], lifted: Collection[str], before: float, now: float
@@ -147,10 +148,17 @@ class Soonest(Part):
         return (math.inf, self._cache.running.age(allocation.pod.uid, now)) if end is None else (end, 0)
 
 
-def _cost(endings: list[tuple[float, float]], now: float) -> Cost:
-    # Their number counts for more than their age: each must end, and a young one may yet last.
-    burden = sum([math.sqrt(max(0, age) + _YOUNG_SECONDS) for end, age in endings if end == math.inf])
-    return max(endings)[0] if endings else now, burden, len(endings)
+def _weight(allocation: Allocation) -> float:
+    """A large pod's cards come free together, reserved or not. Only draining small ones adds such room."""
+    return math.sqrt(max(1, len(allocation.uses)))
+
+
+def _cost(pods: list[tuple[float, float, float]], now: float) -> Cost:
+    """Each has its end, age and weight. Their number counts for more than their age, as each must end."""
+    endless = [
+        weight * math.sqrt(max(0, age) + _YOUNG_SECONDS) for end, age, weight in pods if end == math.inf
+    ]
+    return max(pods)[0] if pods else now, sum(endless), len(pods)
 
 
 def _all_fit(node: NodeState, allocations: list[Allocation], requests: Mapping[str, Request]) -> bool:

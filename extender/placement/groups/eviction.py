@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 from extender.ledger.allocation import Allocation
 from extender.ledger.columns import Mask
 from extender.ledger.ledger import View
+from extender.ledger.node_state import NodeState
 from extender.ledger.views import Snapshot, vacated
 from extender.model.request import Request
-from extender.placement.fit import allocation_refusal
+from extender.placement.fit import allocation_refusal, fits
 from extender.placement.groups.check import RunningQuota
 from extender.placement.groups.filling import Fit
 from extender.placement.groups.gang import Gang
@@ -70,9 +71,20 @@ class _PlannedNodes:
     def _names(self, victim: Victim) -> set[str]:
         return {each.node for each in victim.allocations} & self._nodes.keys()
 
-    def _has_room(self, name: str, spared: Victim) -> bool:
+    def closed_by(self, victim: Victim) -> set[str]:
+        """The nodes that would take no member at all if it stayed."""
+        requests, nodes = (
+            set(self._requests.values()),
+            (self._with(name, victim) for name in self._names(victim)),
+        )
+        return {node.name for node in nodes if not any(fits(node, each) for each in requests)}
+
+    def _with(self, name: str, spared: Victim) -> NodeState:
         gone = (each for victim, own in self._doomed[name].items() if victim is not spared for each in own)
-        node = vacated(self._nodes[name], gone)
+        return vacated(self._nodes[name], gone)
+
+    def _has_room(self, name: str, spared: Victim) -> bool:
+        node = self._with(name, spared)
         for allocation in self._planned[name]:
             if allocation_refusal(node, self._requests[allocation.pod.uid], allocation) is not None:
                 return False
@@ -137,15 +149,21 @@ class GroupEviction:
         replans = _REPLANNING_WORK // len(plan)
         doomed = pool if len(pool) <= replans else (yield from self._needed_by(plan, pool))
         is_minimal, nodes = doomed is not pool, self._planned_nodes(plan, doomed)
+        # The nodes that no plan can do without, so that their other victims need no further try.
+        vital = set[str]()
         for victim in doomed[:replans]:
             yield
             rest = [other for other in doomed if other is not victim]
             if not self._rules.minds(victim.allocations) and nodes.have_room_for(victim):
                 nodes.spare(victim)
                 doomed = rest
+            elif not vital.isdisjoint(closed := nodes.closed_by(victim)):
+                continue
             elif (other_plan := (yield from self._next_plan(rest))) is not None:
                 doomed, plan, is_minimal = rest, other_plan, False
                 nodes = self._planned_nodes(plan, doomed)
+            elif len(victim.allocations) == 1 and not self._rules.kinds:
+                vital |= closed
         if not is_minimal or self._rules.kinds:
             doomed = yield from self._needed_by(plan, doomed)
         return doomed, plan

@@ -37,7 +37,9 @@ class _Life:
 class QueueRun(SimulatedCluster):
     def __init__(self, settings: Settings, nodes: Sequence[NodeFacts], guarantees: Mapping[str, int]) -> None:
         """`guarantees` are in thousandths of a card, by namespace."""
-        super().__init__(settings_for_traces(replace(settings, topology_levels=())))
+        # Nobody reads a report here, and its search would be most of the run's work.
+        queue = replace(settings.queue, moves="never") if settings.queue.moves == "report" else settings.queue
+        super().__init__(settings_for_traces(replace(settings, topology_levels=(), queue=queue)))
         self.engine.placer.full_account = 0
         self.history = History()
         self._lives: dict[str, _Life] = {}

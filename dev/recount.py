@@ -174,6 +174,16 @@ def locks_left(nodes: Iterable[Json]) -> list[str]:
     return [f"{name_of(node)} is locked: {records.lock_of(node)}" for node in nodes if records.lock_of(node)]
 
 
+def _as_shown(card: Card, use: Use, pods: Iterable[Json]) -> Use:
+    """A MIG card with no place left shows as full, and none with more than its cores."""
+    if not card.profiles:
+        return use
+    taken = [each for pod in pods for each in instances.lasting_shares(pod)]
+    if any(instances.room_for(profile, card, taken) for profile in card.profiles):
+        return Use(use.memory, min(use.cores, card.cores), use.slots)
+    return Use(card.memory, card.cores, use.slots)
+
+
 def ledger_differences(ledger: Mapping[str, Json], nodes: Iterable[Json], pods: Iterable[Json]) -> list[str]:
     """Compares the service's /api/v1/nodes, keyed by node name, with the cluster."""
     shown, counted = dict[str, Use](), dict[str, Use]()
@@ -185,7 +195,7 @@ def ledger_differences(ledger: Mapping[str, Json], nodes: Iterable[Json], pods: 
             else:
                 shown[card["uuid"]] = Use(card["usedMemory"], card["usedCores"], card["usedSlots"])
     for count in count_nodes(nodes, pods):
-        counted |= {uuid: count.used[uuid] for uuid in count.cards}
+        counted |= {uuid: _as_shown(card, count.used[uuid], count.pods) for uuid, card in count.cards.items()}
         for resource in filter(count.offered.get, count.counted):
             counted[f"{resource} of {count.name}"] = Use(
                 slots=int(count.offered[resource] - count.free[resource])

@@ -85,7 +85,7 @@ async def test_a_namespace_takes_back_its_guarantee_and_no_more(start, api):
     before = {name: cluster.pod(name) for name in ("b0", "b1")}
     (owed,) = await cluster.submit(gpu_pod("owed", CARD, namespace="owner"))
     (victim,) = await eventually(lambda: cluster.removed, "a reclaim")
-    assert "owner/owed" in (await cluster.event(before[victim], "Reclaimed"))["message"]
+    assert (await cluster.event(before[victim], "Reclaimed"))["message"].endswith("another team's pod")
     await cluster.service.restart()
     await cluster.submit(gpu_pod("more", CARD, namespace="owner"))
     cluster.kubelet.let_go(victim)

@@ -59,14 +59,15 @@ async def test_an_installed_wheel_schedules_a_pod_and_runs_each_command(start, t
         commands = (
             ["--version"],
             ["scheduler-config", f"--url={demo.url}"],
-            *([*each, f"--url={demo.url}"] for each in (["top"], ["explain", "research/sweep"], ["plan"])),
+            ["explain", "research/sweep", f"--url={demo.url}"],
+            *([each, f"--url={demo.url}"] for each in ("top", "plan", "settings")),
             ["check", dump],
             ["replay", *trace],
             ["simulate", *trace, "--html=waits.html"],
             ["ab", *arm_flags(tmp_path, {}, {}), dump, "--fill", "--html=report.html"],
         )
         offered = {each.callback.__name__.replace("_", "-") for each in app.registered_commands}
-        assert {words[0] for words in commands} == offered - {"serve"} | {"--version"}
+        assert {words[0] for words in commands} == offered - {"serve", "dashboard"} | {"--version"}
         for words in commands:
             assert subprocess.check_output([command, *words], cwd=tmp_path)
     finally:

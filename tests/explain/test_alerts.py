@@ -16,6 +16,7 @@ from dev.chart.helm import render
 from dev.objects import card, gpu_pod, node
 from dev.polling import eventually
 from dev.processes import LOOPBACK, Process, free_port
+from extender.engine.decisions import WAIT_ENDED, Decision
 from tests.explain.served import ODD_TEXT
 from tests.manual.pages import PAGES, blocks
 from tests.unit.ledgers import running
@@ -115,7 +116,7 @@ async def test_each_grafana_query_has_an_answer_and_a_standby_doubles_none(serve
 
     async def answered():
         shown = {}
-        sites[0].service.meters.waited(8, 60)
+        sites[0].service.meters.count(Decision(WAIT_ENDED, waited=(8, 60)))
         for panel in dashboard["panels"]:
             for target in panel["targets"]:
                 result = (await read("query", query=filled_in(target["expr"])))["result"]

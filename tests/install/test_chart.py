@@ -367,7 +367,7 @@ def test_exactly_the_kinds_that_are_on_may_be_read(ignored):
         (verb, resource.api.split("/")[1], resource.plural, None)
         for each in WORKLOADS.values()
         if not (each.built_in or each.kind in ignored)
-        for resource in each.resources
+        for resource in (*each.resources, *([each.revision.resource] if each.revision else ()))
         for verb in ("list", "watch")
     }
 

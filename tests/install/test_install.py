@@ -180,7 +180,7 @@ async def test_two_arms_install_side_by_side(api, control_plane, kubelet, releas
     await release.install(arm("a"))
     second = Release(control_plane, api, tmp_path, "second")
     try:
-        with pytest.raises(HelmError, match="cardledger:schedulerName:arm-a"):
+        with pytest.raises(HelmError, match=r"ClusterRole \S*arm-a\S* in namespace .* exists"):
             await second.install(arm("a"))
         await second.install(arm("b"))
         for name, each in {"a": release, "b": second}.items():

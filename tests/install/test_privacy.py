@@ -149,6 +149,7 @@ async def test_the_service_monitors_token_reads_every_series_and_status_api_open
     (endpoint,) = release.manifests.one("ServiceMonitor")["spec"]["endpoints"]
     source = endpoint["authorization"]["credentials"]
     secret = await api.get("Secret", source["name"], release.namespace)
+    await eventually(lambda: replica.metric("cardledger_leader"))
     assert 'pod="shown"' in await replica.scrape(base64.b64decode(secret["data"][source["key"]]).decode())
 
     replica = await release.roll_out({"status": {"api": True}})

@@ -28,6 +28,11 @@ JOB, JOB_PODS = job_and_pods(1, 1, uid="odd")
 ODD = gpu_pod("odd", 1000, uid="odd")
 
 
+@pytest.fixture
+def no_failure_is_logged():
+    """Here every test causes one."""
+
+
 def fail(monkeypatch, owner, name, mark):
     """Has the function fail whenever one of its arguments shows the mark."""
     real = getattr(owner, name)

@@ -328,8 +328,9 @@ async def test_a_setting_keeps_an_init_containers_share(story, keep):
         "staged",
         {"initContainerStatuses": [{"name": "load", "state": {"terminated": {"exitCode": 0}}}]},
     )
+    story.scheduler.paused = True
     await story.add(gpu_pod("second", 15000))
-    assert ("second" in story.placements) != keep
+    assert bool(story.filter("second").passed) != keep
 
 
 @told

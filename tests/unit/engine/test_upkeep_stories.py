@@ -269,7 +269,11 @@ async def test_a_pod_that_waits_for_an_hour_is_quiet(story, grouped, obstacle):
     assert (story.evicted, [unresolvable for _, unresolvable in answers]) == (set(), [True])
     # Each change to the pod makes kube-scheduler write an event of its own.
     assert len(events) <= 5
-    assert story.cluster.patches["urgent"] <= (20 if obstacle in ("refused eviction", "denied") else 2)
+    tries, reservation = (
+        20 if obstacle in ("refused eviction", "denied") else 2,
+        obstacle == "refused eviction",
+    )
+    assert story.cluster.patches["urgent"] <= tries + reservation
 
 
 @pytest.mark.parametrize("tenant", [LOW, HIGH], ids=["evicted", "ends"])

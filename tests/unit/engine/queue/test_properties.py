@@ -84,5 +84,5 @@ def test_with_reservations_every_job_that_fits_an_empty_cluster_starts(seed):
 
 
 def test_without_them_the_same_stream_starves_a_job():
-    cluster = flooded(0, {"moves": "never"})
+    cluster = flooded(0, {"reserveAfter": "never", "moves": "never"})
     assert set(cluster.large) - cluster.started.keys()

@@ -41,7 +41,7 @@ def test_the_cards_drain_for_the_job(restart):
     small = decoded(job("small"))
     assert str(cluster.engine.filter(small, ["n"], cluster.now).refused["n"]).startswith("NodeReserved")
     cluster.add(job("small"))
-    assert "reserved for pod default/wide" in cluster.notes("small")
+    assert "reserved for pod default/wide" in cluster.explain("small").summary
     cluster.end("last")
     assert cluster.started.keys() == {"wide"}
     assert not cluster.engine.ledger.holds

@@ -1,6 +1,6 @@
 """Runs every check that the snapshot allows."""
 
-from extender.check import neighbours, nodes, pods, quotas
+from extender.check import neighbours, nodes, pods, quotas, teams
 from extender.check.findings import Finding, Report
 from extender.check.hami_release import HamiRelease
 from extender.check.snapshot import Snapshot
@@ -29,6 +29,8 @@ def check(snapshot: Snapshot, settings: Settings, mode: GpuMode, now: float) -> 
         *neighbours.check_dra(snapshot, ledger, settings),
         *neighbours.check_autoscalers(snapshot, ledger, settings),
     ]
+    if "Node" not in snapshot.unread:
+        findings += teams.check_teams(ledger)
     if not {"Node", "Pod"} & snapshot.unread.keys():
         findings += pods.check_running(snapshot, ledger, settings)
         findings += nodes.check_locks(snapshot, now)
@@ -48,11 +50,12 @@ def check(snapshot: Snapshot, settings: Settings, mode: GpuMode, now: float) -> 
 
 def _ledger(snapshot: Snapshot, settings: Settings) -> Ledger:
     """As the service would have it after a start."""
-    ledger = Ledger(len(settings.topology_levels))
+    ledger = Ledger(len(settings.topology_levels), settings)
     for node in snapshot.nodes:
         ledger.set_node(read_node(node, settings))
     for quota in snapshot.objects["ResourceQuota"]:
         ledger.usage.set_quota(quota.metadata.namespace, quota.metadata.name, read_quota(quota, settings))
+        ledger.usage.teams.see_quota(quota.metadata.namespace, quota.metadata.name, quota)
     holds = Holds(ledger)
     for pod in snapshot.pods:
         if name := pod.spec.node_name:

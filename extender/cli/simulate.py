@@ -1,5 +1,6 @@
 """`simulate`: the engine on a simulated clock, with waiting, groups, evictions and moves."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from extender.cli.client import AsJson
 from extender.cli.files import check_output, read_settings, read_trace, write_file
 from extender.cli.long_runs import Progress, show_rows
 from extender.cli.screen import show, show_json
+from extender.cli.terminal import printable
 from extender.model.errors import InputError, quoted
 from extender.model.limits import MAX_CARD_AMOUNT
 from extender.model.quantity import counting_number
@@ -30,6 +32,8 @@ def simulate(
 ) -> None:
     """Run a trace on a simulated clock, and show how long jobs wait under the settings."""
     # Imported here so that the other commands start without NumPy.
+    from extender.engine.work import finish
+    from extender.explain.team_problems import team_problems
     from extender.simulation import trace
     from extender.simulation.queueing import figures, history, wording
     from extender.simulation.queueing.plain import PlainQueue
@@ -46,14 +50,22 @@ def simulate(
     )
     jobs, progress = history.jobs_of(offered), Progress()
     run = QueueRun(settings, cluster, {name: cards * trace.MILLI for name, cards in guarantees.items()})
+    problems = [each.text for each in finish(team_problems(run.engine.ledger), 0)]
+    problems += [
+        f"a trace's namespaces have no labels, so team {name} has only those that it lists"
+        for name, each in settings.teams.items()
+        if each.namespace_selector is not None
+    ]
+    for problem in problems:
+        print(f"cardledger: {printable(problem)}", file=sys.stderr)
     played = run.play(progress(jobs, "Simulating"), history.span_of(offered))
     plain = PlainQueue(cluster).run(progress(jobs, "Simulating the plain queue"))
     capacity = trace.MILLI * sum(len(node.cards) for node in cluster)
     result = figures.Simulation(
         str(pods),
         len(offered),
-        figures.measure(played, jobs, capacity),
-        figures.measure(plain, jobs, capacity),
+        figures.measure(played, jobs, capacity, run.engine.teams),
+        figures.measure(plain, jobs, capacity, run.engine.teams),
     )
     if timeline is not None:
         write_file(timeline, history.timeline_csv(played))
@@ -62,8 +74,9 @@ def simulate(
     if as_json:
         show_json(result)
         return
-    for rows in (wording.summary_rows, wording.wait_rows, wording.allocation_rows):
-        show_rows(rows(result))
+    tables = wording.summary_rows, wording.wait_rows, wording.team_rows, wording.allocation_rows
+    for rows in filter(None, (each(result) for each in tables)):
+        show_rows(rows)
         show([[]])
     show([[(wording.NOTE, "dim")]])
 

@@ -36,10 +36,18 @@ def group_title(engine: EngineView, pod: PodFacts) -> str | None:
 
 
 def is_in_group_called(engine: EngineView, pod: PodFacts, name: str) -> bool:
+    return name in names_of_job(engine, pod)
+
+
+def names_of_job(engine: EngineView, pod: PodFacts) -> tuple[str, ...]:
+    """Those by which a user may know the pod's workload."""
     if (group := engine.groups.get(pod.uid)) is None:
-        named = (pod.group and pod.group.name, *map(pod.labels.get, _WORKLOAD_LABELS))
-        return name in named
-    return name in (group.members.key.name, group.members.title[1], group.members.object_key[2])
+        # A Deployment's pods bear its name, and then their template's hash.
+        revision = pod.labels.get("pod-template-hash")
+        deployment = revision and pod.name.rpartition(f"-{revision}-")[0]
+        named = (pod.group.name if pod.group else None, deployment, *map(pod.labels.get, _WORKLOAD_LABELS))
+        return tuple(sorted(set(filter(None, named))))
+    return tuple(sorted({group.members.key.name, group.members.title[1], group.members.object_key[2]}))
 
 
 def hardest_member(engine: EngineView, entry: PendingPod, now: float) -> PendingPod:

@@ -9,7 +9,8 @@ log = logging.getLogger(__name__)
 
 def log_decision(decision: Decision) -> None:
     if summary := decision.act.summary:
-        pod = next(iter(decision.pods), None)
+        act, pod = decision.act, next(iter(decision.pods), None)
         facts = {"pod": pod, "node": decision.node, "for": decision.for_whom, "detail": decision.message}
-        level = logging.INFO if pod or decision.act.severity == "Normal" else logging.WARNING
+        facts |= {"event": act.event, "rule": act.rule}
+        level = logging.INFO if pod or act.severity == "Normal" else logging.WARNING
         log.log(level, summary, extra={key: str(value) for key, value in facts.items() if value})

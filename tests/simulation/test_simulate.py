@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 
 import pytest
 
@@ -153,3 +154,24 @@ def test_the_plain_queue_gives_the_known_figures():
     )
     measured = figures.measure(PlainQueue(nodes).run(jobs), jobs, 128 * trace.MILLI)
     assert (measured.large.p95, round(measured.allocation, 1)) == (38191, 80.3)
+
+
+def test_teams_that_always_have_work_waiting_get_card_hours_by_their_weights(tmp_path):
+    chance, weights = random.Random(0), {"a": 1, "b": 1, "c": 2}
+    # The first team floods the queue before the others come.
+    pods = [
+        pod(
+            f"{name}{at}",
+            start,
+            start + chance.randrange(300, 2700),
+            chance.choice([1, 1, 2]),
+            namespace=name,
+        )
+        for start, (name, weight) in enumerate(weights.items())
+        for at in range(36 * weight)
+    ]
+    teams = {name: {"namespaces": [name], "weight": weight} for name, weight in weights.items()}
+    report, _ = simulated(tmp_path, {"n": 7}, pods, {"teams": teams})
+    shares = {name: each["contendedShare"] for name, each in report["engine"]["teams"].items()}
+    assert shares == pytest.approx({"a": 25, "b": 25, "c": 50}, rel=0.05)
+    assert report["baseline"]["teams"]["a"]["contendedShare"] > 35

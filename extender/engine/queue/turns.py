@@ -30,7 +30,7 @@ class Turns(Part):
         teams = self._ledger.usage.teams
         team = teams.of(job.shape.namespace)
         is_below = bool(team.guarantees) and any(
-            teams.unused(team, each) > 0 for way in self._ways(job) for each in team.guarantees_covering(way)
+            teams.unused(team, each) > 0 for way in self.ways(job) for each in team.guarantees_covering(way)
         )
         return (
             -job.shape.priority,
@@ -62,9 +62,9 @@ class Turns(Part):
 
     def _is_owed(self, job: Job, team: Team) -> bool:
         is_owed = self._ledger.usage.teams.is_owed
-        return bool(team.guarantees) and any(is_owed(team, way) for way in self._ways(job))
+        return bool(team.guarantees) and any(is_owed(team, way) for way in self.ways(job))
 
-    def _ways(self, job: Job) -> list[Charge]:
+    def ways(self, job: Job) -> list[Charge]:
         """What it would book on each kind of node, if all of its GPU pods were of the commonest kind."""
         ledger = self._ledger
         if job.ways_as_of != (stamp := (ledger.registrations, len(job.pods), id(job.shape))):

@@ -8,7 +8,11 @@ import msgspec
 import numpy as np
 
 from extender.engine.view import size_class
+from extender.ledger.teams import Teams
+from extender.model.settings import Settings
+from extender.model.team import Team
 from extender.simulation.queueing.history import History, Job, arrival_of
+from extender.simulation.trace import MILLI
 
 # A job is large if a pod of it asks for this many cards.
 LARGE_CARDS = 8
@@ -30,6 +34,14 @@ class Waits(_Struct, frozen=True):
     max: int | None
 
 
+class TeamFigures(_Struct, frozen=True):
+    weight: float
+    card_hours: float
+    # Its percent of the card-hours that were used while every team had a job waiting. None if that never was.
+    contended_share: float | None
+    waits: Waits
+
+
 class Figures(_Struct, frozen=True):
     # Percent of all the cards' memory: the mean from the first arrival to the last.
     allocation: float
@@ -44,6 +56,7 @@ class Figures(_Struct, frozen=True):
     curve: list[tuple[float, float]]
     # Seconds, and the percent of the large jobs that started within them.
     large_curve: list[tuple[int, float]]
+    teams: dict[str, TeamFigures]
 
 
 class Simulation(_Struct, frozen=True):
@@ -53,18 +66,21 @@ class Simulation(_Struct, frozen=True):
     baseline: Figures
 
 
-def measure(history: History, jobs: Sequence[Job], capacity: int) -> Figures:
+def measure(history: History, jobs: Sequence[Job], capacity: int, teams: Teams | None = None) -> Figures:
+    teams = teams or Teams(Settings())
     starts: dict[str, int] = {}
     for event in history.events:
         starts.setdefault(event.pod.name, event.time)
     large: list[int | None] = []
     other: list[int | None] = []
     by_size: dict[str, list[int | None]] = {}
+    by_team: dict[Team, list[tuple[Job, int | None]]] = {}
     for job in sorted(jobs, key=_cards):
         started = all(pod.name in starts for pod in job)
         wait = max(starts[pod.name] for pod in job) - arrival_of(job) if started else None
         (large if any(pod.shape.cards >= LARGE_CARDS for pod in job) else other).append(wait)
         by_size.setdefault(size_class(_cards(job)), []).append(wait)
+        by_team.setdefault(teams.of(job[0].traits.namespace), []).append((job, wait))
     curve = _curve(history, arrival_of(jobs[0]), arrival_of(jobs[-1]), capacity)
     return Figures(
         statistics.fmean(each for _, each in curve),
@@ -76,7 +92,47 @@ def measure(history: History, jobs: Sequence[Job], capacity: int) -> Figures:
         history.evicted["reclaims"],
         curve,
         _distribution(large),
+        _team_figures(
+            history, by_team, max(arrival_of(jobs[-1]), history.events[-1].time if history.events else 0)
+        ),
     )
+
+
+def _team_figures(
+    history: History, by_team: dict[Team, list[tuple[Job, int | None]]], end: int
+) -> dict[str, TeamFigures]:
+    """A pod that never ends counts up to the `end`."""
+    numbers = {job[0].traits.namespace: at for at, jobs in enumerate(by_team.values()) for job, _ in jobs}
+    # A time and a team, and the changes to its thousandths of cards and to its waiting jobs.
+    changes = [
+        (
+            each.time,
+            numbers[each.pod.traits.namespace],
+            each.pod.shape.gpu * (1 if each.event == "start" else -1),
+            0,
+        )
+        for each in history.events
+    ]
+    for at, jobs in enumerate(by_team.values()):
+        changes += [(arrival_of(job), at, 0, 1) for job, _ in jobs]
+        changes += [(arrival_of(job) + wait, at, 0, -1) for job, wait in jobs if wait is not None]
+    booked, waiting, used, contended = np.zeros((4, len(by_team)))
+    last = 0
+    for time, at, cards, more in [*sorted(changes), (end, 0, 0, 0)]:
+        if time > last:
+            used += booked * (time - last)
+            contended += booked * (time - last) * waiting.all()
+        last, booked[at], waiting[at] = time, booked[at] + cards, waiting[at] + more
+    figures = {
+        team.name: TeamFigures(
+            team.weight,
+            float(used[at] / MILLI / 3600),
+            float(100 * contended[at] / contended.sum()) if contended.any() else None,
+            _waits([wait for _, wait in jobs]),
+        )
+        for at, (team, jobs) in enumerate(by_team.items())
+    }
+    return dict(sorted(figures.items()))
 
 
 def _cards(job: Job) -> int:

@@ -3,7 +3,7 @@
 from extender.model.words import counted
 from extender.simulation.chart import Series, line_chart
 from extender.simulation.page import document, table
-from extender.simulation.queueing.figures import LARGE_CARDS, Figures, Simulation, Waits
+from extender.simulation.queueing.figures import LARGE_CARDS, Figures, Simulation, TeamFigures, Waits
 from extender.simulation.wording import Row
 
 _PERIODS = 6
@@ -50,6 +50,28 @@ def wait_rows(simulation: Simulation) -> list[Row]:
     return [header, *(row(size, waits, plain[size]) for size, waits in simulation.engine.by_size.items())]
 
 
+def team_rows(simulation: Simulation) -> list[Row]:
+    """Empty for a trace of one team."""
+    teams, plain = simulation.engine.teams, simulation.baseline.teams
+
+    def share(figures: TeamFigures) -> str:
+        return "-" if figures.contended_share is None else f"{figures.contended_share:.1f}%"
+
+    header = ("Team", "Weight", "Card-hours", "Mean wait", "Share while all wait", "Plain queue's share")
+    rows = [
+        (
+            name,
+            f"{each.weight:g}",
+            f"{each.card_hours:,.1f}",
+            _seconds(each.waits.mean),
+            share(each),
+            share(plain[name]),
+        )
+        for name, each in teams.items()
+    ]
+    return [header, *rows] if len(rows) > 1 else []
+
+
 def allocation_rows(simulation: Simulation) -> list[Row]:
     curves = simulation.engine.curve, simulation.baseline.curve
     step = len(curves[0]) // _PERIODS
@@ -80,6 +102,7 @@ def render(simulation: Simulation) -> str:
         f"<section><div>{table(summary_rows(simulation))}<p><small>{NOTE}</small></p></div></section>",
         f"<section>{''.join(charts)}</section>",
         f"<h2>Waits by size</h2><section>{table(wait_rows(simulation))}</section>",
+        *(f"<h2>Teams</h2><section>{table(rows)}</section>" for rows in [team_rows(simulation)] if rows),
     )
 
 

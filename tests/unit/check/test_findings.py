@@ -19,12 +19,13 @@ from dev.objects import (
     card,
     container,
     gpu_pod,
+    guarantee,
     manifest,
     node,
     pod,
     with_metadata,
 )
-from extender.check import hami_release, neighbours, nodes, pods, quotas, report, snapshot
+from extender.check import hami_release, neighbours, nodes, pods, quotas, report, snapshot, teams
 from extender.check.findings import Finding
 from extender.cli.main import app
 from extender.devices.lock import Holder, format_lock
@@ -107,6 +108,24 @@ SIDECAR = with_metadata(
 )
 # The finding, the objects, the settings, and what it must say.
 CASES = [
+    (
+        teams.UNKNOWN_MODEL,
+        [NODE],
+        {"teams": {"t": {"namespaces": ["x"], "cards": {"L40S": {"cap": 1}}}}},
+        "Team t teams.t.cards.L40S matches no card",
+    ),
+    (
+        teams.EXCEEDED,
+        [NODE],
+        {"teams": {"t": {"namespaces": ["x"], "cards": {"l4": {"guarantee": 2}}}}},
+        "add up to 2 cards, and the cluster has 1",
+    ),
+    (
+        teams.IGNORED,
+        [NODE, guarantee("x", 1000)],
+        {"teams": {"t": {"namespaces": ["x"]}}},
+        "the namespace is in team t",
+    ),
     (
         nodes.UNREADABLE,
         [with_metadata(NODE, annotations={REGISTER: "[{"})],
@@ -306,7 +325,7 @@ def test_an_object_that_cannot_be_decoded_is_a_blocker():
 
 
 def test_every_finding_has_a_case_and_a_row_in_the_docs():
-    modules = (hami_release, neighbours, nodes, pods, quotas, report)
+    modules = (hami_release, neighbours, nodes, pods, quotas, report, teams)
     findings = {each for module in modules for each in vars(module).values() if isinstance(each, Finding)}
     assert findings == {case[0] for case in CASES} | {report.GARBLED}
     page = (Path(__file__).parents[3] / "docs" / "moving-from-hami.md").read_text()

@@ -80,6 +80,14 @@ node-test: $(VENV)/.dev
 node-run: $(VENV)/.dev
 	$(BIN)/python -m tests.node $(if $(TRACES),--traces $(TRACES)) $(ARGS)
 
+.PHONY: autoscaler-test autoscaling
+
+autoscaler-test: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 3 tests/autoscalers $(ARGS)
+
+autoscaling: $(VENV)/.dev
+	$(BIN)/python -m loadtest.autoscaling $(if $(TRACES),--traces $(TRACES))
+
 .PHONY: cluster-test
 
 cluster-test: $(VENV)/.dev

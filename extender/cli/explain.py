@@ -1,5 +1,6 @@
 """`explain`: why a pod waits, or which cards it has."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated
 from urllib.parse import quote
@@ -12,6 +13,7 @@ from extender.cli.usage_table import UsageTable
 from extender.explain.reports import Explanation, Place, RefusalCount
 from extender.model.errors import InputError, quoted
 
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 _STATE_STYLES = {"bound": "bold green", "held": "bold cyan", "waiting": "bold yellow"}
 
 
@@ -39,13 +41,18 @@ def _lines(told: Explanation) -> Iterator[Line]:
     if told.stale:
         yield [(told.stale, "bold yellow")]
     yield [(f"{told.namespace}/{told.pod}", "bold"), (": ", ""), (told.state, _STATE_STYLES[told.state])]
-    yield [(told.summary, "")]
+    cause, *more = _SENTENCE_END.split(told.summary, maxsplit=1) if told.next_step else [told.summary]
+    yield [(cause, "")]
+    if told.next_step:
+        yield [("Next: ", "bold"), (told.next_step, "")]
+    remedies = [f"- {remedy}" for remedy in told.remedies if remedy != told.next_step]
     sections = {
+        "More on the cause": _plain(more),
         "Asks for": _plain(told.asks),
         "Has": _place(told.place, told.summary),
         f"Refused by {told.nodes - told.fitting} of {told.nodes} nodes": _refusals(told.refusals),
         "Nearest miss": _place(told.nearest, told.summary),
-        "What would make it fit": _plain([f"- {remedy}" for remedy in told.remedies]),
+        f"What {'else ' * (told.next_step in told.remedies)}would make it fit": _plain(remedies),
         "Also": _plain([f"- {note}" for note in told.notes]),
     }
     for title, lines in sections.items():

@@ -85,6 +85,7 @@ class ServeOptions:
     api: ApiOptions | None
     webhook: WebhookOptions | None
     leader_lease: tuple[str, str] | None
+    placeholder_owner: tuple[str, str] | None
     shadow: bool
     record: Path | None
     demo: bool

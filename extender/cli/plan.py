@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from extender.cli.client import AsJson, Client, asks_the_service
 from extender.cli.screen import Line, show, show_json
-from extender.explain.reports import MoreNodes, MovePlan, Plan
+from extender.explain.reports import Asked, MoreNodes, MovePlan, Plan
 from extender.model.words import counted, listed
 
 # A plan yields to kube-scheduler's calls, so a busy service may take long.
@@ -29,6 +29,7 @@ def _lines(told: Plan) -> Iterator[Line]:
         "Start soon, as deadlines end other pods": [
             f"{listed(each.pods)}: by {each.by}" for each in told.soon
         ],
+        "Asked of the autoscaler": list(map(_asked, told.asked)),
         "Uncordon": [f"For {listed(each.pods)}: {listed(each.nodes)}" for each in told.uncordon],
         "Moves": list(map(_moves, told.moves)),
         "Nodes to add" + ", one of" * (len(told.nodes) > 1): list(map(_purchase, told.nodes)),
@@ -51,8 +52,13 @@ def _moves(plan: MovePlan) -> str:
     return f"For {listed(plan.pods)}: move {moves}"
 
 
+def _asked(nodes: Asked) -> str:
+    text = f"{counted(nodes.count, 'node')} of pool {nodes.pool}, since {nodes.since}"
+    text += f", for {listed(nodes.starts)}" * bool(nodes.starts)
+    return f"{text}; starting: {listed(nodes.starting)}" if nodes.starting else text
+
+
 def _purchase(nodes: MoreNodes) -> str:
-    text = (
-        f"{counted(nodes.count, 'node')} like {nodes.like}, for {counted(nodes.pods, 'pod')}: {nodes.shape}"
-    )
+    kind = f"of pool {nodes.pool}" if nodes.pool else f"like {nodes.like}"
+    text = f"{counted(nodes.count, 'node')} {kind}, for {counted(nodes.pods, 'pod')}: {nodes.shape}"
     return f"{text}; not for {listed(nodes.leaves)}" if nodes.leaves else text

@@ -62,6 +62,10 @@ def serve(
         str | None,
         typer.Option(metavar=_NAMESPACED, help="Stand by unless this host's kube-scheduler holds the Lease."),
     ] = None,
+    placeholder_owner: Annotated[
+        str | None,
+        typer.Option(metavar=_NAMESPACED, help="The ConfigMap that owns the pods which ask for nodes."),
+    ] = None,
 ) -> None:
     """Run the extender."""
     if (kubeconfig is not None) + (cluster is not None) + demo > 1:
@@ -87,6 +91,9 @@ def serve(
         api=ApiOptions.parse(api_listen, api_service),
         webhook=WebhookOptions.parse(webhook_listen, webhook_cert_dir, webhook_secret, webhook_configuration),
         leader_lease=None if leader_lease is None else namespaced("--leader-lease", leader_lease),
+        placeholder_owner=None
+        if placeholder_owner is None
+        else namespaced("--placeholder-owner", placeholder_owner),
         shadow=shadow,
         record=record,
         demo=demo,

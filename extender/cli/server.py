@@ -68,6 +68,7 @@ class _Server:
             cluster,
             shadow=options.shadow,
             standby=options.leader_lease is not None,
+            placeholder_owner=options.placeholder_owner,
             recorder=stack.enter_context(closing(Recorder(options.record))) if options.record else None,
         )
         self._certificate = ServingCertificate()

@@ -20,6 +20,7 @@ PODS = Resource("api/v1", "pods", "Pod")
 EVENTS = Resource("api/v1", "events", "Event")
 QUOTAS = Resource("api/v1", "resourcequotas", "ResourceQuota")
 NAMESPACES = Resource("api/v1", "namespaces", "Namespace")
+CONFIG_MAPS = Resource("api/v1", "configmaps", "ConfigMap")
 BUDGETS = Resource("apis/policy/v1", "poddisruptionbudgets", "PodDisruptionBudget")
 VERSION, KUEUE_GROUP = "version", "apis/kueue.x-k8s.io"
 # How the API server's refusal of a change to a pod's spec begins.
@@ -88,6 +89,10 @@ class Cluster(Protocol):
         """`metadata` holds the Binding's preconditions, and what to merge into the pod."""
 
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None: ...
+
+    async def patch_pod_status(self, namespace: str, name: str, status: Json) -> None: ...
+
+    async def delete_pod(self, namespace: str, name: str, uid: str) -> None: ...
 
     async def close(self) -> None: ...
 

@@ -133,6 +133,13 @@ class EmbeddedCluster:
         if not dry_run:
             self.delete(PODS, namespace, name)
 
+    async def patch_pod_status(self, namespace: str, name: str, status: Json) -> None:
+        self.stores[PODS.kind].patch((namespace, name), {"status": status})
+
+    async def delete_pod(self, namespace: str, name: str, uid: str) -> None:
+        self.stores[PODS.kind].load((namespace, name), {"uid": uid})
+        self.delete(PODS, namespace, name)
+
     async def close(self) -> None:
         """There is nothing to release."""
 

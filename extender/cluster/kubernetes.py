@@ -197,6 +197,12 @@ class KubernetesCluster:
         # A 429 may be a disruption budget's no, so the caller decides whether to try again.
         await self._call("POST", _path(PODS, namespace, name) + "/eviction", eviction, tries=1)
 
+    async def patch_pod_status(self, namespace: str, name: str, status: Json) -> None:
+        await self._call("PATCH", _path(PODS, namespace, name) + "/status", {"status": status})
+
+    async def delete_pod(self, namespace: str, name: str, uid: str) -> None:
+        await self._call("DELETE", _path(PODS, namespace, name), {"preconditions": {"uid": uid}})
+
     async def apply(self, resource: Resource, name: str, content: Json) -> None:
         """A server-side apply, the one way to create an object with a right that is limited to its name."""
         body = {"apiVersion": resource.api.partition("/")[2], "kind": resource.kind, **content}

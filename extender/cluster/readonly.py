@@ -39,5 +39,11 @@ class ReadOnlyCluster:
     async def evict(self, namespace: str, name: str, uid: str, *, dry_run: bool = False) -> None:
         raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
 
+    async def patch_pod_status(self, namespace: str, name: str, status: Json) -> None:
+        raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
+
+    async def delete_pod(self, namespace: str, name: str, uid: str) -> None:
+        raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
+
     async def close(self) -> None:
         await self._cluster.close()

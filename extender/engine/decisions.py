@@ -16,6 +16,7 @@ METERS = {
     "moves": ("Pods moved to make room, by outcome", "outcome"),
     "reclaims": ("Pods evicted from cards that they had borrowed, by outcome", "outcome"),
     "idle_evictions": ("Idle pods evicted for waiting jobs, by outcome", "outcome"),
+    "scale_ups": ("Requests to a node autoscaler, by outcome", "outcome"),
     "wakes": ("Waiting pods sent back to kube-scheduler",),
     "locks_cleared": ("Node locks cleared because no pod needed them",),
     "node_pauses": ("Pauses of a node after a hand-over or a card went wrong",),
@@ -89,5 +90,7 @@ LET_EVICT = Act("let kube-scheduler evict a pod", rule="preemption")
 NOMINATION_ENDED = Act("a preemptor's room ends")
 RESERVED = Act("reserved cards", "CardsReserved", meter="reservations", outcome="made")
 RESERVATION_ENDED = Act("a reservation ends", "ReservationEnded", "Warning", "reservations", "let_go")
+NODES_ASKED_FOR = Act("asked for nodes", "NodesAskedFor", meter="scale_ups", outcome="asked")
+NODES_NOT_COMING = Act("no node is coming", "NodesNotComing", "Warning", "scale_ups", "not_coming")
 LOCK_CLEARED = Act("cleared a node lock", meter="locks_cleared")
 NODE_PAUSED = Act("a node pauses", severity="Warning", meter="node_pauses")

@@ -58,6 +58,8 @@ class Engine(EngineView):
                 self.ledger.usage.teams.restore(by_team, min(at, now))
             case events.IdleSeen():
                 parts.cache.idle = event
+            case events.NodesCounted():
+                parts.scale_ups.see(event, now)
             case events.Woken():
                 parts.waker.woke(event, now)
             case events.BindingDenied(uid, cause) if entry := self.waiting.get(uid):
@@ -98,8 +100,9 @@ class Engine(EngineView):
         yield from parts.groups.tend(now)
 
     def make_room(self, now: float) -> Work[None]:
-        """Reserves, moves and reclaims for the jobs that wait."""
-        return self._parts.queue.make_room(now)
+        """Reserves, moves and reclaims for the jobs that wait, and empties nodes that a pool can spare."""
+        yield from self._parts.queue.make_room(now)
+        yield from self._parts.decider.consolidate(now)
 
     def search(self, now: float) -> Work[None]:
         """Preempts for the jobs that have just been refused."""
@@ -112,6 +115,7 @@ class Engine(EngineView):
         parts, kind, namespace, name = self._parts, event.kind, event.namespace, event.name
         if kind is kube.Node:
             parts.nodes.see(name, event.seen, now, relisted=event.relisted)
+            parts.scale_ups.see_node(name, event.seen, now)
         elif issubclass(kind, Revision):
             for changed in self.catalog.see_revision((kind.workload, namespace, name), event.seen):
                 parts.groups.see_layout(changed, now)

@@ -1,6 +1,6 @@
 """What the engine is told, through `Engine.see`: the cluster's changes, and how its effects went."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from extender.engine.effects import Evict
 from extender.ledger.allocation import Allocation
 from extender.model import kube
+from extender.model.node import NodeFacts
 from extender.workloads.catalog import Trouble
 
 
@@ -76,6 +77,27 @@ class IdleSeen(Struct, frozen=True):
         return self.since if now < self.until else {}
 
 
+class ScaleUp(Struct, frozen=True):
+    """The nodes that one pool is to give."""
+
+    pool: str
+    since: float
+    # How many do not exist yet, and the names of those that exist and take no pod yet.
+    missing: int
+    starting: Sequence[str]
+    # The existing nodes that its jobs count on, and the UIDs of those jobs' pods.
+    kept: Collection[str]
+    pods: Sequence[str]
+    # The missing and the starting nodes, as they will be.
+    nodes: Sequence[NodeFacts]
+
+
+class NodesCounted(Struct, frozen=True):
+    scale_ups: Sequence[ScaleUp]
+    # By UID, the other pods that waited then: why no node is coming, or "" if none is needed or would help.
+    passed_over: Mapping[str, str]
+
+
 class Woken(Struct, frozen=True):
     uid: str
     done: bool = True
@@ -102,4 +124,4 @@ class EvictionsEnded(Struct, frozen=True):
 
 
 Event = PodSeen | PodRead | PodEnded | ObjectSeen | KindListed | Discovered | Loaded | PastUseRead | IdleSeen
-Report = Woken | BindingDenied | Evicted | EvictionsEnded
+Report = NodesCounted | Woken | BindingDenied | Evicted | EvictionsEnded

@@ -27,12 +27,14 @@ from extender.engine.queue.queue import Queue
 from extender.engine.queue.reserver import Reserver
 from extender.engine.queue.turns import Turns
 from extender.engine.reservations.destinations import Destinations
+from extender.engine.reservations.emptyings import Emptyings
 from extender.engine.reservations.long_waits import LongWaits
 from extender.engine.reservations.maintenance import Maintenance
 from extender.engine.reservations.nominations import Nominations
 from extender.engine.reservations.offers import Offers
 from extender.engine.reservations.soonest import Soonest
 from extender.engine.reservations.store import Reservations
+from extender.engine.scale_ups import ScaleUps
 from extender.engine.upkeep import Upkeep
 from extender.engine.verbs import Verbs
 from extender.engine.waker import Waker
@@ -56,10 +58,14 @@ class Parts:
         offers = Offers(cache, store, order, hand_overs)
         long_waits = LongWaits(cache, store, order, soonest)
         destinations = Destinations(cache, store)
+        emptyings = Emptyings(cache, store, departures, destinations)
         self.maintenance = Maintenance(cache, store)
 
         searches, proposals = Searches(cache), Proposals(cache, departures, nominations)
-        self.means = means = Means(jobs, departures, long_waits, destinations, searches, proposals)
+        self.scale_ups = ScaleUps(cache)
+        self.means = means = Means(
+            jobs, departures, long_waits, destinations, emptyings, self.scale_ups, searches, proposals
+        )
         protections = Protections(cache, groups)
         tools = Tools(protections, departures, CandidateNodes(cache), groups.eviction_units, plans)
         self.evictions = evictions = Evictions(cache, means, nominations)

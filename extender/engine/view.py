@@ -43,6 +43,7 @@ class EngineView:
         # By UID, the group of each member, bound or not.
         self.groups: Mapping[str, Group] = parts.groups.by_uid
         self.reservations: Collection[LongWait] = parts.means.long_waits.by_key.values()
+        self.scale_ups = parts.scale_ups
         # By node: every hand-over, and those that are in use.
         self.lock_queues: Mapping[str, LockQueue] = parts.hand_overs.by_node
         self.busy_lock_queues: Mapping[str, LockQueue] = parts.hand_overs.busy

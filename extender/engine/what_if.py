@@ -44,18 +44,18 @@ class WhatIf:
         self._parts.reservations.inherit(origin._parts.reservations)
         self.engine.placer.policies = deepcopy(origin.placer.policies) if learns else origin.placer.policies
 
-    def fork(self) -> Work["WhatIf"]:
-        """With the pods that still wait here, which must have been settled."""
+    def fork(self, waiting: Iterable[PendingPod] | None = None) -> Work["WhatIf"]:
+        """With the pods that still wait here, or with those given. They must have been settled."""
         fork = WhatIf(self.engine, self._now)
-        for entry in list(self.engine.waiting.values()):
-            fork.add(entry.pod)
+        for entry in list(self.engine.waiting.values() if waiting is None else waiting):
+            fork.add(entry.pod, entry)
             yield None
         yield from fork.queue_up(try_now=False)
         return fork
 
-    def add(self, pod: kube.Pod) -> PendingPod:
+    def add(self, pod: kube.Pod, known: PendingPod | None = None) -> PendingPod:
         """An unbound pod, with what the origin has learnt about it."""
-        known, arrived = self._origin.waiting.get(pod.uid), self._now - _WAITED_SECONDS
+        known, arrived = known or self._origin.waiting.get(pod.uid), self._now - _WAITED_SECONDS
         entry = self._parts.cache.pending.note(pod, arrived, called=True)
         if known is not None and self._learns:
             entry.candidates, entry.withheld, entry.called = known.candidates, known.withheld, known.called
@@ -74,6 +74,9 @@ class WhatIf:
 
     def put_node(self, facts: NodeFacts) -> None:
         self.engine.see(ObjectSeen(kube.Node, "", facts.name, facts), self._now)
+
+    def remove_node(self, name: str) -> None:
+        self.engine.see(ObjectSeen(kube.Node, "", name, None), self._now)
 
     def move(self, places: list[Allocation]) -> list[Allocation]:
         """Puts these running pods in their new places, if all are free. Returns the places that they had."""

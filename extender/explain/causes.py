@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from extender.engine.view import PendingPod
 from extender.explain import wording
 from extender.explain.reports import Place, RefusalCount
-from extender.explain.trial import Trial
+from extender.explain.trial import Trial, last_said
 from extender.explain.wording import meaning
 from extender.model.kube import format_time
 from extender.model.refusal import CAPS, Reason, Refusal
+from extender.model.settings import Settings
 from extender.model.words import counted, listed
 
 _EXAMPLES = 3
@@ -61,6 +62,15 @@ def verdict(
         example = f" {trial.examples[chief.reason]}." if chief.reason in trial.examples else ""
         causes.append(f"No node can take it: on {counted(chief.nodes, 'node')}, {chief.meaning}.{example}")
     return " ".join(causes) or "The cluster has no nodes."
+
+
+def news_from_scheduler(entry: PendingPod, trial: Trial, settings: Settings) -> str | None:
+    """kube-scheduler's last message, unless it only repeats our own refusals or what the trial has found."""
+    if (said := last_said(entry)) is None or trial.volume_trouble:
+        return None
+    counts_shares = any(f"Insufficient {name}" in said for name in settings.resource_names.of_shares)
+    is_own_verdict = not _CODE.search(said) and (bool(trial.fitting) or "nodes are available" not in said)
+    return said if is_own_verdict or counts_shares or wording.NOT_OFFERED in trial.barred else None
 
 
 def in_words(refusal: Refusal) -> str:

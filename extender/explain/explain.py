@@ -8,17 +8,26 @@ from extender.devices import hami
 from extender.devices.lock import LOCK
 from extender.engine.view import EngineView, Group, LockQueue, PendingPod
 from extender.engine.work import Work
-from extender.explain.causes import denial_verdict, gate_verdict, group_verdict, ordered_refusals, verdict
+from extender.explain.causes import (
+    denial_verdict,
+    gate_verdict,
+    group_verdict,
+    news_from_scheduler,
+    ordered_refusals,
+    verdict,
+)
 from extender.explain.exemptions import exemptions_for
 from extender.explain.group_remedies import GroupRemedies
 from extender.explain.groups import group_name, group_title, hardest_member, is_in_group_called
 from extender.explain.latest_start import room_by
 from extender.explain.nearness import describe_miss
+from extender.explain.next_step import next_step
 from extender.explain.nodes import card_reports, node_report
 from extender.explain.remedies import remedies_for
 from extender.explain.reports import Explanation, Place, Turn
 from extender.explain.reserved import loan_for, reserved_verdict
-from extender.explain.trial import Trial, last_said, try_everywhere
+from extender.explain.scale_ups import scale_up_for
+from extender.explain.trial import Trial, try_everywhere
 from extender.explain.turns import queue_notes, turn_of
 from extender.explain.wording import describe_request
 from extender.ledger.allocation import Allocation, Kind, is_unlimited
@@ -91,7 +100,9 @@ def _explain_pending(engine: EngineView, entry: PendingPod, now: float, *, brief
     pod, request = entry.facts, entry.request
     if isinstance(request, Refusal):
         remedy = "Correct the pod, and create it again."
-        return Explanation(pod.namespace, pod.name, "waiting", str(request), remedies=[remedy])
+        return Explanation(
+            pod.namespace, pod.name, "waiting", str(request), remedies=[remedy], next_step=remedy
+        )
     allocations = engine.ledger.allocations
     if entry.uid not in allocations:
         explanation = yield from _explain_wait(engine, entry, request, now, brief=brief)
@@ -111,6 +122,11 @@ def _explain_pending(engine: EngineView, entry: PendingPod, now: float, *, brief
             explanation = yield from _with_start(engine, entry, explanation, turn, now)
     if (queue := engine.lock_queue_of(entry.uid)) is not None:
         explanation = _with_place(explanation, queue, queue.ahead_of(pod), now)
+    if explanation.state == "waiting" and (scale_up := scale_up_for(engine, entry.uid)):
+        notes = [scale_up] * (entry.uid not in engine.scale_ups.by_uid) + explanation.notes
+        explanation = replace(explanation, scale_up=scale_up, notes=notes)
+    if explanation.state == "waiting" and not brief:
+        explanation = replace(explanation, next_step=next_step(engine, entry, explanation))
     return replace(explanation, asks=describe_request(entry.pod, request, engine.settings.resource_names))
 
 
@@ -204,7 +220,7 @@ def _explain_wait(
         )
     if denied := denial_verdict(entry, now):
         told = replace(told, summary=f"{denied} Apart from that: {told.summary}")
-    if said := last_said(entry):
+    if said := news_from_scheduler(entry, trial, engine.settings):
         told.notes.append(f"kube-scheduler last said: {said}")
     return told
 

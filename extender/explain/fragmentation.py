@@ -1,7 +1,7 @@
 """Fragmented memory: free card memory that a waiting pod cannot use, and could if it were gathered."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -20,23 +20,29 @@ from extender.placement.when_empty import when_empty
 _MOST_REQUESTS = 512
 
 
-def fragmented_memory(ledger: Ledger, pods: Iterable[PendingPod]) -> Work[int]:
-    """The mean over the GPU pods; 0 if there are none."""
+def fragmented_memory(
+    ledger: Ledger, pods: Iterable[PendingPod], among: Collection[str] | None = None
+) -> Work[int]:
+    """The mean over the GPU pods, on all nodes or those named; 0 if there are none."""
     counts = Counter[tuple[Request, NodeRules]]()
     for entry in pods:
         yield None
         if isinstance(entry.request, Request) and entry.request.asks:
             counts[entry.request, node_rules(entry.pod.spec)] += 1
     unusable = total = 0
+    rows = [ledger.rows[name] for name in among or () if name in ledger.rows]
     for (request, rules), count in counts.most_common(_MOST_REQUESTS):
         yield None
-        unusable += count * _scattered(ledger, request, admitting(ledger, rules))
+        nodes = admitting(ledger, rules)
+        if among is not None:
+            nodes = nodes & np.isin(np.arange(len(nodes)), rows, kind="table")
+        unusable += count * _scattered(ledger, request, nodes)
         total += count
     return round(unusable / total) if total else 0
 
 
-def fragmented_for_waiting(engine: EngineView) -> Work[int]:
-    return fragmented_memory(engine.ledger, list(engine.waiting.values()))
+def fragmented_for_waiting(engine: EngineView, among: Collection[str] | None = None) -> Work[int]:
+    return fragmented_memory(engine.ledger, list(engine.waiting.values()), among)
 
 
 def _scattered(ledger: Ledger, request: Request, nodes: Mask) -> int:

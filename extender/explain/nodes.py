@@ -145,6 +145,7 @@ def node_report(engine: EngineView, node: NodeState, now: float) -> NodeReport:
         cordoned=is_cordoned(node),
         unreachable=is_unreachable(node),
         warnings=list(node.facts.warnings) if node.facts else [],
+        unrecorded=sorted(str(node.allocations[uid].pod) for uid in node.unreadable),
     )
 
 

@@ -1,14 +1,14 @@
-"""Finds nodes and waiting pods, and sums the nodes' use by topology domain."""
+"""Finds nodes, and sums their use by topology domain."""
 
-import math
 import re
 from collections import Counter, defaultdict
-from operator import add, itemgetter
+from operator import add
 
-from extender.engine.view import EngineView, Job, PendingPod
+from extender.engine.view import EngineView
 from extender.engine.work import Work
 from extender.explain.fragmentation import fragmented_for_waiting
 from extender.explain.nodes import (
+    OVERBOOKED,
     UNLABELLED,
     domain_levels,
     domain_of,
@@ -20,6 +20,8 @@ from extender.explain.nodes import (
 )
 from extender.explain.privacy import EVERYONE, Viewer
 from extender.explain.reports import DomainReport, Summary, Usage
+from extender.explain.scale_ups import asked_report
+from extender.ledger.allocation import Kind
 from extender.ledger.node_state import NodeState
 
 _NUMBER = re.compile(r"[0-9]+")
@@ -40,25 +42,9 @@ def find_nodes(
         yield None
         if node.facts is None or (gpu_only and not is_gpu_node(node)) or not _is_within(node, domain, depth):
             continue
-        if not search or _mentions(node, search, viewer):
+        if not search or _mentions(node, depth, search, viewer):
             found[_sort_key(domain_of(node, depth) or "", node.name)] = node.name
     return [found[key] for key in sorted(found)]
-
-
-def find_waiting(engine: EngineView, search: str) -> Work[tuple[list[PendingPod], dict[Job, int]]]:
-    """The matching pods that are not bound yet, those in the queue first and in its order; and the places."""
-    found, search = [], search.lower()
-    ranks = {}
-    for job in list(engine.jobs):
-        yield None
-        ranks[job] = engine.rank(job)
-    places = {job: place for place, job in enumerate(sorted(ranks, key=ranks.__getitem__), start=1)}
-    for entry in list(engine.waiting.values()):
-        yield None
-        if search in str(entry.facts).lower():
-            queued = engine.job_of.get(entry.uid)
-            found.append((places.get(queued, math.inf) if queued else math.inf, entry))
-    return [entry for _, entry in sorted(found, key=itemgetter(0))], places
 
 
 def summarise(engine: EngineView, domain: str | None) -> Work[Summary]:
@@ -67,9 +53,11 @@ def summarise(engine: EngineView, domain: str | None) -> Work[Summary]:
     above = 0 if domain is None else len(levels) if domain == UNLABELLED else domain.count("/") + 1
     level = levels[above] if above < len(levels) else None
     whole, parts = _Tally(), defaultdict[str, _Tally](_Tally)
+    within = []
     for node in engine.ledger.nodes.copy():
         yield None
         if is_gpu_node(node) and _is_within(node, domain, len(levels)):
+            within.append(node.name)
             figures, faults = _figures(node), warnings_of(node)
             whole.count(figures, faults)
             if level is not None:
@@ -79,7 +67,8 @@ def summarise(engine: EngineView, domain: str | None) -> Work[Summary]:
         yield None
         keyed[_sort_key(name)] = DomainReport(name, Usage(*part.figures), dict(part.faults))
     return Summary(
-        fragmented_memory=(yield from fragmented_for_waiting(engine)),
+        fragmented_memory=(yield from fragmented_for_waiting(engine, None if domain is None else within)),
+        asked=[asked_report(each, []) for each in engine.scale_ups.current],
         stale=engine.role.stale,
         scheduler=engine.settings.scheduler_name,
         role="shadow" if engine.role.shadow else "leader" if engine.role.active else "standby",
@@ -124,14 +113,21 @@ def _is_within(node: NodeState, domain: str | None, depth: int) -> bool:
     return own is not None and f"{own}/".startswith(f"{domain}/")
 
 
-def _mentions(node: NodeState, search: str, viewer: Viewer) -> bool:
-    words = [node.name, *warnings_of(node)]
-    words += [f"{card.model} {card.uuid}" for card in node.cards]
-    words += [
-        f"{each.pod.namespace}/{each.pod.name}"
-        for each in node.allocations.values()
-        if each.uses and viewer.sees(each.pod.namespace)
-    ]
+def _mentions(node: NodeState, depth: int, search: str, viewer: Viewer) -> bool:
+    """All that the dashboard shows of the node in words."""
+    domain, warnings, reporter = domain_of(node, depth) or "", warnings_of(node), node.reporter
+    words = [node.name, domain, domain.replace("/", " / "), *warnings]
+    words += ["over-booked"] * (OVERBOOKED in warnings)
+    if (refusal := node.cards_refusal() or node.flow.paused) is not None:
+        words.append(viewer.text(str(refusal)))
+    words += node.facts.warnings if node.facts else ()
+    for at, card in enumerate(node.cards):
+        fields = reporter.card_fields(card, at)
+        words += [f"{card.model} {card.uuid}", *fields.get("room", ()), fields.get("resource", "")]
+        words.append(f"stock {fields['unit']}" if "resource" in fields else "MIG" if fields else "shared")
+    for each in (each for each in node.allocations.values() if each.uses or each.unreadable):
+        words += [str(each.pod)] * viewer.sees(each.pod.namespace)
+        words += [f"held: {each.kind}"] * (each.kind is not Kind.BOUND)
     return search in "\n".join(words).lower()
 
 

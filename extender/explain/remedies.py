@@ -14,10 +14,13 @@ from extender.ledger.allocation import Allocation, Kind, granted_allocation
 from extender.ledger.usage import totals
 from extender.ledger.views import as_seen_by, vacated
 from extender.model import kube
+from extender.model.names import PASSING_TAINTS, REMOVAL_TAINTS, UNSCHEDULABLE
+from extender.model.node import NodeFacts
 from extender.model.pod import PodFacts
 from extender.model.quota import Charge
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, FixedMemory, Request
+from extender.model.selectors import untolerated
 from extender.model.settings import Settings
 from extender.model.shares import in_cards
 from extender.model.words import listed
@@ -26,7 +29,6 @@ from extender.placement.rules import rules_for
 
 _BARS = {
     wording.SELECTOR_MISMATCH: "Widen the pod's nodeSelector or node affinity: {} has room.",
-    wording.TAINTED: "Tolerate the taints of {}, or uncordon it: it has room.",
     wording.NOT_OFFERED: "Check affinities, volumes and ports: {} has room, but was not offered.",
     Reason.POD_PORT: "Use another host port: {} has room.",
     Reason.POD_ANTI_AFFINITY: "Relax the anti-affinity of this pod or of its neighbour: {} has room.",
@@ -42,9 +44,11 @@ def remedies_for(engine: EngineView, entry: PendingPod, trial: Trial) -> Work[li
     if trial.roomy is not None:
         return [f"Mend its volume or device claims, which `kubectl describe` shows: {trial.roomy} has room."]
     remedies = list(trial.what_ifs.found.values())
-    remedies += [
-        _BARS.get(bar, _BY_POD_RULE).format(at, wording.meaning(bar)) for bar, at in trial.barred.items()
-    ]
+    for bar, at in trial.barred.items():
+        if bar != wording.TAINTED:
+            remedies.append(_BARS.get(bar, _BY_POD_RULE).format(at, wording.meaning(bar)))
+        elif (facts := engine.ledger.node(at).facts) is not None:
+            remedies += filter(None, [_for_taints(entry.pod, facts)])
     if trial.over_quota is not None:
         charge, node = trial.over_quota
         if raised := raised_quotas(engine, pod, charge):
@@ -69,6 +73,21 @@ def remedies_for(engine: EngineView, entry: PendingPod, trial: Trial) -> Work[li
             f"{'Also raise' if remedies else 'Raise'} {raised}, or end pods that count against it."
         )
     return remedies
+
+
+def _for_taints(pod: kube.Pod, node: NodeFacts) -> str | None:
+    """A taint that tells of the node's state is mended, never tolerated. None for a node that is going."""
+    keys = {each.key for each in node.taints if untolerated([each], pod.spec.tolerations, soft=False)}
+    if not keys or not keys.isdisjoint(REMOVAL_TAINTS):
+        return None
+    states = {key for key in keys if key.startswith(PASSING_TAINTS)}
+    steps = [f"uncordon {node.name}"] * (UNSCHEDULABLE in keys)
+    if faults := sorted(states - {UNSCHEDULABLE}):
+        steps.append(f"mend {node.name}, which is marked {listed(faults)}")
+    if chosen := sorted(keys - states):
+        steps.append(f"tolerate the taint {listed(chosen)} of {node.name}")
+    advice = ", and ".join(steps)
+    return f"{advice[0].upper()}{advice[1:]}: it has room."
 
 
 def once_ended(leaving: Sequence[Allocation]) -> str:

@@ -73,6 +73,8 @@ class NodeReport(Report, frozen=True):
     unreachable: bool = False
     # What is amiss, though it closes nothing.
     warnings: list[str] = []
+    # The pods whose cards are not known, as `NAMESPACE/POD`.
+    unrecorded: list[str] = []
 
 
 class NodeList(Report, frozen=True):
@@ -111,6 +113,19 @@ class DomainReport(Report, frozen=True):
     faults: dict[str, int]
 
 
+class Asked(Report, frozen=True):
+    """Nodes that an autoscaler has been asked for, and that take no pod yet."""
+
+    # Its selector.
+    pool: str
+    count: int
+    since: str
+    # Those of the nodes that exist already.
+    starting: list[str]
+    # The waiting pods that they are for. Only a plan names them.
+    starts: list[str] = []
+
+
 class Summary(Report, frozen=True):
     stale: str | None
     scheduler: str
@@ -122,8 +137,9 @@ class Summary(Report, frozen=True):
     # The label that tells `domains` apart; None below the narrowest.
     level: str | None
     domains: list[DomainReport]
-    # Of the whole cluster, for the pods that wait.
+    # For the pods that wait.
     fragmented_memory: int = 0
+    asked: list[Asked] = []
 
 
 class Turn(Report, frozen=True):
@@ -146,6 +162,11 @@ class WaitingPod(Report, frozen=True):
     group: str | None = None
     turn: Turn | None = None
     group_title: str | None = None
+    # Its controller's UID, and that as `KIND NAMESPACE/NAME`.
+    owner: str | None = None
+    owner_title: str | None = None
+    # How many waiting pods it stands for, in a list by job.
+    count: int = 1
 
 
 class GroupMember(Report, frozen=True):
@@ -207,6 +228,12 @@ class Explanation(Report, frozen=True):
     turn: Turn | None = None
     group: str | None = None
     group_title: str | None = None
+    # For a pod that waits: the one thing to do, and what an autoscaler has been asked for on its behalf.
+    next_step: str | None = None
+    scale_up: str | None = None
+    # Those that its sentences name.
+    named_nodes: list[str] = []
+    named_pods: list[str] = []
 
 
 class Move(Report, frozen=True):
@@ -243,6 +270,9 @@ class MoreNodes(Report, frozen=True):
     # How many waiting pods would then run, and those that need another shape.
     pods: int
     leaves: list[str]
+    starts: list[str] = []
+    # The pool whose `shape` this is, where it has no node to be like.
+    pool: str | None = None
 
 
 class Unhelped(Report, frozen=True):
@@ -262,3 +292,4 @@ class Plan(Report, frozen=True):
     notes: list[str]
     soon: list[Soon] = []
     uncordon: list[Uncordon] = []
+    asked: list[Asked] = []

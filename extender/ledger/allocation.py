@@ -39,6 +39,8 @@ class Kind(enum.StrEnum):
     DESTINATION = "move"
     # A whole node that is to be empty by some time.
     MAINTENANCE = "maintenance"
+    # A whole node whose pods are being moved, so that an autoscaler can remove it.
+    EMPTYING = "emptying"
 
     @property
     def is_stand_in(self) -> bool:
@@ -51,7 +53,7 @@ class Kind(enum.StrEnum):
         return self.is_stand_in or self is Kind.NOMINATED or self is Kind.OFFERED
 
 
-_STAND_INS = frozenset((Kind.RESERVED, Kind.DESTINATION, Kind.MAINTENANCE))
+_STAND_INS = frozenset((Kind.RESERVED, Kind.DESTINATION, Kind.MAINTENANCE, Kind.EMPTYING))
 
 
 class Allocation(msgspec.Struct, frozen=True, gc=False):

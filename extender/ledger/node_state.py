@@ -108,7 +108,7 @@ class NodeState(msgspec.Struct, eq=False):
         if allocation.unreadable is not None:
             self.unreadable -= {uid}
         if allocation.closure is not None:
-            self.closure = None
+            self.closure = next(filter(None, (each.closure for each in self.allocations.values())), None)
         self._count(allocation, -1)
         return allocation
 

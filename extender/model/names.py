@@ -6,12 +6,25 @@ HOSTNAME = "kubernetes.io/hostname"
 # The taint of a cordoned node.
 UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 UNREACHABLE = "node.kubernetes.io/unreachable"
+# The taints of a node that Cluster Autoscaler or Karpenter is removing.
+REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+# How the taints begin that tell of one node's state, which a new one would not share.
+PASSING_TAINTS = (
+    *REMOVAL_TAINTS,
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "karpenter.sh/unregistered",
+    "DeletionCandidateOfClusterAutoscaler",
+    *(f"{kind}-taint.cluster-autoscaler.kubernetes.io/" for kind in ("startup", "status", "ignore")),
+)
 
 # On a workload or its pods. "false" has them placed singly.
 PLACE_TOGETHER = "cardledger.io/place-together"
 
 # On pods, our own
 WAKE = "cardledger.io/wake"
+# A label and an annotation of the pods that ask an autoscaler for nodes.
+PLACEHOLDER = "cardledger.io/placeholder"
 FENCE = "cardledger.io/fence"
 RECORD = "cardledger.io/queue"
 # Where releases up to 0.2.0 recorded a nomination. It is read and erased, and never written.

@@ -27,6 +27,7 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
     owner: str = ""
     # Read only for an unbound pod.
     time_limit: TimeLimit | None = None
+    daemon: bool = False
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

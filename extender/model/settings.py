@@ -12,6 +12,7 @@ from extender.model import names
 from extender.model.errors import InputError, quoted
 from extender.model.kube import LabelSelector
 from extender.model.limits import MAX_CARD_AMOUNT
+from extender.model.node_pools import NodePool
 from extender.model.shares import ALL_MODELS, matches, words_of
 from extender.model.yaml_files import TEXT, yaml_documents
 
@@ -19,6 +20,7 @@ NodePolicy = Literal["binpack", "spread", "pack"]
 CARD_POLICIES = ("binpack", "spread", "topology-aware", "mutex", "numa")
 NVIDIA_GPU = "nvidia.com/gpu"
 _MAX_LEVELS = 16
+_MAX_POOLS = 64
 _EXTENDED_RESOURCE = re.compile("[^/]+/[^/]+")
 _PLAIN_URL = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -41,6 +43,8 @@ class Timeouts(Section, frozen=True):
     room: Seconds = 300
     stale: Seconds = 30
     stuck_lock: Seconds = 60
+    scale_up: Seconds = 900
+    scale_down: Seconds = 600
 
 
 class PreemptionExempt(Section, frozen=True):
@@ -179,6 +183,8 @@ class Settings(Section, frozen=True):
     queue: Queue = msgspec.field(default_factory=Queue)
     teams: dict[Name, TeamSettings] = {}
     idle: Idle = msgspec.field(default_factory=Idle)
+    node_pools: Annotated[tuple[NodePool, ...], msgspec.Meta(max_length=_MAX_POOLS)] = ()
+    guard_scale_down: bool = True
     timeouts: Timeouts = msgspec.field(default_factory=Timeouts)
     webhook: Webhook = msgspec.field(default_factory=Webhook)
 
@@ -187,6 +193,8 @@ class Settings(Section, frozen=True):
             if policy.strip() not in CARD_POLICIES:
                 raise ValueError(f"cardPolicy has {quoted(policy)}; choose from {', '.join(CARD_POLICIES)}")
         _check_teams(self.teams)
+        if len(set(map(str, self.node_pools))) < len(self.node_pools):
+            raise ValueError("nodePools has one selector twice")
         if len(set(self.topology_levels)) < len(self.topology_levels):
             raise ValueError("topologyLevels names a label twice")
         if names.HOSTNAME in self.topology_levels[:-1]:
@@ -239,7 +247,12 @@ def _checked(value: object, kind: msgspec.inspect.Type, path: str) -> object:
                 for key, item in value.items()
             }
         case msgspec.inspect.UnionType(
-            (msgspec.inspect.FloatType() | msgspec.inspect.StructType() as given, msgspec.inspect.NoneType())
+            (
+                msgspec.inspect.FloatType()
+                | msgspec.inspect.IntType()
+                | msgspec.inspect.StructType() as given,
+                msgspec.inspect.NoneType(),
+            )
         ):
             return _checked(value, given, path)
         case msgspec.inspect.UnionType(

@@ -18,7 +18,7 @@ from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.pod import bound_pod
 from extender.runtime.driver import Driver
-from extender.runtime.labels import labels_for
+from extender.runtime.labels import guards_for, labels_for
 from extender.runtime.lock_keeper import set_lock
 from extender.runtime.meters import Meters
 from extender.runtime.mirror import PodMirror
@@ -221,7 +221,9 @@ class Binder:
         binds, now = self._engine.binds, time.time()
         # Before Kubernetes 1.35 the API server drops a Binding's labels, and the `Labeller` follows up.
         labels = labels_for(allocation, self._engine.ledger.node(node).allocator.node_label)
-        annotations = binds.binding_annotations(pod, allocation, now)
+        annotations = binds.binding_annotations(pod, allocation, now) | guards_for(
+            self._engine, pod, allocation
+        )
         metadata = {"uid": entry.uid, "annotations": annotations, "labels": labels}
         for tries_left in reversed(range(_BINDING_TRIES)):
             try:

@@ -1,4 +1,4 @@
-"""Labels bound GPU pods with their node, for HAMi's node monitor, and erases the records that are spent."""
+"""Gives bound GPU pods their label for HAMi's node monitor and their guards, and erases spent records."""
 
 import asyncio
 import logging
@@ -9,6 +9,7 @@ from extender.cluster.api import ApiError, Cluster, patch_pod
 from extender.engine.view import EngineView
 from extender.ledger.allocation import Allocation
 from extender.model import kube
+from extender.model.guards import guards_lacking
 from extender.model.pod import awaits_admission
 from extender.model.record import format_record, has_record
 from extender.runtime.driver import Driver
@@ -32,6 +33,13 @@ def labels_for(allocation: Allocation, label: str | None) -> dict[str, str]:
     return {label: allocation.node} if label and can_be_labelled else {}
 
 
+def guards_for(engine: EngineView, pod: kube.Pod, allocation: Allocation) -> dict[str, str]:
+    """An autoscaler counts HAMi's slots as if they were cards, and so takes a full node for an empty one."""
+    node = engine.ledger.node(allocation.node)
+    is_miscounted = (allocation.grants or allocation.unreadable) and node.is_hamis and node.cards
+    return guards_lacking(pod) if is_miscounted and engine.settings.guard_scale_down else {}
+
+
 @dataclass
 class Labeller:
     """It works from what bound pods lack, so a restart repairs whatever was left undone."""
@@ -47,6 +55,8 @@ class Labeller:
     _done: set[str] = field(default_factory=set)
     # Those whose record still keeps a place for a pod that was moved for them.
     _in_use: set[str] = field(default_factory=set)
+    # The guards that each lacks.
+    _unguarded: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def see(self, pod: kube.Pod, now: float) -> None:
         """After the engine has."""
@@ -57,7 +67,9 @@ class Labeller:
             return
         meta, labels = pod.metadata, labels_for(allocation, allocator.node_label) if allocation else {}
         is_recorded = has_record(meta.annotations)
-        if allocation is None or (labels.items() <= meta.labels.items() and not is_recorded):
+        guards = guards_for(engine, pod, allocation) if allocation else {}
+        self._unguarded.pop(uid, None)
+        if allocation is None or (labels.items() <= meta.labels.items() and not (is_recorded or guards)):
             self._in_use.discard(uid)
             self._unlabelled.pop(uid, None)
             self._failed.pop(uid, None)
@@ -66,6 +78,8 @@ class Labeller:
             is_ours = allocation.turn is not None or engine.settings.serves(pod.spec.scheduler_name)
             if is_ours and is_recorded and not engine.is_record_spent(uid):
                 self._in_use.add(uid)
+            if is_ours and guards:
+                self._unguarded[uid] = guards
             if is_ours and uid not in self._done and uid not in self._failed:
                 self._unlabelled.setdefault(uid, (allocation, now))
 
@@ -89,10 +103,8 @@ class Labeller:
     async def _label(self, allocation: Allocation) -> bool:
         labels = labels_for(allocation, self._engine.ledger.node(allocation.node).allocator.node_label)
         uid, failed = allocation.pod.uid, False
-        change = {
-            "labels": labels,
-            "annotations": format_record([]) if self._engine.is_record_spent(uid) else {},
-        }
+        erased = format_record([]) if self._engine.is_record_spent(uid) else {}
+        change = {"labels": labels, "annotations": {**erased, **self._unguarded.get(uid, {})}}
         try:
             await patch_pod(self._cluster, allocation.pod, change)
         except ApiError as error:

@@ -31,7 +31,9 @@ from extender.runtime.lock_keeper import examine
 from extender.runtime.meters import Meters
 from extender.runtime.mirror import NamedMirror, PodMirror
 from extender.runtime.namespaces import follow_namespaces
+from extender.runtime.node_guards import NodeGuards
 from extender.runtime.optional_kinds import OptionalKind
+from extender.runtime.placeholder_keeper import PlaceholderKeeper
 from extender.runtime.quota_keys import QuotaKeys
 from extender.runtime.shadow.judge import Shadow
 from extender.runtime.shadow.recorder import Recorder
@@ -57,6 +59,7 @@ class Runtime:
         shadow: bool = False,
         standby: bool = False,
         recorder: Recorder | None = None,
+        placeholder_owner: tuple[str, str] | None = None,
     ) -> None:
         """A `standby` starts no write of its own accord until its role is made active."""
         self.cluster = cluster
@@ -72,6 +75,11 @@ class Runtime:
         self._events = Events(cluster, settings.scheduler_name, self.namespaces)
         self._labeller = Labeller(engine, driver, cluster)
         self._evictor = Evictor(engine, driver, cluster)
+        self._node_guards = NodeGuards(engine, driver, cluster)
+        asks_for_nodes = settings.node_pools and not shadow
+        self._placeholders = (
+            PlaceholderKeeper(engine, driver, cluster, placeholder_owner) if asks_for_nodes else None
+        )
         # Each is told of every decision.
         self.subscribers: list[Callable[[Decision], None]] = [
             self.meters.count,
@@ -102,7 +110,7 @@ class Runtime:
         self._discovery, self._quota_keys = Discovery(cluster, driver), QuotaKeys(engine, self._events)
         # Nodes before pods: a node's version may be locked only if its earlier holders' pods are known.
         mirrors: dict[kube.Resource, Mirror] = {
-            NODES: NamedMirror(kube.Node, self._see_object),
+            NODES: NamedMirror(kube.Node, self._see_node),
             QUOTAS: NamedMirror(kube.ResourceQuota, self._see_quota),
             BUDGETS: NamedMirror(kube.DisruptionBudget, driver.see),
             **{each.resources[0]: mirror for each, mirror in workloads.items() if each.built_in},
@@ -151,6 +159,10 @@ class Runtime:
                 )
                 tasks.create_task(_repeat(partial(self._do, self.card_time.tend)))
                 tasks.create_task(_repeat(self._labeller.work))
+                tasks.create_task(_repeat(self._node_guards.work))
+                if self._placeholders:
+                    tasks.create_task(self._placeholders.follower.follow())
+                    tasks.create_task(_repeat(self._placeholders.work))
                 tasks.create_task(_repeat(partial(self._do, engine.tick)))
                 tasks.create_task(_repeat(partial(self._do, engine.wake)))
                 tasks.create_task(_repeat(partial(self._do, engine.make_room)))
@@ -215,6 +227,10 @@ class Runtime:
         if self._recorder:
             self._recorder.see_object(event)
         self.driver.see(event)
+
+    def _see_node(self, event: ObjectSeen) -> None:
+        self._node_guards.see(event)
+        self._see_object(event)
 
     def _see_quota(self, event: ObjectSeen) -> None:
         self._quota_keys.see(event)

@@ -11,12 +11,12 @@ from aiohttp import web
 
 from extender.explain.capacity.plan import make_plan
 from extender.explain.explain import explain
-from extender.explain.groups import group_name, group_report, group_title
+from extender.explain.groups import group_report
+from extender.explain.mentions import with_mentions
 from extender.explain.nodes import hold_report, node_report
-from extender.explain.overview import find_nodes, find_waiting, summarise
+from extender.explain.overview import find_nodes, summarise
 from extender.explain.privacy import Viewer
-from extender.explain.reports import WaitingPod
-from extender.explain.turns import turn_of
+from extender.explain.waiting import find_waiting, waiting_report
 from extender.model.errors import InputError, quoted
 from extender.runtime.runtime import Runtime
 from extender.web.bodies import failure, json_reply
@@ -52,6 +52,11 @@ class _PageQuery(_Query, frozen=True):
 class _NodesQuery(_PageQuery, frozen=True):
     domain: str | None = None
     gpu_only: bool = False
+
+
+class _WaitingQuery(_PageQuery, frozen=True):
+    by_job: bool = False
+    owner: str | None = None
 
 
 class _Listing(NamedTuple):
@@ -140,22 +145,11 @@ class _Api:
         return _Listing("holds", len(holds), map(hold_report, holds))
 
     async def waiting(self, request: web.Request, viewer: Viewer) -> object:
-        query = _read_query(request, _PageQuery)
-        entries, places = await self._driver.run(find_waiting(self._engine, query.search))
-        entries = [each for each in entries if viewer.sees(each.facts.namespace)]
-        pods = (
-            WaitingPod(
-                pod.namespace,
-                pod.name,
-                pod.priority,
-                entry.pod.metadata.creation_timestamp,
-                group_name(pod),
-                turn_of(self._engine, entry, places),
-                group_title(self._engine, pod),
-            )
-            for entry, pod in ((each, each.facts) for each in query.page(entries))
+        engine, query = self._engine, _read_query(request, _WaitingQuery)
+        rows = await self._driver.run(
+            find_waiting(engine, viewer, query.search, owner=query.owner, by_job=query.by_job)
         )
-        return _Listing("pods", len(entries), pods)
+        return _Listing("pods", len(rows), (waiting_report(engine, row) for row in query.page(rows)))
 
     async def plan(self, request: web.Request, viewer: Viewer) -> object:
         _read_query(request, _Query)
@@ -178,7 +172,7 @@ class _Api:
         if explanation is None:
             cause = "it does not exist, has finished, or waits for another scheduler"
             raise _NotFoundError(f"no pod {quoted(f'{namespace}/{name}')} is known: {cause}")
-        return explanation
+        return with_mentions(explanation, self._engine.ledger.rows, self._runtime.namespaces)
 
     async def group(self, request: web.Request, viewer: Viewer) -> object:
         _read_query(request, _Query)

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from extender.model.errors import InputError, quoted
 from extender.model.group import GroupKey, Membership, Seat
+from extender.model.guards import is_daemon
 from extender.model.kube import Pod
 from extender.model.pod import PodFacts
 from extender.model.quota import scope_of
@@ -107,6 +108,7 @@ def read_pod(pod: Pod) -> PodFacts:
         terminating=meta.deletion_timestamp is not None,
         rules=read_rules(pod),
         owner=sys.intern(meta.owner_references[0].uid) if meta.owner_references else "",
+        daemon=bool(meta.owner_references) and is_daemon(pod),
     )
 
 

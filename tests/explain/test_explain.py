@@ -126,7 +126,7 @@ MISSES = {
     "taint": (
         [node("n1", 8000, taints=[TAINT]), gpu_pod("p", 1000)],
         "has a taint that the pod does not tolerate",
-        "Tolerate the taints of n1, or uncordon it: it has room.",
+        "Tolerate the taint team of n1: it has room.",
     ),
     "selector": (
         [node("n1", 8000), gpu_pod("p", 1000, nodeSelector={"zone": "b"})],

@@ -143,7 +143,7 @@ class Scheduler:
             name
             for name, each in self._story.pods.items()
             if not (node_of(each) or name in self._assumed or each["spec"].get("schedulingGates"))
-            and each["spec"]["schedulerName"] != "another-scheduler"
+            and each["spec"]["schedulerName"] not in ("another-scheduler", "cardledger-placeholder")
         ]
 
     def _is_awake(self, waiting):

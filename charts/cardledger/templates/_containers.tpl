@@ -76,6 +76,9 @@ command:
   {{- else }}
   - --leader-lease={{ .Release.Namespace }}/{{ include "cardledger.schedulerName" . }}
   {{- end }}
+  {{- with include "cardledger.placeholderOwner" . }}
+  - --placeholder-owner={{ $.Release.Namespace }}/{{ . }}
+  {{- end }}
   {{- if $certificate }}
   - --webhook-listen=:{{ .Values.webhook.port }}
   {{- if eq $certificate "self" }}

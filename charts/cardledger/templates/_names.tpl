@@ -107,3 +107,10 @@ self
 {{ include "cardledger.name" . }}-metrics
 {{- end -}}
 {{- end -}}
+
+{{/* The ConfigMap that owns the placeholders. Empty where no node is asked for. */}}
+{{- define "cardledger.placeholderOwner" -}}
+{{- if and (get (.Values.settings | default dict) "nodePools") (not .Values.shadow) -}}
+{{ include "cardledger.name" . }}-placeholders
+{{- end -}}
+{{- end -}}

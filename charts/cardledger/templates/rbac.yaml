@@ -42,7 +42,7 @@ rules:
   {{- end }}
   {{- end }}
   {{- if not .Values.shadow }}
-  # The node lock; fencing, waking and labelling pods.
+  # The node lock; fencing, waking and labelling pods; guarding both from autoscalers.
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [patch]

@@ -127,7 +127,7 @@ class ByNode(Search):
         return Choice(forced + more, [place], departures.on(name, self._outlook))
 
     def _blockers(self) -> dict[str, list[str]]:
-        return (self._policy.by_priority_alone and self._entry.blockers) or {}
+        return self._policy.must_go(self._entry)
 
     def _fits_if_empty(self, node: NodeState) -> bool:
         """False where no eviction could help. It is worked out once for each kind of node."""

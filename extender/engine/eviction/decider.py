@@ -8,6 +8,7 @@ from extender.engine.eviction.by_domain import ByDomain
 from extender.engine.eviction.by_node import ByNode
 from extender.engine.eviction.evictions import Evictions
 from extender.engine.eviction.policies import FOR_WAITING_JOBS
+from extender.engine.eviction.policies.consolidate import Consolidate, nobody
 from extender.engine.eviction.policies.preempt import Preempt
 from extender.engine.eviction.policy import Choice, Means, Policy
 from extender.engine.eviction.search import Found, Tools
@@ -19,6 +20,7 @@ from extender.engine.work import Work, failure
 
 _AGAIN_SECONDS = 30
 _REST_SECONDS = 1
+_CONSOLIDATE_SECONDS = 10
 # How often the search looks, each time without the victims that the policy has vetoed.
 _MOST_LOOKS = 4
 
@@ -31,6 +33,7 @@ class Decider(Part):
     _evictions: Evictions
     _throttle: Throttle = field(default_factory=Throttle)
     _rests_until: float = 0
+    _consolidates_at: float = 0
 
     def preempt(self, now: float) -> Work[None]:
         """Runs the searches that are due, the most urgent first."""
@@ -52,7 +55,11 @@ class Decider(Part):
     def make_room(self, now: float) -> Work[None]:
         """Tries the first job of each shape, as the others would get the same answer."""
         self._rests_until, holds, order = now + _REST_SECONDS, self._ledger.holds, self._order
-        heads = (next((job for job in line if job.first.uid not in holds), None) for line in order.lines())
+
+        def is_unserved(job: Job) -> bool:
+            return job.first.uid not in holds and not self._means.scale_ups.awaits_node(job, now)
+
+        heads = (next(filter(is_unserved, line), None) for line in order.lines())
         due = [job for job in heads if job is not None and job.next_try <= now]
         # One that a pass had no time for goes first in the next.
         for job in sorted(due, key=lambda job: (job.next_try > now - _AGAIN_SECONDS, order.rank(job))):
@@ -65,6 +72,22 @@ class Decider(Part):
                 if is_settled:
                     break
             self._throttle.charge(now - started, now)
+
+    def consolidate(self, now: float) -> Work[None]:
+        """Empties the node whose pods are the cheapest to move. One is emptied at a time."""
+        emptyings, started = self._means.emptyings, now
+        is_due = now >= self._consolidates_at and self._throttle.allows(now) and not emptyings.by_key
+        if not (is_due and Consolidate.has_means(self._cache) and self._role.active):
+            return
+        self._consolidates_at = now + _CONSOLIDATE_SECONDS
+        policy = Consolidate(self._cache, self._means, nobody(now), now)
+        choice, now = (
+            (yield from self.find_victims(policy, now)) if (yield from policy.survey()) else (None, now)
+        )
+        if choice and self._role.active and not self._role.stale and policy.prepare(choice, now):
+            emptyings.close(choice.allocations[0].node, plan := policy.eviction(choice), now)
+            self._evictions.send(plan)
+        self._throttle.charge(now - started, now)
 
     def find_victims(self, policy: Policy, now: float) -> Work[Found]:
         """The cheapest that the policy allows for its job. Nothing is done about them."""

@@ -15,7 +15,9 @@ from extender.engine.eviction.searches import Searches
 from extender.engine.expiring import Expiring
 from extender.engine.job import Job, Jobs
 from extender.engine.reservations.destinations import Destinations
+from extender.engine.reservations.emptyings import Emptyings
 from extender.engine.reservations.long_waits import LongWaits
+from extender.engine.scale_ups import ScaleUps
 from extender.ledger.allocation import Allocation
 from extender.ledger.usage import Correction
 from extender.ledger.views import as_seen_by
@@ -52,6 +54,8 @@ class Means(NamedTuple):
     departures: Departures
     long_waits: LongWaits
     destinations: Destinations
+    emptyings: Emptyings
+    scale_ups: ScaleUps
     searches: Searches
     proposals: Proposals
 
@@ -101,6 +105,10 @@ class Policy(Part):
 
     def may_go(self, allocation: Allocation) -> bool:
         return self._cache.running.has_run_enough(allocation.pod.uid, self._now)
+
+    def must_go(self, entry: PendingPod) -> dict[str, list[str]]:
+        """By node, the UIDs of the pods without whose end the node is of no use to a single pod."""
+        return (self.by_priority_alone and entry.blockers) or {}
 
     def budgets(self) -> Budgets:
         """How much its victims may take of each thing that `spent_by` counts."""

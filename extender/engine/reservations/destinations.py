@@ -21,7 +21,7 @@ _HOUR = 3600
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Destination(Reservation):
-    """It is recorded on the pod for which the move was made. The replacement becomes its owner."""
+    """It is recorded on the pod for which the move was made, if any. The replacement becomes its owner."""
 
     kind: Kind = Kind.DESTINATION
     moved: Moved
@@ -63,7 +63,7 @@ class Destinations(Purpose[Destination]):
             about = pod.uid, *_marks(movable.pod), pod.priority
             until = now + self._cache.running.time_to_leave([pod.uid])
             moved = Moved(*about, place.uses, place.host, place.exclusive)
-            self._hold(moved, place.node, beneficiaries[0], movable.request, now, until)
+            self._hold(moved, place.node, beneficiaries[:1], movable.request, now, until)
             self._times.append(now)
         self.settling.update({pod.uid: now + _SETTLING_SECONDS for pod in beneficiaries})
 
@@ -89,8 +89,10 @@ class Destinations(Purpose[Destination]):
 
     def review(self, reservation: Destination, now: float) -> None:
         moved = self._ledger.allocations.get(reservation.moved.uid)
-        stays = moved is not None and not moved.pod.terminating and now > reservation.since + EVICTION_SECONDS
-        if stays and reservation.recorded_on[0].uid not in self._ledger.nominations:
+        if moved is None or moved.pod.terminating or now <= reservation.since + EVICTION_SECONDS:
+            return
+        is_for_a_job = any(pod.uid in self._ledger.nominations for pod in reservation.recorded_on)
+        if not (is_for_a_job or moved.node in self._store.purposes[Kind.EMPTYING].by_key):
             self._store.release(reservation)
 
     def recorded(self, reservation: Destination, uid: str) -> Recorded:
@@ -115,7 +117,7 @@ class Destinations(Purpose[Destination]):
         if replacements:
             self.settling[min(replacements)[1]] = now + _SETTLING_SECONDS
         elif self._ledger.node(recorded.node).facts is not None:
-            self._hold(moved, recorded.node, beneficiary, None, recorded.since, until)
+            self._hold(moved, recorded.node, [beneficiary], None, recorded.since, until)
             for waiting in self._pending.by_uid.values():
                 self.see_pending(waiting, now)
 
@@ -123,7 +125,7 @@ class Destinations(Purpose[Destination]):
         self,
         moved: Moved,
         node: str,
-        beneficiary: PodFacts,
+        recorded_on: list[PodFacts],
         request: Request | None,
         since: float,
         until: float,
@@ -136,7 +138,7 @@ class Destinations(Purpose[Destination]):
             owners=set(),
             since=since,
             until=until,
-            recorded_on=[beneficiary],
+            recorded_on=recorded_on,
             moved=moved,
             request=request,
         )

@@ -34,6 +34,8 @@ class Purpose(Part, Generic[R]):
     refusal: ClassVar[str] = ""
     # Whether a replica that does not lead keeps it too. Otherwise it is read at the start of a term.
     is_followed: ClassVar[bool] = False
+    # Whether a fork keeps it. One that ends sooner than a node could come is no reason to buy one.
+    is_inherited: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -175,7 +177,10 @@ class Reservations(Part):
         """For a fork, whose ledger has their cards already. A pod's own hold needs no reservation there."""
         self.in_term = True
         for each in origin:
-            if each.kind.is_stand_in:
+            if not self.purposes[each.kind].is_inherited:
+                for held in each.held:
+                    self._holds.release(each.kind, held.pod.uid)
+            elif each.kind.is_stand_in:
                 self._file(type(each)(**{f.name: copy.copy(getattr(each, f.name)) for f in fields(each)}))
 
     def _book(self, reservation: Reservation) -> list[Allocation]:

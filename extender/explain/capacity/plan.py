@@ -8,11 +8,13 @@ from extender.engine.view import EngineView
 from extender.engine.what_if import WhatIf
 from extender.engine.work import Work
 from extender.explain.capacity.causes import causes_of
+from extender.explain.capacity.pools import shapes_of_empty_pools
 from extender.explain.capacity.purchase import nodes_needed
-from extender.explain.capacity.shapes import describe_shape, find_shapes, uncordoned
+from extender.explain.capacity.shapes import describe_shape, find_shapes, is_imagined, uncordoned
 from extender.explain.capacity.waiters import MOST_JOBS, Waiters, find_waiters
 from extender.explain.nodes import domain_levels
-from extender.explain.reports import MoreNodes, Move, MovePlan, Plan, Soon, Uncordon, Unhelped
+from extender.explain.reports import Asked, MoreNodes, Move, MovePlan, Plan, Soon, Uncordon, Unhelped
+from extender.explain.scale_ups import asked_report, setbacks
 from extender.ledger.allocation import Kind
 from extender.model.kube import format_time
 from extender.model.node import NodeFacts
@@ -30,12 +32,14 @@ def make_plan(engine: EngineView, now: float) -> Work[Plan]:
     waiters = yield from find_waiters(engine, now)
     plan = Plan(engine.role.stale, _names(waiters.held), [], [], [], [])
     if waiters.lacking_room:
-        cluster = yield from _copy(engine, waiters, now)
+        cluster = yield from copy_cluster(engine, waiters, now)
         plan.starting.extend(_names((yield from cluster.settle())))
-        plan.soon.extend((yield from _at_deadlines(cluster, now)))
+        plan.soon.extend((yield from at_deadlines(cluster, now)))
+        plan.asked.extend((yield from _scaling_up(engine, cluster)))
         plan.uncordon.extend((yield from _uncordoning(cluster)))
         plan.moves.extend((yield from _moving(engine, cluster)))
         yield from _buying(cluster, plan, waiters, now)
+        plan.notes.extend(setbacks(engine))
     plan.unhelped.extend(Unhelped(cause, _names(pods)) for cause, pods in waiters.causes.items())
     if plan.moves and engine.settings.queue.moves != "evict":
         plan.notes.insert(0, "The moves are only reported until the setting queue.moves is evict.")
@@ -47,7 +51,7 @@ def make_plan(engine: EngineView, now: float) -> Work[Plan]:
     return plan
 
 
-def _copy(engine: EngineView, waiters: Waiters, now: float) -> Work[WhatIf]:
+def copy_cluster(engine: EngineView, waiters: Waiters, now: float) -> Work[WhatIf]:
     """The cluster as it will be once the terminating pods have gone."""
     cluster = WhatIf(engine, now)
     cluster.engine.placer.full_account = 0
@@ -65,7 +69,7 @@ def _copy(engine: EngineView, waiters: Waiters, now: float) -> Work[WhatIf]:
     return cluster
 
 
-def _at_deadlines(cluster: WhatIf, now: float) -> Work[list[Soon]]:
+def at_deadlines(cluster: WhatIf, now: float) -> Work[list[Soon]]:
     engine, ends, found = cluster.engine, list[tuple[float, str]](), []
     for node in engine.ledger.nodes if engine.jobs else ():
         yield None
@@ -78,6 +82,16 @@ def _at_deadlines(cluster: WhatIf, now: float) -> Work[list[Soon]]:
             yield None
         if started := (yield from cluster.settle()):
             found.append(Soon(format_time(end), _names(started)))
+    return found
+
+
+def _scaling_up(engine: EngineView, cluster: WhatIf) -> Work[list[Asked]]:
+    found = []
+    for scale_up in engine.scale_ups.current:
+        for facts in scale_up.nodes:
+            cluster.put_node(facts)
+            yield None
+        found.append(asked_report(scale_up, _names((yield from cluster.settle()))))
     return found
 
 
@@ -112,10 +126,15 @@ def _moving(engine: EngineView, cluster: WhatIf) -> Work[list[MovePlan]]:
 def _buying(cluster: WhatIf, plan: Plan, waiters: Waiters, now: float) -> Work[None]:
     """A shape that helps only some of the pods is a last resort."""
     engine, tried = cluster.engine, []
+    real = [node for node in engine.ledger.nodes if not is_imagined(node.name)]
     rules = {node_rules(entry.pod.spec) for entry in engine.waiting.values()}
     shapes: Sequence[NodeFacts] = ()
+    described = shapes_of_empty_pools(engine, real)
     if engine.jobs:
-        shapes = yield from find_shapes(engine.ledger, rules, len(domain_levels(engine.settings)))
+        shapes = [
+            *(yield from find_shapes(real, rules, len(domain_levels(engine.settings)))),
+            *described.values(),
+        ]
     for like in shapes[:_MOST_SHAPES]:
         count, started = yield from nodes_needed(cluster, like)
         tried += [(like, count, started)] if started else []
@@ -126,7 +145,11 @@ def _buying(cluster: WhatIf, plan: Plan, waiters: Waiters, now: float) -> Work[N
             each.facts for uid, each in engine.waiting.items() if uid in helped and uid not in started
         )
         cards = count * len(like.cards)
-        options.append(MoreNodes(like.name, count, describe_shape(like), cards, len(started), leaves))
+        starts = _names(each.facts for uid, each in engine.waiting.items() if uid in started)
+        pool = next((name for name, shape in described.items() if shape is like), None)
+        options.append(
+            MoreNodes(like.name, count, describe_shape(like), cards, len(started), leaves, starts, pool)
+        )
     options.sort(key=lambda each: (len(each.leaves), each.count, each.cards))
     plan.nodes.extend([each for each in options if not each.leaves] or options)
     for pod, cause in (yield from causes_of(engine, shapes, helped, now)):

@@ -37,7 +37,7 @@ def _grow(base: WhatIf, like: NodeFacts, first: int, wanted: Collection[str]) ->
         if added and len(empty) >= max(map(_size, jobs)):
             break
         for _ in range(1 + len(empty) // _EMPTY_PER_STEP if added else first):
-            cluster.put_node(node := new_node(like, added := added + 1))
+            cluster.put_node(node := new_node(like, len(base.engine.ledger.nodes) + (added := added + 1)))
             empty.add(node.name)
             yield None
         started.update(pod.uid for pod in (yield from cluster.settle()))

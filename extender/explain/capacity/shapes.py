@@ -1,13 +1,13 @@
 """The shapes of node that a cluster has."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
 from extender.engine.work import Work
 from extender.explain.wording import host_amount
-from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
 from extender.model import names
 from extender.model.node import NodeFacts
 from extender.model.refusal import Reason
@@ -15,23 +15,18 @@ from extender.model.rules import NodeRules
 from extender.model.words import listed
 from extender.placement.rules import admits
 
-# They tell of one node's state, which a new one would not share.
-_PASSING_TAINTS = (
-    "node.kubernetes.io/",
-    "ToBeDeletedByClusterAutoscaler",
-    "DeletionCandidateOfClusterAutoscaler",
-    "karpenter.sh/disrupted",
-)
 _GIBIBYTE = 2**30
 
 
-def find_shapes(ledger: Ledger, rules: Collection[NodeRules], depth: int) -> Work[list[NodeFacts]]:
+def find_shapes(
+    nodes: Sequence[NodeState], rules: Collection[NodeRules], depth: int
+) -> Work[list[NodeFacts]]:
     """One sound node of each shape, from the domain with the most room, the commonest shape first.
 
     Nodes differ in shape by their cards, CPU or memory, or by which of the pods' `rules` admit them.
     """
     free, alike = Counter[object](), dict[object, list[NodeFacts]]()
-    for node in ledger.nodes.copy():
+    for node in list(nodes):
         yield None
         facts = node.facts and uncordoned(node.facts)
         if facts is None or (facts.cards and facts.cards_refusal) or any(card.closed for card in facts.cards):
@@ -46,10 +41,10 @@ def find_shapes(ledger: Ledger, rules: Collection[NodeRules], depth: int) -> Wor
         free[facts.path and facts.path[:depth]] += room
 
     def merit(facts: NodeFacts) -> tuple[bool, bool, int]:
-        is_as_new = not any(taint.key.startswith(_PASSING_TAINTS) for taint in facts.taints)
+        is_as_new = not any(taint.key.startswith(names.PASSING_TAINTS) for taint in facts.taints)
         return is_as_new, facts.path is not None, free[facts.path and facts.path[:depth]]
 
-    return [max(nodes, key=merit) for nodes in sorted(alike.values(), key=len, reverse=True)]
+    return [max(same, key=merit) for same in sorted(alike.values(), key=len, reverse=True)]
 
 
 def uncordoned(facts: NodeFacts) -> NodeFacts:
@@ -70,9 +65,13 @@ def new_node(like: NodeFacts, number: int) -> NodeFacts:
         name=name,
         cards=tuple(replace(card, uuid=f"{card.uuid}+{number}") for card in uncordoned(like).cards),
         labels=like.labels | {names.HOSTNAME: name},
-        taints=tuple(taint for taint in like.taints if not taint.key.startswith(_PASSING_TAINTS)),
+        taints=tuple(taint for taint in like.taints if not taint.key.startswith(names.PASSING_TAINTS)),
         path=(*like.path[:-1], name) if like.path and like.path[-1] == hostname else like.path,
     )
+
+
+def is_imagined(name: str) -> bool:
+    return "+" in name
 
 
 def describe_shape(facts: NodeFacts) -> str:

@@ -69,6 +69,10 @@ export function age(milliseconds) {
   return minutes < 48 * 60 ? `${Math.floor(minutes / 60)} h` : `${Math.floor(minutes / 1440)} days`;
 }
 
+// The one form of a time: the reader's own, with its zone.
+const CLOCK = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit", second: "2-digit", timeZoneName: "short" });
+export const moment = (iso) => (Date.parse(iso) ? h("time", { datetime: iso, title: iso }, CLOCK.format(new Date(iso))) : iso);
+
 export function heat(used, whole) {
   const part = share(used, whole);
   return part === 0 ? "idle" : part < 0.6 ? "light" : part < 0.9 ? "busy" : "full";

@@ -1,61 +1,74 @@
-// The pods that wait, each with its cause in a sentence.
+// The jobs that wait, each with its cause in a sentence.
 
 import { read } from "./api.js";
-import { age, h, number } from "./dom.js";
-import { groupLink, nodeLink, pager, podKey, podLink } from "./parts.js";
-import { openLink } from "./place.js";
+import { age, counted, h, number } from "./dom.js";
+import { showPanel } from "./panel.js";
+import { groupLink, isPastTheEnd, pager, podKey, podLink, reservation } from "./parts.js";
+import { link, openLink } from "./place.js";
+import { prose } from "./prose.js";
 
-const PODS_PER_PAGE = 6;
-const NAMED_NODES = 4;
+const ROWS_PER_PAGE = 6;
 
-let listing = { pods: [], total: 0 };
-// By pod. It fills as the answers come.
-let summaries = new Map();
+let rows = [];
+// By pod: its explanation, or else why there is none. It fills as the answers come.
+let causes = new Map();
 
-export async function showWaiting({ place, show }) {
-  listing = await read(["waiting"], { search: place.search, offset: place.podPage * PODS_PER_PAGE, limit: PODS_PER_PAGE });
-  summaries = new Map(listing.pods.map((pod) => [podKey(pod), summaries.get(podKey(pod))]));
-  show("waiting", waiting(place));
-}
+const WAITING = {
+  id: "waiting",
+  subject: ({ search, owner, podPage }) => JSON.stringify({ search, owner: search ? null : owner, podPage }),
+  heading: (_, listing) =>
+    h(".heading", null, h("h2", null, "Waiting"), listing && h("span.quiet", null, counted(listing.total, listing.owner ? "pod" : "job"))),
+  async read(subject) {
+    const { search, owner, podPage } = JSON.parse(subject);
+    const listing = await read(["waiting"], { search, owner, byJob: !owner, offset: podPage * ROWS_PER_PAGE, limit: ROWS_PER_PAGE });
+    if (listing === null) throw new Error("The list cannot be found");
+    rows = listing.pods;
+    causes = new Map(rows.map((pod) => [podKey(pod), causes.get(podKey(pod))]));
+    return isPastTheEnd("podPage", podPage, ROWS_PER_PAGE, listing.total) ? undefined : { ...listing, owner };
+  },
+  body: (listing, place) => [
+    listing.owner && h("p.quiet", null, `Of ${listing.pods[0]?.ownerTitle ?? "one owner"}. `, h("a", { href: link({ owner: null, podPage: null }) }, "Show all jobs")),
+    listing.total > 0 && h("p.quiet", null, h("a", { href: openLink("plan", "open") }, "What would let them run?")),
+    listing.pods.map((pod) => row(pod, place)),
+    listing.total === 0 && h("p.empty", null, place.search || listing.owner ? "No waiting pod matches." : "No pod is waiting."),
+    pager("podPage", place.podPage, ROWS_PER_PAGE, listing.total),
+  ],
+};
 
-// One pod at a time, and after all else: each is tried on every node.
-export async function explainWaiting({ place, show }, onlyNew) {
-  for (const pod of listing.pods) {
-    if (onlyNew && summaries.get(podKey(pod))) continue;
-    const told = await read(["explain", pod.namespace, pod.pod], { brief: true });
-    summaries.set(podKey(pod), told?.summary ?? "It no longer waits.");
-    if (!show("waiting", waiting(place))) return;
+// The causes come one at a time, as each pod is tried on every node.
+export async function showWaiting(context) {
+  const redraw = await showPanel(WAITING, context);
+  for (const pod of context.isCurrent() ? rows : []) {
+    if (context.moved && causes.get(podKey(pod))?.summary) continue;
+    const cause = await read(["explain", pod.namespace, pod.pod], { brief: true }).then(
+      (told) => told ?? { problem: "It no longer waits." },
+      (error) => (causes.get(podKey(pod))?.summary ? causes.get(podKey(pod)) : { problem: `Its cause is not known: ${error.message}.` }),
+    );
+    if (!context.isCurrent()) return;
+    causes.set(podKey(pod), cause);
+    redraw();
   }
 }
 
-function waiting(place) {
-  const none = h("p.empty", null, place.search || place.podPage ? "No waiting pod matches." : "No pod is waiting.");
-  return [
-    h(".heading", null, h("h2", null, "Waiting pods"), h("span.quiet", null, number(listing.total))),
-    listing.total > 0 && h("p.quiet", null, h("a", { href: openLink("plan", "open") }, "What would let them run?")),
-    listing.pods.length ? listing.pods.map((pod, at) => row(pod, podKey(pod) === place.pod, listing.pods[at - 1])) : none,
-    pager("podPage", place.podPage, PODS_PER_PAGE, listing.total),
-  ];
-}
-
-function row(pod, open, above) {
-  const summary = summaries.get(podKey(pod));
-  const isRepeat = summary && pod.group && pod.group === above?.group && summary === summaries.get(podKey(above));
+function row(pod, place) {
+  const cause = causes.get(podKey(pod));
   const created = Date.parse(pod.created);
-  const facts = [pod.turn && `number ${number(pod.turn.place)} in the queue`, pod.priority && `priority ${pod.priority}`, created && age(created)].filter(Boolean);
+  const facts = [
+    pod.count > 1 && counted(pod.count, "pod"),
+    pod.turn && `number ${number(pod.turn.place)} in the queue`,
+    pod.priority && `priority ${pod.priority}`,
+    created && age(created),
+  ].filter(Boolean);
+  const ofOwner = pod.count > 1 && h("a", { href: link({ owner: pod.owner, podPage: null, search: null }) }, pod.ownerTitle);
+  const job = pod.group ? groupLink(pod) : ofOwner;
+  const isOpen = podKey(pod) === place.pod || (pod.group !== null && pod.group === place.group);
   return h(
     "article.pod",
-    { "data-key": podKey(pod), "aria-current": open || null },
-    h(".heading", null, h("h3", null, podLink(podKey(pod))), h("span.quiet", null, facts.join(", "))),
-    pod.group && h("p.quiet", null, "A member of ", groupLink(pod)),
-    pod.turn?.reservedOn.length > 0 && reservation(pod.turn),
-    isRepeat ? h("p.quiet", null, "It waits for the same cause.") : h("p.summary", null, summary ?? "Working it out…"),
+    { "data-key": podKey(pod), "aria-current": isOpen || null },
+    h(".heading", null, h("h3", null, job || podLink(podKey(pod))), h("span.quiet", null, facts.join(", "))),
+    job && h("p.quiet", null, "First in line: ", podLink(podKey(pod))),
+    reservation(pod.turn),
+    cause?.summary ? h("p.summary", null, prose(cause.summary, cause)) : h("p.quiet", null, cause?.problem ?? "Working it out…"),
+    cause?.scaleUp && h("p.reserved", null, prose(cause.scaleUp, cause)),
   );
-}
-
-function reservation({ reservedOn, expectedStart }) {
-  const nodes = reservedOn.slice(0, NAMED_NODES).flatMap((name, at) => [at ? ", " : "", nodeLink(name)]);
-  const more = reservedOn.length > NAMED_NODES ? ` and ${number(reservedOn.length - NAMED_NODES)} more` : "";
-  const start = expectedStart ? `free by ${new Date(expectedStart).toLocaleString()}` : "no deadline tells when they are free";
-  return h("p.reserved", null, "Cards are reserved on ", nodes, `${more}; ${start}.`);
 }

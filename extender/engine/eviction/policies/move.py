@@ -83,11 +83,11 @@ class Move(Policy):
         for each in choice.allocations:
             view.add(each)
             afterwards.add(each)
-        self._places, placeless = [], []
+        self._places, placeless, open_nodes = [], [], self._open_to_victims(choice)
         for victim in sorted(victims, key=lambda each: totals(each, view.node(each.node)), reverse=True):
             movable = self._cache.running.movable[victim.pod.uid]
             request, tolerations = movable.request, movable.pod.spec.tolerations
-            reach, rules = self._reach(movable, victim), rules_for(afterwards, victim.pod)
+            reach, rules = self._reach(movable, victim) & open_nodes, rules_for(afterwards, victim.pod)
             rows = np.flatnonzero(reach if rules is None else reach & rules.allowed())
             if (found := self._placer.place(view, request, tolerations, rows)) is None:
                 placeless.append(victim)
@@ -117,6 +117,9 @@ class Move(Policy):
             waiting = [each.pod for each in choice.allocations if self._pending.get(each.pod.uid)]
             destinations.hold(self._places, waiting, now)
         return is_free
+
+    def _open_to_victims(self, choice: Choice) -> Mask:
+        return np.ones(len(self._ledger.nodes), np.bool_)
 
     def _reach(self, movable: Movable, allocation: Allocation) -> Mask:
         """Its volumes may tie a pod to its node, and nothing tells us. It may still change cards there."""

@@ -1,0 +1,1 @@
+"""Node autoscalers and their cloud, for the scenes of `make autoscaler-test`."""

@@ -26,6 +26,8 @@ from extender.model.kube import Resource, decode
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PAGE_SIZE = 500
 _PLAIN_METADATA = {"uid", "resourceVersion", "labels", "annotations"}
+# Of a patched object only the version is read, and a node's status can be 50 KiB.
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=10)
 _PAGE_TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=5)
 _WATCH_GRACE_SECONDS = 5
@@ -265,7 +267,7 @@ class KubernetesCluster:
     ) -> aiohttp.ClientResponse:
         headers = {
             "Content-Type": _patch_type(body) if method == "PATCH" else "application/json",
-            "Accept": "application/json",
+            "Accept": _METADATA_ONLY if method == "PATCH" else "application/json",
             "User-Agent": "cardledger",
         }
         for credential in (await self._configuration.auth_settings()).values():

@@ -73,6 +73,10 @@ class Engine(EngineView):
         self.ledger.now = now
         return self._parts.verbs.filter(pod, names, now)
 
+    def narrow(self, pod: kube.Pod, verdict: Verdict, now: float) -> Verdict:
+        """For a filter's verdict that is a shortlist, and so need not account for every node."""
+        return self._parts.verbs.narrow(pod, verdict, now)
+
     def prioritize(self, pod: kube.Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
         return self._parts.verbs.prioritize(pod, names, now)
 

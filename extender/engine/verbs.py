@@ -79,12 +79,28 @@ class Verbs(Part):
     def _prioritize(self, pod: kube.Pod, names: Sequence[str], now: float) -> Mapping[str, int]:
         entry = self._pods.note_call(pod, now)
         ranked = self._ranking(entry, pod, names)
+        return _scores(names, ranked, self._top(entry, names, ranked, now))
+
+    def narrow(self, pod: kube.Pod, verdict: Verdict, now: float) -> Verdict:
+        """Passes the best node alone where nothing could outvote it, which saves the prioritize call."""
+        entry, passed = self._pending.get(pod.uid), verdict.passed
+        # A pod that comes again may have lost its one node to another extender, so it then gets a choice.
+        if (
+            len(passed) < 2
+            or entry is None
+            or entry.narrowed
+            or self._role.shadow
+            or has_soft_preferences(pod)
+        ):
+            return verdict
+        entry.narrowed, top = True, self._top(entry, passed, passed, now)
+        return verdict if top is None else Verdict([top], verdict.refused)
+
+    def _top(self, entry: PendingPod, names: Sequence[str], ranked: Sequence[str], now: float) -> str | None:
         held = self._ledger.allocations.get(entry.uid)
         if held is not None and held.kind is not Kind.SINGLE and held.node in names:
-            top: str | None = held.node
-        else:
-            top = self._hold_first(entry, ranked, now)
-        return _scores(names, ranked, top)
+            return held.node
+        return self._hold_first(entry, ranked, now)
 
     def preempt(self, pod: kube.Pod, proposed: VictimsByNode, now: float) -> Work[VictimsByNode]:
         try:

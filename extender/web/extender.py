@@ -15,6 +15,7 @@ from extender.explain.privacy import Viewer
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.limits import MAX_BODY_BYTES
+from extender.placement.placer import FULL_ACCOUNT
 from extender.runtime.pacing import paced
 from extender.runtime.runtime import Runtime
 from extender.web import wire
@@ -84,6 +85,8 @@ class ExtenderRoutes:
         names = args.offered(self._runtime.engine.ledger)
         with self._runtime.driver.step() as now:
             verdict = self._engine.filter(pod := self._accept(args.read_pod(), args.pod), names, now)
+            if len(names) > FULL_ACCOUNT:
+                verdict = self._engine.narrow(pod, verdict, now)
         result, owner = wire.FilterResult(), Viewer(pod.metadata.namespace, self._runtime.namespaces)
         if verdict.unresolvable:
             refused, nominated = verdict.refused, pod.status.nominated_node_name

@@ -65,6 +65,8 @@ class PendingPod:
     victims: tuple[str, ...] = ()
     # Its last filter call was about its nominated node alone, so the full call comes next.
     probed: bool = False
+    # A filter call has passed it the best node alone.
+    narrowed: bool = False
     # Its conditions when it got its hold.
     held_under: tuple[kube.Condition, ...] = ()
     sleep: Sleep | None = None

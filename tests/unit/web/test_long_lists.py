@@ -40,3 +40,12 @@ async def test_a_pod_with_a_preference_gets_the_same_nodes_and_scores_either_way
     assert (passed, scores) == await replies(1, reorder)
     assert 300 < len(passed) < len(NAMES)
     assert {score for _, score in scores} == {0, 1, 2, 3, 4, 5, 10}
+
+
+async def test_among_many_nodes_the_best_is_passed_alone_and_held_until_the_pod_comes_again():
+    names = NAMES[:101]
+    async with served(*(node(name, 16000) for name in names), running("first", names[50], 8000)) as site:
+        pod = gpu_pod("plain", 8000, uid="plain")
+        assert await site.filter(pod, *names) == [names[50]] == [site.engine.ledger.holds["plain"].node]
+        assert len(await site.filter(pod, *names)) == 8
+        assert len(await site.filter(gpu_pod("few", 1000, uid="few"), *names[:100])) == 100

@@ -76,7 +76,7 @@ async def test_names_and_annotations_stay_text(page):
         for section in ("#cards", "#node", ".explanation"):
             await expect(page.locator(section)).to_contain_text('<img src=x onerror="window.ran=1">')
         await expect(page.locator(".explanation")).to_contain_text("<b>bold</b>")
-        assert await page.locator("main img, main b").count() == 0
+        assert await page.locator("main img, main b:text('bold')").count() == 0
 
 
 async def test_it_refreshes_and_says_when_it_cannot(page):

@@ -1,7 +1,7 @@
 """`make autoscaling`: a trace on a growing pool, beside a fixed pool and the lower bound.
 
-The engine and the count of nodes are the real ones, on a simulated clock. The autoscaler is a model: it launches
-the nodes that are asked for at once, and removes a node that has stood empty and unguarded.
+The engine and the count of nodes are the real ones, on a simulated clock. The autoscaler is a model: it
+launches the nodes that are asked for at once, and removes a node that has stood empty and unguarded.
 """
 
 import argparse
@@ -47,7 +47,13 @@ class GrowingRun(QueueRun):
 
     def _join(self) -> None:
         like = self._like
-        made = trace.trace_node(f"n{next(self._names)}", like.allocatable["cpu"], like.allocatable["memory"], len(like.cards), "gpu")
+        made = trace.trace_node(
+            f"n{next(self._names)}",
+            like.allocatable["cpu"],
+            like.allocatable["memory"],
+            len(like.cards),
+            "gpu",
+        )
         self.put(replace(made, labels={"pool": "gpu"}))
 
     def _boot(self) -> None:
@@ -60,9 +66,8 @@ class GrowingRun(QueueRun):
         for _ in range(sum(each.missing for each in counted.scale_ups) - self._booting):
             self._booting += 1
             self.after(_BOOT_SECONDS, self._boot)
-        kept = {name for each in counted.scale_ups for name in each.kept}
         nodes = {each.name: each for each in self.engine.ledger.nodes if each.facts}
-        empty = (name for name, node in nodes.items() if not (node.allocations or name in kept))
+        empty = (name for name, node in nodes.items() if not (node.allocations or name in counted.kept))
         self._unneeded_since = {name: self._unneeded_since.get(name, self.now) for name in empty}
         for name, since in self._unneeded_since.items():
             if self.now >= since + _UNNEEDED_SECONDS and (facts := nodes.pop(name).facts):
@@ -72,7 +77,7 @@ class GrowingRun(QueueRun):
 
 
 def least_node_hours(jobs: Sequence[Job], like: NodeFacts, end: float) -> float:
-    """With no wait, no boot and no waste: at each moment, the whole nodes that the scarcest resource needs."""
+    """With no wait, boot or waste: at each moment, the whole nodes that the scarcest resource needs."""
     whole = trace.MILLI * len(like.cards), like.allocatable["cpu"], like.allocatable["memory"]
     changes = [Counter[float]() for _ in whole]
     for pod in (pod for job in jobs for pod in job):
@@ -82,7 +87,9 @@ def least_node_hours(jobs: Sequence[Job], like: NodeFacts, end: float) -> float:
     used, seconds = [0] * len(whole), 0.0
     for time, later in itertools.pairwise(sorted({*changes[0], end})):
         used = [amount + change[time] for amount, change in zip(used, changes, strict=True)]
-        seconds += (later - time) * max(math.ceil(amount / size) for amount, size in zip(used, whole, strict=True))
+        seconds += (later - time) * max(
+            math.ceil(amount / size) for amount, size in zip(used, whole, strict=True)
+        )
     return seconds / _HOUR
 
 
@@ -103,8 +110,14 @@ def main() -> None:
     parser.add_argument("--hours", type=float, default=24, help="of the trace's 72")
     flags = parser.parse_args()
     nodes = read_file(flags.traces / "busy_nodes.csv", trace.parse_nodes)
-    jobs = [job for job in busy_jobs(flags.traces, 0, has_deadlines=False) if arrival_of(job) < flags.hours * _HOUR]
-    print(f"{len(jobs)} jobs\n| Pool | Node-hours | Most nodes | Large jobs' wait | Others' wait | Pods moved |")
+    jobs = [
+        job
+        for job in busy_jobs(flags.traces, 0, has_deadlines=False)
+        if arrival_of(job) < flags.hours * _HOUR
+    ]
+    print(
+        f"{len(jobs)} jobs\n| Pool | Node-hours | Most nodes | Large jobs' wait | Others' wait | Pods moved |"
+    )
     print(row("Fixed", QueueRun(parse_settings("{}"), nodes, {}), jobs, len(nodes)), flush=True)
     print(row("Growing", GrowingRun("", nodes[0]), jobs), flush=True)
     print(row("Growing, `moves: evict`", GrowingRun("queue: {moves: evict}", nodes[0]), jobs), flush=True)

@@ -17,6 +17,8 @@ from extender.model.words import listed
 ROUND_SECONDS = 2
 # Deadlines and hand-overs change the count with no change to the cluster.
 _RECOUNT_SECONDS = 10
+# While no pod waits, a count only learns the pools' shapes.
+_QUIET_SECONDS = 60
 # In times `timeouts.scaleUp`.
 _REST = BackOff(1, 4)
 _REFUSED_SECONDS = 60
@@ -60,7 +62,6 @@ class Buyer:
         """What to tell the engine, and each pool's placeholders. `asking_since` is from those that exist."""
         engine, scale_ups, placeholders = self._engine, [], {}
         demand = yield from self._count(now)
-        passed_over = dict(demand.passed_over)
         for lack in demand.lacks:
             pool, book = lack.pool, self._books.setdefault(lack.pool.name, _Book())
             self._last_shapes[pool.name] = pool.shapes
@@ -73,11 +74,11 @@ class Buyer:
             if book.since is None or not (book.asked or coming):
                 continue
             nodes = [*(pool.starting[name] for name in coming), *lack.new[: book.asked]]
-            scale_ups.append(ScaleUp(pool.name, book.since, book.asked, coming, lack.taken, lack.pods, nodes))
+            scale_ups.append(ScaleUp(pool.name, book.since, book.asked, coming, lack.pods, nodes))
             if book.asked:
                 placeholders[pool.name] = placeholders_for(pool, book.asked, book.since, engine.settings)
         self._is_new_term = False
-        return NodesCounted(scale_ups, passed_over), placeholders
+        return NodesCounted(scale_ups, demand.passed_over, demand.kept), placeholders
 
     def refused(self, pool: str, cause: str, now: float) -> None:
         """The API server will not take the pool's placeholders."""
@@ -91,7 +92,9 @@ class Buyer:
             book.failures = {key: n for key, n in book.failures.items() if not key or key in engine.waiting}
         rests = [(pool, *book.rests) for pool, book in self._books.items()]
         waiting = tuple(engine.waiting), tuple(ledger.holds), tuple(engine.job_of)
-        state = ledger.openings, ledger.registrations, waiting, *rests, now // _RECOUNT_SECONDS
+        state: Hashable = ledger.openings, ledger.registrations, waiting, *rests, now // _RECOUNT_SECONDS
+        if not engine.waiting:
+            state = ledger.registrations, now // _QUIET_SECONDS
         if self._demand is None or self._demand[0] != state:
             self._demand = state, (yield from count_demand(engine, self._objection, self._last_shapes, now))
         return self._demand[1]

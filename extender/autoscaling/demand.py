@@ -12,6 +12,7 @@ from extender.explain.capacity.pools import Pool, read_pools
 from extender.explain.capacity.purchase import nodes_needed
 from extender.explain.capacity.shapes import new_node
 from extender.explain.capacity.waiters import find_waiters
+from extender.ledger.allocation import Kind
 from extender.model.node import NodeFacts
 from extender.model.request import Request
 from extender.model.rules import node_rules
@@ -42,6 +43,7 @@ class Demand:
     lacks: list[Lack]
     # By UID, each other waiting pod, with what keeps the pools that it would fit from growing.
     passed_over: dict[str, str]
+    kept: set[str]
 
 
 def count_demand(
@@ -52,10 +54,12 @@ def count_demand(
     waiters = yield from find_waiters(engine, now)
     # An autoscaler counts rightly for a job with no cards, and may know of cheaper nodes.
     jobs = waiters.lacking_room = [job for job in waiters.lacking_room if any(map(_asks_for_cards, job))]
-    cluster = yield from copy_cluster(engine, waiters, now)
-    rules = {node_rules(entry.pod.spec) for job in jobs for entry in job}
-    pools = yield from read_pools(cluster.engine, engine.scale_ups.created, rules, last_shapes, now)
+    cluster = (yield from copy_cluster(engine, waiters, now)) if jobs else None
+    rules, created = {node_rules(entry.pod.spec) for job in jobs for entry in job}, engine.scale_ups.created
+    pools = yield from read_pools(cluster.engine if cluster else engine, created, rules, last_shapes, now)
     lacks = [Lack(pool) for pool in pools]
+    if cluster is None:
+        return Demand(lacks, dict.fromkeys(causes, ""), set())
     yield from cluster.settle()
     left = list(cluster.engine.waiting.values())
     for facts in (facts for pool in pools for facts in pool.starting.values()):
@@ -64,18 +68,29 @@ def count_demand(
     yield from cluster.settle()
     yield from at_deadlines(cluster, now)
     for lack in lacks:
-        pool, allocations = lack.pool, cluster.engine.ledger.allocations
-        cluster = yield from cluster.fork([each for each in left if each.uid not in allocations])
-        yield from _leave_out(cluster, pool, objection, causes)
+        if not (left := [each for each in left if each.uid not in cluster.engine.ledger.allocations]):
+            break
+        cluster = yield from cluster.fork(left)
+        yield from _leave_out(cluster, lack.pool, objection, causes)
         yield from _buy(cluster, lack, causes)
     for lack in lacks:
         yield from _attribute(cluster, lack, jobs)
     served = {uid for lack in lacks for uid in lack.pods}
     placed = cluster.engine.ledger.allocations
-    return Demand(
-        lacks,
-        {uid: "" if uid in placed else " ".join(each) for uid, each in causes.items() if uid not in served},
-    )
+    others = {
+        uid: "" if uid in placed else " ".join(each) for uid, each in causes.items() if uid not in served
+    }
+    # kube-scheduler may take a minute to bring a pod to a new node, which must not be removed meanwhile.
+    awaited = {placed[each.uid].node for job in jobs for each in job if each.uid in placed}
+    young = now - engine.settings.timeouts.scale_up
+    kept = {
+        node.name
+        for lack in lacks
+        for node in lack.pool.nodes
+        if node.name in lack.taken or (node.name in awaited and created.get(node.name, 0) > young)
+        if not any(each.uses and each.kind is Kind.BOUND for each in node.allocations.values())
+    }
+    return Demand(lacks, others, kept)
 
 
 def _asks_for_cards(entry: PendingPod) -> bool:

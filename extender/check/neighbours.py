@@ -7,6 +7,7 @@ from extender.check.findings import Finding, Subject
 from extender.check.snapshot import AUTOSCALER_STATUS, Snapshot, Webhook, subject
 from extender.ledger.ledger import Ledger
 from extender.model import kube
+from extender.model.guards import POD_GUARDS, is_pinned
 from extender.model.request import containers_of, declared
 from extender.model.selectors import selects
 from extender.model.settings import Settings
@@ -49,14 +50,14 @@ SCALE_UP = Finding(
     "AutoscalerScaleUp",
     "A node autoscaler runs here. It never asks an extender, so it adds no node for a pod that waits for "
     "room on a HAMi card, and may add one in vain for a quota or a group.",
-    "Size the pools of HAMi's nodes yourself.",
+    "Name the pools of HAMi's nodes in the setting nodePools.",
 )
 SCALE_DOWN = Finding(
     "warning",
     "AutoscalerScaleDown",
     "The autoscaler counts slots, so these pods' full cards look nearly empty. It may drain their nodes "
     "though the pods fit nowhere else.",
-    'Annotate them cluster-autoscaler.kubernetes.io/safe-to-evict: "false", or '
+    'Leave guardScaleDown on, or annotate them cluster-autoscaler.kubernetes.io/safe-to-evict: "false" or '
     'karpenter.sh/do-not-disrupt: "true".',
 )
 
@@ -66,14 +67,6 @@ _GPU_WEBHOOK = re.compile(r"hami|gpu|run[.]ai|kai-scheduler", re.IGNORECASE)
 _DRA = re.compile(r"\bdra\b")
 _GPU_DRIVERS = ("gpu.nvidia.com", "hami-core-gpu.project-hami.io")
 _AUTOSCALERS = ("cluster-autoscaler", "karpenter")
-_GUARDS = {
-    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
-    ("karpenter.sh/do-not-disrupt", "true"),
-}
-_NODE_GUARDS = {
-    ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "true"),
-    ("karpenter.sh/do-not-disrupt", "true"),
-}
 
 
 def check_webhooks(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
@@ -158,14 +151,16 @@ def check_autoscalers(snapshot: Snapshot, ledger: Ledger, settings: Settings) ->
     ]
     if not (nodes and signs):
         return
-    yield from SCALE_UP.about(signs)
+    yield from SCALE_UP.about(() if settings.node_pools else signs)
+    guarded = (*settings.scheduler_names, *settings.hami_scheduler_names) if settings.guard_scale_down else ()
     yield from SCALE_DOWN.about(
         subject("Pod", pod, f"on {pod.spec.node_name}")
         for pod in snapshot.pods
         if pod.spec.node_name in nodes
         and ledger.allocations[pod.uid].uses
-        and _GUARDS.isdisjoint(pod.metadata.annotations.items())
-        and _NODE_GUARDS.isdisjoint(nodes[pod.spec.node_name].metadata.annotations.items())
+        and pod.spec.scheduler_name not in guarded
+        and POD_GUARDS.items().isdisjoint(pod.metadata.annotations.items())
+        and not is_pinned(nodes[pod.spec.node_name].metadata.annotations)
         # A pod that names a resource which no node lists seems to fit nowhere, and so pins its node.
         and not any(
             declared(c, name) for _, _, c in containers_of(pod) for name in settings.resource_names.of_shares

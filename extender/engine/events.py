@@ -85,8 +85,7 @@ class ScaleUp(Struct, frozen=True):
     # How many do not exist yet, and the names of those that exist and take no pod yet.
     missing: int
     starting: Sequence[str]
-    # The existing nodes that its jobs count on, and the UIDs of those jobs' pods.
-    kept: Collection[str]
+    # The UIDs of the pods that they are for.
     pods: Sequence[str]
     # The missing and the starting nodes, as they will be.
     nodes: Sequence[NodeFacts]
@@ -96,6 +95,8 @@ class NodesCounted(Struct, frozen=True):
     scale_ups: Sequence[ScaleUp]
     # By UID, the other pods that waited then: why no node is coming, or "" if none is needed or would help.
     passed_over: Mapping[str, str]
+    # The pools' empty nodes on which waiting pods count.
+    kept: Collection[str] = ()
 
 
 class Woken(Struct, frozen=True):

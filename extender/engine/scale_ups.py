@@ -1,7 +1,7 @@
 """What the engine knows of the node pools: the nodes that were asked for, and for whom."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from extender.engine.cache.cache import Part
@@ -23,6 +23,7 @@ class ScaleUps(Part):
     # By pod UID: the scale-up that it waits for; or else why there is none, where a pool could have helped.
     by_uid: Mapping[str, ScaleUp] = field(default_factory=dict)
     passed_over: Mapping[str, str] = field(default_factory=dict)
+    kept: Collection[str] = ()
     # By node: when it was created.
     created: dict[str, float] = field(default_factory=dict)
     # The nodes that no autoscaler may remove.
@@ -54,6 +55,7 @@ class ScaleUps(Part):
         for cause, uids in news.items():
             self._emit(Decision(NODES_NOT_COMING, self._waiting(uids), cause, count=cause not in known))
         self.current, self.passed_over, self._counted_at = event.scale_ups, event.passed_over, now
+        self.kept = event.kept
         self.by_uid = {uid: each for each in event.scale_ups for uid in each.pods}
 
     def awaits_node(self, job: Job, now: float) -> bool:

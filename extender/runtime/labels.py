@@ -12,6 +12,7 @@ from extender.model import kube
 from extender.model.guards import guards_lacking
 from extender.model.pod import awaits_admission
 from extender.model.record import format_record, has_record
+from extender.model.selectors import has_labels
 from extender.runtime.driver import Driver
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,12 @@ def guards_for(engine: EngineView, pod: kube.Pod, allocation: Allocation) -> dic
     node = engine.ledger.node(allocation.node)
     is_miscounted = (allocation.grants or allocation.unreadable) and node.is_hamis and node.cards
     return guards_lacking(pod) if is_miscounted and engine.settings.guard_scale_down else {}
+
+
+def _is_hamis_on_our_node(engine: EngineView, pod: kube.Pod) -> bool:
+    facts = engine.ledger.node(pod.spec.node_name).facts
+    is_ours = facts is not None and has_labels(facts.labels, engine.settings.node_selector)
+    return is_ours and pod.spec.scheduler_name in engine.settings.hami_scheduler_names
 
 
 @dataclass
@@ -78,9 +85,9 @@ class Labeller:
             is_ours = allocation.turn is not None or engine.settings.serves(pod.spec.scheduler_name)
             if is_ours and is_recorded and not engine.is_record_spent(uid):
                 self._in_use.add(uid)
-            if is_ours and guards:
+            if guards and (is_ours or _is_hamis_on_our_node(engine, pod)):
                 self._unguarded[uid] = guards
-            if is_ours and uid not in self._done and uid not in self._failed:
+            if (is_ours or uid in self._unguarded) and uid not in self._done and uid not in self._failed:
                 self._unlabelled.setdefault(uid, (allocation, now))
 
     async def work(self) -> None:

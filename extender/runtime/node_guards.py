@@ -84,7 +84,7 @@ class NodeGuards:
                 uid in ledger.holds or not each.uses or each.pod.terminating for uid, each in there.items()
             ):
                 kept.add(name)
-        return kept.union(*(each.kept for each in engine.scale_ups.current))
+        return kept.union(engine.scale_ups.kept)
 
     def _marks(self) -> dict[str, _Mark]:
         """This install's."""

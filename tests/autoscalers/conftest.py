@@ -10,12 +10,21 @@ from dev.autoscalers.interface import Autoscaler
 from dev.autoscalers.karpenter import Karpenter
 from dev.autoscalers.machines import Machines
 from tests.autoscalers.scene import Scene, pool_setting
-from tests.e2e.conftest import installation, start  # noqa: F401
+from tests.e2e.conftest import start  # noqa: F401
+from tests.e2e.installation import Installation
 
 AUTOSCALERS: dict[str, Autoscaler] = {
     "cluster-autoscaler-stand-in": ClusterAutoscaler,
     "karpenter-stand-in": Karpenter,
 }
+
+
+@pytest.fixture
+def installation(control_plane):
+    """With the chart's flag, and anew for each scene, as the service remembers how its pools have done."""
+    made = Installation(control_plane, ["--pod-max-in-unschedulable-pods-duration=30s"])
+    yield made
+    made.close()
 
 
 @pytest.fixture(params=AUTOSCALERS)

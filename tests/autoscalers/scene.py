@@ -12,6 +12,8 @@ from dev.polling import PATIENCE, eventually
 
 CARD = 23034
 L4 = Pool("l4", [card(CARD)] * 2)
+# kube-scheduler may not retry a pod that names card memory when a node comes, but only at its next flush.
+RETRY_SECONDS = 60
 PLACEHOLDER = "cardledger.io/placeholder"
 
 
@@ -65,7 +67,7 @@ class Scene:
         return {name for name in self.cluster.removed if not name.startswith("cardledger-placeholder")}
 
     async def until(self, check, what, *, more=0):
-        await eventually(check, what, timeout=self.pace.to_launch + PATIENCE + more)
+        await eventually(check, what, timeout=self.pace.to_launch + PATIENCE + RETRY_SECONDS + more)
 
     async def until_running(self, count, *, more=0):
         await self.until(lambda: len(self.running) == count, f"{count} pods to run", more=more)

@@ -282,6 +282,8 @@ async def test_pods_on_shared_cards_are_guarded_unless_they_say_otherwise(story,
     own = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
     there = [
         resident("old", 0, "n", 1000),
+        resident("hamis", 0, "n", 1000, schedulerName="hami-scheduler"),
+        resident("anothers", 0, "n", 1000, schedulerName="another-scheduler"),
         resident("willing", 0, "n", 1000, annotations=own),
         owned(resident("daemon", 0, "n", 1000), "DaemonSet"),
         already_bound(pod("no-cards"), "n"),
@@ -294,7 +296,7 @@ async def test_pods_on_shared_cards_are_guarded_unless_they_say_otherwise(story,
     await story.add(gpu_pod("new", 1000))
     guards = POD_GUARDS if is_on else {}
     assert {name: found for name, each in story.pods.items() if (found := guards_of(each))} == {
-        **({"old": guards, "new": guards} if is_on else {}),
+        **(dict.fromkeys(("old", "hamis", "new"), guards) if is_on else {}),
         "willing": guards | own,
     }
 
@@ -318,6 +320,20 @@ async def test_a_reserved_node_is_guarded_until_the_next_leader_finds_it_free(st
         {},
         {},
     ]
+
+
+@told
+async def test_a_new_node_is_guarded_until_kube_scheduler_brings_its_pod(story):
+    await story.start(node_pools=(pool(),))
+    await story.add(*shares(1), wait=6)
+    story.scheduler.paused = True
+    await story.add(of_pool("new", CARD, CARD), wait=8)
+    for _ in range(20):
+        await story.wait(5)
+        assert (guards_of(story.nodes["new"], NODE_GUARDS), placeholders(story)) == (NODE_GUARDS, [])
+    story.scheduler.paused = False
+    await story.wait(20)
+    assert (story.placements, guards_of(story.nodes["new"], NODE_GUARDS)) == ({"share-0": "new"}, {})
 
 
 @pytest.mark.parametrize(

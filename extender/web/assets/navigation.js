@@ -91,6 +91,9 @@ export function arriveAtDetails() {
     if (!narrow.matches && (top < 0 || top > innerHeight / 2)) details.scrollIntoView();
   } else if (before && !now) {
     (opener?.isConnected ? opener : cards).focus({ preventScroll: true });
+    // The page may have grown behind the details.
+    const spot = opener?.isConnected && opener.getBoundingClientRect();
+    if (spot && (spot.bottom < 0 || spot.top > innerHeight)) opener.scrollIntoView({ block: "center" });
   }
 }
 

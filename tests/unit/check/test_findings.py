@@ -283,7 +283,7 @@ CASES = [
     ),
     (neighbours.SCALE_UP, [NODE, AUTOSCALER], {}, "cluster-autoscaler-status"),
     (neighbours.SCALE_UP, [with_metadata(NODE, labels={"karpenter.sh/nodepool": "gpu"})], {}, "Karpenter"),
-    (neighbours.SCALE_DOWN, [NODE, AUTOSCALER, WHOLE], {}, "Pod default/whole on n"),
+    (neighbours.SCALE_DOWN, [NODE, AUTOSCALER, WHOLE], {"guardScaleDown": False}, "Pod default/whole on n"),
 ]
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from dev.objects import ASSIGNED_NODE, Json, already_bound, card, gpu_pod, node, with_metadata
+from extender.model.guards import POD_GUARDS
 from loadtest.workload import Demand, Mix
 
 CARDS = 8
@@ -104,5 +105,7 @@ def _tenant(number: int, node_name: str, index: int, memory: int, cores: int, **
         **spec,
     )
     labels = {"app": app, "pod-template-hash": "7d9c6b5f48", ASSIGNED_NODE: node_name}
-    bound = with_metadata(already_bound(unbound, node_name, (index, memory, cores)), labels=labels)
+    # With all that the service would otherwise write to it first.
+    placed = already_bound(unbound, node_name, (index, memory, cores))
+    bound = with_metadata(placed, labels=labels, annotations=POD_GUARDS)
     return bound | {"status": {"phase": "Running"}}

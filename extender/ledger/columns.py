@@ -6,7 +6,7 @@ Node arrays have one entry per row of the ledger. Card arrays are `[position on 
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from extender.devices.allocator import Allocator
-from extender.ledger.allocation import Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.node_state import NodeState
 from extender.ledger.twin import twin
 from extender.model.kube import Taint
@@ -32,6 +32,7 @@ _Element = TypeVar("_Element", bound=np.generic)
 # `closure` is 0 for a card that takes pods, and otherwise tells the causes apart.
 CLOSURES = {None: 0, Reason.CARD_UNHEALTHY: 1, Reason.CARD_CORDONED: 2, Reason.CARD_MIG: 3}
 _REMEMBERED_ASKS = 256
+_MOST = np.iinfo(np.int32).max
 _NO_PRIORITY = np.iinfo(np.int64).max
 
 
@@ -189,6 +190,35 @@ class Columns:
         )
         cpu = node.facts.allocatable.get("cpu", 0) if node.facts else 0
         self._ratios[:, row] = (node_usage(node), node.free("cpu") / cpu if cpu else 0)
+
+    def write_freed(self, origin: "Columns", going: Mapping[int, tuple[NodeState, list[Allocation]]]) -> None:
+        """By row, open nodes of additive cards without some allocations. It is far quicker than `write`.
+
+        Only the room is made right, and it errs on the high side where a card or a node is over-booked.
+        """
+        rows, resources = list(going), self._resources
+        cards: list[tuple[int, ...]] = []
+        host: list[tuple[int, ...]] = []
+        for at, (node, allocations) in enumerate(going.values()):
+            host.append((0, at, len(allocations)))
+            for each in allocations:
+                host += [(resources[name], at, value) for name, value in each.host if name in resources]
+                for use in each.uses:
+                    if (position := node.positions.get(use.uuid)) is not None:
+                        cards.append(
+                            (position, at, node.memory_of(use), use.cores, use.slots, each.exclusive)
+                        )
+        booked, free_host = origin._booked[:, :, rows].astype(np.int64), origin._host[:, rows]
+        positions, columns, *amounts = np.array(cards, np.int64).reshape(-1, 6).T
+        memory, cores, slots, exclusive = amounts
+        for figures, freed in zip(booked, (memory, cores, slots, -slots, -exclusive), strict=False):
+            np.add.at(figures, (positions, columns), freed)
+        *places, values = np.array(host, np.int64).reshape(-1, 3).T
+        np.add.at(free_host, tuple(places), values)
+        booked[5] = booked[0] * ((booked[2] > 0) & (booked[4] == 0) & (origin.closure[:, rows] == 0))
+        booked[6] = booked[5] * ((booked[1] > 0) | (origin.cores[:, rows] == 0))
+        self._booked[:, :, rows], self._host[:, rows] = np.minimum(booked, _MOST), free_host
+        self._totals[:, rows] = origin._totals[:, rows]
 
     def _write_registered(self, row: int, node: NodeState) -> None:
         old = self._facts.get(row)

@@ -1,11 +1,13 @@
 """The cheapest victims on one node, for one pod."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, combinations, islice
 
 import msgspec
 
+from extender.devices.allocator import card_refusals
 from extender.ledger.allocation import Allocation
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
@@ -159,10 +161,21 @@ class NodeEviction:
         if self.to_beat is None or self.rules or any(v.harm or v.budgets or v.is_optional for v in pool):
             return False
         freed = accumulate(sorted((victim.memory for victim in pool), reverse=True))
-        count = max(fewest, 1 + sum(memory < self._lacking for memory in freed))
         priorities = sorted(each.pod.priority for victim in pool for each in victim.allocations)
         top = priorities[-1]
-        return Cost(Harm.NONE, top, True, count, count, top + sum(priorities[: count - 1])) >= self.to_beat
+        tops = self._fewest_at(top, allocations_of(pool))
+        count = max(fewest, tops, 1 + sum(memory < self._lacking for memory in freed))
+        total = tops * top + sum(priorities[: count - tops])
+        return Cost(Harm.NONE, top, True, count, count, total) >= self.to_beat
+
+    def _fewest_at(self, top: int, pool: list[Allocation]) -> int:
+        """At least how many of that priority must go, for the cards that the lower ones do not open."""
+        widest = max(self.request.asks, key=lambda ask: ask.count, default=None)
+        if widest is None or widest.count == 1 or not self.node.allocator.is_additive:
+            return 1
+        node = vacated(self.node, (each for each in pool if each.pod.priority < top))
+        short = widest.count - card_refusals(node, node.loads, widest, self.request).count(None)
+        return max(1, math.ceil(short / max(1, *(len(each.uses) for each in pool))))
 
     def _fewest(self, pool: list[Victim], needed: set[Victim]) -> list[Victim] | None:
         memory = {victim: victim.memory for victim in pool}

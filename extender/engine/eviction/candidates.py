@@ -8,15 +8,18 @@ from cachetools import FIFOCache, LRUCache
 
 from extender.engine.cache.cache import Part
 from extender.engine.work import Work
-from extender.ledger.allocation import Kind
+from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Columns, Integers, Mask
 from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
 from extender.ledger.views import Snapshot, vacated
 from extender.model.request import Request
 from extender.placement.feasibility import feasible
 
 _REMEMBERED_PRIORITIES = 8
 _REMEMBERED_QUESTIONS = 32
+# About a millisecond's work.
+_NODES_AT_ONCE = 128
 
 
 class _Cleared(Snapshot):
@@ -49,13 +52,18 @@ class CandidateNodes(Part):
     def among(self, nodes: Mask, request: Request, priority: int) -> Work[Mask]:
         """Those of the nodes that might have room if all pods below the priority went."""
         ledger, size = self._ledger, len(nodes)
+        rows = np.flatnonzero(nodes & self._changed(priority)[:size]).tolist()
+        for start in range(0, len(rows), _NODES_AT_ONCE):
+            kept, columns, going = self._current(priority), ledger.columns, {}
+            for row in rows[start : start + _NODES_AT_ONCE]:
+                if (node := ledger.nodes[row]).allocator.is_additive and not node.unreadable:
+                    going[row] = node, _going(node, priority)
+            kept.columns.write_freed(columns, going)
+            kept.generations[list(going)] = columns.generation[list(going)]
+            yield None
         for row in np.flatnonzero(nodes & self._changed(priority)[:size]).tolist():
             kept, node = self._current(priority), ledger.nodes[row]
-            allocations = node.allocations.values()
-            going = [
-                each for each in allocations if each.pod.priority < priority or each.kind is not Kind.BOUND
-            ]
-            kept.columns.write(row, vacated(node, going))
+            kept.columns.write(row, vacated(node, _going(node, priority)))
             kept.generations[row] = node.generation
             yield None
         possible = feasible(_Cleared(ledger, self._current(priority).columns), request)
@@ -75,3 +83,10 @@ class CandidateNodes(Part):
             kept.columns, kept.registrations = columns.booked_as(kept.columns), registrations
             kept.generations = np.pad(kept.generations, (0, len(columns) - len(kept.generations)))
         return kept
+
+
+def _going(node: NodeState, priority: int) -> list[Allocation]:
+    bound = Kind.BOUND
+    return [
+        each for each in node.allocations.values() if each.pod.priority < priority or each.kind is not bound
+    ]

@@ -106,6 +106,27 @@ def test_candidates_and_outcome_keys_follow_fit(rng):
         scene.change()
 
 
+@given(randoms)
+@settings(max_examples=10)
+def test_freeing_many_nodes_at_once_gives_the_room_that_a_snapshot_has(rng):
+    scene = Scene(rng, 60)
+    ledger, going = scene.ledger, {}
+    for row, state in enumerate(ledger.nodes):
+        if state.allocator.is_additive and not state.unreadable:
+            going[row] = state, [each for each in state.allocations.values() if rng.random() < 0.6]
+    exact = Snapshot(ledger, (each for _, gone in going.values() for each in gone)).columns
+    (quick := ledger.columns.copy()).write_freed(ledger.columns, going)
+    is_full = (ledger.columns.free_memory * ledger.columns.free_cores * ledger.columns.free_slots == 0).any(
+        axis=0, where=ledger.columns.present > 0
+    )
+    for name in ("open_memory", "open_memory_without_cores", "free_cores", "free_slots", "used_slots"):
+        assert (getattr(quick, name) >= getattr(exact, name)).all()
+        assert (getattr(quick, name) == getattr(exact, name))[:, ~is_full].all()
+    for name in ("pods", "cpu"):
+        assert (quick.free(name) >= exact.free(name)).all()
+        assert (quick.free(name) == exact.free(name))[ledger.columns.free(name) > 0].all()
+
+
 def check_listed_verdict(placer, view, request, names):
     """Names that are looked up in their JSON get the reply that decoded ones do."""
     listing = placer.ledger.directory.look_up(json.dumps([*names, names[0]]).encode())

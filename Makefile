@@ -72,6 +72,16 @@ engine-soak: $(VENV)/.dev
 differential: $(VENV)/.dev
 	CLUSTERS=$(CLUSTERS) $(BIN)/pytest --capture no tests/e2e/test_rules_differential.py
 
+.PHONY: dra-differential dra-trace-run
+
+SEEDS ?= 20
+
+dra-differential: $(VENV)/.dev
+	SEEDS=$(SEEDS) $(BIN)/pytest --capture no tests/dra/test_differential.py
+
+dra-trace-run: $(VENV)/.dev
+	$(BIN)/python -m dev.dra_trace_run $(if $(TRACES),--traces $(TRACES)) $(ARGS)
+
 .PHONY: node-test node-run
 
 node-test: $(VENV)/.dev

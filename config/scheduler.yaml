@@ -34,6 +34,33 @@ profiles:
     args:
       ignorePreferredTermsOfExistingPods: true
       hardPodAffinityWeight: 0
+- schedulerName: cardledger.shares
+  plugins:
+    score:
+      disabled:
+      - name: NodeResourcesFit
+      - name: NodeResourcesBalancedAllocation
+      - name: ImageLocality
+      - name: VolumeBinding
+    multiPoint:
+      disabled:
+      - name: DynamicResources
+  pluginConfig:
+  - name: NodeResourcesFit
+    args:
+      ignoredResources:
+      - nvidia.com/gpumem
+      - nvidia.com/gpumem-percentage
+      - nvidia.com/gpucores
+      - nvidia.com/priority
+  - name: PodTopologySpread
+    args:
+      defaultingType: List
+      defaultConstraints: []
+  - name: InterPodAffinity
+    args:
+      ignorePreferredTermsOfExistingPods: true
+      hardPodAffinityWeight: 0
 extenders:
 - urlPrefix: http://127.0.0.1:8888
   filterVerb: filter

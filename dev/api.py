@@ -23,6 +23,9 @@ API_VERSIONS = {
     "Lease": "coordination.k8s.io/v1",
     "MutatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
     **dict.fromkeys(
+        ("ResourceSlice", "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"), "resource.k8s.io/v1"
+    ),
+    **dict.fromkeys(
         ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"), "rbac.authorization.k8s.io/v1"
     ),
 }
@@ -32,6 +35,9 @@ CLUSTER_SCOPED = {
     "APIService",
     "PersistentVolume",
     "StorageClass",
+    "ResourceSlice",
+    "DeviceClass",
+    "DeviceTaintRule",
     "PriorityClass",
     "ClusterRole",
     "ClusterRoleBinding",
@@ -191,6 +197,10 @@ class Api:
         # A controller may still create a pod for an owner that has just gone.
         while pods := await self.items("Pod"):
             await asyncio.gather(*(self._remove("Pod", pod) for pod in pods))
+
+    async def clear_claims(self) -> None:
+        for kind in ("ResourceSlice", "ResourceClaim", "ResourceClaimTemplate"):
+            await asyncio.gather(*(self._remove(kind, obj) for obj in await self.items(kind)))
 
     async def _remove(self, kind: str, obj: Json) -> None:
         namespace = obj["metadata"].get("namespace", "default")

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from typing import Protocol
 
 from dev import records, recount
+from dev.dra import is_dra
 from dev.mirror import Mirror
 from dev.objects import Json, name_of
 
@@ -61,7 +62,7 @@ class Auditor:
         tenants = [each for each in current if each and records.occupies_node(each)]
         count = recount.NodeCount(self._nodes[node_name], tenants)
         settings = self.other_arms.get(pod["spec"]["schedulerName"], self.settings)
-        if count.counted:
+        if count.counted or is_dra(count.node):
             return count.over_bookings() + recount.wrong_on_stock(pod)
         complaints = count.over_bookings() + recount.wrong_shares(pod, count.cards, settings)
         if len(waiting := [records.key_of(each) for each in tenants if records.awaits_allocate(each)]) > 1:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from dev import records
 from dev.api import Api, ApiError
 from dev.device_plugin import AllocateError, DevicePlugin, Grant, persistently
+from dev.dra import is_dra
 from dev.fleet import is_stock
 from dev.mirror import Mirror
 from dev.objects import BIND_PHASE, Json, annotations_of, name_of
@@ -53,7 +54,7 @@ class Kubelet:
 
     def know(self, *nodes: Json) -> None:
         """Tells it which plugin each node has, and in which mode."""
-        self._stock_nodes.update(name_of(node) for node in nodes if is_stock(node))
+        self._stock_nodes.update(name_of(node) for node in nodes if is_stock(node) or is_dra(node))
         self.plugin.mig_cards |= {
             card.uuid: card for node in nodes for card in records.cards_of(node) if card.profiles
         }

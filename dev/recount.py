@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from dev import instances, records
+from dev.dra import is_dra
 from dev.fleet import is_stock
 from dev.objects import (
     CARD_POLICY,
@@ -187,8 +188,11 @@ def _as_shown(card: Card, use: Use, pods: Iterable[Json]) -> Use:
 def ledger_differences(ledger: Mapping[str, Json], nodes: Iterable[Json], pods: Iterable[Json]) -> list[str]:
     """Compares the service's /api/v1/nodes, keyed by node name, with the cluster."""
     shown, counted = dict[str, Use](), dict[str, Use]()
+    # `dra_recount` compares these with their claims.
+    nodes = list(nodes)
+    skipped = {name_of(node) for node in nodes if is_dra(node)}
     for name, node in ledger.items():
-        for card in node["cards"]:
+        for card in node["cards"] if name not in skipped else ():
             if card.get("resource"):
                 key = f"{card['resource']} of {name}"
                 shown[key] = shown.get(key, Use()) + Use(slots=card["usedSlots"])

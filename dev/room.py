@@ -29,6 +29,8 @@ def needless_waits(nodes: list[Json], pods: list[Json], settings: Json) -> list[
         waiting = [pod for pod in members if not records.node_of(pod) and not records.is_finished(pod)]
         if not waiting or len(members) < int(annotations_of(members[0]).get(GROUP_SIZE, 1)):
             continue
+        if waiting[0]["spec"].get("resourceClaims"):
+            continue
         if len(records.gpu_containers(waiting[0])) > 1 or (len(members) > 1 and any(map(has_rules, members))):
             continue
         wishes = [

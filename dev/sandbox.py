@@ -9,7 +9,7 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from dev import records
+from dev import dra, records
 from dev.api import Api, ApiError
 from dev.binaries import REPOSITORY, binary
 from dev.chart.helm import HelmError
@@ -28,6 +28,7 @@ RACKS = {
     ("west", "c"): [card(81920, model="NVIDIA A100-SXM4-80GB")] * 8,
 }
 NODES_PER_RACK = 2
+DRA_NODES = ("gpu-dra1", "gpu-dra2")
 POLL_SECONDS = 0.5
 SETTINGS = {
     "topologyLevels": [BLOCK, RACK],
@@ -40,6 +41,7 @@ SANDBOX_CONTROLLERS = (
     *("deployment", "statefulset", "daemonset", "cronjob", "ttl-after-finished"),
     *("garbagecollector", "namespace", "serviceaccount", "resourcequota"),
     *("serviceaccount-token", "clusterrole-aggregation"),
+    dra.CONTROLLER,
 )
 
 WELCOME = """\
@@ -129,6 +131,11 @@ async def run_until_interrupted(plane: ControlPlane, environment: Path) -> None:
         api = await stack.enter_async_context(plane.api())
         announce_starts(kubelet := await stack.enter_async_context(Kubelet(api)))
         kubelet.know(*(nodes := fake_nodes()))
+        if await dra.is_served(api):
+            nodes += [dra.dra_node(name, block="west", rack="f") for name in DRA_NODES]
+            await api.create_all(
+                [dra.device_class(dra.NVIDIA), *(dra.nvidia_slice(name, 4) for name in DRA_NODES)]
+            )
         await api.create_all(nodes)
         plane.start_controllers(SANDBOX_CONTROLLERS)
         stack.callback(default_scheduler(plane).start().kill)

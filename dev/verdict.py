@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dev import records, recount
+from dev import dra_recount, records, recount
 from dev.api import Api
 from dev.auditor import Auditor
 from dev.control_plane import ControlPlane
+from dev.dra import is_dra
 from dev.objects import Json
 from dev.room import needless_waits
 from dev.service import Service
@@ -23,6 +24,7 @@ from dev.service import Service
 PATIENCE_SECONDS = 90
 QUIET_SECONDS = 1
 COMPLAINTS_SHOWN = 20
+_RECOUNTED = "no card over-booked or mixed up, no lock or hold left, no Pending pod that would fit"
 
 
 @dataclass
@@ -51,6 +53,9 @@ async def _unfinished(api: Api, settings: Json, services: Sequence[Service]) -> 
     for pod in filter(records.occupies_node, pods):
         if records.phase_of(pod) != "Running" or records.is_terminating(pod):
             complaints.append(f"{records.key_of(pod)} has not finished starting or ending")
+    slices, claims = list[Json](), list[Json]()
+    if any(map(is_dra, nodes)):
+        slices, claims = await api.items("ResourceSlice"), await api.items("ResourceClaim")
     # Cards drain for as long as their job waits, and are no room for the others.
     reserved: set[str] = set()
     for service in services:
@@ -60,15 +65,21 @@ async def _unfinished(api: Api, settings: Json, services: Sequence[Service]) -> 
         holds = await service.holds()
         reserved |= {hold["node"] for hold in holds if hold["kind"] == "reserved"}
         complaints += [f"{service.name} still holds {hold}" for hold in holds if hold["kind"] != "reserved"]
-        differences = recount.ledger_differences(await service.nodes(), nodes, pods)
+        differences = recount.ledger_differences(ledger := await service.nodes(), nodes, pods)
+        differences += dra_recount.ledger_differences(ledger, slices, claims)
         complaints += [f"{service.name}: {difference}" for difference in differences]
     closed = {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}
     nodes = [node | closed if node["metadata"]["name"] in reserved else node for node in nodes]
     # Last, because it is the slowest.
-    return complaints or needless_waits(nodes, pods, settings)
+    waits = dra_recount.needless_waits(
+        [each for each in slices if each["spec"]["nodeName"] not in reserved], claims, pods
+    )
+    return complaints or waits + needless_waits(nodes, pods, settings)
 
 
-def run_and_report(name: str, run: Callable[[ControlPlane], Coroutine[Any, Any, Verdict]]) -> None:
+def run_and_report(
+    name: str, run: Callable[[ControlPlane], Coroutine[Any, Any, Verdict]], passed: str = _RECOUNTED
+) -> None:
     """Runs on a control plane of its own. A failure exits with 1 and keeps the logs."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix=f"cardledger-{name}-"))
@@ -81,4 +92,4 @@ def run_and_report(name: str, run: Callable[[ControlPlane], Coroutine[Any, Any, 
         print(*verdict.complaints[:COMPLAINTS_SHOWN], sep="\n")
         sys.exit(f"FAILED with {len(verdict.complaints)} complaints")
     shutil.rmtree(folder)
-    print("PASSED: no card over-booked or mixed up, no lock or hold left, no Pending pod that would fit")
+    print(f"PASSED: {passed}")

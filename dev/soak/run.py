@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 
+from dev import dra
 from dev.auditor import Auditor
 from dev.cluster import Cluster
 from dev.control_plane import ControlPlane
@@ -19,7 +20,7 @@ from dev.polling import eventually
 from dev.service import CARDLEDGER
 from dev.soak.calm import Calm
 from dev.soak.faults import FAULTS, NODE_NAMES, RECOVERY_SECONDS, Scene, Strike, soak_node
-from dev.soak.fleet import FLEET_NODES
+from dev.soak.fleet import DRA_NODE, DRA_OBJECTS, FLEET_NODES
 from dev.soak.replica import Replica
 from dev.soak.workload import RIVAL, Workload
 from dev.verdict import Verdict, final_recount
@@ -55,7 +56,11 @@ async def soak(
     async with AsyncExitStack() as stack:
         scene = await _set_scene(stack, plane, seed, command)
         cluster, replicas = scene.cluster, [*scene.pair, scene.rival]
-        workload, stop = Workload(cluster.api, cluster.kubelet, seed), asyncio.Event()
+        with_claims = await _add_dra_node(stack, plane, cluster)
+        workload, stop = (
+            Workload(cluster.api, cluster.kubelet, seed, with_claims=with_claims),
+            asyncio.Event(),
+        )
         load = asyncio.create_task(workload.run(stop))
         stack.callback(load.cancel)
         calm = Calm(cluster, workload, seed)
@@ -77,7 +82,7 @@ async def soak(
             "  with pod rules": sum(map(has_rules, bound)),
             **{
                 f"  on node {name}": sum(pod["spec"]["nodeName"] == name for pod in bound)
-                for name in ("mig", "stock")
+                for name in ("mig", "stock", "dra")
             },
             "Evictions": sum(len(replica.proxy.landed(EVICTION)) for replica in replicas),
             **{label: reasons[reason] for reason, label in QUEUE_EVENTS.items()},
@@ -106,6 +111,18 @@ async def _set_scene(stack: AsyncExitStack, plane: ControlPlane, seed: int, comm
     cluster = Cluster(api, kubelet, Auditor(kubelet, SETTINGS), first.service)
     await cluster.add_nodes(*map(soak_node, NODE_NAMES), *FLEET_NODES)
     return Scene(plane, cluster, [first, second], rival, random.Random(f"faults {seed}"))
+
+
+async def _add_dra_node(stack: AsyncExitStack, plane: ControlPlane, cluster: Cluster) -> bool:
+    """False where the API server is too old for it."""
+    if not await dra.is_served(cluster.api):
+        return False
+    stack.push_async_callback(cluster.api.clear_claims)
+    stack.callback(plane.controller_manager([dra.CONTROLLER]).start().kill)
+    await cluster.add_nodes(DRA_NODE)
+    for each in DRA_OBJECTS:
+        await cluster.api.ensure(each)
+    return True
 
 
 async def _deal(

@@ -3,10 +3,11 @@
 import asyncio
 import itertools
 import random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import starmap
+from typing import Any
 
 from dev import records
 from dev.api import Api
@@ -26,7 +27,7 @@ from dev.objects import (
     with_metadata,
 )
 from dev.pod_rules import with_random_rule
-from dev.soak.fleet import fleet_request
+from dev.soak.fleet import claim_request, fleet_request
 
 RIVAL = "rival"
 URGENT = manifest("scheduling.k8s.io/v1", "PriorityClass", "soak-urgent", value=1000)
@@ -42,6 +43,7 @@ BUDGET = manifest(
 BACKOFF_LIMITS = {"fragile": 0, "sturdy": 1000}
 # The units that are for the MIG node or the stock node.
 FLEET_SHARE = 0.25
+DRA_SHARE = 0.15
 KINDS = {"single": 40, "rival": 30, "group": 12, "preemptor": 10, "urgent group": 3, "cpu": 5, "owed": 8}
 # The one namespace may take room back from the other, which only borrows.
 GUARANTEES = {"owed": 48000, "default": 0}
@@ -50,9 +52,14 @@ STEP_SECONDS = 0.1
 LIVE_UNITS = 32
 
 
+def _claiming_pod(name: str, cpu: int | None = None, **spec: Any) -> Json:
+    return pod(name, container(cpu=cpu), **spec)
+
+
 class Workload:
-    def __init__(self, api: Api, kubelet: Kubelet, seed: int) -> None:
+    def __init__(self, api: Api, kubelet: Kubelet, seed: int, *, with_claims: bool = False) -> None:
         self.created = 0
+        self._dra_share = DRA_SHARE if with_claims else 0
         self._api = api
         self._kubelet = kubelet
         self._random = random.Random(f"workload {seed}")
@@ -130,16 +137,19 @@ class Workload:
             request = fleet_request(self._random, shares_only=kind == "rival")
         if kind == "owed":
             return [gpu_pod(name, namespace=kind, **request)]
+        build: Callable[..., Json] = gpu_pod
+        if self._random.random() < self._dra_share:
+            build, request = _claiming_pod, claim_request(self._random, may_share=not kind.endswith("group"))
         request |= choose([{}, {"activeDeadlineSeconds": 600}, {"activeDeadlineSeconds": 6000}])
         if kind == "rival":
             request["schedulerName"] = RIVAL
         if kind in ("preemptor", "urgent group"):
             request["priorityClassName"] = name_of(URGENT)
         if kind.endswith("group"):
-            members = [gpu_pod(f"{name}-{rank}", **request) for rank in range(choose([2, 3, 4]))]
+            members = [build(f"{name}-{rank}", **request) for rank in range(choose([2, 3, 4]))]
             return in_group(with_random_rule(members, name, self._random), name, required=RACK)
         labels, annotations = choose([{}, {}, {}, GUARDED]), choose([{}, MOVABLE, MOVABLE])
-        single = with_metadata(gpu_pod(name, cpu=1, **request), labels=labels, annotations=annotations)
+        single = with_metadata(build(name, cpu=1, **request), labels=labels, annotations=annotations)
         return with_random_rule([single], name, self._random)
 
     async def _create(self, member: Json) -> None:

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from extender.check.findings import Finding, Subject
 from extender.check.snapshot import AUTOSCALER_STATUS, Snapshot, Webhook, subject
 from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.guards import POD_GUARDS, is_pinned
+from extender.model.refusal import Reason
 from extender.model.request import containers_of, declared
 from extender.model.selectors import selects
 from extender.model.settings import Settings
@@ -35,9 +37,9 @@ DEVICE_CLASS = Finding(
     "warning",
     "DraExtendedResource",
     "These classes map the GPU resource to DRA. With the gate DRAExtendedResource, on from Kubernetes "
-    "1.36, kube-scheduler refuses every pod that names card memory or cores.",
-    "The chart turns the gate off. Give any other kube-scheduler of ours "
-    "--feature-gates=DRAExtendedResource=false, or remove extendedResourceName.",
+    "1.36, kube-scheduler refuses every pod that names card memory or cores, unless its profile lacks DRA.",
+    "The webhook sends such pods to that profile. Where it does not, give them the schedulerName that ends "
+    "in .shares, or remove extendedResourceName.",
 )
 DRA_DRIVER = Finding(
     "blocker",
@@ -65,7 +67,6 @@ _OWN_WEBHOOK = "pods.cardledger.io"
 _HAMIS_WEBHOOK = "vgpu.hami.io"
 _GPU_WEBHOOK = re.compile(r"hami|gpu|run[.]ai|kai-scheduler", re.IGNORECASE)
 _DRA = re.compile(r"\bdra\b")
-_GPU_DRIVERS = ("gpu.nvidia.com", "hami-core-gpu.project-hami.io")
 _AUTOSCALERS = ("cluster-autoscaler", "karpenter")
 
 
@@ -129,8 +130,14 @@ def check_dra(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> Iterato
     yield from DRA_DRIVER.about(
         Subject(f"Node {each.spec.node_name}", each.spec.driver)
         for each in snapshot.objects["ResourceSlice"]
-        if each.spec.driver in _GPU_DRIVERS and ledger.node(each.spec.node_name).cards
+        if each.spec.driver in settings.dra.drivers and _is_served_twice(ledger.node(each.spec.node_name))
     )
+
+
+def _is_served_twice(node: NodeState) -> bool:
+    refusal = node.cards_refusal()
+    has_plugin = bool(node.cards) and not node.allocator.is_predicting
+    return has_plugin or (refusal is not None and refusal.reason is Reason.NODE_SERVED_TWICE)
 
 
 def check_autoscalers(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> Iterator[Finding]:

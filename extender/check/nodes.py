@@ -98,7 +98,10 @@ def _faults(node: kube.Node, state: NodeState, settings: Settings) -> Iterator[t
     reason = facts.cards_refusal and facts.cards_refusal.reason
     is_registered = bool(node.metadata.annotations.get(hami.REGISTER))
     offered = [name for name, count in facts.allocatable.items() if count and GPU_RESOURCE.fullmatch(name)]
-    if is_registered and not state.is_hamis:
+    if state.allocator.is_predicting:
+        if facts.cards_refusal is not None and reason is not Reason.NODE_SERVED_TWICE:
+            yield UNREADABLE, facts.cards_refusal.detail
+    elif is_registered and not state.is_hamis:
         yield HAMI_AS_STOCK, ""
     elif offered and state.is_hamis and not is_registered:
         is_taken = settings.resource_names.count in offered

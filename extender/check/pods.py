@@ -95,7 +95,7 @@ def _oddities(
     if allocation.unreadable is not None:
         yield UNREADABLE, f"on {node.name}: {allocation.unreadable}"
         return
-    if allocation.implied or not allocation.grants:
+    if allocation.implied or node.allocator.is_predicting or not allocation.grants:
         return
     if is_unlimited(allocation):
         yield COUNTED_OTHERWISE, "it is recorded with 0 MiB, so it has no limit and counts as its whole card"

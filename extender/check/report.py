@@ -19,6 +19,7 @@ GARBLED = Finding(
 
 
 def check(snapshot: Snapshot, settings: Settings, mode: GpuMode, now: float) -> Report:
+    snapshot.join(settings)
     ledger, release = _ledger(snapshot, settings), HamiRelease(snapshot)
     findings = [
         *GARBLED.about(snapshot.garbled),

@@ -10,8 +10,11 @@ import orjson
 
 from extender.check.findings import Subject, Unchecked
 from extender.cluster.api import NODES, PODS, QUOTAS, ApiError, Cluster
+from extender.devices.dra import dump
+from extender.devices.dra import objects as dra
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.model.settings import Settings
 
 DEVICE_CONFIG, NODE_CONFIG = "device-config.yaml", "config.json"
 COMPONENT = "app.kubernetes.io/component"
@@ -56,19 +59,12 @@ class WebhookConfiguration(kube.Named, frozen=True):
     webhooks: tuple[Webhook, ...] = ()
 
 
-class _DraSpec(kube.Object, frozen=True):
-    # Of a DeviceClass.
-    extended_resource_name: str = ""
-    # Of a ResourceSlice.
-    driver: str = ""
-    node_name: str = ""
+def _of_dra(kind: type[kube.Named], what: str) -> tuple[type[kube.Named], str, list[kube.Resource]]:
+    """The older versions say enough to find a driver beside a device plugin."""
+    plural, versions = dra.KINDS[kind][0].plural, ("v1", "v1beta2", "v1beta1")
+    return kind, what, [kube.Resource(f"apis/{dra.GROUP}/{each}", plural, "") for each in versions]
 
 
-class DraObject(kube.Named, frozen=True):
-    spec: _DraSpec = _DraSpec()
-
-
-_DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
 # For each kind: what it is decoded to, what cannot be judged without it, and where it may be served.
 _KINDS: dict[str, tuple[type[kube.Named], str, list[kube.Resource]]] = {
     "Node": (kube.Node, "nodes and their cards", [NODES]),
@@ -84,16 +80,10 @@ _KINDS: dict[str, tuple[type[kube.Named], str, list[kube.Resource]]] = {
         "other webhooks",
         [kube.Resource("apis/admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", "")],
     ),
-    "DeviceClass": (
-        DraObject,
-        "DRA's device classes",
-        [kube.Resource(f"apis/resource.k8s.io/{version}", "deviceclasses", "") for version in _DRA_VERSIONS],
-    ),
-    "ResourceSlice": (
-        DraObject,
-        "cards that a DRA driver serves",
-        [kube.Resource(f"apis/resource.k8s.io/{version}", "resourceslices", "") for version in _DRA_VERSIONS],
-    ),
+    "DeviceClass": _of_dra(dra.DeviceClass, "DRA's device classes"),
+    "ResourceSlice": _of_dra(dra.ResourceSlice, "cards that a DRA driver serves"),
+    "ResourceClaim": _of_dra(dra.ResourceClaim, "the cards that pods have claimed"),
+    "ResourceClaimTemplate": _of_dra(dra.ResourceClaimTemplate, "the cards that pods will claim"),
 }
 KINDS = {kind: decoded for kind, (decoded, _, _) in _KINDS.items()}
 
@@ -133,6 +123,12 @@ class Snapshot:
                 with suppress(InputError):
                     programs = kube.decode(raw, _PodPrograms).spec.containers
                     self.hami_command = [word for one in programs for word in (*one.command, *one.args)]
+
+    def join(self, settings: Settings) -> None:
+        """Gives each node and pod what DRA's objects say of it."""
+        kinds = ("Node", "Pod", *dra.NEEDED)
+        found = dump.joined([each for kind in kinds for each in self.objects[kind]], settings)
+        self.objects["Node"], self.objects["Pod"] = found[: len(self.nodes)], found[len(self.nodes) :]
 
     def skip(self, kind: str, cause: str) -> None:
         self.objects[kind], self.unread[kind] = [], Unchecked(_KINDS[kind][1], cause)

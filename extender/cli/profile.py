@@ -60,9 +60,12 @@ def _checked_url(url: str) -> str:
 
 def _profile(scheduler_name: str, settings: Settings) -> dict[str, object]:
     """Only a pod's own preferences, and a node's soft taints, may outvote the node policy."""
+    plugins = {"score": {"disabled": [{"name": name} for name in _UNASKED_SCORES]}}
+    if scheduler_name == settings.shares_scheduler_name:
+        plugins["multiPoint"] = {"disabled": [{"name": "DynamicResources"}]}
     return {
         "schedulerName": scheduler_name,
-        "plugins": {"score": {"disabled": [{"name": name} for name in _UNASKED_SCORES]}},
+        "plugins": plugins,
         "pluginConfig": [
             {
                 "name": "NodeResourcesFit",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from extender.devices.dra import objects as dra
 from extender.model import kube
 from extender.model.errors import InputError, quoted
 from extender.model.yaml_files import JSON_TYPES, yaml_documents
@@ -25,6 +26,7 @@ KINDS: Kinds = {
     "Namespace": kube.Namespace,
     "ResourceQuota": kube.ResourceQuota,
     "PodDisruptionBudget": kube.DisruptionBudget,
+    **dra.BY_NAME,
     **CONTROLLERS,
 }
 _KINDS_NAMED = 10
@@ -64,6 +66,10 @@ def parse_dump(content: bytes, kinds: Kinds = KINDS, progress: Progress = iter) 
             f"{repeats} of its {len(objects)} objects repeat an earlier one's name, and count in its place"
         )
         warning = f"{warning}; {repeated}" if warning else repeated
+    present = {each["kind"] for each in objects}
+    if "ResourceSlice" in present and (lacking := sorted({"DeviceClass", "ResourceClaim"} - present)):
+        unknown = f"it has DRA's slices and no {' or '.join(lacking)}, so what pods claim is not counted"
+        warning = f"{warning}; {unknown}" if warning else unknown
     return Dump(distinct, warning)
 
 

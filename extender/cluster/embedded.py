@@ -12,6 +12,7 @@ import orjson
 from extender.cluster.api import EVENTS, NODES, PODS, SPEC_IS_FIXED, ApiError, Json, Page, WatchEvent
 from extender.cluster.store import Key, Store, Stores, merged
 from extender.devices import hami
+from extender.devices.dra import objects as dra
 from extender.devices.lock import LOCK, Holder, parse_lock
 from extender.model import kube
 from extender.model.errors import InputError
@@ -144,9 +145,10 @@ class EmbeddedCluster:
         """There is nothing to release."""
 
     def _store(self, resource: Resource) -> Store:
-        """A custom kind is served from its first object on."""
+        """A custom kind is served from its first object on, and DRA from its first slice on."""
         kind = stored_kind(resource.api.removeprefix("apis/"), resource.kind)
-        if kind != resource.kind and kind not in self.stores:
+        lacks_dra = kind in dra.BY_NAME and dra.ResourceSlice.__name__ not in self.stores
+        if lacks_dra or (kind != resource.kind and kind not in self.stores):
             raise ApiError(HTTPStatus.NOT_FOUND, "the server could not find the requested resource")
         return self.stores[kind]
 

@@ -24,3 +24,6 @@ class Accounts(Protocol[CardT]):
 
     def uses(self) -> Iterator[CardUse]:
         """Of all pods, held ones included."""
+
+    def takings(self) -> Iterator[tuple[tuple[CardUse, ...], int | None]]:
+        """The same by pod, with the turn of each promise: a hold of which kube-scheduler knows nothing."""

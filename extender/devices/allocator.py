@@ -50,6 +50,8 @@ class Allocator(ABC, Generic[CardT]):
     # Whether a hand-over fails if its pod is patched meanwhile, if another GPU pod of the node
     # terminates, or if any pod there has a garbled record.
     is_easily_disturbed = False
+    # Whether kube-scheduler picks the devices, so that grants are a forecast until the pod's record shows.
+    is_predicting = False
     # The label that names a bound pod's node.
     node_label: str | None = None
 

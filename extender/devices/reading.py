@@ -2,6 +2,7 @@
 
 import msgspec
 
+from extender.devices.dra.source import with_claimed, with_published
 from extender.devices.host import host_request
 from extender.devices.sources import DEFAULT_SOURCE, SOURCES, source_serving
 from extender.model import names
@@ -38,7 +39,8 @@ def read_node(node: Node, settings: Settings) -> NodeFacts:
         facts = source.with_cards(facts, node)
     except InputError as error:
         problem = str(error)
-    return msgspec.structs.replace(facts, cards_refusal=_cards_refusal(facts, problem, serving is not None))
+    refusal = _cards_refusal(facts, problem, serving is not None)
+    return with_published(msgspec.structs.replace(facts, cards_refusal=refusal), node.published, settings)
 
 
 def _read_allocatable(node: Node) -> tuple[dict[str, int], str | None]:
@@ -73,6 +75,10 @@ def resolve_request(pod: Pod, settings: Settings) -> Request:
     for source in SOURCES:
         if (request := source.read_request(pod, settings)).asks:
             break
+    if pod.spec.resource_claims and pod.spec.scheduler_name == settings.shares_scheduler_name:
+        raise InputError(f"the scheduler {pod.spec.scheduler_name} allocates no claims")
+    if pod.spec.claimed is not None:
+        request = with_claimed(request, pod, pod.spec.claimed, settings)
     host = host_request(pod, settings)
     if beyond := [name for name, value in host if value > _LARGEST_AMOUNT]:
         raise InputError(f"its containers' requests for {beyond[0]} add up to more than any node can have")

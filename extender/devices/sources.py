@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from extender.devices.allocator import Allocator
+from extender.devices.dra.allocator import Claims
 from extender.devices.hami.source import Hami
 from extender.devices.stock.source import Stock
 from extender.model.kube import Container, Node, Pod
@@ -42,6 +43,8 @@ DEFAULT_SOURCE: Source = Hami()
 SOURCES: tuple[Source, ...] = (Stock(), DEFAULT_SOURCE)
 
 ALLOCATORS = {allocator.name: allocator for source in SOURCES for allocator in source.allocators}
+# DRA's cards are in no node's own object, so `reading.py` lays them over what a source has read.
+ALLOCATORS[Claims.name] = Claims()
 DEFAULT_ALLOCATOR = DEFAULT_SOURCE.allocators[0]
 NODE_ANNOTATIONS = (MAINTENANCE, *(key for source in SOURCES for key in source.node_annotations))
 POD_ANNOTATIONS = tuple(key for source in SOURCES for key in source.pod_annotations)

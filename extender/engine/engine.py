@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 
+from extender.devices.dra import objects as dra
 from extender.engine import events
 from extender.engine.bind.binds import BindError, DeniedError
 from extender.engine.cache.cache import Cache
@@ -48,10 +49,13 @@ class Engine(EngineView):
                 parts.pods.end(uid, now, last_seen)
             case events.ObjectSeen():
                 self._see_object(event, now)
+            case events.KindListed(kind, trouble) if kind in dra.BY_NAME:
+                parts.claims.see_kind(kind, trouble, now)
             case events.KindListed(kind, trouble):
                 parts.groups.see_trouble(kind, trouble)
             case events.Discovered():
                 parts.cache.see_discovery(event)
+                parts.claims.see_version(event.minor_version)
             case events.Loaded():
                 self._finish_loading(now)
             case events.PastUseRead(by_team, at):
@@ -68,6 +72,7 @@ class Engine(EngineView):
                 parts.evictions.evicted(plan, victim)
             case events.EvictionsEnded():
                 parts.evictions.end(event, now)
+        parts.claims.rejoin_pods(now)
 
     def filter(self, pod: kube.Pod, names: Sequence[str], now: float) -> Verdict:
         self.ledger.now = now
@@ -95,6 +100,8 @@ class Engine(EngineView):
         parts.locks.tend(now)
         parts.cache.holds.expire(now)
         parts.pods.tidy(now)
+        parts.cache.claims.tend(now)
+        parts.claims.rejoin_pods(now)
         parts.departures.tidy()
         parts.rollbacks.tend(now)
         yield from parts.reservations.tend(now)
@@ -120,6 +127,8 @@ class Engine(EngineView):
         if kind is kube.Node:
             parts.nodes.see(name, event.seen, now, relisted=event.relisted)
             parts.scale_ups.see_node(name, event.seen, now)
+        elif kind in dra.KINDS:
+            parts.claims.see(event, now)
         elif issubclass(kind, Revision):
             for changed in self.catalog.see_revision((kind.workload, namespace, name), event.seen):
                 parts.groups.see_layout(changed, now)
@@ -134,6 +143,7 @@ class Engine(EngineView):
 
     def _finish_loading(self, now: float) -> None:
         self.role.loaded = True
+        self._parts.cache.claims.tend(now, at_start=True)
         for allocation in self.ledger.allocations.values():
             self._parts.pods.warn_if_odd(allocation)
         self._parts.groups.settle_started(now)

@@ -8,11 +8,15 @@ from extender.ledger.columns import Mask, Rows
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model.kube import Pod
-from extender.model.pod import PodFacts, has_hidden_needs
+from extender.model.pod import PodFacts, has_hidden_claims, has_hidden_needs, why_unschedulable
 from extender.model.request import Request
 from extender.model.rules import node_rules
 from extender.placement.candidates import NodeSet
+from extender.placement.feasibility import feasible
 from extender.placement.rules import Rules, admitting, is_reachable, rules_for, suits
+
+# How kube-scheduler says that a node has no devices for a pod's claims.
+NO_DEVICES = "cannot allocate all claims"
 
 
 def admitted(ledger: Ledger, pod: Pod) -> Mask:
@@ -24,7 +28,11 @@ def foreseen(ledger: Ledger, entry: PendingPod, *, sure: bool = False) -> NodeSe
     """Those that it would offer if they had room. `sure` leaves out any that a volume may forbid."""
     nodes = admitted(ledger, entry.pod)
     if sure and has_hidden_needs(entry.pod):
-        return NodeSet.of(nodes & entry.candidates.mask(ledger)) if entry.candidates else NodeSet(0)
+        known = entry.candidates.mask(ledger) if entry.candidates else np.zeros_like(nodes)
+        # kube-scheduler judges a node's volumes after its CPU, and before its devices.
+        return NodeSet.of(
+            nodes & (known | _with_room(ledger, entry) if _only_lacks_devices(entry) else known)
+        )
     return NodeSet.of(nodes & ~entry.withheld.mask(ledger) if entry.withheld else nodes)
 
 
@@ -32,12 +40,33 @@ def note_withheld(ledger: Ledger, entry: PendingPod) -> None:
     """Just after a call: the nodes that kube-scheduler keeps from the pod though they have what it counts."""
     if not isinstance(entry.request, Request):
         return
-    nodes: Mask = (ledger.columns.free("pods") > 0) & admitted(ledger, entry.pod)
-    for name, value in entry.request.host:
-        nodes &= ledger.columns.free(name) >= value
+    nodes = _with_room(ledger, entry) & admitted(ledger, entry.pod)
+    if entry.is_predicted:
+        # It may count a claim that is about to be freed, so its silence proves less.
+        if not _names_volumes(entry):
+            return
+        nodes &= feasible(ledger, entry.request)
     if entry.withheld is not None:
         nodes |= entry.withheld.mask(ledger)
     entry.withheld = NodeSet.of(nodes & ~entry.candidates.mask(ledger) if entry.candidates else nodes, ledger)
+
+
+def _with_room(ledger: Ledger, entry: PendingPod) -> Mask:
+    """For a pod slot, CPU and all else that kube-scheduler counts."""
+    nodes: Mask = ledger.columns.free("pods") > 0
+    for name, value in entry.asked.host:
+        nodes &= ledger.columns.free(name) >= value
+    return nodes
+
+
+def _only_lacks_devices(entry: PendingPod) -> bool:
+    is_judged = entry.is_predicted and not has_hidden_claims(entry.pod)
+    return is_judged and NO_DEVICES in (why_unschedulable(entry.pod) or "") and not _names_volumes(entry)
+
+
+def _names_volumes(entry: PendingPod) -> bool:
+    said = (why_unschedulable(entry.pod) or "").lower()
+    return "volume" in said or "disk" in said
 
 
 def as_offered(ledger: Ledger, pod: Pod, facts: PodFacts, withheld: NodeSet | None = None) -> Rows:

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from extender.devices.dra.source import with_published
 from extender.devices.reading import read_node
 from extender.devices.sources import NODE_ANNOTATIONS
 from extender.engine.bind.hand_overs import HandOvers
@@ -34,6 +35,8 @@ class Nodes(Part):
     _maintenance: Maintenance
     # Most node events are lock writes and heartbeats, which change nothing that the ledger reads.
     _digests: dict[str, int] = field(default_factory=dict)
+    # What each node says itself, without the cards of DRA's drivers.
+    _own: dict[str, NodeFacts] = field(default_factory=dict)
 
     def see(
         self, name: str, node: kube.Node | NodeFacts | InputError | None, now: float, *, relisted: bool
@@ -45,6 +48,14 @@ class Nodes(Part):
                 self._see(name, node, now, relisted=relisted)
         except Exception as error:
             self._see(name, InputError(failure(f"node {name}", error)), now, relisted=relisted)
+
+    def rejoin(self, name: str, now: float) -> None:
+        """For a change to the node, or to what DRA's drivers offer on it."""
+        if (own := self._own.get(name)) is not None:
+            claims, before = self._cache.claims, self._ledger.node(name).allocator
+            self._register(with_published(own, claims.inventory.published(name), self._settings), now)
+            if self._ledger.node(name).allocator is not before:
+                claims.see_keys(claims.inventory.claims_on(name), now)
 
     def _see(self, name: str, node: kube.Node | InputError | None, now: float, *, relisted: bool) -> None:
         readable = node if isinstance(node, kube.Node) else None
@@ -58,11 +69,13 @@ class Nodes(Part):
         if not isinstance(node, InputError):
             self._maintenance.see_node(name, node, now)
         if node is None:
+            self._own.pop(name, None)
             self._ledger.remove_node(name)
             self._groups.node_changed(name)
             return
         facts = closed_node(name, node) if isinstance(node, InputError) else read_node(node, self._settings)
-        self._register(facts, now)
+        self._own[name] = facts
+        self.rejoin(name, now)
 
     def _register(self, facts: NodeFacts, now: float) -> None:
         old = self._ledger.node(facts.name).facts
@@ -99,4 +112,5 @@ class Nodes(Part):
 
 def _digest(node: kube.Node) -> int:
     annotations = map(node.metadata.annotations.get, NODE_ANNOTATIONS)
-    return hash((*annotations, *node.metadata.labels.items(), *node.status.allocatable.items(), node.spec))
+    labels, allocatable = node.metadata.labels.items(), node.status.allocatable.items()
+    return hash((*annotations, *labels, *allocatable, node.spec, node.published))

@@ -4,6 +4,7 @@ from extender.engine.bind.binds import Binds
 from extender.engine.bind.hand_overs import HandOvers
 from extender.engine.bind.locks import Locks
 from extender.engine.cache.cache import Cache
+from extender.engine.claims import Claims
 from extender.engine.eviction.candidates import CandidateNodes
 from extender.engine.eviction.decider import Decider
 from extender.engine.eviction.departures import Departures
@@ -79,6 +80,7 @@ class Parts:
 
         self.nodes = Nodes(cache, hand_overs, groups, self.maintenance)
         self.pods = pods = Pods(cache, hand_overs, groups, store, nominations, proposals, queue)
+        self.claims = Claims(cache, self.nodes, pods)
         preempt = PreemptVerb(cache, queue, means, tools)
         self.verbs = Verbs(cache, hand_overs, groups, members, order, store, preempt, pods, queue)
         self.waker = Waker(cache)

@@ -11,7 +11,7 @@ from extender.devices.reading import resolve_request
 from extender.engine.bind.hand_overs import HandOvers
 from extender.engine.cache.cache import Part
 from extender.engine.cache.pending import PendingPod
-from extender.engine.decisions import Act, Decision
+from extender.engine.decisions import Act, Decision, warning
 from extender.engine.eviction.proposals import Proposals
 from extender.engine.expiring import Expiring
 from extender.engine.groups.registry import Groups
@@ -23,6 +23,7 @@ from extender.ledger.allocation import Allocation, Kind, after_update, is_unlimi
 from extender.ledger.holds import Transition
 from extender.model import kube
 from extender.model.errors import InputError
+from extender.model.pod import why_unschedulable
 from extender.model.record import has_record
 
 # A late read or call may still show a pod that has ended. It is remembered for longer than kube-scheduler's
@@ -53,11 +54,12 @@ class Pods(Part):
 
     def uids(self) -> set[str]:
         """Every pod of which something is kept. One that a new list lacks has ended."""
-        return {*self._ledger.allocations, *self._pending.by_uid, *self._groups.by_uid, *self._early_choices}
+        waiting = *self._pending.by_uid, *self._early_choices, *self._cache.claims.uids()
+        return {*self._ledger.allocations, *self._groups.by_uid, *waiting}
 
     def see(self, pod: kube.Pod, now: float) -> None:
         try:
-            self._see(pod, now)
+            self._see(self._cache.claims.see_pod(pod, now), now)
         except Exception as error:
             self._see(kube.unreadable(pod, str(failure(f"pod {pod.metadata.name}", error))), now)
 
@@ -120,6 +122,7 @@ class Pods(Part):
         self._groups.forget(uid, now)
         self._cache.running.forget(uid)
         self._cache.budgets.forget(uid)
+        self._cache.claims.forget(uid, now)
         self._reservations.forget(uid)
         self._nominations.forget(uid)
         self._queue.forget(uid, now)
@@ -132,8 +135,12 @@ class Pods(Part):
 
     def _book(self, pod: kube.Pod, now: float) -> None:
         held, allocation = self._ledger.allocations.get(pod.uid), self._recorded(pod, pod.spec.node_name)
+        allocator = self._ledger.node(allocation.node).allocator
+        if allocator.is_predicting and not allocation.grants and held and held.node == allocation.node:
+            # The watch has yet to show its claims' devices.
+            allocation = msgspec.structs.replace(allocation, grants=held.grants, uses=held.uses)
         if held is not None and held.kind is Kind.BOUND:
-            allocation = after_update(held, allocation, self._ledger.node(held.node).allocator)
+            allocation = allocation if allocator.is_predicting else after_update(held, allocation, allocator)
         else:
             if held is not None and (held.node, held.grants) == (allocation.node, allocation.grants):
                 allocation = msgspec.structs.replace(allocation, turn=held.turn)
@@ -165,7 +172,14 @@ class Pods(Part):
             return
         served = self._settings.serves(pod.spec.scheduler_name)
         if served or pod.uid in self._pending.by_uid or has_record(pod.metadata.annotations):
+            asked = (
+                known.request if (known := self._pending.get(pod.uid)) and known.pod.spec.claimed else None
+            )
             entry = self._pending.note(pod, now, watched=True)
+            if asked not in (None, entry.request):
+                self._queue.forget(pod.uid, now)
+                self._pending.wake_soon(entry, now)
+            self._warn_if_mapped(entry)
             self._shorten_hold(entry, now)
             self._groups.see_pending(entry, now)
             self._reservations.see(pod, now)
@@ -175,6 +189,18 @@ class Pods(Part):
             self._groups.see_foreign(pod, now)
         if not served and pod.spec.scheduler_name in self._settings.hami_scheduler_names:
             self._hold_for_hami(pod, now)
+
+    def _warn_if_mapped(self, entry: PendingPod) -> None:
+        """kube-scheduler's own message names neither the resource nor the class."""
+        resource, shares = self._settings.resource_names.count, self._settings.shares_scheduler_name
+        name = self._cache.owners.inventory.mapping.get(resource)
+        if name is not None and "cannot fit resource" in (why_unschedulable(entry.pod) or ""):
+            message = (
+                f"DeviceClass {name} maps {resource}, so kube-scheduler refuses pods that name GPU memory or "
+                f"cores. Give such a pod schedulerName {shares} and no claims, or remove the class's "
+                "extendedResourceName"
+            )
+            self._emit(Decision(warning("DeviceClassRefusesShares"), [entry.facts], message))
 
     def _shorten_hold(self, entry: PendingPod, now: float) -> None:
         """A new verdict on the pod means that kube-scheduler waits for its volumes no longer."""

@@ -35,6 +35,7 @@ class EngineView:
         self.settings, self.gpu_mode, self.role = cache.settings, cache.gpu_mode, cache.role
         self.ledger, self.placer, self.catalog = cache.ledger, cache.placer, cache.owners.catalog
         self.teams = cache.ledger.usage.teams
+        self.inventory = cache.owners.inventory
         # By UID: the unbound pods, those of them that kube-scheduler has put aside, and their jobs.
         self.waiting: Mapping[str, PendingPod] = cache.pending.by_uid
         self.sleeping: Mapping[str, PendingPod] = cache.pending.sleeping

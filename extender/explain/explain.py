@@ -32,7 +32,7 @@ from extender.explain.turns import queue_notes, turn_of
 from extender.explain.wording import describe_request
 from extender.ledger.allocation import Allocation, Kind, is_unlimited
 from extender.model.kube import format_time
-from extender.model.pod import PodFacts
+from extender.model.pod import PodFacts, has_hidden_claims
 from extender.model.refusal import CAPS, Reason, Refusal
 from extender.model.request import Request
 from extender.model.words import listed
@@ -53,6 +53,7 @@ _STANDINGS = {
     Kind.GROUP: "Its group is planned, and room is held for it on {}.",
     Kind.NOMINATED: "Room is kept for it on {}, where other pods must leave first.",
     Kind.OFFERED: "It is its turn: room is held for it on {}, until kube-scheduler brings it.",
+    Kind.CLAIM: "It is a claim that keeps {} with no pod.",
     Kind.HAMI: "HAMi's scheduler has chosen {} for it, and has yet to bind it.",
 }
 
@@ -111,6 +112,13 @@ def _explain_pending(engine: EngineView, entry: PendingPod, now: float, *, brief
         explanation = _explain_allocation(engine, allocation, now)
         if allocation.kind is Kind.GROUP and (group := engine.standing(entry, now)):
             explanation.notes.append(group[0])
+    if entry.doubt is not None:
+        explanation.notes.append(f"No pod is evicted for it, and no room is kept, because {entry.doubt}.")
+    elif entry.is_predicted and has_hidden_claims(entry.pod) and explanation.state == "waiting":
+        explanation.notes.append(
+            "Only kube-scheduler can judge some of its claims, "
+            "so pods are evicted for it only on the nodes that kube-scheduler offers."
+        )
     is_pinned = request.asks and pinned_by_kueue(entry.pod, engine.settings.topology_levels)
     if explanation.state == "waiting" and not explanation.fitting and is_pinned:
         explanation.notes.append(_PINNED)

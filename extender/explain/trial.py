@@ -121,6 +121,8 @@ def volume_trouble(entry: PendingPod, *, per_node: bool = False) -> str | None:
     said = _VERDICT.fullmatch(last_said(entry) or "")
     if said is None or not has_hidden_needs(entry.pod):
         return None
+    if entry.is_predicted and "cannot allocate all claims" in said[1] and not per_node:
+        return None
     return f"{said[1]}." if "claim" in said[1].lower() or (per_node and not entry.called) else None
 
 
@@ -152,7 +154,11 @@ def _bars(entry: PendingPod, node: NodeState, broken: Refusal | None, offered: b
 
 
 def _is_short(node: NodeState, request: Request) -> bool:
-    return not node.free("pods") or any(value > node.free(name) for name, value in request.host)
+    return (
+        request.is_predicted
+        or not node.free("pods")
+        or any(value > node.free(name) for name, value in request.host)
+    )
 
 
 def _note_barred(

@@ -19,7 +19,8 @@ _MEANINGS: dict[str, str] = {
     Reason.CARD_CORDONED: "a card is cordoned",
     **{reason.value: cause for reason, cause in CARD_CAUSES.items()},
     Reason.CARD_MIG_PLACEMENT: "a MIG card has no free place for the profile that the pod needs",
-    Reason.CARD_TAKEN: "a stock node's devices are all taken",
+    Reason.CARD_TAKEN: "a card's devices are all taken",
+    Reason.CARD_TAINTED: "a device has a taint that the claim does not tolerate",
     Reason.CARD_TYPE: "the pod does not accept a card's model or mode",
     Reason.CARD_UUID: "the pod does not accept a card's UUID",
     Reason.CARD_SLOTS: "a card has no slot left",
@@ -35,6 +36,7 @@ _MEANINGS: dict[str, str] = {
     Reason.NODE_NOT_SELECTED: "the node is outside cardledger's nodeSelector setting",
     Reason.NODE_UNREADABLE: "the node's list of cards cannot be read",
     Reason.NODE_NO_PLUGIN: "the node's device plugin is not running",
+    Reason.NODE_SERVED_TWICE: "two programs offer the node's cards",
     Reason.NODE_BOOKING_UNREADABLE: "the cards of a pod on the node are unknown",
     Reason.NODE_LOCK_STUCK: "the node's lock is stuck",
     Reason.NODE_ADMISSION_STUCK: "the node's kubelet does not report on a GPU pod",
@@ -94,7 +96,9 @@ def written_memory(mebibytes: int, settings: Settings) -> str:
 
 
 def container_of(pod: kube.Pod, ask: Ask) -> kube.Container:
-    return (*pod.spec.init_containers, *pod.spec.containers)[ask.position]
+    """A claim is the whole pod's, and has no container."""
+    containers = (*pod.spec.init_containers, *pod.spec.containers)
+    return containers[ask.position] if ask.position < len(containers) else kube.Container()
 
 
 def describe_request(pod: kube.Pod, request: Request, names: ResourceNames) -> list[str]:
@@ -122,7 +126,7 @@ def describe_size(request: Request) -> str:
 
     return (
         " plus ".join(
-            f"{ask.count} of {ask.resource}"
+            ask.wording or f"{ask.count} of {ask.resource}"
             if ask.resource
             else f"{counted(ask.count, 'card')} with {memory(ask)}"
             for ask in request.asks
@@ -132,6 +136,8 @@ def describe_size(request: Request) -> str:
 
 
 def _describe_ask(ask: Ask, container: kube.Container, names: ResourceNames) -> str:
+    if ask.wording is not None:
+        return f"by a claim: {ask.wording}"
     if ask.resource is not None:
         return f"{_ROLES[ask.role]} {container.name}: {ask.count} of {ask.resource}"
     if isinstance(ask.memory, FixedMemory):

@@ -37,6 +37,8 @@ class Kind(enum.StrEnum):
     RESERVED = "reserved"
     # A moved pod's new place, until its replacement is bound.
     DESTINATION = "move"
+    # A DRA claim that has devices and no bound pod, under a UID of its own.
+    CLAIM = "claim"
     # A whole node that is to be empty by some time.
     MAINTENANCE = "maintenance"
     # A whole node whose pods are being moved, so that an autoscaler can remove it.
@@ -83,7 +85,12 @@ class Allocation(msgspec.Struct, frozen=True, gc=False):
     @property
     def yields(self) -> bool:
         """Whether a pod of higher priority may take its place without an eviction."""
-        return self.kind not in (Kind.BOUND, Kind.HAMI) and not self.firm
+        return self.kind not in (Kind.BOUND, Kind.HAMI, Kind.CLAIM) and not self.firm
+
+    @property
+    def promised_turn(self) -> int | None:
+        """None if kube-scheduler knows of it; or will by then, as with the members before it in a plan."""
+        return self.turn if self.kind is Kind.GROUP or self.kind.is_reserved else None
 
 
 def granted_allocation(pod: PodFacts, node: str, kind: Kind, request: Request, grants: Grants) -> Allocation:

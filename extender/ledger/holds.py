@@ -7,7 +7,7 @@ import msgspec
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.ledger import Ledger
 
-_UNBOUND = (None, *(kind for kind in Kind if kind is not Kind.BOUND and not kind.is_stand_in))
+_UNBOUND = (None, *(kind for kind in Kind if kind not in (Kind.BOUND, Kind.CLAIM) and not kind.is_stand_in))
 
 
 @enum.unique

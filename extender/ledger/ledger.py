@@ -155,10 +155,15 @@ class Ledger(View):
         if old == allocation:
             return
         if old is not None and _footprint(old) == _footprint(allocation):
-            node = self._own(self.rows[allocation.node], changes=Kind.BOUND in (old.kind, allocation.kind))
+            # To a forecast of kube-scheduler's choice, it matters which holds that knows of.
+            is_recounted = self.node(allocation.node).allocator.is_predicting
+            changes = is_recounted or Kind.BOUND in (old.kind, allocation.kind)
+            node = self._own(self.rows[allocation.node], changes=changes)
             node.allocations[uid] = allocation
             self._refile(old, allocation)
-            if Kind.BOUND in (old.kind, allocation.kind):
+            if is_recounted:
+                node.allocator.count(node, allocation.uses, allocation.exclusive, 0)
+            if changes:
                 node.touch()
         else:
             self.drop(uid)

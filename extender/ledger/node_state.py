@@ -75,6 +75,9 @@ class NodeState(msgspec.Struct, eq=False):
     def uses(self) -> Iterator[CardUse]:
         return (use for each in self.allocations.values() for use in each.uses)
 
+    def takings(self) -> Iterator[tuple[tuple[CardUse, ...], int | None]]:
+        return ((each.uses, each.promised_turn) for each in self.allocations.values() if each.uses)
+
     def adopted(self, allocation: Allocation) -> Allocation:
         """As this node counts it. A pod may be seen before its node, or outlast a change of plugin."""
         grants = self.allocator.implied_grants(self, allocation.host)

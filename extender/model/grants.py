@@ -28,6 +28,11 @@ class CardUse(msgspec.Struct, frozen=True, gc=False):
     def name(self) -> str:
         return f"{self.uuid}[{','.join(map(str, self.instances))}]" if self.instances else self.uuid
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it lasts as long as its pod, and says more than a sum of amounts could."""
+        return False
+
 
 class Grant(msgspec.Struct, frozen=True, gc=False):
     """The cards of the container at `position`."""
@@ -54,6 +59,8 @@ def peak_use(grants: Grants, *, initialised: bool = False) -> tuple[CardUse, ...
     # A MIG record may name one card twice, so only a lone card needs no adding up.
     if len(grants) == 1 and len(grants[0].cards) == 1 and not initialised:
         return grants[0].cards
+    if any(use.stands_alone for grant in grants for use in grant.cards):
+        return tuple([use for grant in grants for use in grant.cards])
     if any(use.instances for grant in grants for use in grant.cards):
         # An instance lasts as long as its pod, and an init container may have another container's.
         distinct = dict.fromkeys(use for grant in grants for use in grant.cards)

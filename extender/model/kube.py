@@ -5,6 +5,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
+from extender.model.dra import Claimed, Published
 from extender.model.errors import InputError
 
 T = TypeVar("T")
@@ -195,6 +196,12 @@ class SchedulingGroup(Object, frozen=True):
     pod_group_name: str = ""
 
 
+class PodClaim(Object, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(_Placement, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -213,7 +220,9 @@ class PodSpec(_Placement, frozen=True):
     scheduling_gates: tuple[Gate, ...] = ()
     scheduling_group: SchedulingGroup | None = None
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Present, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
+    # Not in the API: see `model/dra.py`.
+    claimed: Claimed | None = None
 
 
 class Terminated(Object, frozen=True):
@@ -249,6 +258,8 @@ class PodStatus(_Phase, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+    extended_resource_claim_status: PodClaim | None = None
 
 
 class Pod(Named, frozen=True):
@@ -313,6 +324,8 @@ class NodeStatus(Object, frozen=True):
 class Node(Named, frozen=True):
     spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+    # Not in the API: see `model/dra.py`.
+    published: Published | None = None
 
 
 class Namespace(Named, frozen=True):

@@ -49,8 +49,17 @@ def claims_volumes(pod: Pod) -> bool:
 
 
 def has_hidden_needs(pod: Pod) -> bool:
-    """Whether kube-scheduler may refuse a node for a volume or a device claim, which we do not read."""
-    return claims_volumes(pod) or bool(pod.spec.resource_claims)
+    """Whether kube-scheduler may refuse a node for a volume or a device claim that we do not judge."""
+    return claims_volumes(pod) or has_hidden_claims(pod)
+
+
+def has_hidden_claims(pod: Pod) -> bool:
+    return bool(pod.spec.resource_claims) and not (pod.spec.claimed and pod.spec.claimed.is_complete)
+
+
+def why_unschedulable(pod: Pod) -> str | None:
+    """kube-scheduler's message, if it has refused the pod."""
+    return next((each.message for each in pod.status.conditions if each.reason == "Unschedulable"), None)
 
 
 def controller_of(pod: Pod) -> str | None:

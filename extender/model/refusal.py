@@ -24,6 +24,7 @@ class Reason(enum.StrEnum):
     CARD_NOT_SHARED = "CardNotShared"
     CARD_NOT_WHOLE = "CardNotWhole"
     CARD_TAKEN = "CardTaken"
+    CARD_TAINTED = "CardTainted"
     CARD_NUMA = "NumaNotFit"
     TOO_FEW_PASSED = "AllocatedCardsInsufficientRequest"
     # About a node
@@ -31,6 +32,7 @@ class Reason(enum.StrEnum):
     NODE_NOT_SELECTED = "NodeNotSelected"
     NODE_UNREADABLE = "NodeCardsUnreadable"
     NODE_NO_PLUGIN = "NodePluginUnavailable"
+    NODE_SERVED_TWICE = "NodeServedTwice"
     NODE_BOOKING_UNREADABLE = "NodeBookingUnreadable"
     NODE_LOCK_STUCK = "NodeLockStuck"
     NODE_ADMISSION_STUCK = "NodeAdmissionStuck"

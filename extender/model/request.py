@@ -59,6 +59,21 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
     # Where it names a size and a percentage: the MiB of the smallest card on which the size is within that.
     least_card: int = 0
 
+    @property
+    def is_predicted(self) -> bool:
+        """Whether kube-scheduler picks its devices. It then offers only the nodes that have them free."""
+        return False
+
+    @property
+    def doubt(self) -> str | None:
+        """Why it is not known which devices will do."""
+        return None
+
+    @property
+    def wording(self) -> str | None:
+        """For an ask that is no container's."""
+        return None
+
 
 class CardFilter(msgspec.Struct, frozen=True, cache_hash=True):
     """An empty list is no constraint. Models are upper case."""
@@ -128,6 +143,14 @@ class Request(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     node_policy: NodePolicy = "binpack"
     # What its quotas and its team's caps have left; None where they cannot refuse this request.
     allowance: Allowance | None = None
+
+    @property
+    def is_predicted(self) -> bool:
+        return bool(self.asks) and self.asks[0].is_predicted
+
+    @property
+    def doubt(self) -> str | None:
+        return next(filter(None, (ask.doubt for ask in self.asks)), None) if self.is_predicted else None
 
 
 def containers_of(pod: Pod) -> Iterator[tuple[int, ContainerRole, Container]]:

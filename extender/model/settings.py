@@ -141,6 +141,16 @@ class Webhook(Section, frozen=True):
     core_policy: Literal["default", "force", "disable"] = "default"
 
 
+class Dra(Section, frozen=True):
+    drivers: tuple[Name, ...] = (
+        "gpu.nvidia.com",
+        "hami-core-gpu.project-hami.io",
+        "gpu.amd.com",
+        "gpu.intel.com",
+    )
+    extended_resources: bool = True
+
+
 class ResourceNames(Section, frozen=True):
     count: Name = NVIDIA_GPU
     memory: Name = "nvidia.com/gpumem"
@@ -187,6 +197,7 @@ class Settings(Section, frozen=True):
     guard_scale_down: bool = True
     timeouts: Timeouts = msgspec.field(default_factory=Timeouts)
     webhook: Webhook = msgspec.field(default_factory=Webhook)
+    dra: Dra = msgspec.field(default_factory=Dra)
 
     def __post_init__(self) -> None:
         for policy in self.card_policy.split(","):
@@ -202,10 +213,16 @@ class Settings(Section, frozen=True):
 
     @property
     def scheduler_names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((self.scheduler_name, *self.extra_scheduler_names)))
+        names = (self.scheduler_name, *self.extra_scheduler_names, self.shares_scheduler_name)
+        return tuple(dict.fromkeys(filter(None, names)))
+
+    @property
+    def shares_scheduler_name(self) -> str | None:
+        """The profile without DRA, whose plugin refuses shares once a DeviceClass maps the count resource."""
+        return f"{self.scheduler_name}.shares" if self.dra.extended_resources else None
 
     def serves(self, scheduler_name: str) -> bool:
-        return scheduler_name == self.scheduler_name or scheduler_name in self.extra_scheduler_names
+        return scheduler_name == self.scheduler_name or scheduler_name in self.scheduler_names
 
 
 def parse_settings(content: bytes | str) -> Settings:

@@ -4,6 +4,7 @@ Additive cards are judged by arithmetic. Of any other, its allocator is asked on
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import islice
 
 import numpy as np
@@ -69,7 +70,10 @@ def passing_cards(view: View, request: Request, ask: Ask, at: Rows | slice = _EV
         passing[:] = False
     if columns.card_states:
         states = columns.card_state[:, at]
-        passing = np.where(states > 0, _device_table(columns, request, ask)[states] > 0, passing)
+        by_state = _device_table(columns, request, ask)[states] > 0
+        if (copies := _copies_by_amounts(columns, ask, at)) is not None:
+            by_state &= copies > 0
+        passing = np.where(states > 0, by_state, passing)
     if request.card_filter is not None:
         passing &= _accepted_kinds(columns, request.card_filter)[:, at]
         passing &= accepted_uuids(columns, request.card_filter)[:, at]
@@ -80,9 +84,21 @@ def devices_per_node(view: View, request: Request, ask: Ask) -> Integers:
     """For nodes that go `by_state`, where a container may have several devices of one card."""
     columns = view.columns
     devices = _device_table(columns, request, ask)[columns.card_state]
+    if (copies := _copies_by_amounts(columns, ask)) is not None:
+        np.minimum(devices, copies, out=devices)
     if request.card_filter is not None:
         devices *= passing_cards(view, request, ask)
     return np.asarray(devices.sum(axis=0))
+
+
+def _copies_by_amounts(columns: Columns, ask: Ask, at: Rows | slice = _EVERY_ROW) -> CardColumn | None:
+    """At most. A shared device's states leave its memory and cores out, or there would be no end of them."""
+    if not (ask.is_predicted and ask.resource and isinstance(ask.memory, FixedMemory)):
+        return None
+    # A share of no memory is charged 1 MiB.
+    limits = [columns.free_memory[:, at] // ask.memory.mebibytes] * (ask.memory.mebibytes > 1)
+    limits += [columns.free_cores[:, at] // ask.cores] if ask.cores else []
+    return reduce(np.minimum, limits) if limits else None
 
 
 def _device_table(columns: Columns, request: Request, ask: Ask) -> Integers:

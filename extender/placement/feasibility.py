@@ -34,6 +34,8 @@ _FEW_ROWS = 4
 
 def is_exact(request: Request) -> bool:
     """Whether `feasible` is the whole answer. If not, it may include nodes that `fit` refuses."""
+    if request.is_predicted:
+        return False
     if len(request.asks) != 1:
         return not request.asks
     return request.allowance is None and not (request.numa_bind and request.asks[0].count > 1)

@@ -71,7 +71,8 @@ def fits(node: NodeState, request: Request, effort: Effort | None = None) -> boo
             effort.spent += len(node.cards)
         if _is_short_of_cards(node, request):
             return False
-        if len(request.asks) == 1 and request.allowance is None and not request.numa_bind:
+        is_plain = request.allowance is None and not (request.numa_bind or request.is_predicted)
+        if len(request.asks) == 1 and is_plain:
             return (_node_refusal(node, request) or _host_refusal(node, request)) is None
     return not isinstance(fit(node, request, effort=effort), Refusal)
 

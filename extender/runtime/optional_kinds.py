@@ -1,4 +1,4 @@
-"""Follows the kinds of workload whose CRDs may come and go. No trouble with one holds anything else up."""
+"""Follows kinds that a cluster may lack: workloads, and DRA's. No trouble with one holds anything else up."""
 
 import asyncio
 import logging
@@ -75,9 +75,9 @@ class OptionalKind:
     def _note(self, trouble: Trouble | None) -> None:
         about = {"kind": self._kind}
         if trouble is None:
-            log.info("following a kind of workload", extra=about)
+            log.info("following a kind of object", extra=about)
         elif trouble != self._trouble and (self.tried.is_set() or trouble.outage is not Outage.NOT_SERVED):
-            log.warning("cannot follow a kind of workload", extra={**about, "cause": trouble.cause})
+            log.warning("cannot follow a kind of object", extra={**about, "cause": trouble.cause})
         self._trouble = trouble
         self._report(trouble)
         self.tried.set()

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from extender.cluster.api import BUDGETS, NODES, PODS, QUOTAS, ApiError, Cluster, annotate_waiting_pod
+from extender.devices.dra import objects as dra
 from extender.engine.decisions import Decision
 from extender.engine.effects import Effect, Evict, Examine, LookFor, Record, Resume, Search, Wake
 from extender.engine.engine import Engine, Role
@@ -107,6 +108,17 @@ class Runtime:
             )
             for kind in filter(None, (each.revision for each in workloads))
         ]
+        self._dra_kinds = [
+            OptionalKind(
+                cluster,
+                kind.__name__,
+                resources,
+                NamedMirror(kind, driver.see),
+                partial(self._see_trouble, kind.__name__),
+            )
+            for kind, resources in dra.KINDS.items()
+            if settings.dra.drivers
+        ]
         self._discovery, self._quota_keys = Discovery(cluster, driver), QuotaKeys(engine, self._events)
         # Nodes before pods: a node's version may be locked only if its earlier holders' pods are known.
         mirrors: dict[kube.Resource, Mirror] = {
@@ -137,6 +149,11 @@ class Runtime:
                 for follower in self.followers:
                     await follower.load()
                     tasks.create_task(follower.follow())
+                    if follower.resource == NODES:
+                        # Before pods and workloads, of which they tell whether they ask for cards.
+                        for kind in self._dra_kinds:
+                            tasks.create_task(kind.follow())
+                        await asyncio.gather(*(kind.tried.wait() for kind in self._dra_kinds))
                 for kind in (optional := [*self.optional_kinds.values(), *self._revisions]):
                     tasks.create_task(kind.follow())
                 with suppress(TimeoutError):

@@ -14,7 +14,8 @@ from extender.workloads.pod_group import GROUP_NAME, GROUP_RANK, PodGroup
 from extender.workloads.workload import Controller, Layout, Role
 
 FORMAT = "cardledger-recording"
-VERSIONS = (1, 2)
+# 3 adds what DRA's objects say of each node and pod.
+VERSIONS = (1, 2, 3)
 _NO_GROUPS = "What was recorded in format 1 says nothing of groups, so those pods are placed singly."
 
 

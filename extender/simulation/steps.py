@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from extender.devices.dra.dump import joined
 from extender.devices.sources import source_asked_by
 from extender.model import kube
 from extender.model.errors import InputError
@@ -77,6 +78,7 @@ def from_trace(steps: Sequence[TraceStep]) -> list[Step]:
 
 def from_dump(objects: Sequence[kube.Named], settings: Settings, *, from_empty: bool) -> list[Step]:
     """The waiting pods arrive in the order of kube-scheduler's queue; if `from_empty`, after the GPU pods."""
+    objects = joined(objects, settings)
     standing: list[Step] = [each for each in objects if not isinstance(each, kube.Pod)]
     bound, waiting = [], []
     for pod in (each for each in objects if isinstance(each, kube.Pod)):
@@ -100,11 +102,16 @@ def from_dump(objects: Sequence[kube.Named], settings: Settings, *, from_empty: 
 
 
 def as_new(pod: kube.Pod) -> kube.Pod:
-    return kube.Pod(replace(pod.metadata, deletion_timestamp=None), replace(pod.spec, node_name=""))
+    claimed = pod.spec.claimed and replace(pod.spec.claimed, results=())
+    return kube.Pod(
+        replace(pod.metadata, deletion_timestamp=None), replace(pod.spec, node_name="", claimed=claimed)
+    )
 
 
 def asks_for_gpu(pod: kube.Pod, settings: Settings) -> bool:
     """Even if the request cannot be read."""
+    if pod.spec.claimed is not None and pod.spec.claimed.wants:
+        return True
     try:
         return any(source_asked_by(container, settings) for _, _, container in containers_of(pod))
     except InputError:

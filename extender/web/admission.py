@@ -50,11 +50,17 @@ class _Pod(kube.Pod, frozen=True):
 
 
 def admit(
-    raw_pod: bytes | msgspec.Raw, settings: Settings, mode: GpuMode, *, is_member: bool = False
+    raw_pod: bytes | msgspec.Raw,
+    settings: Settings,
+    mode: GpuMode,
+    *,
+    is_member: bool = False,
+    is_mapped: bool = False,
 ) -> list[Edit]:
     """The pod's edits, of which a second pass finds none. `InputError` refuses the pod.
 
-    `is_member`: it belongs to a workload whose GPU pods come to us, and is to be planned with them.
+    `is_member`: it claims cards, or is to be planned with the GPU pods of its workload.
+    `is_mapped`: a DeviceClass maps the count resource.
     """
     pod = kube.decode(raw_pod, _Pod)
     if pod.metadata.labels.get(hami.OPT_OUT) == "ignore":
@@ -72,7 +78,10 @@ def admit(
     needs_us = is_member or (
         not pod.spec.node_name and (gpu_containers or _needs_our_scheduler(pod, settings))
     )
-    if needs_us and not settings.serves(pod.spec.scheduler_name):
+    shares = settings.shares_scheduler_name if is_mapped and not pod.spec.resource_claims else None
+    if needs_us and shares and _names_shares(pod, settings):
+        edits += [Edit("add", "/spec/schedulerName", shares)] * (pod.spec.scheduler_name != shares)
+    elif needs_us and not settings.serves(pod.spec.scheduler_name):
         edits.append(Edit("add", "/spec/schedulerName", settings.scheduler_name))
     for path, container in containers.items():
         # A privileged container is a node's agent, such as a driver or an exporter, which needs every card.
@@ -95,9 +104,13 @@ def _containers_by_path(spec: _Spec) -> Iterator[tuple[str, _Container]]:
 
 def _needs_our_scheduler(cpu_pod: _Pod, settings: Settings) -> bool:
     # Card memory beside a count of 0 means nothing, but the default scheduler would wait for a node with it.
-    return has_topology_annotation(cpu_pod.metadata.annotations) or any(
+    return has_topology_annotation(cpu_pod.metadata.annotations) or _names_shares(cpu_pod, settings)
+
+
+def _names_shares(pod: _Pod, settings: Settings) -> bool:
+    return any(
         amount(resource, declared(container, resource) or 0) > 0
-        for _, container in _containers_by_path(cpu_pod.spec)
+        for _, container in _containers_by_path(pod.spec)
         for resource in settings.resource_names.of_shares
     )
 

@@ -1,9 +1,10 @@
-"""Whether a new pod belongs to a workload whose GPU pods come to us."""
+"""Whether a new pod comes to us though its containers ask for no GPU."""
 
 import asyncio
 import time
 
 from extender.model.kube import Pod
+from extender.model.settings import CpuOnlyCluster
 from extender.runtime.runtime import Runtime
 from extender.web.admission import DEFAULT_SCHEDULER
 from extender.workloads.catalog import Outage, opts_out
@@ -12,6 +13,19 @@ from extender.workloads.kinds import enabled_workloads
 # A controller creates its first pod within milliseconds, which may be before our watch shows the object.
 _PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.02
+
+
+async def claims_cards(runtime: Runtime, pod: Pod) -> bool:
+    """A claim that is still unknown after a wait is taken to be for cards, if the cluster has such cards."""
+    engine, give_up = runtime.engine, time.monotonic() + _PATIENCE_SECONDS
+    is_open = pod.spec.scheduler_name in ("", DEFAULT_SCHEDULER) and not pod.spec.node_name
+    if not (is_open and pod.spec.resource_claims) or isinstance(engine.gpu_mode, CpuOnlyCluster):
+        return False
+    while (claimed := engine.inventory.joined(pod).spec.claimed) and claimed.missing and not claimed.wants:
+        if time.monotonic() > give_up or not engine.inventory.has_cards:
+            return engine.inventory.has_cards
+        await asyncio.sleep(_POLL_SECONDS)
+    return claimed is not None
 
 
 async def joins_gpu_workload(runtime: Runtime, pod: Pod) -> bool:

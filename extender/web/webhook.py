@@ -12,7 +12,7 @@ from extender.model.limits import MAX_REVIEW_BYTES
 from extender.runtime.runtime import Runtime
 from extender.web.admission import admit, warnings_for
 from extender.web.bodies import json_reply, read_body
-from extender.web.members import joins_gpu_workload
+from extender.web.members import claims_cards, joins_gpu_workload
 from extender.web.records import Edit, drop_records, keep_records
 
 _KEPT = "the pod keeps the annotations that record its cards: only its scheduler and device plugin write them"
@@ -86,8 +86,12 @@ async def _review_new_pod(runtime: Runtime, request: _Request) -> tuple[list[Edi
 async def _edits(pod: msgspec.Raw, runtime: Runtime) -> list[Edit]:
     """A pod that comes to us in any case does not wait for its workload to be seen."""
     settings, mode = runtime.engine.settings, runtime.engine.gpu_mode
-    edits = admit(pod, settings, mode)
+    is_mapped = settings.resource_names.count in runtime.engine.inventory.mapping
+    edits = admit(pod, settings, mode, is_mapped=is_mapped)
     is_taken = any(edit.path == "/spec/schedulerName" for edit in edits)
-    if is_taken or not await joins_gpu_workload(runtime, kube.decode(pod, kube.Pod)):
+    if is_taken:
         return edits
-    return admit(pod, settings, mode, is_member=True)
+    read = kube.decode(pod, kube.Pod)
+    if await claims_cards(runtime, read) or await joins_gpu_workload(runtime, read):
+        return admit(pod, settings, mode, is_member=True, is_mapped=is_mapped)
+    return edits

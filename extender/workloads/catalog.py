@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
+from extender.devices.dra.inventory import Inventory
 from extender.devices.reading import resolve_request
 from extender.model import names
 from extender.model.errors import InputError
@@ -50,8 +51,8 @@ def opts_out(metadata: Metadata) -> bool:
 
 
 class Catalog:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, inventory: Inventory | None = None) -> None:
+        self._settings, self._inventory = settings, inventory or Inventory(settings)
         self.objects: dict[ObjectKey, Known] = {}
         # By kind.
         self.troubles: dict[str, Trouble] = {}
@@ -103,16 +104,17 @@ class Catalog:
         parent = next(parents, None)
         if layout is None or any(map(opts_out, (meta, *(each.metadata for each in layout.templates)))):
             return Known(meta.uid, parent=parent)
-        with_gpus = self._with_gpus(filter(None, (*layout.templates, layout.total)))
+        with_gpus = self._with_gpus(filter(None, (*layout.templates, layout.total)), meta.namespace)
         if layout.templates and not (with_gpus or layout.asks_for_topology or WORKLOADS[kind].sized_by_pods):
             return Known(meta.uid, parent=parent)
         ours = ("", "default-scheduler", *self._settings.scheduler_names)
         return Known(meta.uid, layout, None, parent, any(t.spec.scheduler_name in ours for t in with_gpus))
 
-    def _with_gpus(self, templates: Iterable[Template]) -> list[Template]:
+    def _with_gpus(self, templates: Iterable[Template], namespace: str) -> list[Template]:
         def asks(template: Template) -> bool:
+            pod = self._inventory.joined(Pod(replace(template.metadata, namespace=namespace), template.spec))
             try:
-                return bool(resolve_request(Pod(template.metadata, template.spec), self._settings).asks)
+                return bool(resolve_request(pod, self._settings).asks)
             except InputError:
                 # Its pods will be refused with the cause, and the rest must not start without them.
                 return True

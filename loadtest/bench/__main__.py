@@ -12,6 +12,7 @@ from extender.model.settings import NodePolicy
 from loadtest.bench import calls, scheduling
 from loadtest.bench.backlog import backlog
 from loadtest.bench.churn import churn
+from loadtest.bench.claims import claims
 from loadtest.bench.footprint import footprint
 from loadtest.bench.large_group import large_group
 from loadtest.bench.odd_pods import odd_pods
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "nodes": calls.by_nodes,
     "pods": calls.by_pods,
     "refusal": calls.refusing,
+    "dra": claims,
     "odd": odd_pods,
     "backlog": backlog,
     "stalls": stalls,

@@ -29,7 +29,7 @@ def beside_echo(bench: Bench) -> Iterator[Row]:
             closing(Caller(server.url)) as caller,
         ):
             echo = partial(_echo, Driver(caller, fleet, bench.mix))
-            yield from _compare(bench, f"Placing, beside an echo: {policy}", driver.place, echo, 2.5, 3)
+            yield from compare(bench, f"Placing, beside an echo: {policy}", driver.place, echo, 2.5, 3)
 
 
 def by_nodes(bench: Bench) -> Iterator[Row]:
@@ -51,16 +51,16 @@ def refusing(bench: Bench) -> Iterator[Row]:
             refuse = partial(_refuse, driver, itertools.cycle(waiting))
             for _ in waiting:
                 refuse()
-            yield from _compare(bench, f"Refusing again, beside placing: {policy}", refuse, driver.place, 1.5)
+            yield from compare(bench, f"Refusing again, beside placing: {policy}", refuse, driver.place, 1.5)
 
 
 def _two_fleets(bench: Bench, measure: str, one: Fleet, other: Fleet, limit: float) -> Iterator[Row]:
     for policy in bench.policies:
         with driving(bench, one, policy) as subject, driving(bench, other, policy) as baseline:
-            yield from _compare(bench, f"{measure}: {policy}", subject.place, baseline.place, limit)
+            yield from compare(bench, f"{measure}: {policy}", subject.place, baseline.place, limit)
 
 
-def _compare(
+def compare(
     bench: Bench,
     measure: str,
     subject: Callable[[], float],

@@ -2,12 +2,12 @@
 
 import pytest
 
+from dev import dra
 from dev.chart.helm import flags_of, render
 from dev.chart.release import Release, running, until_routed, users_gpu_pod
 from dev.control_plane import ControlPlane
 from dev.kubelet import Kubelet
-from dev.objects import GPU, manifest, node
-from dev.polling import eventually
+from dev.objects import GPU, node
 
 RETRY = {"--pod-max-in-unschedulable-pods-duration": "30s"}
 GATE_OFF = {"--feature-gates": "DRAExtendedResource=false"}
@@ -42,37 +42,43 @@ def test_tag_is_the_clusters_version_without_the_vendors_suffix(version, tag):
     ],
 )
 def test_each_version_gets_the_flags_that_it_needs_and_takes(cluster, tag, expected):
-    manifests = render({"kubeScheduler": {"image": {"tag": tag}}}, f"--kube-version={cluster}")
-    flags = flags_of(manifests.containers["kube-scheduler"])
-    assert {flag: flags[flag] for flag in flags.keys() - {"--config", "--secure-port"}} == expected
+    def flags(**dra_settings):
+        values = {"kubeScheduler": {"image": {"tag": tag}}, "settings": {"dra": dra_settings}}
+        found = flags_of(render(values, f"--kube-version={cluster}").containers["kube-scheduler"])
+        return {flag: found[flag] for flag in found.keys() - {"--config", "--secure-port"}}
+
+    assert flags(extendedResources=False) == expected
+    assert flags() == {flag: value for flag, value in expected.items() if flag in RETRY}
 
 
-async def test_a_device_class_for_the_gpu_resource_does_not_stop_shares(api, tmp_path):
-    """The gate is on by default from 1.36. Here a flag turns it on, ahead of the chart's for 1.36."""
-    if int((await api.request("GET", "/version"))["minor"]) < 34:
-        pytest.skip("DRAExtendedResource came with Kubernetes 1.34")
-    as_1_36 = {"image": {"tag": "v1.36.0"}}
+async def test_pods_that_claim_cards_come_to_us_and_a_class_for_the_gpu_resource_stops_no_share(
+    api, tmp_path
+):
+    """The gate is on by default from 1.36."""
+    if not await dra.is_served(api):
+        pytest.skip("DRA came with Kubernetes 1.34")
     with ControlPlane(tmp_path / "plane", apiserver_flags=[GATE_ON]) as plane:
-        async with plane.api() as admin, Kubelet(admin):
-            nvidia = manifest("resource.k8s.io/v1", "DeviceClass", "gpu", spec={"extendedResourceName": GPU})
-            await admin.request("POST", "/apis/resource.k8s.io/v1/deviceclasses", nvidia)
-            await admin.create(node("n1", 16000))
+        async with plane.api() as admin, Kubelet(admin) as kubelet:
+            kubelet.know(*await admin.create_all([node("hami", 16000), dra.dra_node("dra")]))
+            classes = (
+                dra.device_class(dra.NVIDIA, extendedResourceName=GPU),
+                dra.device_class("nic.example.com"),
+            )
+            await admin.create_all([*classes, dra.nvidia_slice("dra", 2)])
             release = Release(plane, admin, tmp_path)
-
-            async def is_refused() -> bool:
-                return "cannot fit resource" in str((await admin.get("Pod", "share"))["status"])
-
             try:
-                await release.roll_out({"kubeScheduler": {**as_1_36, "extraArgs": [GATE_ON]}})
-                await until_routed(admin, "cardledger")
-                share = await admin.create(users_gpu_pod("share"))
-                await eventually(is_refused, "the gate to refuse the share")
-
-                release.pods[0].processes["kube-scheduler"].terminate()
-                release.pods[0].kill()
-                await release.install({"kubeScheduler": as_1_36})
-                release.manifests.containers["kube-scheduler"]["command"].insert(1, GATE_ON)
-                await release.run()
-                await running(admin, share)
+                await release.roll_out({"kubeScheduler": {"extraArgs": [GATE_ON]}})
+                await until_routed(admin, "cardledger.shares")
+                await admin.create_all(
+                    [dra.claim("gpu", dra.request()), dra.claim("nic", dra.request("nic.example.com"))]
+                )
+                claiming = [
+                    dra.claiming(name, dra.by_name(name), schedulerName=None) for name in ("gpu", "nic")
+                ]
+                gpu, nic, share = await admin.create_all([*claiming, users_gpu_pod("share")])
+                names = [each["spec"]["schedulerName"] for each in (gpu, nic, share)]
+                assert names == ["cardledger", "default-scheduler", "cardledger.shares"]
+                for each in (gpu, share):
+                    await running(admin, each)
             finally:
                 await release.uninstall()

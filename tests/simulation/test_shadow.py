@@ -237,7 +237,7 @@ async def test_a_recording_has_a_version_and_no_environment_arguments_or_noise(t
         await after(site, node("n1", 16000, annotations={LOCK: "x"}), quota(memory=9000), private)
     text = (tmp_path / "day").read_text()
     header, *steps = map(json.loads, text.splitlines())
-    assert header == {"format": "cardledger-recording", "version": 2}
+    assert header == {"format": "cardledger-recording", "version": 3}
     assert [step["step"] for step in steps] == ["node", "quota", "arrival", "resident"]
     assert "secret" not in text
     assert "use-gputype" in text
@@ -345,7 +345,7 @@ def test_a_recording_survives_editors_and_a_kill(content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (HEADER_LINE.replace(b"2", b"3"), "line 1: the recording has version 3, and .* reads up to 2"),
+        (HEADER_LINE.replace(b"3", b"4"), "line 1: the recording has version 4, and .* reads up to 3"),
         (HEADER_LINE + DEPARTURE[:9] + b"\n" + DEPARTURE, "line 2: "),
         (HEADER_LINE + b'{"step":"departure"}', "line 2: .*uid"),
     ],

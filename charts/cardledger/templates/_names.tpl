@@ -43,7 +43,14 @@ labels:
 {{/* A JSON list: the install's own name, then the others that it serves. */}}
 {{- define "cardledger.schedulerNames" -}}
 {{- $extra := dig "extraSchedulerNames" list (.Values.settings | default dict) -}}
-{{ prepend $extra (include "cardledger.schedulerName" .) | uniq | toJson }}
+{{ append (prepend $extra (include "cardledger.schedulerName" .)) (include "cardledger.sharesSchedulerName" .) | compact | uniq | toJson }}
+{{- end -}}
+
+{{/* The profile without DRA. Empty where no class may map an extended resource. */}}
+{{- define "cardledger.sharesSchedulerName" -}}
+{{- if dig "dra" "extendedResources" true (.Values.settings | default dict) -}}
+{{ include "cardledger.schedulerName" . }}.shares
+{{- end -}}
 {{- end -}}
 
 {{/* Where the webhook's certificate comes from: "self", "secret" or "cert-manager". Empty with no webhook. */}}

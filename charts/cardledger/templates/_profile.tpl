@@ -20,6 +20,11 @@ profiles:
 {{- range include "cardledger.schedulerNames" . | fromJsonArray }}
   - schedulerName: {{ quote . }}
     plugins:
+      {{- if eq . (include "cardledger.sharesSchedulerName" $) }}
+      multiPoint:
+        disabled:
+          - name: DynamicResources
+      {{- end }}
       score:
         disabled:
           - name: NodeResourcesFit

@@ -20,12 +20,11 @@
 # Else a pod that names card memory can sleep for five minutes after a node with room has come.
 - --pod-max-in-unschedulable-pods-duration=30s
 {{- end }}
+{{- if and (has $minor (list 36 37)) (not (include "cardledger.sharesSchedulerName" .)) }}
 {{- if eq $minor 37 }}
 # 1.37 locks the next gate on, unless it runs as 1.36.
 - --emulated-version=1.36
 {{- end }}
-{{- if has $minor (list 36 37) }}
-# Else a DeviceClass that maps nvidia.com/gpu has every node refuse pods that name card memory or cores.
 - --feature-gates=DRAExtendedResource=false
 {{- end }}
 {{- range .Values.kubeScheduler.extraArgs }}

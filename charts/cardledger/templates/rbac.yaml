@@ -34,6 +34,11 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
+  {{- if dig "dra" "drivers" true (.Values.settings | default dict) }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates, devicetaintrules]
+    verbs: [list, watch]
+  {{- end }}
   {{- range include "cardledger.workloads" . | fromJsonArray }}
   {{- range .resources }}
   - apiGroups: [{{ .group }}]

@@ -82,19 +82,20 @@ webhooks:
       {{- include "cardledger.namesNoOtherScheduler" . | nindent 6 }}
   {{- end }}
   {{- $marks := list }}
-  {{- $specMarks := list }}
+  {{- $specMarks := list "resourceClaims" }}
   {{- range include "cardledger.workloads" . | fromJsonArray }}
   {{- $marks = concat $marks .marks | uniq }}
   {{- $specMarks = concat $specMarks .specMarks | uniq }}
   {{- end }}
-  # A head or launcher that asks for no GPU is planned with its workers. Without this edit it runs all the same.
+  # A head or launcher that asks for no GPU is planned with its workers, and a pod's claims may be for cards.
+  # Without this edit they run all the same.
   - name: members.cardledger.io
     failurePolicy: Ignore
     {{- include "cardledger.webhookCall" . | nindent 4 }}
     matchConditions:
       - name: names-no-scheduler
         expression: object.spec.schedulerName == "default-scheduler"
-      - name: belongs-to-a-workload
+      - name: has-a-workload-or-claims
         expression: |-
           {{ toJson $marks }}.exists(key,
             has(object.metadata.labels) && key in object.metadata.labels ||

@@ -6,6 +6,7 @@ from typing import Any
 
 from extender.devices.reading import read_quota
 from extender.engine.cache.budgets import DisruptionBudgets
+from extender.engine.cache.claims import ClaimUsers
 from extender.engine.cache.owners import Owners
 from extender.engine.cache.pending import PendingPods
 from extender.engine.cache.running import Running
@@ -42,6 +43,7 @@ class Cache:
         self.budgets: DisruptionBudgets = origin.budgets.fork() if origin else DisruptionBudgets()
         self.idle = IdleSeen()
         self.running: Running = Running(settings, self.owners, origin.running if origin else None)
+        self.claims = ClaimUsers(self.owners.inventory, self.ledger, self.holds, is_fork=origin is not None)
         self.pending = PendingPods(settings, gpu_mode, self.owners)
 
     def see(self, kind: type, namespace: str, name: str, seen: Any) -> None:

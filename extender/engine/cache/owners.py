@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from extender.devices.dra.inventory import Inventory
 from extender.engine.work import failure
 from extender.ledger.allocation import Allocation
 from extender.model.errors import InputError
@@ -13,7 +14,8 @@ from extender.workloads.workload import Controller
 
 class Owners:
     def __init__(self, settings: Settings) -> None:
-        self.catalog = Catalog(settings)
+        self.inventory = Inventory(settings)
+        self.catalog = Catalog(settings, self.inventory)
         self.has_kueue = True
         # By an owner's UID: when its deadline stops its pods, without Kueue and with it.
         self._ends: dict[str | None, tuple[float | None, ...]] = {}

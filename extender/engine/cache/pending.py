@@ -89,6 +89,15 @@ class PendingPod:
         """How long kube-scheduler may spend on the pod's volumes between scoring and binding it."""
         return _VOLUME_BINDING_SECONDS if claims_volumes(self.pod) else 0
 
+    @property
+    def is_predicted(self) -> bool:
+        return isinstance(self.request, Request) and self.request.is_predicted
+
+    @property
+    def doubt(self) -> str | None:
+        """Why nothing is evicted or kept for it: which devices it would take cannot be told."""
+        return self.request.doubt if isinstance(self.request, Request) else None
+
     def denied_at(self, now: float) -> Denial | None:
         return self.denial if self.denial and now < self.denial.until else None
 
@@ -116,11 +125,12 @@ class PendingPods:
 
     def read(self, pod: kube.Pod, now: float) -> PendingPod:
         """An entry that is not kept."""
+        pod = self._owners.inventory.joined(pod)
         return PendingPod(pod, self._facts(pod), self._resolve(pod), now)
 
     def note(self, pod: kube.Pod, now: float, *, called: bool = False, watched: bool = False) -> PendingPod:
         """Keeps the pod as a call or the watch shows it, unless a newer version is known."""
-        entry = self.by_uid.get(pod.uid)
+        entry, pod = self.by_uid.get(pod.uid), self._owners.inventory.joined(pod)
         if entry is None:
             entry = self.by_uid[pod.uid] = self.read(pod, now)
         elif pod != entry.pod and not _is_older(pod, entry.pod):

@@ -117,4 +117,5 @@ class Running:
                 known.request if known and known.pod.spec == pod.spec else resolve_request(pod, settings)
             )
             needs = request, node_rules(pod.spec), pod.spec.node_name if has_hidden_needs(pod) else None
-            self.movable[pod.uid] = Movable(pod, request, needs)
+            if request.doubt is None:
+                self.movable[pod.uid] = Movable(pod, request, needs)

@@ -138,6 +138,8 @@ class GroupPlans(Part):
         holds = self._ledger.holds
         if entry.denial is None and any(each.denial and each.uid in holds for each in waiting):
             return False
+        if entry.is_predicted and self._follows_another(entry, waiting):
+            return False
         planned = sorted(self._planned(waiting), key=lambda each: (not each.assumed, each is not entry))
         return not self._broken_rules(planned)
 
@@ -214,6 +216,19 @@ class GroupPlans(Part):
                 return allocations
         return planners[0].refusal(self._settings.topology_levels)
 
+    def _follows_another(self, entry: PendingPod, waiting: Iterable[PendingPod]) -> bool:
+        """First fit gives a node's members the devices of the plan only if they come in its order."""
+        holds = self._ledger.holds
+        own = holds[entry.uid]
+        return any(
+            not each.assumed and (held.turn or 0) < (own.turn or 0) and each.asked.asks != entry.asked.asks
+            for each in waiting
+            if (held := holds.get(each.uid))
+            and held.node == own.node
+            and held.kind is Kind.GROUP
+            and held.uses
+        )
+
     def _planned(self, waiting: Iterable[PendingPod]) -> list[PendingPod]:
         """In the plan's order."""
         holds = self._ledger.holds
@@ -248,6 +263,8 @@ class GroupPlans(Part):
 
 def order_matters(wave: Sequence[PendingPod]) -> bool:
     """Under one spread or affinity that all share, whoever kube-scheduler passes leaves the rest a way."""
+    if len({entry.asked.asks for entry in wave if entry.is_predicted}) > 1:
+        return True
     kinds = {entry.facts.rules or NO_RULES for entry in wave}
     terms = sum(len(rules.leaning_terms) for rules in kinds)
     return terms > 1 or (terms == 1 and len(kinds) > 1) or any(entry.denial for entry in wave)

@@ -76,8 +76,12 @@ class Readiness:
         return None
 
     def absent(self, spec: GroupSpec, wave: Wave, now: float) -> Refusal | None:
-        """The refusal while members are missing that may yet come."""
+        """The refusal while members are missing that may yet come, or cannot be judged."""
         members = self._members
+        if doubted := next((each for each in wave.entries if each.doubt), None):
+            return Reason.RULE_UNKNOWN.because(
+                f"no room can be held for pod {doubted.facts}: {doubted.doubt}"
+            )
         quorum, live = members.quorum(members.stage, spec.size or 0), members.by_role(LIVE)
         if missing := quorum.missing(live):
             out_of_patience = not self._is_patient(now)

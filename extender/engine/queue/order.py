@@ -48,7 +48,7 @@ class Order(Part):
 
     def join(self, entry: PendingPod, now: float) -> Job | None:
         """Files the pod, anew if its shape has changed. None for one that can go nowhere, or is not kept."""
-        if not isinstance(entry.request, Request) or self._pending.get(entry.uid) is not entry:
+        if not isinstance(entry.request, Request) or entry.doubt or self._pending.get(entry.uid) is not entry:
             return None
         group, shape = self.group_of(entry, now), self._shape(entry)
         key = group.members.key if group else entry.uid

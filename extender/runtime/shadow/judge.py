@@ -72,6 +72,7 @@ class Shadow:
             self._unlisted.discard(pod.uid)
         try:
             self._stop_waiting(pod.uid)
+            pod = self._engine.inventory.joined(pod)
             if deleted or pod.finished:
                 self._end(pod.uid)
             elif pod.spec.node_name:

@@ -38,6 +38,9 @@ class Recorder:
         self._path = path
         # Most events of nodes and quotas change nothing that is recorded.
         self._digests: dict[tuple[str, ...], int] = {}
+        # As they were last written, and the inventory's `publications` by then.
+        self._nodes: dict[str, kube.Node] = {}
+        self._publications = 0
         try:
             self._file = path.open("a+b", buffering=0)
         except OSError as error:
@@ -58,11 +61,15 @@ class Recorder:
 
     def _see_node(self, name: str, node: kube.Node | InputError | None) -> None:
         entry: Entry = NodeGone(name)
+        known = self._nodes.pop(name, None)
         if isinstance(node, kube.Node):
             meta = kube.Metadata(
                 name, labels=node.metadata.labels, annotations=_picked(node, NODE_ANNOTATIONS)
             )
-            entry = NodeSeen(replace(node, metadata=meta))
+            self._nodes[name] = replace(node, metadata=meta, published=known and known.published)
+            entry = NodeSeen(self._nodes[name])
+            # A new node's devices may have been published before it.
+            self._publications -= known is None
         self._write(entry, about=(name,))
 
     def _see_quota(self, namespace: str, name: str, quota: kube.ResourceQuota | InputError | None) -> None:
@@ -75,12 +82,21 @@ class Recorder:
 
     def see_pod(self, pod: kube.Pod, engine: EngineView, *, offered: bool) -> None:
         """`kube.Pod` has no field for an image, an argument or a variable."""
+        self._see_published(engine)
         meta, member = pod.metadata, _member(pod, engine)
         # Named one by one, since any other annotation may hold a copy of the pod's environment.
         keys = (*POD_ANNOTATIONS, names.booking_key(pod.uid), *(TOPOLOGY_ANNOTATIONS if member else ()))
         meta = kube.Metadata(meta.name, meta.namespace, meta.uid, annotations=_picked(pod, keys))
         kept = kube.Pod(meta, pod.spec, replace(pod.status, conditions=()))
         self._write((Offered if offered else Resident)(kept, member, isinstance(pod, kube.UnreadablePod)))
+
+    def _see_published(self, engine: EngineView) -> None:
+        if self._publications != engine.inventory.publications:
+            self._publications = engine.inventory.publications
+            for name, node in self._nodes.items():
+                if (published := engine.inventory.published(name)) != node.published:
+                    self._nodes[name] = replace(node, published=published)
+                    self._write(NodeSeen(self._nodes[name]), about=(name,))
 
     def see_end(self, uid: str) -> None:
         self._write(Departure(uid))

@@ -195,7 +195,7 @@ def test_the_profile_follows_the_settings_and_flags(run, tmp_path):
     status, output, errors = run("scheduler-config", f"{URL}/", *flags)
     assert (status, errors) == (0, "")
     printed = yaml.safe_load(output)
-    assert [profile["schedulerName"] for profile in printed["profiles"]] == ["a", "b"]
+    assert [profile["schedulerName"] for profile in printed["profiles"]] == ["a", "b", "a.shares"]
     assert printed["leaderElection"] == {
         "leaderElect": True,
         "resourceName": "a",

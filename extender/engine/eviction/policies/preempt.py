@@ -5,6 +5,7 @@ from extender.engine.decisions import Decision, Motive, warning
 from extender.engine.eviction.policies.guarantees import MindsGuarantees
 from extender.engine.eviction.policy import Choice
 from extender.ledger.allocation import Allocation
+from extender.model.pod import why_unschedulable
 from extender.model.refusal import Refusal
 from extender.model.team import SYSTEM_PRIORITY
 from extender.placement.candidates import NodeSet
@@ -23,10 +24,14 @@ class Preempt(MindsGuarantees):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.victims_below = self.leaving_below = self.priority
+        # kube-scheduler never offers such a job a node whose devices are taken.
+        self._is_predicted = any(each.is_predicted for each in self.job.members)
         self.minds_teams &= self.priority < SYSTEM_PRIORITY
 
     def feasible(self, entry: PendingPod) -> NodeSet | None:
         offered, proposed = entry.candidates, entry.proposed
+        if entry.is_predicted and (entry.called or why_unschedulable(entry.pod) is not None):
+            offered = self._foreseen(entry)
         return offered | proposed if offered and proposed else offered or proposed
 
     def applies(self) -> bool:
@@ -55,7 +60,7 @@ class Preempt(MindsGuarantees):
         return is_needed
 
     def prepare(self, choice: Choice, now: float) -> bool:
-        if not self.just_offered:
+        if not (self.just_offered or self._is_predicted):
             self._pending.wake_soon(self.job.first, now)
             return False
         is_unsettled = self._means.proposals.is_unsettled(self.job.members, now)
@@ -74,9 +79,10 @@ class Preempt(MindsGuarantees):
                 group.settle(now)
             return any(uid in self._ledger.holds for uid in group.members.waiting)
         entry = self.job.first
-        if entry.candidates is None or isinstance(entry.request, Refusal):
+        nodes = self.feasible(entry) if self._is_predicted else entry.candidates
+        if nodes is None or isinstance(entry.request, Refusal):
             return False
-        return self._placer.fits_among(entry.facts, entry.request, entry.candidates)
+        return self._placer.fits_among(entry.facts, entry.request, nodes)
 
     def _withdraw_unsuited(self, choice: Choice) -> bool:
         """Whether a chosen node was tainted or relabelled after kube-scheduler named it."""

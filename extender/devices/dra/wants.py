@@ -1,0 +1,121 @@
+"""From a claim's requests to what they want of cards."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from extender.devices.dra.objects import Alternative, DeviceClass, DeviceRequest, Requests
+from extender.devices.dra.rule import MEBIBYTE, MEMORY, amounts, demand, is_selected
+from extender.devices.dra.selectors import compiled, judge, literals
+from extender.model.dra import Constraint, Device, Option, Want
+from extender.model.errors import InputError, quoted
+from extender.model.limits import MAX_CARD_AMOUNT
+from extender.model.quantity import amount
+from extender.model.refusal import Reason
+from extender.model.request import WHOLE_CARD_CORES
+
+# Each is tried on every kind of device that the cluster has.
+_MOST_SELECTORS = 32
+
+
+class Wanted(NamedTuple):
+    wants: tuple[Want, ...]
+    # False if the claim asks for other devices too, or for admin access, which takes nothing.
+    is_complete: bool
+
+
+class Reader(NamedTuple):
+    drivers: Collection[str]
+    classes: Mapping[str, DeviceClass]
+    # Every kind of device that those drivers offer.
+    devices: Collection[Device]
+    minor_version: int | None = None
+
+    def read(self, claim: Requests) -> Wanted:
+        """Raises `InputError`."""
+        options = [self._options(claim, request) for request in claim.requests]
+        selectors = {text for each in options for option in each for text in option.selectors}
+        is_too_many = len(selectors) > _MOST_SELECTORS
+        wants = [
+            self.want(each, f"its claim has over {_MOST_SELECTORS} selectors" if is_too_many else None)
+            for each in options
+        ]
+        return Wanted(tuple(filter(None, wants)), all(wants))
+
+    def option(self, name: str) -> Option:
+        if name not in self.classes:
+            raise InputError(f"DeviceClass {quoted(name)} does not exist")
+        selectors = tuple(each.cel.expression for each in self.classes[name].spec.selectors)
+        return Option(name, selectors, minor_version=self.minor_version)
+
+    def want(self, options: Sequence[Option], doubt: str | None = None) -> Want | None:
+        """None unless it can be met with cards alone."""
+        judged = []
+        for option in options:
+            if doubt is not None:
+                option = replace(option, selectors=self.option(option.device_class).selectors)
+            if not self._is_for_cards(option):
+                return None
+            known, cause = self._judgeable(option)
+            judged.append(replace(option, selectors=known, count=option.count or 1) if cause else option)
+            doubt = doubt or cause
+        return Want(tuple(judged), *self._least(judged), doubt) if judged else None
+
+    def _options(self, claim: Requests, request: DeviceRequest) -> list[Option]:
+        if request.exactly is not None:
+            is_admins = request.exactly.admin_access
+            return [] if is_admins else [self._option(claim, request.exactly, {request.name})]
+        return [
+            self._option(claim, each, {request.name, f"{request.name}/{each.name}"})
+            for each in request.first_available
+        ]
+
+    def _option(self, claim: Requests, asked: Alternative, names: set[str]) -> Option:
+        constraints = (
+            Constraint(number, each.match_attribute or each.distinct_attribute, not each.match_attribute)
+            for number, each in enumerate(claim.constraints)
+            if not each.requests or not names.isdisjoint(each.requests)
+        )
+        of_class = self.option(asked.device_class_name)
+        return replace(
+            of_class,
+            selectors=of_class.selectors + tuple(each.cel.expression for each in asked.selectors),
+            count=None if asked.allocation_mode == "All" else min(max(1, asked.count), MAX_CARD_AMOUNT),
+            capacity=tuple(
+                sorted((name, amount(quoted(name), n)) for name, n in asked.capacity.requests.items())
+            ),
+            tolerations=tuple(
+                (each.key, each.operator, each.value, each.effect) for each in asked.tolerations
+            ),
+            constraints=tuple(constraints),
+        )
+
+    def _is_for_cards(self, option: Option) -> bool:
+        """By its class, even while no node has any. A class with no selector leaves it to the claim."""
+        of_class = self.option(option.device_class)
+        option = of_class if of_class.selectors else option
+        names = {option.device_class, *(name for each in option.selectors for name in literals(each))}
+        return not names.isdisjoint(self.drivers) or any(is_selected(option, each) for each in self.devices)
+
+    def _judgeable(self, option: Option) -> tuple[tuple[str, ...], str | None]:
+        """Its selectors up to the first that cannot be judged, and the cause."""
+        left = list(self.devices)
+        for done, text in enumerate(option.selectors):
+            outcomes = [judge(text, device) for device in left]
+            if cause := next((each for each in (compiled(text), *outcomes) if isinstance(each, str)), None):
+                return option.selectors[:done], cause
+            left = [device for device, outcome in zip(left, outcomes, strict=True) if outcome]
+        return option.selectors, None
+
+    def _least(self, options: Sequence[Option]) -> tuple[int | None, int]:
+        sizes, is_whole = [], True
+        for option in options:
+            for device in self.devices:
+                if is_selected(option, device) and not isinstance(taken := demand(option, device), Reason):
+                    sizes.append(size := amounts(device, taken))
+                    is_whole &= size[0] == device.memory and device.cores == WHOLE_CARD_CORES
+        if not sizes:
+            asked = min(dict(option.capacity).get(MEMORY, 0) for option in options) // MEBIBYTE
+            return min(asked, MAX_CARD_AMOUNT) or None, 0
+        return (None, 0) if is_whole else (max(1, min(sizes)[0]), min(cores for _, cores in sizes))

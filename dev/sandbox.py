@@ -34,6 +34,14 @@ SETTINGS = {
     "topologyLevels": [BLOCK, RACK],
     "queue": {"reserveAfter": 1800},
     "stockNodeSelector": STOCK,
+    "teams": {
+        "research": {
+            "namespaces": ["research", "research-dev"],
+            "weight": 2,
+            "cards": {"A100": {"guarantee": 8, "cap": 12}},
+        },
+        "serving": {"namespaces": ["serving"], "cards": {"L40S": {"guarantee": 4}, "all": {"cap": 8}}},
+    },
 }
 # Not those that watch over nodes: the fake ones send no heartbeats.
 SANDBOX_CONTROLLERS = (
@@ -53,6 +61,7 @@ Follow the README in another terminal, or start with:
   kubectl get pods -o wide
   cardledger top
   cardledger explain too-large
+  cardledger teams
 
 To change a setting, give helm upgrade --reuse-values and --set.
 Dashboard: {url}/

@@ -1,4 +1,4 @@
-"""What `serve` keeps up with beside the ledger: the Lease, the webhook's certificate and the APIService."""
+"""What `serve` keeps up with beside the ledger: the Lease, records, the certificate and the APIService."""
 
 import asyncio
 import logging
@@ -20,6 +20,8 @@ class Chore:
     subject: str
     seconds: float
     sync: Callable[[], Awaitable[None]]
+    # If not, the replica is of use without it.
+    is_vital: bool = True
     _has_worked: bool = False
     _reported: str | None = None
 
@@ -30,7 +32,7 @@ class Chore:
             self._has_worked, self._reported = True, None
         except (ApiError, InputError, CertificateError) as error:
             if isinstance(error, ApiError) and not self._has_worked:
-                if error.status in _NO_RIGHTS:
+                if error.status in _NO_RIGHTS and self.is_vital:
                     raise InputError(f"cannot keep up with {self.subject}: {error}") from None
                 if error.status is None:
                     # Loading the cluster fails too, and says so.

@@ -14,7 +14,7 @@ from extender.explain.reports import Explanation, Place, RefusalCount
 from extender.model.errors import InputError, quoted
 
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
-_STATE_STYLES = {"bound": "bold green", "held": "bold cyan", "waiting": "bold yellow"}
+_STATE_STYLES = {"bound": "bold green", "held": "bold cyan", "waiting": "bold yellow", "evicted": "bold red"}
 
 
 @asks_the_service
@@ -25,7 +25,7 @@ def explain(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Say why a pod waits and what would make it fit, or show the cards that it has."""
+    """Say why a pod waits and what would make it fit, which cards it has, or why it was evicted."""
     pod = pod if "/" in pod else f"{client.namespace}/{pod}"
     parts = pod.split("/")
     if len(parts) != 2 or not all(part.strip(".") for part in parts) or not pod.isprintable():

@@ -15,8 +15,10 @@ from extender.cli.replay import replay
 from extender.cli.serve import serve
 from extender.cli.settings import settings
 from extender.cli.simulate import simulate
+from extender.cli.teams import teams
 from extender.cli.terminal import printable
 from extender.cli.top import top
+from extender.cli.usage import usage
 from extender.model.errors import InputError
 
 app = typer.Typer(
@@ -53,6 +55,8 @@ app.command(short_help="Print kube-scheduler's configuration.")(scheduler_config
 app.command(short_help="Show the cards, their pods and the queue.")(top)
 app.command(short_help="Say why a pod waits, and what would make it fit.")(explain)
 app.command(short_help="Say which moves and nodes the waiting pods need.")(plan)
+app.command(short_help="Show each team's use, limits and turn.")(teams)
+app.command(short_help="Show card-hours by team, namespace and model.")(usage)
 app.command(short_help="Print the settings that the leader runs with.")(settings)
 app.command(short_help="Serve the dashboard, with your own rights.")(dashboard)
 app.command(short_help="Show how full a trace's pods get a cluster.")(replay)

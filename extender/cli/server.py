@@ -24,18 +24,20 @@ from extender.cluster.readonly import ReadOnlyCluster
 from extender.cluster.reports import group_of
 from extender.model.errors import InputError
 from extender.runtime.api_service import ROUND_SECONDS, ApiServiceKeeper
-from extender.runtime.card_time_record import CardTimeRecord
 from extender.runtime.certificates import CertificateKeeper
+from extender.runtime.history_record import HistoryRecord
 from extender.runtime.leadership import Leadership
 from extender.runtime.runtime import Runtime
 from extender.runtime.shadow.recorder import Recorder
+from extender.runtime.usage_record import UsageRecord
 from extender.web.app import Apps
 from extender.web.tls import CertificateError, ServingCertificate
 
 log = logging.getLogger(__name__)
 
 _LEASE_SECONDS = 1
-_CARD_TIME_SECONDS = 5
+_USAGE_SECONDS = 5
+_HISTORY_SECONDS = 1
 _CERTIFICATE_SECONDS = 2
 
 
@@ -94,7 +96,7 @@ class _Server:
             )
             self._chores.append(Chore("the Lease", _LEASE_SECONDS, lambda: leadership.sync(time.monotonic())))
             probes["/healthz/leader"] = leadership.why_step_down
-            self._keep_card_time(options.leader_lease)
+            self._keep_records(options.leader_lease)
         apps = Apps(self._runtime, probes)
         address = await listen(self._stack, apps.everything(options.listen.host), options.listen)
         if options.status_listen is not None:
@@ -157,14 +159,21 @@ class _Server:
 
         self._chores.append(Chore("the APIService", ROUND_SECONDS, sync))
 
-    def _keep_card_time(self, lease: tuple[str, str]) -> None:
-        runtime = self._runtime
-        record = CardTimeRecord(self._cluster, lease, runtime.card_time)
+    def _keep_records(self, lease: tuple[str, str]) -> None:
+        runtime, role, driver = self._runtime, self._runtime.engine.role, self._runtime.driver
+        usage = UsageRecord(self._cluster, lease, runtime.engine, runtime.card_time, driver.see)
+        history = HistoryRecord(self._cluster, lease, runtime.history)
 
-        async def sync() -> None:
-            await record.sync(may_count=runtime.engine.role.active and runtime.why_not_ready() is None)
+        async def sync_usage() -> None:
+            await usage.sync(driver.now(), may_count=role.active and runtime.why_not_ready() is None)
 
-        self._chores.append(Chore("the record of card time", _CARD_TIME_SECONDS, sync))
+        async def sync_history() -> None:
+            await history.sync(driver.now(), leads=role.active)
+
+        self._chores += [
+            Chore("the card-hours", _USAGE_SECONDS, sync_usage, is_vital=False),
+            Chore("the history of evictions", _HISTORY_SECONDS, sync_history, is_vital=False),
+        ]
 
     def _keep_certificate(self, webhook: WebhookOptions) -> None:
         source = webhook.certificate

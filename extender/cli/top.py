@@ -11,7 +11,7 @@ from extender.cli.long_runs import show_rows
 from extender.cli.screen import Line, show, show_json
 from extender.cli.usage_table import UsageTable
 from extender.explain.reports import NodeList, Summary, WaitingList
-from extender.model.words import counted
+from extender.model.words import counted, listed
 
 _QUEUED_JOBS = 20
 # Enough for those jobs, unless they are very large groups.
@@ -82,3 +82,7 @@ def _lines(listing: NodeList, search: str) -> Iterator[Line]:
             table.add_card(card)
     table.add_sum("all", [card for node in listing.nodes for card in node.cards])
     yield from table.lines()
+    for name, due in ((each.name, each.maintenance) for each in listing.nodes if each.maintenance):
+        pods = listed("/".join(filter(None, (each.namespace, each.pod))) for each in due.running)
+        left = f"{pods} may still be running then" if pods else "every GPU pod must have ended by then"
+        yield [(f"Maintenance of {name} at {due.at}: {left}.", "yellow" if pods else "")]

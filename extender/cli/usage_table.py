@@ -10,6 +10,7 @@ from typing import NamedTuple
 from extender.cli.screen import Line
 from extender.cli.terminal import printable
 from extender.explain.reports import CardReport
+from extender.model.words import duration
 
 _BAR_WIDTH = 10
 _NEARLY_FULL = 0.9
@@ -53,6 +54,8 @@ class UsageTable:
         for booking in card.bookings:
             name = printable("    " + "/".join(filter(None, [booking.namespace, booking.pod])))
             held = "" if booking.hold is None else f"held ({booking.hold})"
+            if booking.idle_seconds is not None:
+                held = f"idle for {duration(booking.idle_seconds)}"
             instances = ", ".join(f"{each.profile} at slice {each.start}" for each in booking.instances)
             self._rows.append(
                 _Row(name, "cyan", (booking.memory, booking.cores, booking.slots), None, instances, held)

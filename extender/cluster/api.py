@@ -83,6 +83,9 @@ class Cluster(Protocol):
 
     async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes: ...
 
+    async def ensure(self, resource: Resource, namespace: str, name: str) -> None:
+        """Creates an empty object unless there is one, with a right that may be limited to its name."""
+
     async def bind(
         self, namespace: str, name: str, node: str, metadata: Json, *, dry_run: bool = False
     ) -> None:

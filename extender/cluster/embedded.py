@@ -102,6 +102,10 @@ class EmbeddedCluster:
             store.delete(next(iter(store.objects)))
         return self.put(merged(body, {"kind": resource.kind, "metadata": {"namespace": namespace}}))
 
+    async def ensure(self, resource: Resource, namespace: str, name: str) -> None:
+        if (namespace, name) not in self.stores[resource.kind].objects:
+            await self.create(resource, namespace, {"metadata": {"name": name}})
+
     async def bind(
         self, namespace: str, name: str, node: str, metadata: Json, *, dry_run: bool = False
     ) -> None:

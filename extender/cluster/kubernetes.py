@@ -177,6 +177,9 @@ class KubernetesCluster:
     async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes:
         return await self._call("POST", _path(resource, namespace), body)
 
+    async def ensure(self, resource: Resource, namespace: str, name: str) -> None:
+        await self.apply(resource, name, {"metadata": {"name": name}}, namespace)
+
     async def bind(
         self, namespace: str, name: str, node: str, metadata: Json, *, dry_run: bool = False
     ) -> None:
@@ -205,11 +208,11 @@ class KubernetesCluster:
     async def delete_pod(self, namespace: str, name: str, uid: str) -> None:
         await self._call("DELETE", _path(PODS, namespace, name), {"preconditions": {"uid": uid}})
 
-    async def apply(self, resource: Resource, name: str, content: Json) -> None:
+    async def apply(self, resource: Resource, name: str, content: Json, namespace: str | None = None) -> None:
         """A server-side apply, the one way to create an object with a right that is limited to its name."""
         body = {"apiVersion": resource.api.partition("/")[2], "kind": resource.kind, **content}
         query = {"fieldManager": "cardledger", "force": "true"}
-        await self._call("PATCH", _path(resource, None, name), body, query=query)
+        await self._call("PATCH", _path(resource, namespace, name), body, query=query)
 
     async def delete(self, resource: Resource, name: str) -> None:
         await self._call("DELETE", _path(resource, None, name))

@@ -31,6 +31,9 @@ class ReadOnlyCluster:
     async def create(self, resource: Resource, namespace: str | None, body: Json) -> bytes:
         raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
 
+    async def ensure(self, resource: Resource, namespace: str, name: str) -> None:
+        raise ApiError(HTTPStatus.FORBIDDEN, SHADOW_REFUSAL)
+
     async def bind(
         self, namespace: str, name: str, node: str, metadata: Json, *, dry_run: bool = False
     ) -> None:

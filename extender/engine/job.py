@@ -75,7 +75,8 @@ class Job:
     # Since when it has waited for pods that are leaving by themselves.
     awaits_since: float | None = None
     searching: Throttle = field(default_factory=Throttle)
-    # The teams whose turn came before its own when cards were reserved for it.
+    # When cards were first reserved for it, and the teams whose turn then came before its own.
+    reserved_at: float | None = None
     teams_ahead: frozenset[str] = frozenset()
     # What it would book on each kind of node, and what that rested on.
     ways: list[Charge] = field(default_factory=list)

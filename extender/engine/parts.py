@@ -49,7 +49,8 @@ class Parts:
         self.groups: Groups = Groups(cache, plans, origin.groups if origin else None)
         groups = self.groups
         self.members = members = MemberCalls(cache, plans, groups)
-        self.jobs, self.order = jobs, order = Jobs(cache, plans), Order(cache, groups, Turns(cache))
+        self.turns = Turns(cache)
+        self.jobs, self.order = jobs, order = Jobs(cache, plans), Order(cache, groups, self.turns)
         self.departures = departures = Departures(cache)
         soonest = Soonest(cache, jobs)
 

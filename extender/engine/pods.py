@@ -149,7 +149,8 @@ class Pods(Part):
         self._holds.put(Transition.BOOK, allocation)
         self._hand_overs.see_bound(pod, allocation, now)
         self._groups.see_bound(pod, allocation, now)
-        self._cache.running.see(pod, allocation, now)
+        # As the ledger has it, with any cards that follow from its request alone.
+        self._cache.running.see(pod, self._ledger.allocations[pod.uid], now)
         self._ledger.openings += self._cache.budgets.see_bound(pod, allocation.pod)
         self._nominations.forget(pod.uid)
         self._reservations.see(pod, now)

@@ -20,6 +20,7 @@ from extender.ledger.reservation import Reservation
 from extender.model import kube
 from extender.model.group import GroupKey, Membership
 from extender.model.pod import PodFacts
+from extender.model.quota import Charge
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Request
 from extender.placement.groups.gang import Gang
@@ -107,6 +108,10 @@ class EngineView:
     def rank(self, job: Job) -> Rank:
         """The lowest goes first."""
         return self._parts.order.rank(job)
+
+    def ways_of(self, job: Job) -> list[Charge]:
+        """About what it would book, on each kind of node that could hold it."""
+        return self._parts.turns.ways(job)
 
     def place_of(self, job: Job) -> int:
         """In the queue, from 1."""

@@ -1,4 +1,4 @@
-"""Who used what: the time for which cards were booked, by namespace and model."""
+"""Who used what: the time for which cards were booked, by team, namespace and model."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -8,19 +8,25 @@ import numpy as np
 
 from extender.engine.view import EngineView
 from extender.engine.work import Work
+from extender.explain.usage import DAY, Account, DailyTotals
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.node_state import NodeState
+from extender.ledger.usage import totals
 from extender.model import kube
 from extender.model.refusal import Reason
-from extender.model.request import WHOLE_CARD_CORES
+from extender.model.shares import CARD
+
+# Fewer seconds are what rounding leaves of a subtraction.
+_NOTHING = 0.001
 
 # A namespace and a card model.
-Account = tuple[str, str]
-# Shares are whole millionths of a card, so that what is added and later taken away leaves nothing.
-_CARD = 10**6
+Series = tuple[str, str]
 
 
 class Stretch(NamedTuple):
+    """It lies within one day."""
+
+    day: int
     end: float
     seconds: dict[Account, float]
 
@@ -28,15 +34,16 @@ class Stretch(NamedTuple):
 class CardTime:
     """Every replica measures. A stretch of time enters `seconds` only on the one that has claimed it.
 
-    With no record to allocation it on, the replica that acts counts as it goes.
+    With no record to claim it on, the replica that acts counts as it goes.
     """
 
     def __init__(self, engine: EngineView, *, on_record: bool = False) -> None:
         self._engine, self._on_record = engine, on_record
-        self.seconds: dict[Account, float] = {}
-        self._booked = Counter[Account]()
+        self.seconds: dict[Series, float] = {}
+        self.totals = DailyTotals()
+        self._booked = Counter[Series]()
         # By the ledger's row: the node's part of `_booked`, and its generation at the time.
-        self._parts: dict[int, Counter[Account]] = {}
+        self._parts: dict[int, Counter[Series]] = {}
         self._generations = np.zeros(0, np.int64)
         self._measured_to: float | None = None
         # What has been measured since this replica last tried to claim, and when that was.
@@ -45,9 +52,9 @@ class CardTime:
         self._recorded: float | None = None
         # By UID, the starts of the pods that are younger than the record.
         self._starts: dict[str, float] = {}
-        self._shown: set[Account] = set()
+        self._shown: set[Series] = set()
 
-    def for_scrape(self) -> dict[Account, float]:
+    def for_scrape(self) -> dict[Series, float]:
         """An account is first shown at 0, since Prometheus takes no series' first value for a rise."""
         shown, self._shown = self._shown, set(self.seconds)
         return {account: seconds * (account in shown) for account, seconds in self.seconds.items()}
@@ -68,38 +75,51 @@ class CardTime:
         }
 
     def due(self) -> Stretch | None:
-        """From the record to the last measurement. Once the record has its end, `add` it."""
-        if (end := self._measured_to) is None:
+        """From the record to the last measurement, or to midnight. Once the record has its end, `add` it."""
+        if (end := self._measured_to) is None or end <= (start := self._recorded or 0):
             return None
         measured, since = self._unclaimed, self._unclaimed_since
         self._unclaimed, self._unclaimed_since = {}, end
         if self._recorded is None:
-            return Stretch(end, {})
-        return Stretch(end, measured if since == self._recorded else self._reckon(self._recorded, end))
+            return Stretch(int(end // DAY), end, {})
+        day = int(start // DAY)
+        cut = min(end, (day + 1) * DAY)
+        if since != start:
+            return Stretch(day, cut, self._reckon(start, cut))
+        part = (cut - start) / (end - start)
+        self._unclaimed = {account: seconds * (1 - part) for account, seconds in measured.items() if part < 1}
+        self._unclaimed_since = cut
+        return Stretch(day, cut, {account: seconds * part for account, seconds in measured.items()})
 
     def add(self, seconds: Mapping[Account, float]) -> None:
-        for account, more in seconds.items():
-            self.seconds[account] = self.seconds.get(account, 0) + more
+        for (_, namespace, model), more in seconds.items():
+            self.seconds[namespace, model] = self.seconds.get((namespace, model), 0) + more
 
     def _reckon(self, start: float, end: float) -> dict[Account, float]:
-        """For time that this replica may not have seen, from the pods that are there at its end."""
-        ledger, length = self._engine.ledger, max(0, end - start)
-        seconds = {account: length * share / _CARD for account, share in self._booked.items()}
+        """For time that this replica may not have seen, from the pods that are there now."""
+        ledger, length = self._engine.ledger, end - start
+        seconds = self._over(length, self._booked)
         for uid, started in self._starts.items():
             if (allocation := ledger.allocations.get(uid)) is not None:
-                late = min(started - start, length)
-                for account, share in _shares(ledger.node(allocation.node), [allocation]).items():
-                    seconds[account] = max(0, seconds.get(account, 0) - late * share / _CARD)
-        return seconds
+                shares = _shares(ledger.node(allocation.node), [allocation])
+                for account, late in self._over(min(started - start, length), shares).items():
+                    seconds[account] = max(0, seconds.get(account, 0) - late)
+        return {account: amount for account, amount in seconds.items() if amount >= _NOTHING}
+
+    def _over(self, seconds: float, shares: Mapping[Series, int]) -> dict[Account, float]:
+        team_of = self._engine.teams.name_of
+        return {(team_of(key[0]), *key): seconds * share / CARD for key, share in shares.items()}
 
     def tend(self, now: float) -> Work[None]:
         """Measures the time since the last call, then reads the nodes that have changed."""
         elapsed = 0 if self._measured_to is None else now - self._measured_to
-        for account, share in self._booked.items():
-            more = elapsed * share / _CARD
+        measured, counts = self._over(elapsed, self._booked), self._engine.role.active and not self._on_record
+        for account, more in measured.items():
             self._unclaimed[account] = self._unclaimed.get(account, 0) + more
-            # A standby lists its accounts at 0, so that Prometheus sees them rise from there.
-            self.add({account: more * (self._engine.role.active and not self._on_record)})
+        # A standby lists its accounts at 0, so that Prometheus sees them rise from there.
+        self.add(measured if counts else dict.fromkeys(measured, 0))
+        if not self._on_record:
+            self.totals.add(int(now // DAY), measured)
         # The first call has nothing to claim until it has read every node.
         self._measured_to = None if self._measured_to is None else now
         ledger = self._engine.ledger
@@ -115,19 +135,12 @@ class CardTime:
         self._booked, self._measured_to = +self._booked, now
 
 
-def _shares(node: NodeState, allocations: Iterable[Allocation]) -> Counter[Account]:
-    """A share counts as the larger of its parts of the card's memory and cores."""
-    shares = Counter[Account]()
+def _shares(node: NodeState, allocations: Iterable[Allocation]) -> Counter[Series]:
+    shares = Counter[Series]()
     refusal = node.facts and node.facts.cards_refusal
     if refusal and refusal.reason is Reason.NODE_NOT_SELECTED:
         return shares
     for allocation in allocations:
-        for use in allocation.uses if allocation.kind is Kind.BOUND else ():
-            if (position := node.positions.get(use.uuid)) is not None:
-                card = node.cards[position]
-                parts = ((node.memory_of(use), card.memory), (use.cores, card.cores))
-                if not card.is_physical:
-                    parts = ((0, 0), (use.cores, WHOLE_CARD_CORES))
-                share = max((_CARD * used // size for used, size in parts if size), default=0)
-                shares[allocation.pod.namespace, card.model] += share
+        for model, share in totals(allocation, node).shares if allocation.kind is Kind.BOUND else ():
+            shares[allocation.pod.namespace, model] += share
     return shares

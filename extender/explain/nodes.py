@@ -1,9 +1,18 @@
 """Nodes, cards and holds as the read-only API reports them."""
 
+from collections.abc import Mapping
 from itertools import count
 
 from extender.engine.view import EngineView
-from extender.explain.reports import Booking, CardReport, Hold, LockReport, NodeReport
+from extender.explain.reports import (
+    Booking,
+    CardReport,
+    Hold,
+    LockReport,
+    MaintenanceReport,
+    NodeReport,
+    Overstayer,
+)
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
@@ -81,12 +90,13 @@ def stranded_memory(node: NodeState) -> list[int]:
     ]
 
 
-def card_reports(node: NodeState) -> list[CardReport]:
+def card_reports(node: NodeState, idle: Mapping[str, int] | None = None) -> list[CardReport]:
+    """`idle` has, by UID, the seconds for which pods have been so."""
     reporter, bookings = node.reporter, [list[Booking]() for _ in node.cards]
     bound_first = sorted(node.allocations.values(), key=lambda allocation: allocation.kind is not Kind.BOUND)
     owners = [each for each in bound_first for _ in each.uses]
     for at, position, use in reporter.on_cards([use for each in bound_first for use in each.uses]):
-        bookings[position].append(_booking(node, owners[at], use))
+        bookings[position].append(_booking(node, owners[at], use, idle or {}))
     stranded, excess = stranded_memory(node), overbooked(node)
     return [
         CardReport(
@@ -109,7 +119,7 @@ def card_reports(node: NodeState) -> list[CardReport]:
     ]
 
 
-def _booking(node: NodeState, allocation: Allocation, use: CardUse) -> Booking:
+def _booking(node: NodeState, allocation: Allocation, use: CardUse, idle: Mapping[str, int]) -> Booking:
     bound = allocation.kind is Kind.BOUND
     return Booking(
         namespace=allocation.pod.namespace,
@@ -122,6 +132,7 @@ def _booking(node: NodeState, allocation: Allocation, use: CardUse) -> Booking:
         state="bound" if bound else "held",
         hold=None if bound else allocation.kind.value,
         instances=use.instances,
+        idle_seconds=idle.get(allocation.pod.uid),
     )
 
 
@@ -133,6 +144,8 @@ def node_report(engine: EngineView, node: NodeState, now: float) -> NodeReport:
         lock = LockReport(
             str(holder) if holder else None, int(now - queue.held.seen), node.flow.stuck is not None
         )
+    since = engine.idle_since(now)
+    idle = {uid: int(now - since[uid]) for uid in node.allocations if uid in since}
     return NodeReport(
         name=node.name,
         domain=domain_of(node, len(domain_levels(engine.settings))),
@@ -141,12 +154,25 @@ def node_report(engine: EngineView, node: NodeState, now: float) -> NodeReport:
         waiting_binds=queue.binds if queue else 0,
         pods=len(node.allocations),
         pod_slots=node.facts.allocatable.get("pods", 0) if node.facts else 0,
-        cards=card_reports(node),
+        cards=card_reports(node, idle),
+        maintenance=_maintenance(engine, node, now),
         cordoned=is_cordoned(node),
         unreachable=is_unreachable(node),
         warnings=list(node.facts.warnings) if node.facts else [],
         unrecorded=sorted(str(node.allocations[uid].pod) for uid in node.unreadable),
     )
+
+
+def _maintenance(engine: EngineView, node: NodeState, now: float) -> MaintenanceReport | None:
+    if (due := engine.maintenance_of(node.name)) is None or due.start is None:
+        return None
+    ends = ((each, engine.end_of(each, now)) for each in node.allocations.values() if each.kind is Kind.BOUND)
+    running = [
+        Overstayer(each.pod.namespace, each.pod.name, None if end is None else format_time(end))
+        for each, end in ends
+        if each.uses and (end is None or end > due.start)
+    ]
+    return MaintenanceReport(format_time(due.start), running)
 
 
 def hold_report(allocation: Allocation) -> Hold:

@@ -25,6 +25,8 @@ class Booking(Report, frozen=True):
     # The kind of hold; None once the pod is bound.
     hold: str | None
     instances: tuple[Instance, ...] = ()
+    # For at least how long its pod has been idle.
+    idle_seconds: int | None = None
 
 
 class CardReport(Report, frozen=True):
@@ -58,6 +60,19 @@ class LockReport(Report, frozen=True):
     stuck: bool
 
 
+class Overstayer(Report, frozen=True):
+    namespace: str
+    pod: str
+    # None if it has no deadline.
+    ends: str | None
+
+
+class MaintenanceReport(Report, frozen=True):
+    at: str
+    # The GPU pods that may still be running then.
+    running: list[Overstayer]
+
+
 class NodeReport(Report, frozen=True):
     name: str
     domain: str | None
@@ -73,6 +88,7 @@ class NodeReport(Report, frozen=True):
     unreachable: bool = False
     # What is amiss, though it closes nothing.
     warnings: list[str] = []
+    maintenance: MaintenanceReport | None = None
     # The pods whose cards are not known, as `NAMESPACE/POD`.
     unrecorded: list[str] = []
 
@@ -210,7 +226,7 @@ class Place(Report, frozen=True):
 class Explanation(Report, frozen=True):
     namespace: str
     pod: str
-    state: Literal["bound", "held", "waiting"]
+    state: Literal["bound", "held", "waiting", "evicted"]
     summary: str
     stale: str | None = None
     asks: list[str] = []

@@ -9,7 +9,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from extender.cluster.api import BUDGETS, NODES, PODS, QUOTAS, ApiError, Cluster, annotate_waiting_pod
+from extender.cluster.api import (
+    BUDGETS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    QUOTAS,
+    ApiError,
+    Cluster,
+    annotate_waiting_pod,
+)
 from extender.devices.dra import objects as dra
 from extender.engine.decisions import Decision
 from extender.engine.effects import Effect, Evict, Examine, LookFor, Record, Resume, Search, Wake
@@ -17,6 +26,7 @@ from extender.engine.engine import Engine, Role
 from extender.engine.events import KindListed, Loaded, ObjectSeen, Woken
 from extender.engine.work import Work
 from extender.explain.card_time import CardTime
+from extender.explain.history import History
 from extender.model import kube, names
 from extender.model.pod import PodFacts
 from extender.model.settings import GpuMode, Settings
@@ -27,6 +37,7 @@ from extender.runtime.driver import Driver
 from extender.runtime.events import Events
 from extender.runtime.evictor import Evictor
 from extender.runtime.follower import Follower, Mirror
+from extender.runtime.idle_reader import IdleReader
 from extender.runtime.labels import Labeller
 from extender.runtime.lock_keeper import examine
 from extender.runtime.meters import Meters
@@ -73,6 +84,7 @@ class Runtime:
         self.ready = asyncio.Event()
         # Those in which a pod was ever seen, by which a `Viewer` knows a pod's name in a text.
         self.namespaces: set[str] = set()
+        self.history, self.idle = History(engine, self.namespaces), IdleReader(engine, driver)
         self._events = Events(cluster, settings.scheduler_name, self.namespaces)
         self._labeller = Labeller(engine, driver, cluster)
         self._evictor = Evictor(engine, driver, cluster)
@@ -85,6 +97,7 @@ class Runtime:
         self.subscribers: list[Callable[[Decision], None]] = [
             self.meters.count,
             log_decision,
+            self.history.note,
             self._tell_pods,
         ]
         pods = PodMirror(engine, driver, self._labeller, self.card_time, self.shadow, self.namespaces)
@@ -120,9 +133,12 @@ class Runtime:
             if settings.dra.drivers
         ]
         self._discovery, self._quota_keys = Discovery(cluster, driver), QuotaKeys(engine, self._events)
+        # A team's cap must not wait for the labels that tell which namespaces it is on.
+        self._needs_labels = any(each.namespace_selector for each in settings.teams.values())
         # Nodes before pods: a node's version may be locked only if its earlier holders' pods are known.
         mirrors: dict[kube.Resource, Mirror] = {
             NODES: NamedMirror(kube.Node, self._see_node),
+            **({NAMESPACES: NamedMirror(kube.Namespace, driver.see)} if self._needs_labels else {}),
             QUOTAS: NamedMirror(kube.ResourceQuota, self._see_quota),
             BUDGETS: NamedMirror(kube.DisruptionBudget, driver.see),
             **{each.resources[0]: mirror for each, mirror in workloads.items() if each.built_in},
@@ -171,9 +187,11 @@ class Runtime:
                 tasks.create_task(self._events.run())
                 tasks.create_task(self._discovery.follow())
                 tasks.create_task(_repeat(self._quota_keys.tell))
-                tasks.create_task(
-                    follow_namespaces(self.cluster, self.driver, engine.settings.timeouts.stale)
-                )
+                if not self._needs_labels:
+                    tasks.create_task(
+                        follow_namespaces(self.cluster, self.driver, engine.settings.timeouts.stale)
+                    )
+                tasks.create_task(self.idle.run())
                 tasks.create_task(_repeat(partial(self._do, self.card_time.tend)))
                 tasks.create_task(_repeat(self._labeller.work))
                 tasks.create_task(_repeat(self._node_guards.work))

@@ -16,6 +16,8 @@ from extender.explain.mentions import with_mentions
 from extender.explain.nodes import hold_report, node_report
 from extender.explain.overview import find_nodes, summarise
 from extender.explain.privacy import Viewer
+from extender.explain.teams import list_teams, settings_for
+from extender.explain.usage import read_columns, read_day
 from extender.explain.waiting import find_waiting, waiting_report
 from extender.model.errors import InputError, quoted
 from extender.runtime.runtime import Runtime
@@ -59,6 +61,12 @@ class _WaitingQuery(_PageQuery, frozen=True):
     owner: str | None = None
 
 
+class _UsageQuery(_Query, frozen=True):
+    since: str = "30d"
+    until: str = "0d"
+    by: str = "team,namespace,model"
+
+
 class _Listing(NamedTuple):
     """A report that is sent item by item."""
 
@@ -83,6 +91,9 @@ def api_routes(runtime: Runtime) -> list[web.RouteDef]:
         "holds": api.holds,
         "waiting": api.waiting,
         "plan": api.plan,
+        "teams": api.teams,
+        "usage": api.usage,
+        "evictions": api.evictions,
         "shadow": api.shadow,
         "settings": api.settings,
         "explain/{namespace}/{name}": api.explanation,
@@ -159,6 +170,22 @@ class _Api:
                 raise web.HTTPRequestTimeout
             return await self._driver.run(make_plan(self._engine, self._driver.now()))
 
+    async def teams(self, request: web.Request, viewer: Viewer) -> object:
+        _read_query(request, _Query)
+        unknown, now = self._runtime.idle.unknown, self._driver.now()
+        return await self._driver.run(list_teams(self._engine, viewer, unknown, now))
+
+    async def usage(self, request: web.Request, viewer: Viewer) -> object:
+        query, now = _read_query(request, _UsageQuery), self._driver.now()
+        first, last = read_day("since", query.since, now), read_day("until", query.until, now)
+        totals = self._runtime.card_time.totals
+        return await self._driver.run(totals.report(first, last, read_columns(query.by), viewer, now))
+
+    async def evictions(self, request: web.Request, viewer: Viewer) -> object:
+        query = _read_query(request, _PageQuery)
+        found = self._runtime.history.find(query.search, viewer)
+        return _Listing("evictions", len(found), (each.report() for each in query.page(found)))
+
     async def shadow(self, request: web.Request, viewer: Viewer) -> object:
         _read_query(request, _Query)
         if self._runtime.shadow is None:
@@ -169,6 +196,7 @@ class _Api:
         brief, now = _read_query(request, _ExplainQuery).brief, self._driver.now()
         namespace, name = request.match_info["namespace"], request.match_info["name"]
         explanation = await self._driver.run(explain(self._engine, namespace, name, now, brief=brief))
+        explanation = self._runtime.history.explain(namespace, name, explanation)
         if explanation is None:
             cause = "it does not exist, has finished, or waits for another scheduler"
             raise _NotFoundError(f"no pod {quoted(f'{namespace}/{name}')} is known: {cause}")
@@ -184,7 +212,7 @@ class _Api:
 
     async def settings(self, request: web.Request, viewer: Viewer) -> object:
         _read_query(request, _Query)
-        return self._engine.settings
+        return settings_for(self._engine, viewer)
 
 
 def _read_query(request: web.Request, kind: type[T]) -> T:

@@ -15,9 +15,8 @@ from dev.objects import ALLOCATED, annotations_of, name_of
 from extender.cluster.embedded import EmbeddedCluster
 from extender.model import kube
 from extender.model.settings import parse_settings
-from extender.runtime.card_time_record import CardTimeRecord
-from extender.runtime.leadership import LEASES
 from tests.compatibility.product import STORED, bookings, loaded, recording_report, saved, serving
+from tests.explain.test_usage import Replica, half_a_card_booked
 
 FIRST, SECOND = STORED / "41053b1", STORED / "36f7658"
 each_release = pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda path: path.name)
@@ -58,14 +57,14 @@ async def test_booking_digest_1_is_believed_before_an_edited_record(tmp_path):
     assert booked == [line for line in loaded(SECOND / "bookings.json") if " fixed: " in line] != []
 
 
-async def test_card_time_1_on_the_lease():
-    class Meter(list):
-        see_record = list.append
-
-    lease, api, meter = loaded(SECOND / "lease.json"), EmbeddedCluster(), Meter()
-    await api.create(LEASES, "default", lease)
-    await CardTimeRecord(api, ("default", "leader"), meter).sync(may_count=False)
-    assert meter == [float(*annotations_of(lease).values())]
+async def test_card_time_1_on_the_lease_goes_into_the_daily_totals_once():
+    lease = loaded(SECOND / "lease.json")
+    api, counted_to = EmbeddedCluster([lease]), float(*annotations_of(lease).values())
+    for now in counted_to + 600, counted_to + 1000:
+        replica = await Replica(half_a_card_booked(), api, ("default", "leader")).start(now)
+        await replica.run(now)
+        assert replica.seconds() == {"warm": (now - counted_to) / 2}
+    assert annotations_of(api.stores["Lease"].load(("default", "leader.standby"))) == {}
 
 
 @each_release

@@ -1,7 +1,10 @@
 """Two replicas of the chart's pod, on kube-scheduler's real Lease."""
 
 import asyncio
+import gzip
+import json
 import time
+from base64 import b64decode
 from collections import Counter
 
 import pytest
@@ -62,9 +65,13 @@ async def test_card_time_goes_on_from_where_a_killed_replica_left_it(api, kubele
     await until_routed(api, "cardledger")
     await running(api, await api.create(users_gpu_pod("half", 8000)))
 
+    async def stored() -> dict:
+        found = await api.find("ConfigMap", "cardledger.usage", release.namespace) or {}
+        today = found.get("binaryData", {}).get("today")
+        return json.loads(gzip.decompress(b64decode(today))) if today else {"countedTo": 0}
+
     async def counted_to() -> float:
-        lease = await api.find("Lease", "cardledger.standby", release.namespace) or {"metadata": {}}
-        return float(lease["metadata"].get("annotations", {}).get("cardledger.io/card-time-counted-to", 0))
+        return (await stored())["countedTo"]
 
     async def is_counted_past(moment: float) -> bool:
         return await counted_to() > moment
@@ -83,6 +90,11 @@ async def test_card_time_goes_on_from_where_a_killed_replica_left_it(api, kubele
         return True
 
     await eventually(has_counted_the_gap)
+    await release.uninstall()
+    kept = await stored()
+    ((team, _, _, seconds),) = kept["seconds"]
+    assert seconds == pytest.approx(min(kept["countedTo"] - started, kept["countedTo"] % 86400) / 2, abs=2)
+    assert kept["pastUse"][team] > 0
 
 
 async def test_sigterm_drains_the_binds_in_flight(api, kubelet, release):

@@ -4,6 +4,7 @@ The pod's token also has kube-scheduler's wide role, so a run that merely works 
 """
 
 import re
+from functools import partial
 
 from aiohttp import web
 
@@ -12,6 +13,7 @@ from dev.chart.release import running, until_routed, users_gpu_pod
 from dev.fault_proxy import BINDING, FaultProxy
 from dev.objects import manifest, node
 from dev.polling import eventually
+from extender.runtime.usage_record import ARCHIVES
 
 CALL = re.compile(
     r"/(?:api|apis/(?P<group>[^/]+))/v\d\w*(?:/namespaces/[^/]+)?/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?P<part>/.+)?)?"
@@ -19,6 +21,12 @@ CALL = re.compile(
 # These hold the cluster's workloads. Any other object must be granted by name.
 ANY_NAME = ("nodes", "pods")
 # kube-scheduler's own role covers only the default scheduler's Lease.
+# Each is written in its month, as the other records are. tests/explain/test_usage.py goes through them all.
+FOR_ARCHIVES = {
+    (verb, "", "configmaps", f"cardledger.usage-{at}")
+    for verb in ("get", "create", "patch")
+    for at in range(ARCHIVES)
+}
 FOR_KUBE_SCHEDULER = {("update", "coordination.k8s.io", "leases", "cardledger")}
 
 
@@ -34,7 +42,7 @@ class RecordingProxy(FaultProxy):
         name = None if call["plural"] in ANY_NAME else call["name"]
         self.needed.add((verb, call["group"] or "", call["plural"] + (call["part"] or ""), name))
         if request.content_type == "application/apply-patch+yaml":
-            self.needed.add(("create", call["group"], call["plural"], name))
+            self.needed.add(("create", call["group"] or "", call["plural"], name))
         return await super()._serve(request)
 
 
@@ -60,13 +68,20 @@ async def test_the_extender_needs_exactly_the_rights_of_the_charts_own_roles(
         await running(api, await api.create(users_gpu_pod("urgent", 12000, priorityClassName="high")))
         assert await api.find("Pod", "victim") is None
 
+        async def has_written(record: str) -> bool:
+            return "binaryData" in (
+                await api.find("ConfigMap", f"cardledger.{record}", release.namespace) or {}
+            )
+
         async def has_reported() -> bool:
             selector = "reason=Preempting,source=cardledger"
             return bool(await api.items("Event", fieldSelector=selector))
 
         await eventually(has_reported)
+        for record in "history", "usage":
+            await eventually(partial(has_written, record))
         await replica.scrape(control_plane.token)
         await release.stop()
     # None of the optional kinds is installed here, so each is listed in vain and never watched.
     watches = {("watch", *rest) for verb, *rest in proxy.needed if verb == "list"}
-    assert proxy.needed | watches | FOR_KUBE_SCHEDULER == release.manifests.rights
+    assert proxy.needed | watches | FOR_ARCHIVES | FOR_KUBE_SCHEDULER == release.manifests.rights

@@ -54,7 +54,7 @@ def test_the_example_settings_are_valid():
 
 def test_the_example_pod_gets_what_the_page_says():
     (asking,) = map(yaml.safe_load, examples("requests.md"))
-    quota = yaml.safe_load(examples("teams.md")[0])
+    quota = yaml.safe_load(examples("teams.md")[1])
     quota["metadata"]["namespace"] = "default"
     allocation = hold(placer_of(node("n", 16000, 16000), quota), asking, "n")
     assert [(use.memory, use.cores) for use in allocation.uses] == [(4000, 25)] * 2

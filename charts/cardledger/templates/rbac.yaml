@@ -58,7 +58,7 @@ rules:
     resources: [events]
     verbs: [create]
   {{- $settings := .Values.settings | default dict }}
-  {{- if has "evict" (list (dig "preemption" "evict" $settings) (get ($settings.queue | default dict) "moves")) }}
+  {{- if has "evict" (list (dig "preemption" "evict" $settings) (get ($settings.queue | default dict) "moves") (get ($settings.idle | default dict) "action")) }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -126,6 +126,17 @@ rules:
     resources: [leases]
     resourceNames: ["{{ $schedulerName }}.standby"]
     verbs: [get, patch]
+  # The history of evictions, and the card-hours of today and of each month. The extender creates them, so
+  # that they outlast the release.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      - "{{ $schedulerName }}.history"
+      - "{{ $schedulerName }}.usage"
+      {{- range until 15 }}
+      - "{{ $schedulerName }}.usage-{{ . }}"
+      {{- end }}
+    verbs: [get, create, patch]
   {{- if $ownCertificate }}
   - apiGroups: [""]
     resources: [secrets]

@@ -41,6 +41,8 @@ class Reserver(Part):
     _reviewed: float = -math.inf
     _throttle: Throttle = field(default_factory=Throttle)
     _registrations: int = 0
+    # The jobs that have a reservation, or have lost one and keep their turn for the next.
+    _holders: list[Job] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,6 +65,8 @@ class Reserver(Part):
             for each in reserved.values():
                 each.planned = min(each.planned, now - _REPLAN_SECONDS + _REVIEW_SECONDS)
         self.review_at(min(self._unplaced.values(), default=math.inf))
+        holders = (*filter(None, map(self._order.jobs.get, reserved)), *self._holders)
+        self._holders = [each for each in dict.fromkeys(holders) if each.pods][: 2 * _MOST_JOBS]
         allowed = int(self._ledger.columns.card_count.sum()) * self._settings.queue.reserve_share / 100
         taken, passed_over, seen, kept = 0, 0, set[Job](), set[Job]()
         while len(kept) + passed_over < _MOST_JOBS and (starved := self._starved(seen, now)):
@@ -82,11 +86,9 @@ class Reserver(Part):
         """Before each job, other teams' jobs whose reservations it may not pass. All are then `seen`."""
         order, team_of = self._order, self._ledger.usage.teams.name_of
         for job in jobs:
-            team, holders = team_of(job.shape.namespace), map(order.jobs.get, self._long_waits.by_key)
+            team = team_of(job.shape.namespace)
             others = (
-                each
-                for each in holders
-                if each and each not in seen and team_of(each.shape.namespace) != team
+                each for each in self._holders if each not in seen and team_of(each.shape.namespace) != team
             )
             for each in [*sorted((one for one in others if not order.passes(job, one)), key=order.rank), job]:
                 if each not in seen:

@@ -43,7 +43,7 @@ class Turns(Part):
     def passes(self, job: Job, holder: Job) -> bool:
         """Whether it goes before the reservation of another job.
 
-        The teams' order shifts all the time, so a team that was behind when the cards were reserved stays so.
+        The teams' order shifts all the time, so only a job that was ahead when the cards were reserved may.
         """
         teams = self._ledger.usage.teams
         if job.shape.namespace == holder.shape.namespace and not teams.has_guarantees:
@@ -58,7 +58,8 @@ class Turns(Part):
             return is_owed
         if priority != theirs:
             return priority > theirs
-        return team.name in holder.teams_ahead and self.rank(job) < self.rank(holder)
+        was_ahead = team.name in holder.teams_ahead and job.since <= (holder.reserved_at or 0)
+        return was_ahead and self.rank(job) < self.rank(holder)
 
     def _is_owed(self, job: Job, team: Team) -> bool:
         is_owed = self._ledger.usage.teams.is_owed

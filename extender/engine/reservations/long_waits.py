@@ -80,9 +80,9 @@ class LongWaits(Purpose[LongWait]):
     ) -> None:
         """In place of any cards that the job had."""
         before, made = self.by_key.get(job.key), self._reservation(job, allocations, requests, now, now)
-        if before is None:
-            job.teams_ahead = self._order.teams_ahead(job)
-        else:
+        if job.reserved_at is None:
+            job.reserved_at, job.teams_ahead = now, self._order.teams_ahead(job)
+        if before is not None:
             made.since_on = {name: before.since_on.get(name, now) for name in made.since_on}
         self._store.make(made)
         self.refresh(made, now)

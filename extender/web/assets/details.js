@@ -48,6 +48,7 @@ function nodeDetail(node) {
     node.cordoned && h("p.caution", null, "The node is cordoned, so kube-scheduler sends no new pod here."),
     node.unreachable && h("p.caution", null, "The node is unreachable or not ready, so no new pod starts here."),
     node.refusal && h("p.caution", null, node.refusal),
+    node.maintenance && list("May still be running at its maintenance", node.maintenance.running.map((pod) => podLink(podKey(pod)))),
     node.warnings.map((text) => h("p.caution", null, text)),
     node.unrecorded.map((key) => h("p", null, podLink(key), " runs here, on cards that are not known.")),
     cardDetails(node.cards),

@@ -69,6 +69,8 @@ export function age(milliseconds) {
   return minutes < 48 * 60 ? `${Math.floor(minutes / 60)} h` : `${Math.floor(minutes / 1440)} days`;
 }
 
+export const lasting = (seconds) => age(Date.now() - 1000 * seconds);
+
 // The one form of a time: the reader's own, with its zone.
 const CLOCK = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit", second: "2-digit", timeZoneName: "short" });
 export const moment = (iso) => (Date.parse(iso) ? h("time", { datetime: iso, title: iso }, CLOCK.format(new Date(iso))) : iso);

@@ -10,6 +10,7 @@ import { showPanel } from "./panel.js";
 import { here, titleOf } from "./place.js";
 import { PLAN } from "./plan.js";
 import { showShadow } from "./shadow.js";
+import { showTeams } from "./teams.js";
 import { showWaiting } from "./waiting.js";
 
 const REFRESH_MS = 4000;
@@ -34,7 +35,7 @@ function refresh({ moved = false } = {}) {
   };
   document.title = titleOf(place);
   // Each part keeps its own time, so that a slow or failed answer holds up no other.
-  const parts = [showOverview, showWaiting, showDetails].map(async (part) => {
+  const parts = [showOverview, showTeams, showWaiting, showDetails].map(async (part) => {
     const step = async (isFirst) => {
       const started = performance.now();
       await part({ place, show, isCurrent, moved: moved && isFirst });

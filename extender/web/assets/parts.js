@@ -1,6 +1,6 @@
 // Pieces that several panels share.
 
-import { bar, counted, h, moment, number } from "./dom.js";
+import { bar, counted, h, lasting, moment, number } from "./dom.js";
 import { closeLink, here, link, openLink, pageField } from "./place.js";
 
 const NAMED_NODES = 4;
@@ -65,11 +65,12 @@ const shareOf = (booking) => [`${number(booking.memory)} MiB`, booking.cores ? `
 
 function bookingRow(booking, place, cells) {
   const held = booking.hold && h("span.tag", null, `held: ${booking.hold}`);
+  const idle = booking.idleSeconds != null && h("span.tag", null, `idle for ${lasting(booking.idleSeconds)}`);
   const instances = booking.instances.map((each) => h("span.tag", null, `${each.profile} at slice ${each.start}`));
   return h(
     "tr",
     { "data-key": booking.uid || place },
-    h("td", null, podLink(podKey(booking)), instances, held),
+    h("td", null, podLink(podKey(booking)), instances, held, idle),
     cells.map((text) => h("td.figure", null, text)),
   );
 }

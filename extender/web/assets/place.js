@@ -14,6 +14,7 @@ export function here() {
   const page = (name) => Math.min(1e6, Math.max(0, parseInt(given.get(pageField(name)), 10) || 0));
   return {
     ...Object.fromEntries(DETAILS.map((name) => [name, given.get(name) || null])),
+    teams: given.get("teams") || null,
     domain: given.get("domain"),
     fault: given.get("fault") || null,
     owner: given.get("owner") || null,
@@ -39,7 +40,7 @@ export const openLink = (detail, name) => closeLink({ [detail]: name });
 
 export function titleOf(place) {
   const open = [place.node, place.pod, place.group?.replace("/", " "), place.plan && "Capacity plan"].find(Boolean);
-  const around = place.search ? [`“${place.search}”`] : [place.fault, place.domain];
+  const around = place.search ? [`“${place.search}”`] : [place.teams && "Teams", place.fault, place.domain];
   return [...(open ? [open] : around), "cardledger"].filter(Boolean).join(" · ");
 }
 

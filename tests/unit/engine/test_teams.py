@@ -275,6 +275,16 @@ def test_a_reservation_is_kept_when_the_teams_order_shifts():
     assert cluster.started.keys() == {"wide"}
 
 
+def test_a_team_that_is_always_ahead_cannot_starve_a_reservation_with_new_jobs():
+    cluster = Busy(cards("n", 2), *running("n", range(2), "a"), queue={"reserveAfter": 60})
+    cluster.add(job("wide", gpus=2, namespace="a"), wait=30)
+    cluster.add(job("early", namespace="b"), wait=600)
+    cluster.add(job("late", namespace="b"), wait=600)
+    for name in "a0", "early", "a1":
+        cluster.end(name, wait=5)
+    assert list(cluster.started) == ["early", "wide"]
+
+
 def test_a_borrowers_reservation_does_not_hold_up_a_guarantee():
     teams = {"t": team("a", all={"guarantee": 1})}
     cluster = Busy(

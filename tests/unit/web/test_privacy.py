@@ -114,7 +114,7 @@ async def test_no_route_names_another_namespaces_pods(site):
             assert "in 'secret-team'" in (await get(f"explain/secret-team/{name}", 403))["error"]
 
         (row,) = (await get("waiting?search=small"))["pods"]
-        assert row["turn"] == (await site.explain("small"))["turn"] and row["turn"]["place"] > 1
+        assert row["turn"] == (await site.explain("small"))["turn"] and row["turn"]["jobs"] > 2
         used = [(card["usedMemory"], len(card["bookings"])) for card in (await get("nodes/n1"))["cards"]]
         assert used == [(c["usedMemory"], len(c["bookings"])) for c in (await site.get("nodes/n1"))["cards"]]
 

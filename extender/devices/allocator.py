@@ -90,6 +90,10 @@ class Allocator(ABC, Generic[CardT]):
         """How many a card that passes has for the container."""
         return 1
 
+    def free_for_copies(self, card: CardT, load: Load, ask: Ask) -> int:
+        """At most how many it has for several such containers, which may share a device."""
+        return self.free_devices(card, load, ask)
+
     def deciding_load(self, load: Load) -> Load:
         """Without what those two ignore, so that they are asked once for many cards."""
         return load

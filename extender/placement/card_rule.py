@@ -80,10 +80,10 @@ def passing_cards(view: View, request: Request, ask: Ask, at: Rows | slice = _EV
     return np.asarray(passing)
 
 
-def devices_per_node(view: View, request: Request, ask: Ask) -> Integers:
+def devices_per_node(view: View, request: Request, ask: Ask, *, for_copies: bool = False) -> Integers:
     """For nodes that go `by_state`, where a container may have several devices of one card."""
     columns = view.columns
-    devices = _device_table(columns, request, ask)[columns.card_state]
+    devices = _device_table(columns, request, ask, for_copies=for_copies)[columns.card_state]
     if (copies := _copies_by_amounts(columns, ask)) is not None:
         np.minimum(devices, copies, out=devices)
     if request.card_filter is not None:
@@ -101,17 +101,19 @@ def _copies_by_amounts(columns: Columns, ask: Ask, at: Rows | slice = _EVERY_ROW
     return reduce(np.minimum, limits) if limits else None
 
 
-def _device_table(columns: Columns, request: Request, ask: Ask) -> Integers:
+def _device_table(columns: Columns, request: Request, ask: Ask, *, for_copies: bool = False) -> Integers:
     """The scalar rule, asked once for each state. UUIDs are left to the caller."""
     named = request.card_filter is not None and bool(
         request.card_filter.use_uuids or request.card_filter.avoid_uuids
     )
-    key = (ask, named, request.numa_bind, request.card_policy.exclusive)
+    key = (ask, named, request.numa_bind, request.card_policy.exclusive, for_copies)
     table = columns.device_tables.get(key, _NO_STATES)
     if len(table) <= len(columns.card_states):
         plain = replace(request, card_filter=_NAMES_NO_CARD if named else None)
         more = [
-            0 if allocator.card_refusal(card, load, ask, plain) else allocator.free_devices(card, load, ask)
+            0
+            if allocator.card_refusal(card, load, ask, plain)
+            else (allocator.free_for_copies if for_copies else allocator.free_devices)(card, load, ask)
             for allocator, card, load in islice(columns.card_states, len(table) - 1, None)
         ]
         table = columns.device_tables[key] = np.append(table, more)

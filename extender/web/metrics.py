@@ -34,6 +34,7 @@ _FAULTS = (
 _UNIT_GAUGES = {
     "mig_instances": ("MIG instances that are booked, or that could be made", ["profile"]),
     "stock_devices": ("Whole cards, fixed MIG instances and replicas of stock nodes", ["resource", "unit"]),
+    "dra_memory_bytes": ("Memory of the cards that DRA drivers offer", ["driver", "model"]),
 }
 
 

@@ -105,7 +105,7 @@ async def follow(terminal, page, prelude="", only=""):
         script = re.sub(UP_TO_THE_KUBELET, FAILS_ONLY_THERE, script)
         if script.startswith("cardledger check"):
             # It exits with 1 on a blocker, as the sandbox's stock node is under the reader's settings.
-            script, shown = f"{script} || [ $? = 1 ]", "8 nodes and … pods: …"
+            script, shown = f"{script} || [ $? = 1 ]", "10 nodes and … pods: …"
         with terminal.carrying_on(page):
             if script.startswith("cardledger serve "):
                 async with terminal.serving(script):

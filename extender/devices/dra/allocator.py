@@ -1,11 +1,12 @@
 """Counts what claims have, and predicts what they will get. A bind writes nothing of it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from extender.devices.accounts import Accounts
 from extender.devices.allocator import Allocator, Names, Search, devices_for
 from extender.devices.dra.cards import DraAsk, DraCard, DraLoad, DraUse, taken_of
-from extender.devices.dra.rule import usable, with_one_more
+from extender.devices.dra.rule import MEBIBYTE, may_repeat, usable, with_one_more
 from extender.devices.dra.search import FirstFit, Picks, candidates, count_of, grants_for
 from extender.devices.dra.seating import as_allocated, loads_of
 from extender.devices.reporter import Reporter
@@ -31,6 +32,14 @@ class _Reporter(Reporter[DraCard]):
             seats.setdefault(id(use), []).append(position)
         for at, named, use in super().on_cards(uses):
             yield at, seats[id(use)].pop(0) if seats.get(id(use)) else named, use
+
+    def gauges(self) -> Counter[tuple[str, ...]]:
+        gauges = Counter[tuple[str, ...]]()
+        for card, load in zip(self.node.cards, self.node.loads, strict=True):
+            about = "dra_memory_bytes", card.layout.devices[0].driver, card.model
+            gauges[*about, "booked"] += load.memory * MEBIBYTE
+            gauges[*about, "free"] += max(0, card.memory - load.memory) * MEBIBYTE
+        return gauges
 
     def excess(self, card: DraCard, position: int) -> str | None:
         is_overdrawn = position in as_allocated(self.node)[0].overlaps
@@ -86,9 +95,13 @@ class Claims(Allocator[DraCard]):
         return reason
 
     def free_devices(self, card: DraCard, load: Load, ask: Ask) -> int:
-        """At most. Partitions may exclude each other, and a request's devices may have to differ."""
+        """At most, since partitions may exclude each other."""
         options = ask.want.options if isinstance(ask, DraAsk) else ()
-        return sum(_copies(option, card, load) for option in options)
+        return sum(n if may_repeat(each) else 1 for each in options for n in _rooms(each, card, load))
+
+    def free_for_copies(self, card: DraCard, load: Load, ask: Ask) -> int:
+        options = ask.want.options if isinstance(ask, DraAsk) else ()
+        return sum(sum(_rooms(each, card, load)) for each in options)
 
     def deciding_load(self, load: Load) -> Load:
         return DraLoad(taken=load.outline) if isinstance(load, DraLoad) else load
@@ -124,8 +137,9 @@ class Claims(Allocator[DraCard]):
         return search.dead_end if search.beside_all() is None else None
 
 
-def _copies(option: Option, card: DraCard, load: Load) -> int:
-    layout, taken, copies = card.layout, taken_of(load), 0
+def _rooms(option: Option, card: DraCard, load: Load) -> Iterator[int]:
+    """For each device that could meet the request, how many times."""
+    layout, taken = card.layout, taken_of(load)
     for index, consumed in usable(option, layout)[0]:
         if with_one_more(layout, taken, index, consumed)[1] is None:
             device, used = layout.devices[index], dict(taken).get(index) or [0] * len(consumed)
@@ -134,8 +148,7 @@ def _copies(option: Option, card: DraCard, load: Load) -> int:
                 for c, n, more in zip(device.capacity, used, consumed, strict=False)
                 if more
             )
-            copies += min([MOST_SHARES, *rooms]) if device.is_shared else 1
-    return copies
+            yield min([MOST_SHARES, *rooms]) if device.is_shared else 1
 
 
 def grants_of(results: Sequence[Result]) -> Grants:

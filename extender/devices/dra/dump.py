@@ -14,10 +14,10 @@ def joined(objects: Sequence[Named], settings: Settings, minor_version: int | No
     """The other objects, in their order. A claim that no bound pod uses is left out."""
     inventory = Inventory(settings)
     inventory.see_version(minor_version)
-    inventory.is_followed = any(isinstance(each, ResourceSlice) for each in objects)
     for each in objects:
         if type(each) in KINDS:
             inventory.see(type(each), each.metadata.namespace, each.metadata.name, each)
+    inventory.follow(any(isinstance(each, ResourceSlice) for each in objects))
     for pod in (
         each for each in objects if isinstance(each, Pod) and each.spec.node_name and not each.finished
     ):

@@ -89,10 +89,9 @@ class Inventory:
             changes.keys |= (keys := self.claims_on(node))
             if not keys and slices.is_withdrawn(node):
                 slices.forget(node)
-        if changes.meanings or self._version != slices.version:
-            self._version, changes.meanings, resources = slices.version, True, self._resources()
-            self._wanted.clear()
-            self._map_resources()
+        if self.is_followed and (changes.meanings or self._version != slices.version):
+            changes.meanings, resources = True, self._resources()
+            self._read_anew()
             changes.nodes |= slices.by_node.keys() if resources != self._resources() else set()
         self.publications += bool(changes.nodes)
         return changes
@@ -100,6 +99,15 @@ class Inventory:
     def see_version(self, minor_version: int | None) -> None:
         """The API server's, which the chart's kube-scheduler has too."""
         self._reader = self._reader._replace(minor_version=minor_version)
+        self._read_anew()
+
+    def follow(self, is_followed: bool) -> None:
+        self.is_followed = is_followed
+        self.publications += 1
+        self._read_anew()
+
+    def _read_anew(self) -> None:
+        self._version = self._slices.version
         self._wanted.clear()
         self._map_resources()
 

@@ -45,6 +45,11 @@ def _rounded(asked: int | None, capacity: Capacity) -> int | None:
     return amount if capacity.most is None or amount <= capacity.most else None
 
 
+def may_repeat(option: Option) -> bool:
+    """Up to Kubernetes 1.35, one request may have a shared device several times."""
+    return option.minor_version in (34, 35)
+
+
 def is_repelled(option: Option, device: Device) -> bool:
     tolerations = tuple(Toleration(*each) for each in option.tolerations)
     return untolerated((Taint(*each) for each in device.taints), tolerations, soft=False)

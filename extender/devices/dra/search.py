@@ -7,7 +7,7 @@ from typing import NamedTuple
 from extender.devices.accounts import Accounts
 from extender.devices.allocator import Search, lone_ask_refusal
 from extender.devices.dra.cards import DraAsk, DraCard, DraUse, taken_of
-from extender.devices.dra.rule import Taken, amounts, demand, is_selected, usable, with_one_more
+from extender.devices.dra.rule import Taken, amounts, demand, is_selected, may_repeat, usable, with_one_more
 from extender.devices.dra.seating import as_allocated
 from extender.model.dra import Attribute, Consumed, Device, Layout, Option
 from extender.model.grants import Grant, Grants, peak_use
@@ -191,8 +191,7 @@ class FirstFit(Search):
         if not count:
             return self._meet(done + 1)
         option, chosen = self._picks[done]
-        # Up to 1.35, one request may have a shared device several times.
-        repeats = option.minor_version in (34, 35) and any(each.device.is_shared for each in free)
+        repeats = may_repeat(option) and any(each.device.is_shared for each in free)
         for at in range(len(free) if repeats else len(free) - count + 1):
             self._steps += 1
             if self._steps > _MOST_STEPS:

@@ -1,5 +1,6 @@
 """CEL selectors, judged by the CEL project's own runtime with the functions that Kubernetes adds for DRA."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -19,6 +20,7 @@ _LONGEST = 10_240
 # Each of these can multiply the size of a value.
 _MOST_MULTIPLIERS = 6
 _MULTIPLIER = re.compile(r"\b(?:bind|map|replace|join|format)\s*\(")
+_LOOP = re.compile(r"\b(?:all|exists|exists_one|filter|map)\s*\(")
 _TEXT = r"""(?:"[^"\\]*"|'[^'\\]*')"""
 _LITERAL = re.compile(_TEXT)
 _NAMES = "|".join(UNIQUE)
@@ -35,6 +37,12 @@ _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:-([\w.-]+))?(?:\+[\w.-]+)?")
 
 def literals(expression: str) -> list[str]:
     return [each[1:-1] for each in _LITERAL.findall(expression)]
+
+
+def cost(expression: str) -> int:
+    """Of one judgement, in units of about 10 ns. A loop may go over a list, or over 32 attributes."""
+    loops = min(len(_LOOP.findall(expression)), 4)
+    return 5000 + len(expression) * math.prod([32 + expression.count(",")] * loops)
 
 
 def named_values(expression: str) -> list[str]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from extender.devices.dra.objects import Alternative, DeviceClass, DeviceRequest, Requests
 from extender.devices.dra.rule import MEBIBYTE, MEMORY, amounts, demand, is_selected
-from extender.devices.dra.selectors import compiled, judge, literals
+from extender.devices.dra.selectors import compiled, cost, judge, literals
 from extender.model.dra import Constraint, Device, Option, Want
 from extender.model.errors import InputError, quoted
 from extender.model.limits import MAX_CARD_AMOUNT
@@ -15,8 +15,9 @@ from extender.model.quantity import amount
 from extender.model.refusal import Reason
 from extender.model.request import WHOLE_CARD_CORES
 
-# Each is tried on every kind of device that the cluster has.
-_MOST_SELECTORS = 32
+# Of a claim's own selectors, each on every kind of device that the cluster has. All calls wait meanwhile.
+_MOST_COST = 20_000_000
+_TOO_DEAR = "its claim's selectors would cost too much to judge"
 
 
 class Wanted(NamedTuple):
@@ -35,12 +36,10 @@ class Reader(NamedTuple):
     def read(self, claim: Requests) -> Wanted:
         """Raises `InputError`."""
         options = [self._options(claim, request) for request in claim.requests]
-        selectors = {text for each in options for option in each for text in option.selectors}
-        is_too_many = len(selectors) > _MOST_SELECTORS
-        wants = [
-            self.want(each, f"its claim has over {_MOST_SELECTORS} selectors" if is_too_many else None)
-            for each in options
-        ]
+        asked = (one for each in claim.requests for one in (each.exactly, *each.first_available) if one)
+        own = {selector.cel.expression for each in asked for selector in each.selectors}
+        is_too_dear = sum(map(cost, own)) * len(self.devices) > _MOST_COST
+        wants = [self.want(each, _TOO_DEAR if is_too_dear else None) for each in options]
         return Wanted(tuple(filter(None, wants)), all(wants))
 
     def option(self, name: str) -> Option:
@@ -51,10 +50,11 @@ class Reader(NamedTuple):
 
     def want(self, options: Sequence[Option], doubt: str | None = None) -> Want | None:
         """None unless it can be met with cards alone."""
-        judged = []
+        judged, skips_own = [], doubt is not None
         for option in options:
-            if doubt is not None:
-                option = replace(option, selectors=self.option(option.device_class).selectors)
+            if skips_own:
+                of_class = self.option(option.device_class).selectors
+                option = replace(option, selectors=of_class, count=option.count or 1)
             if not self._is_for_cards(option):
                 return None
             known, cause = self._judgeable(option)

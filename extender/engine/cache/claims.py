@@ -38,8 +38,8 @@ class ClaimUsers:
         """Returns whether claims have just begun, or ceased, to be followed."""
         is_there = trouble is None or trouble.outage is Outage.FAILING
         (self._listed.add if is_there else self._listed.discard)(kind)
-        was_followed, self.inventory.is_followed = self.inventory.is_followed, self._listed >= NEEDED
-        if is_news := was_followed != self.inventory.is_followed:
+        if is_news := self.inventory.is_followed != (self._listed >= NEEDED):
+            self.inventory.follow(self._listed >= NEEDED)
             self.see_keys(list(self.inventory.claims), now)
             self.stale |= {uid: pod for uid, (pod, _) in self._pods.items()}
         return is_news

@@ -22,7 +22,8 @@ def copies(view: View, request: Request) -> Integers:
     for ask in request.asks:
         sets = _sets_of_cards(copies_per_card(view, request, ask), ask.count)
         if columns.card_states:
-            sets = np.where(columns.by_state, devices_per_node(view, request, ask) // ask.count, sets)
+            devices = devices_per_node(view, request, ask, for_copies=True)
+            sets = np.where(columns.by_state, devices // ask.count, sets)
         np.minimum(room, sets, out=room)
     lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
     if len(lasting) > 1:

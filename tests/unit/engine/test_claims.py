@@ -162,11 +162,16 @@ def test_without_the_right_to_list_claims_they_are_left_to_kube_scheduler():
     assert (cluster.node_of("p"), cluster.cards()) == ("n", [])
 
 
-def test_a_group_that_cannot_be_judged_holds_nothing():
-    odd = template("odd", request(dra.NVIDIA, "isURL(device.driver)"))
+@pytest.mark.parametrize(
+    ("selector", "cause"),
+    [("isURL(device.driver)", "isURL"), (f"{[0] * 200}.all(a, {[0] * 200}.all(b, a == b))", "cost too much")],
+    ids=["unknown", "dear"],
+)
+def test_a_group_that_cannot_be_judged_holds_nothing(selector, cause):
+    odd = template("odd", request(dra.NVIDIA, selector))
     cluster = Claiming(dra_node("n"), WHOLE, odd, *in_group([claiming(name, "odd") for name in "ab"], "g"))
     assert not cluster.engine.ledger.allocations
-    assert "isURL" in cluster.explain("a").summary
+    assert cause in cluster.explain("a").summary
 
 
 def test_a_uuid_names_one_card_among_equal_nodes():

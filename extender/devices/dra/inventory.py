@@ -58,6 +58,8 @@ class Inventory:
         self.claims: dict[Key, _Claim] = {}
         # For each claim that is counted in the ledger, the UID that is charged, and whether pods share it.
         self.payers: dict[Key, tuple[str, bool]] = {}
+        # For each other claim that several pods wait for, the one for which room is made.
+        self.firsts: dict[Key, str] = {}
         # By extended resource, the class that maps it.
         self.mapping: dict[str, str] = {}
         self._slices, self._classes = Slices(self._drivers), dict[str, DeviceClass]()
@@ -148,7 +150,7 @@ class Inventory:
             payer, is_shared = self.payers.get(key, (pod.uid, False))
             node, own = self.results(key, pod.uid) if pod.spec.node_name or payer != pod.uid else ("", ())
             results += own if pod.spec.node_name else ()
-            is_complete &= payer == pod.uid and not is_shared
+            is_complete &= payer == self.firsts.get(key, pod.uid) == pod.uid and not is_shared
             if payer != pod.uid:
                 near = tuple(uuid for uuid, _ in self._slices.by_node[node].cards) if node else near
             elif template is not None:

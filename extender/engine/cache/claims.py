@@ -106,7 +106,10 @@ class ClaimUsers:
             inventory.payers[key] = own_uid, len(bound) > 1
         elif is_allocated and bound:
             inventory.payers[key] = before[0] if before and before[0] in bound else bound[0], len(bound) > 1
-        if (after := inventory.payers.get(key)) != before:
+        after, first = inventory.payers.get(key), inventory.firsts.pop(key, None)
+        if after is None and len(users) > 1:
+            inventory.firsts[key] = next(iter(users))
+        if (after, inventory.firsts.get(key)) != (before, first):
             self._spoil(key)
         node, results = inventory.results(key, own_uid) if after and after[0] == own_uid else ("", ())
         if results:

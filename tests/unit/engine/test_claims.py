@@ -141,6 +141,20 @@ def test_a_claim_that_stays_allocated_without_a_pod_is_counted_and_is_no_victim(
     assert cluster.node_of("urgent") == "n"
 
 
+def test_pods_that_wait_for_one_claim_evict_for_one_device():
+    cluster = Claiming(
+        dra_node("n"), WHOLE, ONE, claim("c", request()), claiming("a", "one"), claiming("b", "one")
+    )
+    cluster.termination_seconds = 30
+    cluster.offered_to = lambda pod: []
+    cluster.add(*(claiming(name, by_name("c"), priority=100) for name in "xy"))
+    refused = kube.Condition("PodScheduled", "False", "Unschedulable", "1 cannot allocate all claims.")
+    for name in "xy":
+        cluster.put(msgspec.structs.replace(cluster.pod(name), status=kube.PodStatus(conditions=(refused,))))
+    cluster.run(10)
+    assert len(cluster.evicted) == 1
+
+
 def test_the_claims_allocation_replaces_a_wrong_forecast():
     cluster = Claiming(dra_node("n"), WHOLE, mine := claim("c", request()), claiming("p", by_name("c")))
     assert cluster.used() == [16384, 0]

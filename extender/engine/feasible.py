@@ -16,7 +16,7 @@ from extender.placement.feasibility import feasible
 from extender.placement.rules import Rules, admitting, is_reachable, rules_for, suits
 
 # How kube-scheduler says that a node has no devices for a pod's claims.
-NO_DEVICES = "cannot allocate all claims"
+_NO_DEVICES = "cannot allocate all claims"
 
 
 def admitted(ledger: Ledger, pod: Pod) -> Mask:
@@ -29,10 +29,7 @@ def foreseen(ledger: Ledger, entry: PendingPod, *, sure: bool = False) -> NodeSe
     nodes = admitted(ledger, entry.pod)
     if sure and has_hidden_needs(entry.pod):
         known = entry.candidates.mask(ledger) if entry.candidates else np.zeros_like(nodes)
-        # kube-scheduler judges a node's volumes after its CPU, and before its devices.
-        return NodeSet.of(
-            nodes & (known | _with_room(ledger, entry) if _only_lacks_devices(entry) else known)
-        )
+        return NodeSet.of(nodes & (known | _past_volumes(ledger, entry)))
     return NodeSet.of(nodes & ~entry.withheld.mask(ledger) if entry.withheld else nodes)
 
 
@@ -59,9 +56,25 @@ def _with_room(ledger: Ledger, entry: PendingPod) -> Mask:
     return nodes
 
 
-def _only_lacks_devices(entry: PendingPod) -> bool:
-    is_judged = entry.is_predicted and not has_hidden_claims(entry.pod)
-    return is_judged and NO_DEVICES in (why_unschedulable(entry.pod) or "") and not _names_volumes(entry)
+def _past_volumes(ledger: Ledger, entry: PendingPod) -> Mask:
+    """The nodes that, by kube-scheduler's message, suit the volumes of a pod which it refused for devices.
+
+    It judges a node's CPU, then its volumes, then its devices; and again without the pods of lower priority.
+    """
+    nodes = np.zeros(len(ledger.columns), np.bool_)
+    if entry.is_predicted and not (has_hidden_claims(entry.pod) or _names_volumes(entry)):
+        as_it_is, _, without_victims = (why_unschedulable(entry.pod) or "").partition("preemption:")
+        if _NO_DEVICES in as_it_is:
+            nodes |= _with_room(ledger, entry)
+        if _NO_DEVICES in without_victims:
+            nodes |= ledger.columns.lowest_priority < entry.facts.priority
+    return nodes
+
+
+def lacks_devices(entry: PendingPod) -> bool:
+    """Whether kube-scheduler has refused a pod with claims for want of room, as far as we can tell."""
+    said = why_unschedulable(entry.pod) if entry.is_predicted else None
+    return said is not None and (_NO_DEVICES in said or not has_hidden_needs(entry.pod))
 
 
 def _names_volumes(entry: PendingPod) -> bool:

@@ -1,5 +1,7 @@
 """Pods with claims, behind the real kube-scheduler and claim controller."""
 
+import pytest
+
 from dev import dra, dra_recount
 from dev.dra import HAMI, by_name, claiming, dra_node, request, template
 from dev.objects import (
@@ -75,30 +77,28 @@ async def test_members_of_unequal_shares_are_bound_in_an_order_that_first_fit_ca
 
 
 async def test_preemption_needs_no_filter_call_and_frees_a_shared_claim_only_whole(start):
-    cluster = await start(*whole("n", 2), dra.claim("both", request()), ONE)
-    await cluster.run(*(claiming(name, by_name("both")) for name in ("s1", "s2")), claiming("alone", "one"))
+    cluster = await start(*whole("n", 2, cpu=2), dra.claim("both", request()), ONE)
+    await cluster.run(
+        *(claiming(name, by_name("both")) for name in ("s1", "s2")), claiming("alone", "one", cpu=2)
+    )
     await agrees(cluster)
 
-    await cluster.run(claiming("first", "one", **HIGH))
+    await cluster.run(claiming("first", "one", cpu=1, **HIGH))
     assert cluster.removed == {"alone"}
     await cluster.run(claiming("second", "one", **HIGH))
     assert cluster.removed == {"alone", "s1", "s2"}
     await agrees(cluster)
 
 
-async def test_a_jobs_pods_with_a_volume_preempt_together(start):
+@pytest.mark.parametrize("cpu", [64, 2], ids=["short of devices", "short of CPU too"])
+async def test_a_jobs_pods_with_a_volume_preempt_together(start, cpu):
     storage = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
     volume = storage | {"capacity": {"storage": "1Gi"}, "nfs": {"server": "nfs.example.com", "path": "/"}}
     data = manifest("v1", "PersistentVolumeClaim", "data", "default", spec=storage | {"volumeName": "data"})
     data["spec"]["resources"] = {"requests": {"storage": "1Gi"}}
-    cluster = await start(
-        *whole("n1", 2),
-        *whole("n2", 2),
-        ONE,
-        TWO,
-        manifest("v1", "PersistentVolume", "data", spec=volume),
-        with_metadata(data, annotations={"pv.kubernetes.io/bind-completed": "yes"}),
-    )
+    cluster = await start(*whole("n1", 2, cpu=cpu), *whole("n2", 2, cpu=cpu), ONE, TWO)
+    await cluster.api.ensure(manifest("v1", "PersistentVolume", "data", spec=volume))
+    await cluster.api.ensure(with_metadata(data, annotations={"pv.kubernetes.io/bind-completed": "yes"}))
     await cluster.run(*(claiming(f"low{at}", "one", cpu=1) for at in range(4)))
     mounted = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
     spec = claiming("x", "two", cpu=1, restartPolicy="Never", **mounted, **HIGH)["spec"]

@@ -9,7 +9,7 @@ from extender.engine.cache.pending import PendingPod
 from extender.engine.decisions import WAIT_ENDED, Decision
 from extender.engine.eviction.decider import Decider
 from extender.engine.eviction.policy import Means
-from extender.engine.feasible import NO_DEVICES
+from extender.engine.feasible import lacks_devices
 from extender.engine.job import Job
 from extender.engine.queue.openings import Openings
 from extender.engine.queue.order import Order
@@ -18,7 +18,7 @@ from extender.engine.reservations.offers import Offers
 from extender.engine.reservations.store import Reservations
 from extender.engine.work import Work
 from extender.model import kube
-from extender.model.pod import has_hidden_needs, why_unschedulable
+from extender.model.pod import has_hidden_needs
 from extender.model.refusal import Reason, Refusal
 from extender.placement.rules import is_concerned
 
@@ -44,7 +44,7 @@ class Queue(Part):
         is_known = entry.uid in self._order.by_uid or entry.uid in self._ledger.holds
         if is_known or not entry.pod.status.conditions or self._hand_overs.queue_of(entry.uid):
             return
-        if entry.is_predicted and NO_DEVICES in (why_unschedulable(entry.pod) or ""):
+        if lacks_devices(entry):
             # No preempt call follows either, so this is all that we hear of it.
             if (job := self.enter(entry, now)) is not None:
                 self._pending.put_to_sleep(entry, now)

@@ -17,6 +17,8 @@ from extender.web.app import Apps
 from tests.unit.ledgers import running
 
 RACKS = {"topologyLevels": [BLOCK, RACK]}
+_SHAPE = {"cards": 1, "model": "NVIDIA L4", "cardMemory": 23034, "cpu": 8, "memory": "32Gi"}
+ONE_POOL = {"nodePools": [{"selector": {"pool": "l4"}, "shape": _SHAPE}]}
 QUICKLY_STUCK = {"timeouts": {"stuckLock": 0.1}}
 # Harmless as text. As HTML, Rich markup, a terminal sequence or a metric's label, it would act.
 ODD_TEXT = '<img src=x onerror="window.ran=1">[red]\x1b[2J\x9b"\\\n'

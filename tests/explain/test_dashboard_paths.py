@@ -11,7 +11,7 @@ from dev.fleet import STOCK
 from dev.objects import already_bound, card, gpu_pod, in_group, node
 from dev.polling import eventually
 from tests.explain.browsing import PHONE, browser, in_browser, named, page, two_racks  # noqa: F401
-from tests.explain.served import RACKS, reserving, served
+from tests.explain.served import ONE_POOL, RACKS, reserving, served
 from tests.explain.test_fleet import fleet
 from tests.unit.ledgers import running
 from tests.unit.queueing import owned
@@ -118,6 +118,17 @@ async def test_remedies_and_the_plan_link_what_they_name(page):
         await expect(page.locator("#plan li")).to_contain_text(["for 7 pods: default/p0, default/p1"])
         await page.locator("#plan").get_by_role("link", name="default/p4").click()
         await expect(page.locator("#pod h2")).to_contain_text("default/p4")
+
+
+async def test_it_says_which_nodes_were_asked_for_and_since_when(page):
+    async with served(gpu_pod("p", 9000), settings=ONE_POOL) as site:
+        await eventually(lambda: site.engine.scale_ups.current)
+        await page.goto(site.url)
+        await expect(page.locator("#waiting .pod")).to_contain_text("has yet to give 1 node of pool pool=l4")
+        await page.get_by_role("link", name="1 node of pool=l4 asked for since").click()
+        await expect(page.locator("#plan li")).to_have_text(
+            re.compile("1 node of pool .* GMT.9For default/p")
+        )
 
 
 async def test_each_kind_of_node_looks_like_what_it_is(page):

@@ -80,6 +80,10 @@ class Buyer:
         self._is_new_term = False
         return NodesCounted(scale_ups, demand.passed_over, demand.kept), placeholders
 
+    @property
+    def awaits_second_count(self) -> bool:
+        return any(book.counted > book.asked for book in self._books.values())
+
     def refused(self, pool: str, cause: str, now: float) -> None:
         """The API server will not take the pool's placeholders."""
         text = f"No node of pool {pool} can be asked for, as its placeholder was refused: {cause}"

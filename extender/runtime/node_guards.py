@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _BRIEF_SECONDS = 3
 # A guard outlasts its cause by this long, in which a new leader also finds out what is kept.
 _LINGER_SECONDS = 10
-_RETRY_SECONDS = 5
+_RETRY_SECONDS = 3
 _WATCHED = (GUARDED, *NODE_GUARDS)
 
 
@@ -91,19 +91,20 @@ class NodeGuards:
         marks = {}
         for name, present in self._annotations.items():
             try:
-                mark = kube.decode(present[GUARDED], _Mark)
-            except (KeyError, InputError):
+                mark = kube.decode(present[GUARDED], _Mark) if GUARDED in present else None
+            except InputError:
                 continue
-            if mark.by == self._engine.settings.scheduler_name:
+            if mark and mark.by == self._engine.settings.scheduler_name:
                 marks[name] = mark
         return marks
 
     async def _write(self, name: str, annotations: dict[str, str | None]) -> None:
         if name in self._rests_until or not self._engine.role.active:
             return
+        # After a write that lands too, since the watch may be slow to show it.
+        self._rests_until[name] = self._driver.now() + _RETRY_SECONDS
         try:
             await self._cluster.patch(NODES, None, name, {"metadata": {"annotations": annotations}})
         except ApiError as error:
-            self._rests_until[name] = self._driver.now() + _RETRY_SECONDS
             if not error.is_missing:
                 log.warning("a node's guard was not written", extra={"node": name, "cause": str(error)})

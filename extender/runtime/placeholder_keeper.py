@@ -20,7 +20,7 @@ from extender.runtime.mirror import NamedMirror
 
 log = logging.getLogger(__name__)
 
-# Counting takes at most one part in this many of the time.
+# Counting takes about one part in this many of the time, unless nodes are about to be asked for.
 _REST_PER_WORK = 10
 _LONGEST_REST_SECONDS = 60
 
@@ -52,7 +52,7 @@ class PlaceholderKeeper:
         since = {pod.metadata.labels[names.PLACEHOLDER]: note.since for pod, note in notes if note}
         counted, wanted = await driver.run(self._buyer.review(since, started := driver.now()))
         driver.see(counted)
-        spent = driver.now() - started
+        spent = 0 if self._buyer.awaits_second_count else driver.now() - started
         try:
             await self._write(wanted)
         except ApiError as error:

@@ -50,7 +50,7 @@ function totals({ usage, fragmentedMemory, waiting, holds }) {
     use("Cores", usage.usedCores, usage.cores, `${number(usage.usedCores)} of ${number(usage.cores)}`),
     tile("Stranded", size(usage.strandedMemory), "free, but no pod can book it"),
     tile("Fragmented", size(fragmentedMemory), "free, but too scattered for the average waiting pod"),
-    tile("Waiting", h("a", { href: "#", "data-skip-to": "waiting" }, number(waiting)), `pods cluster-wide, with ${counted(holds, "hold")}`),
+    tile("Waiting", h("a", { href: "#", "data-skip-to": "waiting" }, number(waiting)), `pods in all, and ${counted(holds, "hold")}`),
   ];
 }
 
@@ -65,9 +65,9 @@ function map(place, summary, listing) {
   );
   return [
     h(".heading", null, crumbs(place)),
+    legend(),
     faults.length + asked.length > 0 && h(".faults", null, faults, asked),
     listing ? nodes(place, listing) : h(".domains", null, summary.domains.map(domainTile)),
-    legend(),
   ];
 }
 

@@ -20,6 +20,8 @@ from extender.model.words import counted
 
 # Of one pool at a time. The rest are asked for as these come.
 _MOST_NODES = 256
+# kube-scheduler may take this long to bring a pod to a new node, which must not be removed meanwhile.
+_RETRY_SECONDS = 60
 
 # Why a pool is not asked on a pod's behalf, given the pool's name and the pod's UID. None if it is.
 Objection = Callable[[str, str], str | None]
@@ -80,9 +82,8 @@ def count_demand(
     others = {
         uid: "" if uid in placed else " ".join(each) for uid, each in causes.items() if uid not in served
     }
-    # kube-scheduler may take a minute to bring a pod to a new node, which must not be removed meanwhile.
     awaited = {placed[each.uid].node for job in jobs for each in job if each.uid in placed}
-    young = now - engine.settings.timeouts.scale_up
+    young = now - engine.settings.timeouts.scale_up - _RETRY_SECONDS
     kept = {
         node.name
         for lack in lacks

@@ -109,14 +109,15 @@ async def test_no_node_comes_for_a_pod_that_it_would_not_help(stage):
 
 @pytest.mark.parametrize("fault", [{"limit": 1}, {"in_stock": False}], ids=["at-its-limit", "out-of-stock"])
 async def test_a_pool_that_gives_no_node_is_left_for_the_next(stage, fault):
+    """The time-out is longer than either autoscaler takes to give a node."""
     first, second = replace(L4, **fault), replace(L4, name="spare")
-    scene = await stage(first, second, timeouts={"scaleUp": 25})
+    scene = await stage(first, second, timeouts={"scaleUp": 50})
     pods = await scene.cluster.submit(*shares(8))
-    await scene.until_running(8, more=60)
+    await scene.until_running(8, more=120)
     assert scene.machines.launched == ({"l4": 1, "spare": 1} if first.in_stock else {"spare": 2})
     events = await scene.cluster.api.items("Event", fieldSelector="reason=NodesNotComing")
     about_these = [each for each in events if each["involvedObject"]["uid"] in set(map(records.uid_of, pods))]
-    assert "gave no usable node in 25 s" in about_these[0]["message"]
+    assert "gave no usable node in 50 s" in about_these[0]["message"]
 
 
 async def test_a_crash_neither_doubles_nor_orphans_the_placeholders(stage):

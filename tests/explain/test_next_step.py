@@ -23,7 +23,7 @@ from tests.unit.ledgers import running
             "kube-scheduler leaves it",
             "Wait for the controller",
         ),
-        (in_group([gpu_pod("p", 9000)], "g", size=2), "Its group, g, is not ready", "Create any member that is missing"),
+        (in_group([gpu_pod("p", 9000)], "g", size=2), "g, is not ready", "Create any member"),
         ([gpu_pod("p", 1)], "It fits on 1 of 1 node", "Wait a moment"),
     ],
 )

@@ -3,6 +3,7 @@
 `make dra-differential` runs more seeds.
 """
 
+import json
 import os
 import random
 from collections import Counter
@@ -177,7 +178,7 @@ async def test_the_forecast_is_the_allocators_choice(start, seed):
         expected = list(forecasts(listed, pods))
         await cluster.submit(*pods)
         for pod, devices in zip(pods, expected, strict=True):
-            about = (await claim_of(pod))["spec"], built[names[name_of(pod)]][0]
+            about = json.dumps((await claim_of(pod))["spec"])
             said = await eventually(lambda pod=pod: why_waiting(cluster.pod(name_of(pod))))
             if devices is None:
                 # By the allocator itself, and not by us.

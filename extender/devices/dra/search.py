@@ -235,6 +235,9 @@ class FirstFit(Search):
                 each for other, chosen in self._picks if constraint in other.constraints for each in chosen
             )
             is_equal = (_attribute(each.device, constraint.attribute) == value for each in bound)
+            if constraint.is_distinct and option.minor_version == 34:
+                # That allocator compares the values' addresses, which are equal only on one device.
+                is_equal = (each.order == device.order for each in bound)
             if value is None or (any(is_equal) if constraint.is_distinct else not all(is_equal)):
                 return False
         return True

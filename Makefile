@@ -116,7 +116,10 @@ controller-test: $(VENV)/.dev
 	$(BIN)/python -c 'from dev.binaries import binary; binary("etcd")'
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/workloads $(ARGS)'
 
-.PHONY: packing packing-churn mig-placement
+.PHONY: packing packing-churn queueing mig-placement
+
+queueing: $(VENV)/.dev
+	$(BIN)/python -m loadtest.queueing $(ARGS)
 
 packing-churn: $(VENV)/.dev
 	$(BIN)/python -m loadtest.churn_packing

@@ -1,4 +1,4 @@
-# An example for `cardledger serve --config`. Every key is optional; docs/settings.md has them all.
+# An example for `cardledger serve --config`. Every key is optional; docs/reference/settings.md has them all.
 schedulerName: cardledger
 # MiB for a container that names no card memory. 0: the whole card.
 defaultMemory: 0

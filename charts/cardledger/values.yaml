@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The settings file (docs/settings.md). Each install in a cluster needs a schedulerName of its own.
+# The settings file (docs/reference/settings.md). Each install in a cluster needs a schedulerName of its own.
 settings: {}
 
 # The extender's environment. GPU_LIMITS has three states, and GPU_REQUESTS follows it:
@@ -98,7 +98,7 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
-# A PrometheusRule with the alerts of docs/metrics.md.
+# A PrometheusRule with the alerts of docs/reference/metrics.md.
 alerts:
   enabled: false
   labels: {}

@@ -1,4 +1,4 @@
-"""What `check` reports. docs/moving-from-hami.md lists the findings."""
+"""What `check` reports. docs/reference/hami.md lists the findings."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal

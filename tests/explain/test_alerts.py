@@ -11,7 +11,7 @@ import yaml
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from dev.binaries import REPOSITORY, binary
+from dev.binaries import binary
 from dev.chart.helm import render
 from dev.objects import card, gpu_pod, node
 from dev.polling import eventually
@@ -34,7 +34,7 @@ def test_rules_are_optional_labelled_and_documented():
     assert render().all("PrometheusRule") == []
     manifest = rules_of()
     assert manifest["metadata"]["labels"]["release"] == "mine"
-    manual, rules = (REPOSITORY / "docs" / "metrics.md").read_text(), manifest["spec"]["groups"][0]["rules"]
+    manual, rules = (PAGES["metrics.md"]).read_text(), manifest["spec"]["groups"][0]["rules"]
     assert re.findall(r"`(Cardledger\w+)`", manual) == [rule["alert"] for rule in rules]
     used = {name.removesuffix("_bucket") for rule in rules for name in re.findall(METRIC, rule["expr"])}
     assert used <= set(re.findall(METRIC, manual))

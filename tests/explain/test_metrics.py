@@ -137,5 +137,7 @@ async def test_the_manual_lists_exactly_what_is_served(serve):
             served |= set(
                 re.findall(r"^# TYPE ((?:cardledger|hami)_\w+)", await response.text(), re.MULTILINE)
             )
-    listed = re.findall(r"`((?:cardledger|hami)_\w+)`", (REPOSITORY / "docs" / "metrics.md").read_text())
+    listed = re.findall(
+        r"`((?:cardledger|hami)_\w+)`", (REPOSITORY / "docs/reference/metrics.md").read_text()
+    )
     assert set(listed) == served

@@ -16,7 +16,7 @@ from tests.manual.pages import PAGES, blocks, lacking, steps
 from tests.manual.terminal import Terminal
 from tests.simulation.commands import trace_flags
 
-# The commands that are left to other tests. docs/testing.md lists them too.
+# The commands that are left to other tests. dev/README.md lists them too.
 NOT_RUN = {
     r"make ": "each starts a suite of its own, so only the target is checked",
     r"helm test ": "its container must really run, as it does in `make cluster-test`",
@@ -207,12 +207,13 @@ def test_each_link_leads_somewhere_and_the_readme_lists_each_page():
         return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
 
     broken = []
-    for page in PAGES.values():
+    beside = (REPOSITORY / name for name in ("CHANGELOG.md", "dev/README.md", "loadtest/README.md"))
+    for page in (*PAGES.values(), *beside):
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             if not path.exists() or (anchor and anchor not in anchors(path)):
                 broken.append(f"{page.name}: {target}#{anchor}")
     assert broken == []
-    assert set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"].read_text())) == PAGES.keys() - {
-        "README.md"
-    }
+    assert set(
+        re.findall(r"\(docs/(?:reference/)?([\w-]+\.md)", PAGES["README.md"].read_text())
+    ) == PAGES.keys() - {"README.md"}

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import msgspec
 import yaml
+from typer.main import get_command
 
 from dev.objects import node
+from extender.cli.main import app
 from extender.model.refusal import Reason, Refusal
 from extender.model.settings import Settings, parse_settings
 from tests.unit.ledgers import hold, placer_of
@@ -15,7 +17,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def page(name):
-    return (DOCS / name).read_text(encoding="utf-8")
+    return next(DOCS.rglob(name)).read_text(encoding="utf-8")
 
 
 def examples(name):
@@ -31,7 +33,26 @@ def flattened(settings, prefix=""):
 
 
 def test_every_reason_is_listed_once():
-    assert sorted(re.findall(r"^\| `(.+?)` \|", page("reasons.md"), re.MULTILINE)) == sorted(Reason)
+    reasons = page("reasons.md").partition("## Events")[0]
+    assert sorted(re.findall(r"^\| `(.+?)` \|", reasons, re.MULTILINE)) == sorted(Reason)
+
+
+def first_column(table):
+    return {name for cell in re.findall(r"(?m)^\| (.*?) \|", table) for name in re.findall(r"`(.+?)`", cell)}
+
+
+def test_every_chart_value_is_listed():
+    values = yaml.safe_load((DOCS.parent / "charts/cardledger/values.yaml").read_text())
+    assert first_column(page("chart.md").partition("## Rights")[0]) == values.keys()
+
+
+def test_every_command_is_listed_with_its_flags():
+    commands, common = page("commands.md").split("## Which service answers")
+    rows = re.findall(r"(?m)^\| `([\w-]+)` \|.*\|(.*)\|$", commands)
+    assert {name: set(re.findall(r"`(.+?)`", flags)) for name, flags in rows} == {
+        name: {each.opts[0] for each in command.params if each.opts[0][0] == "-"} - first_column(common)
+        for name, command in get_command(app).commands.items()
+    }
 
 
 def test_reasons_are_read_back_from_refusals():

@@ -328,7 +328,7 @@ def test_every_finding_has_a_case_and_a_row_in_the_docs():
     modules = (hami_release, neighbours, nodes, pods, quotas, report, teams)
     findings = {each for module in modules for each in vars(module).values() if isinstance(each, Finding)}
     assert findings == {case[0] for case in CASES} | {report.GARBLED}
-    page = (Path(__file__).parents[3] / "docs" / "moving-from-hami.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/hami.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| (Blocker|Warning) \|", page, re.MULTILINE)
     assert sorted(rows) == sorted((each.code, each.severity.title()) for each in findings)
 

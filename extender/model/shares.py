@@ -1,7 +1,7 @@
 """Amounts in cards of a model, as teams count them. A share of a card counts for its part."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 
 # Amounts are whole millionths of a card, so that what is added and later taken away leaves nothing.
@@ -23,7 +23,12 @@ def matches(key: str, model: str) -> bool:
     return key.lower() == ALL_MODELS or words_of(key) <= words_of(model)
 
 
-def added(parts: Iterable[tuple[str, int]]) -> Shares:
+def added(parts: Sequence[tuple[str, int]]) -> Shares:
+    # Every booking comes through here, nearly always with one model.
+    if len(parts) == 1 and parts[0][1]:
+        return (parts[0],)
+    if len(parts) == 2 and parts[0][0] == parts[1][0]:
+        return ((parts[0][0], amount),) if (amount := parts[0][1] + parts[1][1]) else ()
     by_model: dict[str, int] = {}
     for model, amount in parts:
         by_model[model] = by_model.get(model, 0) + amount

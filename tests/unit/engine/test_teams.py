@@ -5,13 +5,16 @@ from collections import Counter
 
 import pytest
 
+from dev import dra
 from dev.fleet import STOCK, stock_node
 from dev.objects import card, gpu_pod, guarantee, in_group, node, with_metadata
 from extender.engine.events import ObjectSeen, PastUseRead
 from extender.engine.work import finish
+from extender.explain.card_time import CardTime
 from extender.model import kube
 from extender.model.errors import InputError
 from extender.model.settings import parse_settings
+from tests.unit.engine.test_claims import Claiming
 from tests.unit.ledgers import quota
 from tests.unit.queueing import CARD, Busy, cards, job, on, owned
 
@@ -73,6 +76,20 @@ def test_a_cap_holds_on_a_node_of_two_models_on_stock_nodes_and_beside_a_quota()
     cluster = Busy(stock_node("s", 4), stockNodeSelector=STOCK, teams={"t": team("default", all={"cap": 3})})
     cluster.add(gpu_pod("two", gpus=2), gpu_pod("more", gpus=2), gpu_pod("one", gpus=1))
     assert cluster.started.keys() == {"two", "one"}
+
+
+def test_cards_under_dra_are_capped_reclaimed_and_counted_in_card_hours():
+    teams = {"t": team("default", all={"cap": 2}), "u": team("lab", all={"guarantee": 2})}
+    pods = [dra.claiming(f"p{at}", "one") for at in range(3)]
+    templates = [dra.template("one", dra.request(), namespace=name) for name in ("default", "lab")]
+    cluster = Claiming(dra.dra_node("n"), dra.nvidia_slice("n", 3), *templates, *pods, teams=teams)
+    assert "would pass its team's cap" in cluster.explain("p2").summary
+    meter = CardTime(cluster.engine)
+    for now in 0, 3600:
+        finish(meter.tend(now), now)
+    assert [(account[0], seconds) for account, seconds in meter.totals.today.items()] == [("t", 7200)]
+    cluster.add(*(dra.claiming(f"owed{at}", "one", namespace="lab") for at in range(2)), wait=60)
+    assert (len(cluster.evicted), cluster.node_of("owed0"), cluster.node_of("owed1")) == (1, "n", "n")
 
 
 def test_a_group_over_its_cap_on_one_model_takes_another_or_is_told_of_the_cap():

@@ -76,6 +76,8 @@ function groupDetail(group) {
 
 function explanation(told) {
   const place = (title, where) => where && section([title, nodeLink(where.node)], cardDetails(where.cards));
+  // The reservation says it already.
+  const isReserved = told.turn?.reservedOn.length > 0 && told.nextStep?.includes("reserved for it");
   const said = (text) => prose(text, told);
   const refusals = told.refusals.map((each) =>
     h(
@@ -90,7 +92,7 @@ function explanation(told) {
     null,
     h("p.summary", null, said(told.summary)),
     reservation(told.turn),
-    told.nextStep && h("p.next", null, h("b", null, "Next: "), said(told.nextStep)),
+    told.nextStep && !isReserved && h("p.next", null, h("b", null, "Next: "), said(told.nextStep)),
     list("What would make it fit", told.remedies.filter((each) => each !== told.nextStep).map(said)),
     list("Asks for", told.asks),
     place(told.state === "bound" ? "Bound to " : "Held on ", told.place),

@@ -1,6 +1,6 @@
 // Says, always in view, when what the page shows may be out of date.
 
-import { probe } from "./api.js";
+import { abandonReads, probe } from "./api.js";
 import { draw } from "./dom.js";
 
 const PROBE_MS = 2000;
@@ -26,6 +26,8 @@ export async function watchFreshness(onRecovery) {
     const before = probed;
     probed = await probe();
     refreshed = probed ?? refreshed;
+    // A read may hang through a failover, and its panel is then to say so.
+    if (probed && !before) abandonReads();
     if (before && !probed) onRecovery();
     mark();
   }

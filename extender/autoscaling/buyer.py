@@ -22,6 +22,8 @@ _QUIET_SECONDS = 60
 # In times `timeouts.scaleUp`.
 _REST = BackOff(1, 4)
 _REFUSED_SECONDS = 60
+# kube-scheduler has retried a pod several times by then.
+_UNOFFERED_SECONDS = 180
 
 
 class _Rest(NamedTuple):
@@ -39,6 +41,8 @@ class _Book:
     asked: int = 0
     # By pod UID: when a node was first asked for on its behalf.
     first_asked: dict[str, float] = field(default_factory=dict)
+    # By pod UID: an empty node that it fits, and since when.
+    fits_since: dict[str, tuple[str, float]] = field(default_factory=dict)
     # By pod UID, and under None for all pods: until when the pool is not asked, and how often that was so.
     rests: dict[str | None, _Rest] = field(default_factory=dict)
     failures: dict[str | None, int] = field(default_factory=dict)
@@ -54,7 +58,7 @@ class Buyer:
 
     def stand_by(self) -> NodesCounted:
         self._books, self._demand, self._is_new_term = {}, None, True
-        return NodesCounted((), {})
+        return NodesCounted(())
 
     def review(
         self, asking_since: Mapping[str, float], now: float
@@ -70,6 +74,7 @@ class Buyer:
             # More is asked for only once two counts agree, since a pod may be just about to get its place.
             book.asked, book.counted = min(len(lack.new), max(book.asked, book.counted)), len(lack.new)
             self._follow(lack, book, now)
+            self._watch_for_unoffered(lack, book, now)
             coming = sorted(lack.taken & pool.starting.keys())
             if book.since is None or not (book.asked or coming):
                 continue
@@ -78,7 +83,7 @@ class Buyer:
             if book.asked:
                 placeholders[pool.name] = placeholders_for(pool, book.asked, book.since, engine.settings)
         self._is_new_term = False
-        return NodesCounted(scale_ups, demand.passed_over, demand.kept), placeholders
+        return NodesCounted(scale_ups, demand.passed_over, demand.setbacks, demand.kept), placeholders
 
     @property
     def awaits_second_count(self) -> bool:
@@ -131,6 +136,17 @@ class Buyer:
                 )
                 self._rest(book, uid, cause, now)
                 book.asked = book.counted = 0
+
+    def _watch_for_unoffered(self, lack: Lack, book: _Book, now: float) -> None:
+        """Only kube-scheduler judges volumes. Such a pod would have node after node bought and removed."""
+        known = {uid: (name, now) for uid, name in lack.fitting.items()} | book.fits_since
+        waiting, empty = self._engine.waiting, lack.pool.empty
+        book.fits_since = {uid: fit for uid, fit in known.items() if uid in waiting and fit[0] in empty}
+        for uid, (name, since) in book.fits_since.items():
+            if now >= since + _UNOFFERED_SECONDS and uid in lack.fitting and uid not in book.rests:
+                self._rest(
+                    book, uid, f"kube-scheduler does not offer it {name} of pool {lack.pool.name}.", now
+                )
 
     def _rest(self, book: _Book, uid: str | None, cause: str, now: float) -> None:
         book.failures[uid] = book.failures.get(uid, 0) + 1

@@ -12,7 +12,6 @@ from extender.explain.capacity.pools import Pool, read_pools
 from extender.explain.capacity.purchase import nodes_needed
 from extender.explain.capacity.shapes import new_node
 from extender.explain.capacity.waiters import find_waiters
-from extender.ledger.allocation import Kind
 from extender.model.node import NodeFacts
 from extender.model.request import Request
 from extender.model.rules import node_rules
@@ -38,13 +37,16 @@ class Lack:
     # The existing nodes that all those would take; and the sound ones that would stand empty even so.
     taken: set[str] = field(default_factory=set)
     idle: list[str] = field(default_factory=list)
+    # By UID, the pods that fit one of its empty nodes already, and that node.
+    fitting: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class Demand:
     lacks: list[Lack]
-    # By UID, each other waiting pod, with what keeps the pools that it would fit from growing.
-    passed_over: dict[str, str]
+    # These three are as in `NodesCounted`.
+    passed_over: set[str]
+    setbacks: dict[str, str]
     kept: set[str]
 
 
@@ -61,8 +63,11 @@ def count_demand(
     pools = yield from read_pools(cluster.engine if cluster else engine, created, rules, last_shapes, now)
     lacks = [Lack(pool) for pool in pools]
     if cluster is None:
-        return Demand(lacks, dict.fromkeys(causes, ""), set())
-    yield from cluster.settle()
+        return Demand(lacks, set(causes), {}, set())
+    started = yield from cluster.settle()
+    places = {pod.uid: cluster.engine.ledger.allocations[pod.uid].node for pod in started}
+    for lack in lacks:
+        lack.fitting = {uid: name for uid, name in places.items() if name in lack.pool.empty}
     left = list(cluster.engine.waiting.values())
     for facts in (facts for pool in pools for facts in pool.starting.values()):
         cluster.put_node(facts)
@@ -79,19 +84,15 @@ def count_demand(
         yield from _attribute(cluster, lack, jobs)
     served = {uid for lack in lacks for uid in lack.pods}
     placed = cluster.engine.ledger.allocations
-    others = {
-        uid: "" if uid in placed else " ".join(each) for uid, each in causes.items() if uid not in served
+    setbacks = {
+        uid: " ".join(each) for uid, each in causes.items() if each and (uid in served or uid not in placed)
     }
-    awaited = {placed[each.uid].node for job in jobs for each in job if each.uid in placed}
     young = now - engine.settings.timeouts.scale_up - _RETRY_SECONDS
-    kept = {
-        node.name
-        for lack in lacks
-        for node in lack.pool.nodes
-        if node.name in lack.taken or (node.name in awaited and created.get(node.name, 0) > young)
-        if not any(each.uses and each.kind is Kind.BOUND for each in node.allocations.values())
-    }
-    return Demand(lacks, others, kept)
+    kept = {name for lack in lacks for name in lack.taken & lack.pool.empty}
+    for lack in lacks:
+        awaited = (name for uid, name in lack.fitting.items() if not objection(lack.pool.name, uid))
+        kept.update(name for name in awaited if created.get(name, 0) > young)
+    return Demand(lacks, causes.keys() - served, setbacks, kept)
 
 
 def _asks_for_cards(entry: PendingPod) -> bool:

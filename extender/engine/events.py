@@ -93,8 +93,10 @@ class ScaleUp(Struct, frozen=True):
 
 class NodesCounted(Struct, frozen=True):
     scale_ups: Sequence[ScaleUp]
-    # By UID, the other pods that waited then: why no node is coming, or "" if none is needed or would help.
-    passed_over: Mapping[str, str]
+    # The UIDs of the other pods that waited then.
+    passed_over: Collection[str] = ()
+    # By UID: why a pool that the pod would fit is not asked, whether or not a later one is.
+    setbacks: Mapping[str, str] = {}
     # The pools' empty nodes on which waiting pods count.
     kept: Collection[str] = ()
 

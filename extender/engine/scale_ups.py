@@ -20,9 +20,10 @@ _COUNT_SECONDS = 120
 @dataclass
 class ScaleUps(Part):
     current: Sequence[ScaleUp] = ()
-    # By pod UID: the scale-up that it waits for; or else why there is none, where a pool could have helped.
+    # By pod UID, the scale-up that it waits for. The next three are as in `NodesCounted`.
     by_uid: Mapping[str, ScaleUp] = field(default_factory=dict)
-    passed_over: Mapping[str, str] = field(default_factory=dict)
+    passed_over: Collection[str] = ()
+    setbacks: Mapping[str, str] = field(default_factory=dict)
     kept: Collection[str] = ()
     # By node: when it was created.
     created: dict[str, float] = field(default_factory=dict)
@@ -48,14 +49,14 @@ class ScaleUps(Part):
                 message = f"asked the autoscaler for {counted(each.missing, 'node')} of pool {each.pool}"
                 self._emit(Decision(NODES_ASKED_FOR, new, message, count=not before.get(each.pool)))
         news: dict[str, list[str]] = {}
-        for uid, cause in event.passed_over.items():
-            if cause and cause != self.passed_over.get(uid):
+        for uid, cause in event.setbacks.items():
+            if cause != self.setbacks.get(uid):
                 news.setdefault(cause, []).append(uid)
-        known = set(self.passed_over.values())
+        known = set(self.setbacks.values())
         for cause, uids in news.items():
             self._emit(Decision(NODES_NOT_COMING, self._waiting(uids), cause, count=cause not in known))
         self.current, self.passed_over, self._counted_at = event.scale_ups, event.passed_over, now
-        self.kept = event.kept
+        self.setbacks, self.kept = event.setbacks, event.kept
         self.by_uid = {uid: each for each in event.scale_ups for uid in each.pods}
 
     def awaits_node(self, job: Job, now: float) -> bool:

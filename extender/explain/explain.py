@@ -131,7 +131,7 @@ def _explain_pending(engine: EngineView, entry: PendingPod, now: float, *, brief
     if (queue := engine.lock_queue_of(entry.uid)) is not None:
         explanation = _with_place(explanation, queue, queue.ahead_of(pod), now)
     if explanation.state == "waiting" and (scale_up := scale_up_for(engine, entry.uid)):
-        notes = [scale_up] * (entry.uid not in engine.scale_ups.by_uid) + explanation.notes
+        notes = [*filter(None, [engine.scale_ups.setbacks.get(entry.uid)]), *explanation.notes]
         explanation = replace(explanation, scale_up=scale_up, notes=notes)
     if explanation.state == "waiting" and not brief:
         explanation = replace(explanation, next_step=next_step(engine, entry, explanation))

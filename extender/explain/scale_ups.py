@@ -15,7 +15,7 @@ def asked_report(scale_up: ScaleUp, starts: list[str]) -> Asked:
 def scale_up_for(engine: EngineView, uid: str) -> str | None:
     """Which nodes are coming for the pod and the others that wait, or why none is."""
     if (scale_up := engine.scale_ups.by_uid.get(uid)) is None:
-        return engine.scale_ups.passed_over.get(uid) or None
+        return engine.scale_ups.setbacks.get(uid)
     asked = asked_report(scale_up, [])
     starting = f" {listed(asked.starting)} {'is' if len(asked.starting) == 1 else 'are'} starting."
     said = f"{counted(asked.count, 'node')} of pool {asked.pool}, asked for since {asked.since}."
@@ -23,4 +23,4 @@ def scale_up_for(engine: EngineView, uid: str) -> str | None:
 
 
 def setbacks(engine: EngineView) -> list[str]:
-    return list(dict.fromkeys(filter(None, engine.scale_ups.passed_over.values())))
+    return list(dict.fromkeys(engine.scale_ups.setbacks.values()))

@@ -202,6 +202,9 @@ async def test_a_pool_that_gives_nothing_is_given_up_on_time_across_a_restart(st
     assert [each["metadata"]["uid"] for each in placeholders(story)] == before
     await story.wait(30)
     assert (bought(story), bought(story, "spare")) == (0, 2)
+    told = await story.replica.explain("share-4")
+    assert ("pool=spare" in told.next_step, "pool=l4 gave no usable" in told.notes[0]) == (True, True)
+    assert "pool=l4 gave no usable" in story.events("NodesNotComing")["share-4"]
     await story.wait(75)
     assert bought(story, "spare") == 2
     await story.wait(40)
@@ -226,6 +229,22 @@ async def test_nodes_in_the_wrong_racks_are_not_bought_again_and_again(story):
     await story.add(*(of_pool(f"n{at}", CARD, CARD, block="a", rack=f"r{at}") for at in range(2)), wait=20)
     assert not placeholders(story)
     assert "a rack rules out" in (await story.replica.explain("share-0")).scale_up
+
+
+@told
+async def test_a_pod_that_kube_scheduler_keeps_from_the_new_node_moves_on_to_the_next_pool(story):
+    """As when its volume is in another zone."""
+    await story.start(node_pools=(pool(), pool("spare")))
+    story.scheduler.paused = True
+    await story.add(
+        *shares(1, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]), wait=6
+    )
+    assert bought(story) == 1
+    await story.add(of_pool("wrong-zone", CARD, CARD), wait=220)
+    assert not guards_of(story.nodes["wrong-zone"], NODE_GUARDS)
+    story.cluster.delete(NODES, None, "wrong-zone")
+    await story.wait(10)
+    assert (bought(story), bought(story, "spare")) == (0, 1)
 
 
 @told

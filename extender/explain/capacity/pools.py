@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -36,6 +37,11 @@ class Pool:
     @property
     def name(self) -> str:
         return str(self.spec)
+
+    @cached_property
+    def empty(self) -> set[str]:
+        """The nodes on which no GPU pod runs."""
+        return {node.name for node in self.nodes if not _is_in_use(node)}
 
 
 def read_pools(
@@ -82,11 +88,14 @@ def _fresh(pool: Pool, number: int) -> NodeFacts:
     return new_node(pool.shapes[0], -1 - number)
 
 
+def _is_in_use(node: NodeState) -> bool:
+    return any(each.uses and each.kind is Kind.BOUND for each in node.allocations.values())
+
+
 def _is_starting(node: NodeState, facts: NodeFacts, fresh: NodeFacts) -> bool:
     keys = {each.key for each in facts.taints if each.effect != "PreferNoSchedule"}
-    is_in_use = any(each.uses and each.kind is Kind.BOUND for each in node.allocations.values())
     is_closed = facts.cards_refusal is not None or bool(keys - {each.key for each in fresh.taints})
-    return is_closed and not is_in_use and keys.isdisjoint(_CLOSING_TAINTS)
+    return is_closed and not _is_in_use(node) and keys.isdisjoint(_CLOSING_TAINTS)
 
 
 def _started(facts: NodeFacts, fresh: NodeFacts) -> NodeFacts:

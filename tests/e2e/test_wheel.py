@@ -60,7 +60,7 @@ async def test_an_installed_wheel_schedules_a_pod_and_runs_each_command(start, t
             ["--version"],
             ["scheduler-config", f"--url={demo.url}"],
             ["explain", "research/sweep", f"--url={demo.url}"],
-            *([each, f"--url={demo.url}"] for each in ("top", "plan", "settings")),
+            *([each, f"--url={demo.url}"] for each in ("top", "plan", "settings", "teams", "usage")),
             ["check", dump],
             ["replay", *trace],
             ["simulate", *trace, "--html=waits.html"],

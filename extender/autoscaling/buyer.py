@@ -37,7 +37,7 @@ class _Book:
 
     since: float | None = None
     # At the last count, and as asked for then.
-    counted: int = 0
+    lacking: int = 0
     asked: int = 0
     # By pod UID: when a node was first asked for on its behalf.
     first_asked: dict[str, float] = field(default_factory=dict)
@@ -70,9 +70,9 @@ class Buyer:
             pool, book = lack.pool, self._books.setdefault(lack.pool.name, _Book())
             self._last_shapes[pool.name] = pool.shapes
             if self._is_new_term and (since := asking_since.get(pool_key(pool.name, engine.settings))):
-                book.since, book.counted = min(now, since), len(lack.new)
+                book.since, book.lacking = min(now, since), len(lack.new)
             # More is asked for only once two counts agree, since a pod may be just about to get its place.
-            book.asked, book.counted = min(len(lack.new), max(book.asked, book.counted)), len(lack.new)
+            book.asked, book.lacking = min(len(lack.new), max(book.asked, book.lacking)), len(lack.new)
             self._follow(lack, book, now)
             self._watch_for_unoffered(lack, book, now)
             coming = sorted(lack.taken & pool.starting.keys())
@@ -87,7 +87,7 @@ class Buyer:
 
     @property
     def awaits_second_count(self) -> bool:
-        return any(book.counted > book.asked for book in self._books.values())
+        return any(book.lacking > book.asked for book in self._books.values())
 
     def refused(self, pool: str, cause: str, now: float) -> None:
         """The API server will not take the pool's placeholders."""
@@ -127,7 +127,7 @@ class Buyer:
         if lack.new and now >= max(book.since, newest) + patience and not pool.starting:
             cause = f"Pool {pool.name} gave no usable node in {patience:g} s: it may be at its limit, or the "
             self._rest(book, None, f"{cause}cloud may have none.", now)
-            book.since, book.asked, book.counted = None, 0, 0
+            book.since, book.asked, book.lacking = None, 0, 0
         for uid in lack.lacking if lack.idle else ():
             # Creation times are whole seconds.
             if in_vain := [name for name in lack.idle if created.get(name, 0) >= int(book.first_asked[uid])]:
@@ -135,7 +135,7 @@ class Buyer:
                     f"Pool {pool.name} gave {listed(in_vain)}, which a volume, a zone or a rack rules out."
                 )
                 self._rest(book, uid, cause, now)
-                book.asked = book.counted = 0
+                book.asked = book.lacking = 0
 
     def _watch_for_unoffered(self, lack: Lack, book: _Book, now: float) -> None:
         """Only kube-scheduler judges volumes. Such a pod would have node after node bought and removed."""

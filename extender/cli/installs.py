@@ -48,7 +48,8 @@ class Install:
         self._scheduler = ""
         # On a thread of its own, so that commands need not be coroutines.
         self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
 
     def __str__(self) -> str:
         return f"the install {quoted(self._scheduler)}"
@@ -90,6 +91,8 @@ class Install:
         if self._cluster is not None:
             self._wait_for(self._cluster.close())
         self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
 
     async def _ask_leader(self, path: str, patience: float) -> Reply:
         """A standby declines, and between two leaders nobody answers."""

@@ -184,6 +184,7 @@ async def test_the_forecast_is_the_allocators_choice(start, seed):
                 # By the allocator itself, and not by us.
                 assert "1 cannot allocate all claims" in said, about
             else:
+                assert "nodes are available" not in said, about
                 await cluster.bound(pod)
                 assert [each["device"] for each in results_of(await claim_of(pod))] == devices, about
             tally["refused" if devices is None else "allocated"] += 1

@@ -1,5 +1,6 @@
 """`explain` beside the real kube-scheduler."""
 
+from dev.cluster import why_waiting
 from dev.objects import container, gpu_pod, name_of, node, pod
 from dev.polling import eventually
 
@@ -16,10 +17,13 @@ async def test_following_the_explanation_starts_the_pod(start):
 
     async def explained():
         told = await cluster.service.get("/api/v1/explain/default/wide")
-        assert any("free ports" in note for note in told["notes"])
+        assert len(told["refusals"]) == 2
         return told
 
+    await eventually(lambda: "free ports" in why_waiting(cluster.pod("wide")))
     told = await eventually(explained)
+    # kube-scheduler's message would only repeat the refusals.
+    assert not any("free ports" in note for note in told["notes"])
     assert "needs 9000 MiB; the most free on one card is 4000, on n1" in told["summary"]
     assert {each["reason"]: each["examples"] for each in told["refusals"]} == {
         "CardInsufficientMemory": ["n1"],

@@ -33,9 +33,10 @@ async def failure(kubeconfig, *flags):
         subprocess.run, command, capture_output=True, text=True, timeout=START_SECONDS
     )
     assert done.returncode == 1
-    lines = done.stderr.splitlines()
-    assert len(lines) == 1, done.stderr
-    return lines[0]
+    *logged, last = done.stderr.splitlines()
+    # Kinds that it can do without are listed meanwhile.
+    assert all("a kind of object" in line for line in logged), done.stderr
+    return last
 
 
 @pytest.mark.parametrize(

@@ -362,7 +362,7 @@ def test_exactly_the_kinds_that_are_on_may_be_read(ignored):
     rights = render({"settings": {"ignoredWorkloads": ignored}}).rights
     core = ("", "policy", "batch", "coordination.k8s.io", "admissionregistration.k8s.io")
     core += ("apiregistration.k8s.io", "authentication.k8s.io", "authorization.k8s.io")
-    core += ("rbac.authorization.k8s.io",)
+    core += ("rbac.authorization.k8s.io", "resource.k8s.io")
     assert {right for right in rights if right[1] not in core} == {
         (verb, resource.api.split("/")[1], resource.plural, None)
         for each in WORKLOADS.values()

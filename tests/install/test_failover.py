@@ -76,8 +76,11 @@ async def test_card_time_goes_on_from_where_a_killed_replica_left_it(api, kubele
     async def is_counted_past(moment: float) -> bool:
         return await counted_to() > moment
 
-    started = time.time()
-    await eventually(lambda: is_counted_past(started))
+    # The count begins with the first leader's first write.
+    await eventually(counted_to)
+    running_by = time.time()
+    await eventually(lambda: is_counted_past(running_by))
+    first = await stored()
     replica.processes["extender"].kill()
     left_at = await counted_to()
     replica.start("extender")
@@ -93,7 +96,8 @@ async def test_card_time_goes_on_from_where_a_killed_replica_left_it(api, kubele
     await release.uninstall()
     kept = await stored()
     ((team, _, _, seconds),) = kept["seconds"]
-    assert seconds == pytest.approx(min(kept["countedTo"] - started, kept["countedTo"] % 86400) / 2, abs=2)
+    in_all = sum(each[-1] for each in first["seconds"]) + (kept["countedTo"] - first["countedTo"]) / 2
+    assert seconds == pytest.approx(min(in_all, kept["countedTo"] % 86400 / 2), abs=0.1)
     assert kept["pastUse"][team] > 0
 
 

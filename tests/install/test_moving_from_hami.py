@@ -148,7 +148,10 @@ async def test_canary_switch_and_rollback(api, kubelet, release):
     await release.uninstall()
     after = await api.get("Pod", "veteran")
     assert (after["spec"], after["status"]) == (veteran["spec"], veteran["status"])
-    assert after["metadata"]["annotations"] == veteran["metadata"]["annotations"]
+    assert after["metadata"]["annotations"] == veteran["metadata"]["annotations"] | {
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "karpenter.sh/do-not-disrupt": "true",
+    }
     assert set(auditor.removals) == {"gated"}
     assert not auditor.complaints
 

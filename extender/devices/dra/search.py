@@ -9,7 +9,7 @@ from extender.devices.allocator import Search, lone_ask_refusal
 from extender.devices.dra.cards import DraAsk, DraCard, DraUse, taken_of
 from extender.devices.dra.rule import Taken, amounts, demand, is_selected, may_repeat, usable, with_one_more
 from extender.devices.dra.seating import as_allocated
-from extender.model.dra import Attribute, Consumed, Device, Layout, Option
+from extender.model.dra import Attribute, Constraint, Consumed, Device, Layout, Option
 from extender.model.grants import Grant, Grants, peak_use
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import ContainerRole, Request
@@ -169,6 +169,9 @@ class FirstFit(Search):
 
     def _first(self, taken: list[Taken]) -> Picks | None:
         self._taken, self._picks = taken, Picks()
+        # What 1.34's allocator refused and forgot to give back: by constraint and ask, and by order.
+        self._left_in: dict[tuple[Constraint, int], Device] = {}
+        self._left_taken: set[int] = set()
         if sum(ask.count for ask in self._asks) > _MOST_DEVICES:
             return None
         return self._picks if self._meet(0) else None
@@ -192,6 +195,10 @@ class FirstFit(Search):
             return self._meet(done + 1)
         option, chosen = self._picks[done]
         repeats = may_repeat(option) and any(each.device.is_shared for each in free)
+        if option.minor_version == 34 and free and not repeats:
+            # What it leaves behind depends on every order that it tries.
+            numbers = range(len(chosen), len(chosen) + count)
+            repeats = not all(self._passes_on_1_34(option, free[0].device, each) for each in numbers)
         for at in range(len(free) if repeats else len(free) - count + 1):
             self._steps += 1
             if self._steps > _MOST_STEPS:
@@ -200,7 +207,12 @@ class FirstFit(Search):
             if (after := self._with(each)) is None or not self._is_allowed(option, each.device):
                 continue
             if option.minor_version == 34 and not self._passes_on_1_34(option, each.device, len(chosen)):
+                self._left_in |= {(one, done): each.device for one in option.constraints}
+                self._left_taken |= set() if each.device.is_shared else {each.order}
                 continue
+            for one in option.constraints:
+                if one.is_distinct:
+                    self._left_in.pop((one, done), None)
             before, self._taken[each.position] = self._taken[each.position], after
             chosen.append(each)
             rest = free if repeats else free[at + 1 :]
@@ -226,15 +238,15 @@ class FirstFit(Search):
         taken, reason = with_one_more(
             self._layouts[each.position], self._taken[each.position], each.at, each.consumed
         )
-        return None if reason else taken
+        return None if reason or each.order in self._left_taken else taken
 
     def _is_allowed(self, option: Option, device: Device) -> bool:
         for constraint in option.constraints:
             value = _attribute(device, constraint.attribute)
-            bound = (
-                each for other, chosen in self._picks if constraint in other.constraints for each in chosen
-            )
-            is_equal = (_attribute(each.device, constraint.attribute) == value for each in bound)
+            picked = (chosen for other, chosen in self._picks if constraint in other.constraints)
+            bound = [each.device for chosen in picked for each in chosen]
+            bound += (each for (one, _), each in self._left_in.items() if one == constraint)
+            is_equal = (_attribute(each, constraint.attribute) == value for each in bound)
             if constraint.is_distinct and option.minor_version == 34:
                 # That allocator compares the values' addresses, which are equal only on one device.
                 is_equal = (each.order == device.order for each in bound)

@@ -39,12 +39,12 @@ _NOUNS = {Unit.CARD: "whole card", Unit.INSTANCE: "fixed MIG instance", Unit.REP
 
 
 class PoolCard(Card, frozen=True):
-    pool: str = ""
+    offered_as: str = ""
     unit: Unit = Unit.CARD
 
     @property
     def booked_as(self) -> str:
-        return self.pool
+        return self.offered_as
 
     @property
     def whole_memory(self) -> int:
@@ -56,16 +56,18 @@ class PoolCard(Card, frozen=True):
 
     def use_of(self, devices: int) -> CardUse:
         """A replica counts as an equal part of its card."""
-        return CardUse(self.pool, devices * self.whole_memory, devices * (self.cores // self.slots), devices)
+        return CardUse(
+            self.offered_as, devices * self.whole_memory, devices * (self.cores // self.slots), devices
+        )
 
 
 class _Reporter(Reporter[PoolCard]):
     def on_cards(self, uses: Sequence[CardUse]) -> Iterator[tuple[int, int, CardUse]]:
         """The pods are dealt to the cards in order, as nobody knows which they have."""
         node = self.node
-        places: dict[str, list[int]] = {card.pool: [] for card in node.cards}
+        places: dict[str, list[int]] = {card.offered_as: [] for card in node.cards}
         for position, card in enumerate(node.cards):
-            places[card.pool] += [position] * node.loads[position].slots
+            places[card.offered_as] += [position] * node.loads[position].slots
         for at, first, use in super().on_cards(uses):
             # A reservation overlaps its victims, so there may be too few.
             taken = Counter(places[use.uuid][: use.slots] or [first])
@@ -73,17 +75,17 @@ class _Reporter(Reporter[PoolCard]):
             yield from ((at, position, node.cards[position].use_of(n)) for position, n in taken.items())
 
     def card_fields(self, card: PoolCard, position: int) -> dict[str, Any]:
-        return {"unit": card.unit, "resource": card.pool}
+        return {"unit": card.unit, "resource": card.offered_as}
 
     def gauges(self) -> Counter[tuple[str, ...]]:
         gauges = Counter[tuple[str, ...]]()
         for card, load in zip(self.node.cards, self.node.loads, strict=True):
-            gauges["stock_devices", card.pool, card.unit.value, "booked"] += load.slots
-            gauges["stock_devices", card.pool, card.unit.value, "free"] += card.slots - load.slots
+            gauges["stock_devices", card.offered_as, card.unit.value, "booked"] += load.slots
+            gauges["stock_devices", card.offered_as, card.unit.value, "free"] += card.slots - load.slots
         return gauges
 
     def describe(self, card: PoolCard, use: CardUse) -> str:
-        return f"{counted(use.slots, _NOUNS[card.unit])} ({card.pool}), chosen by the kubelet"
+        return f"{counted(use.slots, _NOUNS[card.unit])} ({card.offered_as}), chosen by the kubelet"
 
     def lack(self, card: PoolCard, ask: Ask, request: Request) -> list[str]:
         free, needed = devices_for(self.node, ask, request), counted(ask.count, _NOUNS[card.unit])
@@ -109,7 +111,7 @@ class Pools(Allocator[PoolCard]):
         """Spreads each pool's devices evenly over its cards, as the plugin gives replicas out."""
         for use in uses:
             left = node.host_used.get(use.uuid, 0)
-            pool = [at for at, card in enumerate(node.cards) if card.pool == use.uuid]
+            pool = [at for at, card in enumerate(node.cards) if card.offered_as == use.uuid]
             for done, at in enumerate(sorted(pool, key=lambda at: (node.cards[at].slots, -at))):
                 card = node.cards[at]
                 taken = min(card.slots, left // (len(pool) - done))
@@ -128,7 +130,7 @@ class Pools(Allocator[PoolCard]):
         if card.closed is not None:
             return card.closed
         named = request.card_filter
-        if card.pool != (ask.resource or NVIDIA_GPU) or (
+        if card.offered_as != (ask.resource or NVIDIA_GPU) or (
             named and not named.accepts_kind(card.model, card.mode)
         ):
             return Reason.CARD_TYPE

@@ -155,7 +155,7 @@ def _pool(node: str, labels: Mapping[str, str], resource: str, units: int, first
             cores=min(cores * slots // replicas, MAX_CARD_AMOUNT),
             slots=slots,
             mode="stock",
-            pool=resource,
+            offered_as=resource,
             unit=unit,
         )
         for at, slots in enumerate(shares)

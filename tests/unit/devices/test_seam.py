@@ -19,13 +19,14 @@ from tests.unit.ledgers import hold, judge, placer_of
 
 PACKAGE = Path(extender.__file__).parent
 # What only one kind of card, or its uses, has.
-FIELDS = {"in_units", "is_stock", "pool", "profiles", "instances", "counted", "stock_node_selector"}
+FIELDS = {"in_units", "is_stock", "offered_as", "profiles", "instances", "counted", "stock_node_selector"}
 NAMES = {"mig", "stock", "hami-mig", "pools", "shares"}
 MODULES = ("extender.devices.hami.mig", "extender.devices.stock.allocator")
 # They define those fields, or draw the API's reports.
 EXEMPT = {"model/grants.py", "model/settings.py", "cli/usage_table.py"}
 # `Allocator.is_additive` chooses between arithmetic and the general way, which gives the same answers.
 SHORTCUTS = {"ledger/columns.py", "placement/pack/policy.py", "engine/reservations/blockers.py"}
+SHORTCUTS |= {"engine/eviction/candidates.py", "placement/node_eviction.py"}
 
 
 def questions(text, *, may_take_shortcuts=False):
@@ -47,7 +48,7 @@ def questions(text, *, may_take_shortcuts=False):
     "line",
     [
         "if node.is_stock: pass",
-        "x = 1 if card.pool else 2",
+        "x = 1 if card.offered_as else 2",
         "x = all(use.instances for use in uses) and [1 for use in uses if use.instances]",
         "x = card.mode != 'mig'",
         "x = not node.allocator.is_additive",

@@ -116,10 +116,13 @@ controller-test: $(VENV)/.dev
 	$(BIN)/python -c 'from dev.binaries import binary; binary("etcd")'
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/workloads $(ARGS)'
 
-.PHONY: packing packing-churn queueing mig-placement
+.PHONY: packing packing-churn queueing fair-turns mig-placement
 
 queueing: $(VENV)/.dev
 	$(BIN)/python -m loadtest.queueing $(ARGS)
+
+fair-turns: $(VENV)/.dev
+	$(BIN)/python -m loadtest.fair_turns $(ARGS)
 
 packing-churn: $(VENV)/.dev
 	$(BIN)/python -m loadtest.churn_packing

@@ -56,6 +56,8 @@ async def _unfinished(api: Api, settings: Json, services: Sequence[Service]) -> 
     slices, claims = list[Json](), list[Json]()
     if any(map(is_dra, nodes)):
         slices, claims = await api.items("ResourceSlice"), await api.items("ResourceClaim")
+    # A bind that is cut off leaves its claim allocated, and only the garbage collector would end that.
+    allocated = {f"claim/{records.key_of(each)}" for each in claims if dra_recount.results_of(each)}
     # Cards drain for as long as their job waits, and are no room for the others.
     reserved: set[str] = set()
     for service in services:
@@ -64,7 +66,8 @@ async def _unfinished(api: Api, settings: Json, services: Sequence[Service]) -> 
             continue
         holds = await service.holds()
         reserved |= {hold["node"] for hold in holds if hold["kind"] == "reserved"}
-        complaints += [f"{service.name} still holds {hold}" for hold in holds if hold["kind"] != "reserved"]
+        left = (hold for hold in holds if hold["kind"] != "reserved" and hold["uid"] not in allocated)
+        complaints += [f"{service.name} still holds {hold}" for hold in left]
         differences = recount.ledger_differences(ledger := await service.nodes(), nodes, pods)
         differences += dra_recount.ledger_differences(ledger, slices, claims)
         complaints += [f"{service.name}: {difference}" for difference in differences]

@@ -36,6 +36,8 @@ _NODES_PER_ARRIVAL = 3
 # The part of the cards in use that good packing leaves free, and the weight of HAMi's node score beyond it.
 _USUAL_SLACK = 0.1
 _GATHERING = 4000
+# The tables price a gap as if any share could fill it. Where fixed units are given out, fullness counts too.
+_UNIT_GATHERING = 10
 _MOST_OPTIONS = 32
 _REMEMBERED_REQUESTS = 192
 # Added to the cost of a card that does not fit. It is finite, so that scores can be subtracted.
@@ -101,6 +103,8 @@ class Pack:
             after = np.maximum(0, free - np.float32(host.get(resource, 0)))
             cost += curve.stranded(after, gpu_after) - curve.stranded(free, free_gpu)
         idle_cpu = 0 if request.asks else TIGHTNESS * columns.idle_cpu[rows]
+        if request.asks and columns.card_states:
+            cost -= _UNIT_GATHERING * columns.usage[rows] * columns.by_state[rows]
         return idle_cpu - cost.astype(np.float64)
 
     def choose(self, node: NodeState, request: Request, options: Iterator[Grants]) -> Grants:

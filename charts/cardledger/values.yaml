@@ -25,7 +25,7 @@ resources:
   requests:
     cpu: 250m
     # The peak on 5,000 nodes and 150,000 pods, plus one call at the size limit.
-    memory: 672Mi
+    memory: 720Mi
 
 kubeScheduler:
   image:

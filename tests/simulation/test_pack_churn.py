@@ -28,3 +28,7 @@ def test_a_nearly_empty_cluster_keeps_its_nodes_free(cluster, workload):
 )
 def test_it_serves_more_on_a_full_cluster(cluster, workload):
     assert gain(cluster, workload, 1.2, seeds=1).allocation > 0
+
+
+def test_it_serves_as_much_on_full_mig_cards():
+    assert gain("MIG", "cores", 1.2, seeds=3).allocation > -0.5

@@ -372,6 +372,21 @@ def test_exactly_the_kinds_that_are_on_may_be_read(ignored):
     }
 
 
+@pytest.mark.parametrize(("settings", "verbs"), [({}, ["list", "watch"]), ({"dra": {"drivers": []}}, [])])
+def test_dras_objects_are_only_read_and_only_while_a_driver_is_named(settings, verbs):
+    rights = render({"settings": settings}).rights
+    kinds = (
+        "resourceslices",
+        "deviceclasses",
+        "resourceclaims",
+        "resourceclaimtemplates",
+        "devicetaintrules",
+    )
+    assert {right for right in rights if right[1] == "resource.k8s.io"} == {
+        (verb, "resource.k8s.io", kind, None) for kind in kinds for verb in verbs
+    }
+
+
 def test_the_charts_table_of_kinds_is_up_to_date():
     assert chart_kinds.FILE.read_text() == chart_kinds.content(), "run `make chart-kinds`"
 

@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Coroutine
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Self
 
 from dev import records
 from dev.api import Api, ApiError
@@ -14,6 +13,7 @@ from dev.dra import is_dra
 from dev.fleet import is_stock
 from dev.mirror import Mirror
 from dev.objects import BIND_PHASE, Json, annotations_of, name_of
+from dev.tasks import Tasks
 
 
 class Kubelet:
@@ -38,19 +38,15 @@ class Kubelet:
         self.plugin.lingering = self._kept
         self._stalls: dict[str, asyncio.Event] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     async def __aenter__(self) -> Self:
         await self.pods.load()
-        self._spawn(self.pods.follow())
+        self._tasks.spawn(self.pods.follow())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._tasks:
-            task.cancel()
-        for outcome in await asyncio.gather(*self._tasks, return_exceptions=True):
-            if isinstance(outcome, Exception):
-                raise outcome
+        await self._tasks.close()
 
     def know(self, *nodes: Json) -> None:
         """Tells it which plugin each node has, and in which mode."""
@@ -86,22 +82,12 @@ class Kubelet:
         """Reports that the pod has `Succeeded` or `Failed`."""
         await self._set_status(pod, {"phase": phase, "conditions": _conditions(pod, ready=False)})
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
-
-    def _forget(self, task: asyncio.Task[None]) -> None:
-        # A task that failed is kept, so that leaving the context raises its error.
-        if not task.cancelled() and not task.exception():
-            self._tasks.discard(task)
-
     def _on_pod(self, _before: Json | None, pod: Json | None) -> None:
         if pod is None or not (node_name := records.node_of(pod)):
             return
         if records.uid_of(pod) not in self._seen and records.phase_of(pod) == "Pending":
             self._seen.add(records.uid_of(pod))
-            self._spawn(self._admit(node_name, pod))
+            self._tasks.spawn(self._admit(node_name, pod))
         self._finish_deletion(pod)
 
     async def _admit(self, node_name: str, pod: Json) -> None:
@@ -175,7 +161,7 @@ class Kubelet:
         busy = uid in self._ending or uid in self._allocating or name_of(pod) in self._kept
         if records.is_terminating(pod) and records.node_of(pod) and not busy:
             self._ending.add(uid)
-            self._spawn(self._remove(pod))
+            self._tasks.spawn(self._remove(pod))
 
     async def _remove(self, pod: Json) -> None:
         # Only a force delete makes a pod vanish with no word from its kubelet. A Job may wait for that word.

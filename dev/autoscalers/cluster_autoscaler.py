@@ -47,7 +47,7 @@ class ClusterAutoscaler(StandIn):
         self._added_at = 0.0
 
     def _start(self) -> None:
-        self._spawn(self._loop())
+        self._tasks.spawn(self._loop())
 
     async def _loop(self) -> None:
         while True:
@@ -80,7 +80,7 @@ class ClusterAutoscaler(StandIn):
             for name, since in self._unneeded_since.items():
                 if now >= since + FLAGS["scale-down-unneeded-time"]:
                     self._instances[name].is_leaving = True
-                    self._spawn(self._remove(name))
+                    self._tasks.spawn(self._remove(name))
 
     def _note_examples(self, snapshot: Simulation) -> None:
         for name, node in snapshot.nodes.items():

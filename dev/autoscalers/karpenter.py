@@ -45,8 +45,8 @@ class Karpenter(StandIn):
         self._nominated_until: dict[str, float] = {}
 
     def _start(self) -> None:
-        self._spawn(self._provision())
-        self._spawn(self._disrupt())
+        self._tasks.spawn(self._provision())
+        self._tasks.spawn(self._disrupt())
 
     def _on_pod(self, before: Json | None, after: Json | None) -> None:
         def state(pod: Json | None) -> str:
@@ -133,7 +133,7 @@ class Karpenter(StandIn):
             for name in filter(self._may_go, chosen):
                 self._instances[name].is_leaving = True
                 await self._set_taint(name, _TAINT, present=True)
-                self._spawn(self._drain_and_delete(name, lambda pod: not _is_guarded(pod)))
+                self._tasks.spawn(self._drain_and_delete(name, lambda pod: not _is_guarded(pod)))
 
     def _may_go(self, name: str) -> bool:
         now, node, pods = (

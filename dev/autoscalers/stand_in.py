@@ -4,11 +4,10 @@ import asyncio
 import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from dev import records, recount
 from dev.api import Api, ApiError, collection_path
@@ -16,6 +15,7 @@ from dev.autoscalers.interface import NOT_READY, Pace, Pool
 from dev.mirror import Mirror
 from dev.objects import GPU, Json, name_of
 from dev.pod_rules import Judge
+from dev.tasks import Tasks
 
 # From a launch until the machine's node exists. Every other one takes longer, so that they come one by one.
 _BOOT_SECONDS = (3, 4.5)
@@ -79,28 +79,21 @@ class StandIn(ABC):
         self._pods, self._nodes = Mirror(api, "Pod"), Mirror(api, "Node")
         self._instances: dict[str, Instance] = {}
         self._numbers = itertools.count()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks = Tasks()
 
     async def __aenter__(self) -> Pace:
         for mirror in (self._pods, self._nodes):
             await mirror.load()
-            self._spawn(mirror.follow())
+            self._tasks.spawn(mirror.follow())
         self._start()
         return self.pace
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._tasks:
-            task.cancel()
-        for outcome in await asyncio.gather(*self._tasks, return_exceptions=True):
-            if isinstance(outcome, Exception):
-                raise outcome
+        await self._tasks.close()
 
     @abstractmethod
     def _start(self) -> None:
         """Spawns its loops."""
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.append(asyncio.create_task(work))
 
     @property
     def nodes(self) -> dict[str, Json]:
@@ -132,7 +125,7 @@ class StandIn(ABC):
     def _launch(self, pool: Pool) -> None:
         name = f"{pool.name}-{(number := next(self._numbers))}"
         self._instances[name] = Instance(pool, name)
-        self._spawn(self._register(pool, name, _BOOT_SECONDS[number % 2]))
+        self._tasks.spawn(self._register(pool, name, _BOOT_SECONDS[number % 2]))
 
     async def _register(self, pool: Pool, name: str, seconds: float) -> None:
         await asyncio.sleep(seconds)

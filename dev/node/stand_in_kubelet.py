@@ -30,11 +30,11 @@ class StandInKubelet(Kubelet):
         described["metadata"]["annotations"] = {}
         await self._api.ensure(described)
         await self.__aenter__()
-        self._spawn(self._keep_reporting())
+        self._tasks.spawn(self._keep_reporting())
 
     async def kill(self) -> None:
         await self.__aexit__()
-        for memory in (self._tasks, self._allocating, self._ending):
+        for memory in (self._allocating, self._ending):
             memory.clear()
 
     async def until_ready(self) -> None:

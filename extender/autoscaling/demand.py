@@ -147,7 +147,7 @@ def _attribute(cluster: WhatIf, lack: Lack, jobs: list[list[PendingPod]]) -> Wor
             lack.pods += uids
             lack.lacking.update(() if nodes.isdisjoint(new) else uids)
             lack.taken |= nodes & existing
-    usual = {taint.key for like in pool.shapes for taint in new_node(like, 0).taints}
+    usual = pool.taint_keys
     lack.idle = [
         node.name
         for node in pool.nodes

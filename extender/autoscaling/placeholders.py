@@ -15,7 +15,6 @@ import msgspec
 
 from extender.devices import hami
 from extender.explain.capacity.pools import Pool
-from extender.explain.capacity.shapes import new_node
 from extender.ledger.allocation import Kind
 from extender.ledger.node_state import NodeState
 from extender.model import kube, names
@@ -71,9 +70,11 @@ def scheduler_name(settings: Settings) -> str:
 
 def placeholders_for(pool: Pool, missing: int, since: float, settings: Settings) -> Placeholders:
     key = pool_key(pool.name, settings)
-    taints = {taint.key for like in pool.shapes for taint in new_node(like, 0).taints}
     tolerations = (
-        *(kube.Toleration(each, "Exists") for each in sorted({settings.resource_names.count, *taints})),
+        *(
+            kube.Toleration(each, "Exists")
+            for each in sorted({settings.resource_names.count, *pool.taint_keys})
+        ),
         # Karpenter heeds these on an existing node, and Cluster Autoscaler does not.
         kube.Toleration(operator="Exists", effect="PreferNoSchedule"),
     )

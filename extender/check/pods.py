@@ -75,8 +75,7 @@ def check_running(snapshot: Snapshot, ledger: Ledger, settings: Settings) -> Ite
 
 
 def _is_ours(node: NodeState) -> bool:
-    refusal = node.facts and node.facts.cards_refusal
-    return bool(node.cards) and not (refusal and refusal.reason is Reason.NODE_NOT_SELECTED)
+    return bool(node.cards) and not node.is_left_out
 
 
 def _overbooked(node: NodeState) -> Iterator[Subject]:

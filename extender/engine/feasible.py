@@ -8,15 +8,13 @@ from extender.ledger.columns import Mask, Rows
 from extender.ledger.ledger import Ledger
 from extender.ledger.node_state import NodeState
 from extender.model.kube import Pod
+from extender.model.names import NO_DEVICES
 from extender.model.pod import PodFacts, has_hidden_claims, has_hidden_needs, why_unschedulable
 from extender.model.request import Request
 from extender.model.rules import node_rules
 from extender.placement.candidates import NodeSet
 from extender.placement.feasibility import feasible
 from extender.placement.rules import Rules, admitting, is_reachable, rules_for, suits
-
-# How kube-scheduler says that a node has no devices for a pod's claims.
-_NO_DEVICES = "cannot allocate all claims"
 
 
 def admitted(ledger: Ledger, pod: Pod) -> Mask:
@@ -64,9 +62,9 @@ def _past_volumes(ledger: Ledger, entry: PendingPod) -> Mask:
     nodes = np.zeros(len(ledger.columns), np.bool_)
     if entry.is_predicted and not (has_hidden_claims(entry.pod) or _names_volumes(entry)):
         as_it_is, _, without_victims = (why_unschedulable(entry.pod) or "").partition("preemption:")
-        if _NO_DEVICES in as_it_is:
+        if NO_DEVICES in as_it_is:
             nodes |= _with_room(ledger, entry)
-        if _NO_DEVICES in without_victims:
+        if NO_DEVICES in without_victims:
             nodes |= ledger.columns.lowest_priority < entry.facts.priority
     return nodes
 
@@ -74,7 +72,7 @@ def _past_volumes(ledger: Ledger, entry: PendingPod) -> Mask:
 def lacks_devices(entry: PendingPod) -> bool:
     """Whether kube-scheduler has refused a pod with claims for want of room, as far as we can tell."""
     said = why_unschedulable(entry.pod) if entry.is_predicted else None
-    return said is not None and (_NO_DEVICES in said or not has_hidden_needs(entry.pod))
+    return said is not None and (NO_DEVICES in said or not has_hidden_needs(entry.pod))
 
 
 def _names_volumes(entry: PendingPod) -> bool:

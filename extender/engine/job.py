@@ -97,6 +97,11 @@ class Job:
         requests = (entry.request for entry in self.pods.values())
         return sum(ask.count for request in requests if isinstance(request, Request) for ask in request.asks)
 
+    @property
+    def seniority(self) -> tuple[int, float, int]:
+        """Within a team, the lowest goes first."""
+        return -self.shape.priority, self.since, self.number
+
     def __str__(self) -> str:
         """With its namespace, by which the name is kept from other tenants."""
         kind, name = self.group.members.title if self.group else ("pod", self.first.facts.name)

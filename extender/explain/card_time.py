@@ -13,7 +13,6 @@ from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.node_state import NodeState
 from extender.ledger.usage import totals
 from extender.model import kube
-from extender.model.refusal import Reason
 from extender.model.shares import CARD
 
 # Fewer seconds are what rounding leaves of a subtraction.
@@ -137,8 +136,7 @@ class CardTime:
 
 def _shares(node: NodeState, allocations: Iterable[Allocation]) -> Counter[Series]:
     shares = Counter[Series]()
-    refusal = node.facts and node.facts.cards_refusal
-    if refusal and refusal.reason is Reason.NODE_NOT_SELECTED:
+    if node.is_left_out:
         return shares
     for allocation in allocations:
         for model, share in totals(allocation, node).shares if allocation.kind is Kind.BOUND else ():

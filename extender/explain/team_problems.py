@@ -8,7 +8,6 @@ from extender.engine.work import Work
 from extender.ledger.ledger import Ledger
 from extender.ledger.teams import Teams
 from extender.model import names
-from extender.model.refusal import Reason
 from extender.model.request import WHOLE_CARD_CORES
 from extender.model.shares import ALL_MODELS, CARD, in_cards, matches
 from extender.model.team import Team
@@ -29,8 +28,7 @@ def team_problems(ledger: Ledger) -> Work[list[Problem]]:
         return []
     for node in ledger.nodes.copy():
         yield None
-        refusal = node.facts and node.facts.cards_refusal
-        for card in () if refusal and refusal.reason is Reason.NODE_NOT_SELECTED else node.cards:
+        for card in () if node.is_left_out else node.cards:
             cards[card.model] += CARD if card.is_physical else CARD * card.cores // WHOLE_CARD_CORES
             memory += card.memory
     return [*_unknown_models(teams, cards), *_excesses(teams, cards, memory), *_of_namespaces(teams)]

@@ -5,6 +5,7 @@ A viewer of one namespace gets its own team's sums, and names only from that nam
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -42,7 +43,10 @@ def list_teams(engine: EngineView, viewer: Viewer, idle_unknown: str | None, now
         if job.pods:
             tally = tallies[teams.of(job.shape.namespace)]
             tally.namespaces.add(job.shape.namespace)
-            tally.jobs, tally.first = tally.jobs + 1, min(tally.first or job, job, key=_age)
+            tally.jobs, tally.first = (
+                tally.jobs + 1,
+                min(tally.first or job, job, key=attrgetter("seniority")),
+            )
             tally.waiting[tuple(engine.ways_of(job))] += 1
     idle = yield from _idle_pods(engine, tallies, now)
     own = None if viewer.namespace is None else teams.of(viewer.namespace)
@@ -70,10 +74,6 @@ def settings_for(engine: EngineView, viewer: Viewer) -> Settings:
     own, given = engine.teams.name_of(namespace), engine.settings.teams
     teams = {own: replace(given[own], namespaces=(namespace,))} if own in given else {}
     return replace(engine.settings, teams=teams)
-
-
-def _age(job: Job) -> tuple[int, float, int]:
-    return -job.shape.priority, job.since, job.number
 
 
 def _idle_pods(engine: EngineView, tallies: dict[Team, _Tally], now: float) -> Work[list[IdlePod]]:

@@ -16,6 +16,7 @@ from extender.ledger.usage import charge_of
 from extender.ledger.views import as_seen_by
 from extender.model import kube
 from extender.model.grants import Grants, peak_use
+from extender.model.names import NO_DEVICES
 from extender.model.pod import has_hidden_needs
 from extender.model.quota import Charge
 from extender.model.refusal import CAPS, Refusal
@@ -121,7 +122,7 @@ def volume_trouble(entry: PendingPod, *, per_node: bool = False) -> str | None:
     said = _VERDICT.fullmatch(last_said(entry) or "")
     if said is None or not has_hidden_needs(entry.pod):
         return None
-    if entry.is_predicted and "cannot allocate all claims" in said[1] and not per_node:
+    if entry.is_predicted and NO_DEVICES in said[1] and not per_node:
         return None
     return f"{said[1]}." if "claim" in said[1].lower() or (per_node and not entry.called) else None
 

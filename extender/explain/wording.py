@@ -3,6 +3,7 @@
 from extender.model import kube
 from extender.model.names import UNSCHEDULABLE
 from extender.model.node import NodeFacts
+from extender.model.quantity import MEBIBYTE
 from extender.model.refusal import CARD_CAUSES, Reason
 from extender.model.request import Ask, CardFilter, ContainerRole, FixedMemory, Request, declared
 from extender.model.selectors import untolerated
@@ -61,7 +62,6 @@ _ROLES = {
     ContainerRole.INIT: "init container",
     ContainerRole.SIDECAR: "sidecar",
 }
-_MEBIBYTE = 2**20
 
 
 def meaning(reason: str) -> str:
@@ -72,7 +72,7 @@ def host_amount(resource: str, value: int) -> str:
     if resource == "cpu":
         return f"{value / 1000:g} CPU"
     if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
-        return f"{-(-value // _MEBIBYTE)} MiB of {resource}"
+        return f"{-(-value // MEBIBYTE)} MiB of {resource}"
     return f"{value} {resource}"
 
 

@@ -137,6 +137,12 @@ class NodeState(msgspec.Struct, eq=False):
         used = len(self.allocations) if resource == "pods" else self.host_used.get(resource, 0)
         return max(0, allocatable - used)
 
+    @property
+    def is_left_out(self) -> bool:
+        """By the `nodeSelector` setting."""
+        refusal = self.facts.cards_refusal if self.facts else None
+        return refusal is not None and refusal.reason is Reason.NODE_NOT_SELECTED
+
     def cards_refusal(self) -> Refusal | None:
         """Why no GPU pod can come here, whatever it asks for."""
         if self.facts is None:

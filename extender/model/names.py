@@ -6,6 +6,8 @@ HOSTNAME = "kubernetes.io/hostname"
 # The taint of a cordoned node.
 UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 UNREACHABLE = "node.kubernetes.io/unreachable"
+# How kube-scheduler says that a node has no devices for a pod's claims.
+NO_DEVICES = "cannot allocate all claims"
 # The taints of a node that Cluster Autoscaler or Karpenter is removing.
 REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 # How the taints begin that tell of one node's state, which a new one would not share.

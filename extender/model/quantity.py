@@ -10,7 +10,7 @@ from extender.model.errors import InputError, quoted
 from extender.model.kube import Quantity
 
 _LARGEST = 2**63 - 1
-_MIB = 2**20
+MEBIBYTE = 2**20
 _TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
 _FALSE = frozenset(("", "0", "f", "F", "false", "False", "FALSE"))
 _SMALLEST_SIZE_MIB = 16
@@ -61,12 +61,12 @@ def mebibytes(field: str, quantity: Quantity, factor: int = 1) -> int:
     value, suffix = _split(field, quantity)
     if suffix not in _SIZE_SUFFIXES:
         return _whole(field, quantity, value) * factor
-    if 0 < value < _SMALLEST_SIZE_MIB * _MIB:
+    if 0 < value < _SMALLEST_SIZE_MIB * MEBIBYTE:
         raise InputError(
             f"{field} is {quoted(quantity)}, which is ambiguous: a size under {_SMALLEST_SIZE_MIB} MiB, "
             "or a count of MiB that the API server rewrote. Write a size such as 16Gi"
         )
-    return math.ceil(value / _MIB)
+    return math.ceil(value / MEBIBYTE)
 
 
 def is_size(field: str, quantity: Quantity) -> bool:

@@ -170,10 +170,15 @@ def is_sidecar(init_container: Container) -> bool:
     return init_container.restart_policy == "Always"
 
 
+def _moments(request: Request) -> list[list[Ask]]:
+    """The asks that run at the same time."""
+    lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
+    return [lasting, *([ask] for ask in request.asks if ask.role is ContainerRole.INIT)]
+
+
 def total_asked(request: Request, card_memory: int) -> Charge:
     """The least that the pod books in all, on cards of that size."""
-    lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
-    moments = [lasting, *([ask] for ask in request.asks if ask.role is ContainerRole.INIT)]
+    moments = _moments(request)
     return Charge(
         max(sum(ask.count * ask.memory.on(card_memory) for ask in moment) for moment in moments),
         max(sum(ask.count * ask.cores for ask in moment) for moment in moments) or _whole_cores(request),
@@ -189,8 +194,7 @@ def least_shares(request: Request, kinds: Collection[tuple[str, int, int]]) -> C
     if len(kinds) != 1:
         return Charge()
     ((model, memory, cores),) = kinds
-    lasting = [ask for ask in request.asks if ask.role is not ContainerRole.INIT]
-    moments = [lasting, *([ask] for ask in request.asks if ask.role is ContainerRole.INIT)]
+    moments = _moments(request)
     by_memory = (
         sum(ask.count * (CARD * ask.memory.on(memory) // memory) for ask in each) for each in moments
     )

@@ -1,6 +1,6 @@
 """A team: the namespaces that share a weight, guarantees and caps."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
@@ -58,7 +58,3 @@ def written(limit: Limit, amount: int | None = None) -> str:
     """An amount in the limit's unit, or else the limit itself."""
     amount = limit.amount if amount is None else amount
     return f"{amount} MiB" if limit.key == names.GUARANTEE else f"{in_cards(amount):g} of {limit.key}"
-
-
-def limits_of(teams: Iterable[Team]) -> Iterator[tuple[Team, Limit]]:
-    return ((team, limit) for team in teams for limit in (*team.guarantees, *team.caps))

@@ -16,11 +16,11 @@ from extender.ledger.node_state import NodeState
 from extender.ledger.usage import NamespaceUsage
 from extender.model.grants import CardUse
 from extender.model.node import Card, Load
+from extender.model.quantity import MEBIBYTE
 from extender.model.request import ContainerRole
 from extender.model.settings import ResourceNames
 from extender.runtime.pacing import paced
 
-MEBIBYTE = 2**20
 _ZONE = 'zone="vGPU"'
 
 # For each name: its help, and what follows the labels that all cards' series have.

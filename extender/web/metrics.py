@@ -14,10 +14,11 @@ from extender.explain.nodes import faults_of, is_gpu_node, overbooked, stranded_
 from extender.ledger.allocation import Kind
 from extender.ledger.node_state import NodeState
 from extender.ledger.views import vacated
+from extender.model.quantity import MEBIBYTE
 from extender.model.refusal import Reason
 from extender.runtime.pacing import paced
 from extender.runtime.runtime import Runtime
-from extender.web.hami_metrics import MEBIBYTE, NodeSeries, hami_text, node_series
+from extender.web.hami_metrics import NodeSeries, hami_text, node_series
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FAULTS = (

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from extender.devices.accounts import Accounts
 from extender.devices.allocator import Allocator, Names, Search, devices_for
 from extender.devices.dra.cards import DraAsk, DraCard, DraLoad, DraUse, taken_of
-from extender.devices.dra.rule import MEBIBYTE, may_repeat, usable, with_one_more
+from extender.devices.dra.rule import may_repeat, usable, with_one_more
 from extender.devices.dra.search import FirstFit, Picks, candidates, count_of, grants_for
 from extender.devices.dra.seating import as_allocated, loads_of
 from extender.devices.reporter import Reporter
@@ -14,6 +14,7 @@ from extender.model.dra import Option, Result
 from extender.model.grants import CardUse, Grant, Grants, Record
 from extender.model.kube import Pod
 from extender.model.node import Load
+from extender.model.quantity import MEBIBYTE
 from extender.model.refusal import Reason, Refusal
 from extender.model.request import Ask, ContainerRole, Request
 from extender.model.settings import Settings

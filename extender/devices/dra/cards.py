@@ -4,6 +4,7 @@ from extender.devices.dra.rule import Taken
 from extender.model.dra import Consumed, Layout, Want
 from extender.model.grants import CardUse
 from extender.model.node import Card, Load
+from extender.model.quantity import MEBIBYTE
 from extender.model.request import Ask
 from extender.model.words import counted
 
@@ -63,7 +64,7 @@ class DraAsk(Ask, frozen=True, kw_only=True):
 
 
 def _amount(name: str, value: int) -> str:
-    return f"{-(-value // 2**20)} MiB" if name == "memory" else f"{value} {name}"
+    return f"{-(-value // MEBIBYTE)} MiB" if name == "memory" else f"{value} {name}"
 
 
 def taken_of(load: Load) -> Taken:

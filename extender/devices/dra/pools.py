@@ -8,13 +8,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.devices.dra.objects import Amount, ListedDevice, Pool, ResourceSlice, RuleSpec
-from extender.devices.dra.rule import MEBIBYTE, MEMORY
+from extender.devices.dra.rule import MEMORY
 from extender.devices.dra.selectors import UNIQUE
 from extender.model.dra import Attribute, Capacity, Counters, Device, Layout, Published
 from extender.model.errors import InputError, quoted
 from extender.model.kube import Quantity, Taint
 from extender.model.limits import MAX_CARD_AMOUNT, MAX_CARDS_PER_NODE
-from extender.model.quantity import amount
+from extender.model.quantity import MEBIBYTE, amount
 from extender.model.request import WHOLE_CARD_CORES
 
 # A driver and the name of a pool; and with the name of a device.

@@ -6,6 +6,7 @@ from functools import lru_cache
 from extender.devices.dra.selectors import judge
 from extender.model.dra import Capacity, Consumed, Device, Layout, Option
 from extender.model.kube import Taint, Toleration
+from extender.model.quantity import MEBIBYTE
 from extender.model.refusal import Reason
 from extender.model.selectors import untolerated
 
@@ -15,7 +16,6 @@ Taken = tuple[tuple[int, Consumed], ...]
 MEMORY = "memory"
 # The drivers' names for a card's compute. NVIDIA's `shares` are equal turns on it.
 COMPUTE = ("cores", "millicores", "shares")
-MEBIBYTE = 2**20
 _LACKS = {MEMORY: Reason.CARD_MEMORY, "cores": Reason.CARD_CORES, "millicores": Reason.CARD_CORES}
 
 

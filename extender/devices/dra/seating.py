@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 from extender.devices.accounts import Accounts
 from extender.devices.dra.cards import DraCard, DraLoad, DraUse
-from extender.devices.dra.rule import COMPUTE, MEBIBYTE, MEMORY, Taken, amounts, with_one_more
+from extender.devices.dra.rule import COMPUTE, MEMORY, Taken, amounts, with_one_more
 from extender.model.dra import Consumed, Device, Layout
 from extender.model.grants import CardUse
 from extender.model.node import Load
+from extender.model.quantity import MEBIBYTE
 from extender.model.request import WHOLE_CARD_CORES
 
 Uses = Sequence[CardUse]

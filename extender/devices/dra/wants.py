@@ -6,12 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.devices.dra.objects import Alternative, DeviceClass, DeviceRequest, Requests
-from extender.devices.dra.rule import MEBIBYTE, MEMORY, amounts, demand, is_selected
+from extender.devices.dra.rule import MEMORY, amounts, demand, is_selected
 from extender.devices.dra.selectors import compiled, cost, judge, literals
 from extender.model.dra import Constraint, Device, Option, Want
 from extender.model.errors import InputError, quoted
 from extender.model.limits import MAX_CARD_AMOUNT
-from extender.model.quantity import amount
+from extender.model.quantity import MEBIBYTE, amount
 from extender.model.refusal import Reason
 from extender.model.request import WHOLE_CARD_CORES
 

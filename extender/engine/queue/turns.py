@@ -47,7 +47,7 @@ class Turns(Part):
         """
         teams = self._ledger.usage.teams
         if job.shape.namespace == holder.shape.namespace and not teams.has_guarantees:
-            return _within_team(job) < _within_team(holder)
+            return job.seniority < holder.seniority
         team, other = teams.of(job.shape.namespace), teams.of(holder.shape.namespace)
         if team.name == other.name:
             return self.rank(job) < self.rank(holder)
@@ -81,7 +81,3 @@ class Turns(Part):
                     self._alone[kind] = [charge for charge, _ in found]
                 job.ways = [each.times(kinds.total()) for each in self._alone[kind]]
         return job.ways
-
-
-def _within_team(job: Job) -> tuple[int, float, int]:
-    return -job.shape.priority, job.since, job.number

@@ -38,6 +38,11 @@ class Pool:
     def name(self) -> str:
         return str(self.spec)
 
+    @property
+    def taint_keys(self) -> set[str]:
+        """Those of a new node."""
+        return {taint.key for like in self.shapes for taint in new_node(like, 0).taints}
+
     @cached_property
     def empty(self) -> set[str]:
         """The nodes on which no GPU pod runs."""

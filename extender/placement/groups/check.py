@@ -106,18 +106,17 @@ def over_quota(view: View, members: Sequence[Member], quota: RunningQuota) -> Re
             by_scope.setdefault(member.pod.scope, []).append(member)
     quota = quota.copy()
     for alike in by_scope.values():
+        kinds = by_request(view, alike).items()
         asked = sum_of(
-            least_booked(view, request, offered).times(count)
-            for request, (count, offered) in by_request(view, alike).items()
+            least_booked(view, request, offered).times(count) for request, (count, offered) in kinds
         )
-        allowance = quota.allowance(alike[0].pod)
-        if allowance is not None and (refusal := allowance.refusal(asked)) is not None:
-            return refusal
-        for request, (_, offered) in by_request(view, alike).items() if allowance else ():
-            assert allowance is not None
+        if (allowance := quota.allowance(alike[0].pod)) is not None:
+            if (refusal := allowance.refusal(asked)) is not None:
+                return refusal
             # Each model that it could take may have a cap of its own.
-            ways = when_empty(view, request).by_charge(offered) if allowance.team_caps else ()
-            if (refusals := [allowance.refusal(charge) for charge, _ in ways]) and all(refusals):
-                return refusals[0]
+            for request, (_, offered) in kinds if allowance.team_caps else ():
+                ways = when_empty(view, request).by_charge(offered)
+                if (refusals := [allowance.refusal(charge) for charge, _ in ways]) and all(refusals):
+                    return refusals[0]
         quota.count(alike[0].pod, asked)
     return None

@@ -21,6 +21,7 @@ API_VERSIONS = {
     "PriorityClass": "scheduling.k8s.io/v1",
     "APIService": "apiregistration.k8s.io/v1",
     "Lease": "coordination.k8s.io/v1",
+    "NodeClaim": "karpenter.sh/v1",
     "MutatingWebhookConfiguration": "admissionregistration.k8s.io/v1",
     **dict.fromkeys(
         ("ResourceSlice", "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"), "resource.k8s.io/v1"
@@ -47,6 +48,11 @@ CLUSTER_SCOPED = {
     "ResourceFlavor",
     "ClusterQueue",
     "ClusterTrainingRuntime",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "NodePool",
+    "NodeClaim",
+    "KWOKNodeClass",
 }
 UNREACHABLE = (aiohttp.ClientError, TimeoutError)
 PARALLEL_CREATES = 16

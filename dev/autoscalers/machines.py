@@ -4,12 +4,13 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from dev.api import ApiError
 from dev.autoscalers.interface import INSTANCE_TYPE, NOT_READY, Pool
 from dev.cluster import Cluster
 from dev.mirror import Mirror
-from dev.objects import Json, name_of
+from dev.objects import GPU, HOSTNAME, Json, name_of
 
 READY_SECONDS, CARDS_SECONDS = 2, 3
 
@@ -44,17 +45,23 @@ class Machines:
         api, whole = self._cluster.api, pool.node(name)
         # The node may be removed at any time.
         with suppress(ApiError):
+            # A `kwok` provider copies the catalogue's GPUs. A kubelet offers none until the plugin has come.
+            await api.patch(
+                "Node",
+                name,
+                {"status": {key: {GPU: None} for key in ("capacity", "allocatable")}},
+                status=True,
+            )
+            await api.patch("Node", name, {"metadata": {"labels": {HOSTNAME: name}}})
             await asyncio.sleep(READY_SECONDS)
-            await api.patch(
-                "Node", name, {"status": {"conditions": whole["status"]["conditions"]}}, status=True
-            )
-            taints = (await api.get("Node", name))["spec"]["taints"]
-            await api.patch(
-                "Node", name, {"spec": {"taints": [each for each in taints if each != NOT_READY]}}
-            )
+            ready = {"type": "Ready", "status": "True", "lastTransitionTime": datetime.now(UTC).isoformat()}
+            await api.patch("Node", name, {"status": {"conditions": [ready]}}, status=True)
+            if NOT_READY in (taints := (await api.get("Node", name))["spec"].get("taints", [])):
+                taints.remove(NOT_READY)
+                await api.patch("Node", name, {"spec": {"taints": taints}})
             await asyncio.sleep(CARDS_SECONDS)
             while not self.may_register:
                 await asyncio.sleep(0.2)
             self.may_register -= 1
             self._cluster.kubelet.know(whole)
-            await self._cluster.register(whole)
+            await self._cluster.register(whole | {"status": whole["status"] | {"conditions": [ready]}})

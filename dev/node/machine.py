@@ -82,13 +82,19 @@ class Machine:
         hand_over(self.path(inside))
 
     def install(
-        self, name: str, program: Path, flags: Sequence[str], env: Mapping[str, str] | None = None
+        self,
+        name: str,
+        program: Path,
+        flags: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        *,
+        under: Sequence[str] = (),
     ) -> IsolatedProcess:
         """Not yet started. The program is copied, as its own folder may be closed to other users."""
         self.make_folder("/opt")
         hand_over(Path(shutil.copy(program, self.path(f"/opt/{name}"))))
         variables = [f"{key}={value}" for key, value in {"PATH": "/usr/sbin:/usr/bin", **(env or {})}.items()]
-        return self.process(name, ["/usr/bin/env", "-i", *variables, f"/opt/{name}", *flags])
+        return self.process(name, ["/usr/bin/env", "-i", *variables, *under, f"/opt/{name}", *flags])
 
     def process(self, name: str, command: Sequence[str]) -> IsolatedProcess:
         """Not yet started."""

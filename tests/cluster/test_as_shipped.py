@@ -52,13 +52,14 @@ async def test_a_share_and_a_group_run_and_an_uninstall_leaves_nothing(site):
     await site.remove_namespace("other")
     everything = "$(kubectl api-resources --verbs=list -o name | grep -v events | paste -sd,)"
 
-    async def only_the_leases_are_left():
+    async def only_leases_and_usage_are_left():
         names = (await site.run(f"kubectl get {everything} --all-namespaces -o name")).split()
         left = {each for each in names if "cardledger" in each} - {f"namespace/{NAMESPACE}"}
-        assert left == {f"lease.coordination.k8s.io/cardledger{end}" for end in ("", ".standby")}
+        leases = {f"lease.coordination.k8s.io/cardledger{end}" for end in ("", ".standby")}
+        assert left == {*leases, "configmap/cardledger.usage"}
         return True
 
-    await eventually(only_the_leases_are_left, timeout=120)
+    await eventually(only_leases_and_usage_are_left, timeout=120)
     await site.gpu_pods_run_as_booked(4)
 
 

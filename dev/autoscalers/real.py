@@ -148,7 +148,9 @@ def _node_pool(pool: Pool) -> Json:
         "consolidateAfter": f"{karpenter_stand_in.CONSOLIDATE_AFTER}s",
         "budgets": [{"nodes": "100%"}],
     }
-    spec = {"template": {"spec": node}, "disruption": disruption, "limits": {"cpu": pool.cpu * pool.limit}}
+    # Until a node has come, the provider reports next to no CPUs for it, so those alone would be no limit.
+    limits = {"cpu": pool.cpu * pool.limit, "nodes": pool.limit}
+    spec = {"template": {"spec": node}, "disruption": disruption, "limits": limits}
     return manifest("karpenter.sh/v1", "NodePool", pool.name, spec=spec)
 
 

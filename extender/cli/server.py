@@ -39,6 +39,8 @@ _LEASE_SECONDS = 1
 _USAGE_SECONDS = 5
 _HISTORY_SECONDS = 1
 _CERTIFICATE_SECONDS = 2
+# The API server may call the webhook of a deleted pod until kube-proxy has caught up.
+_LINGER_SECONDS = 5
 
 
 def run_server(options: ServeOptions, embedded: Cluster | None) -> None:
@@ -104,7 +106,8 @@ class _Server:
                 self._stack, apps.read_only() if options.status_api else apps.status(), options.status_listen
             )
         if options.webhook is not None:
-            await listen(self._stack, apps.webhook(), options.webhook.listen, self._certificate.context)
+            webhook = apps.webhook(lambda: self._draining)
+            await listen(self._stack, webhook, options.webhook.listen, self._certificate.context)
         if options.api is not None:
             await self._serve_through_api_server(apps, options.api)
         for chore in self._chores:
@@ -124,7 +127,8 @@ class _Server:
             task.result()
         log.info("stopping, once the binds in flight have ended")
         self._draining = True
-        await self._runtime.binder.drain()
+        linger = _LINGER_SECONDS if self._options.webhook else 0
+        await asyncio.gather(self._runtime.binder.drain(), asyncio.sleep(linger))
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
         """The process ends when any of these does."""

@@ -59,8 +59,17 @@ class Apps:
             self._group, [*self._probes, *self._api], lambda: engine.role.active, proxy_names
         )
 
-    def webhook(self) -> web.Application:
-        return _app(webhook_routes(self._runtime))
+    def webhook(self, is_stopping: Callable[[], bool]) -> web.Application:
+        """A connection that is kept alive stays with its replica, so one that stops sends its callers on."""
+
+        @web.middleware
+        async def send_on(request: web.Request, handler: Handler) -> web.StreamResponse:
+            response = await handler(request)
+            if is_stopping():
+                response.force_close()
+            return response
+
+        return _app(webhook_routes(self._runtime), send_on)
 
     def _metrics(self, scrapers: Scrapers | None) -> web.RouteDef:
         """A refused scraper still gets the other series, on which the alerts rest."""

@@ -120,8 +120,11 @@ class Site:
         await eventually(check)
 
     @asynccontextmanager
-    async def burst(self):
-        """GPU pods are bound and admitted throughout the body. None may be refused, and all must run."""
+    async def burst(self, *, stops_0_2=False):
+        """GPU pods are bound and admitted throughout the body. None may be refused, and all must run.
+
+        A replica of 0.2.0 closes its webhook as soon as it is deleted, which can cut off the call of that moment.
+        """
         refused, tried = [], 0
 
         async def keep_asking():
@@ -151,6 +154,8 @@ class Site:
         finally:
             asking.cancel()
         print(f"{tried} admissions were tried, and {await waiting()} of {BURST} pods still waited at the end")
-        assert not refused
+        cut_off = [each for each in refused if stops_0_2 and "failed to call webhook" in str(each)]
+        print(f"{len(cut_off)} were cut off by a replica of 0.2.0")
+        assert refused == cut_off[:2], refused
         assert await self.leader() != first
         await self.gpu_pods_run_as_booked(BURST)

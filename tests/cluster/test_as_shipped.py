@@ -101,7 +101,7 @@ async def test_an_upgrade_from_the_last_release_and_a_rollback_during_bursts(sit
     await until_routed(site.api, "cardledger")
     released = await versions()
 
-    async with site.burst():
+    async with site.burst(stops_0_2=True):
         await site.run(documented("helm upgrade"))
         await site.until_rolled_out()
     assert await versions() == {(await site.run("cardledger --version")).strip()} != released

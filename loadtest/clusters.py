@@ -93,6 +93,15 @@ class FullFleet(Fleet):
                 yield next(numbers), name, index, 1000 * chance.randrange(2, 8), 10
 
 
+def team_settings(count: int, cards: int) -> Json:
+    """The namespaces `team-0` and on, each with a weight, an equal guarantee, and a cap that is far off."""
+    limits = {"all": {"guarantee": cards // count, "cap": cards // 2}}
+    return {
+        f"team-{at}": {"namespaces": [f"team-{at}"], "weight": 1 + at % 3, "cards": limits}
+        for at in range(count)
+    }
+
+
 def _tenant(number: int, node_name: str, index: int, memory: int, cores: int, **spec: Any) -> Json:
     app = f"model-{number // _REPLICAS}"
     unbound = gpu_pod(

@@ -19,6 +19,8 @@ from extender.model.words import counted
 
 # Of one pool at a time. The rest are asked for as these come.
 _MOST_NODES = 256
+# A pod is told only why its first pools are passed over.
+_MOST_CAUSES = 4
 # kube-scheduler may take this long to bring a pod to a new node, which must not be removed meanwhile.
 _RETRY_SECONDS = 60
 
@@ -85,7 +87,9 @@ def count_demand(
     served = {uid for lack in lacks for uid in lack.pods}
     placed = cluster.engine.ledger.allocations
     setbacks = {
-        uid: " ".join(each) for uid, each in causes.items() if each and (uid in served or uid not in placed)
+        uid: " ".join(each[:_MOST_CAUSES])
+        for uid, each in causes.items()
+        if each and (uid in served or uid not in placed)
     }
     young = now - engine.settings.timeouts.scale_up - _RETRY_SECONDS
     kept = {name for lack in lacks for name in lack.taken & lack.pool.empty}
@@ -118,7 +122,7 @@ def _buy(cluster: WhatIf, lack: Lack, causes: dict[str, list[str]]) -> Work[None
     pool, limit = lack.pool, lack.pool.spec.max_nodes
     allowed = _MOST_NODES if limit is None else min(_MOST_NODES, max(0, limit - len(pool.nodes)))
     for like in pool.shapes:
-        count, helped = yield from nodes_needed(cluster, like)
+        count, helped = yield from nodes_needed(cluster, like, allowed - len(lack.new))
         new = [new_node(like, 1 + number) for number in range(min(count, allowed - len(lack.new)))]
         for facts in new:
             cluster.put_node(facts)

@@ -107,8 +107,8 @@ class Engine(EngineView):
         yield from parts.reservations.tend(now)
         yield from parts.upkeep.tend(now)
         parts.groups.settle_started(now := (yield None))
-        parts.queue.tend(now)
-        yield from parts.groups.tend(now)
+        yield from parts.queue.tend(now)
+        yield from parts.groups.tend((yield None))
 
     def make_room(self, now: float) -> Work[None]:
         """Reserves, moves and reclaims for the jobs that wait, and empties nodes that a pool can spare."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +14,14 @@ from extender.engine.groups.group import Group
 from extender.engine.groups.plans import GroupPlans
 from extender.engine.throttle import Throttle
 from extender.ledger.allocation import Allocation, Kind, granted_allocation
+from extender.ledger.columns import Rows
 from extender.ledger.ledger import View
 from extender.ledger.usage import Correction
 from extender.model.group import GroupKey
 from extender.model.quota import Charge
 from extender.model.refusal import Refusal
 from extender.model.request import Request
+from extender.model.team import Team
 from extender.placement.candidates import NodeSet
 from extender.placement.fit import fits
 from extender.placement.groups.check import over_quota
@@ -41,6 +42,17 @@ class Shape(NamedTuple):
     namespace: str
     priority: int
     rules: Hashable
+
+
+class Claim(NamedTuple):
+    """What its team's guarantees give a job, for as long as the team's bookings and the job's ways last."""
+
+    team: Team
+    booked: Charge
+    ways: list[Charge]
+    # The team has some left of a guarantee that the job could use; and enough for all of the job.
+    is_below: bool
+    is_owed: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -81,6 +93,7 @@ class Job:
     # What it would book on each kind of node, and what that rested on.
     ways: list[Charge] = field(default_factory=list)
     ways_as_of: Hashable = None
+    claim: Claim | None = None
 
     @property
     def first(self) -> PendingPod:
@@ -132,25 +145,28 @@ class Jobs(Part):
         return lambda entry: NodeSet(foreseen(self._ledger, entry, sure=sure).bits & ~barred)
 
     def is_over_quota(self, gang: Gang) -> bool:
+        first = gang.members[0]
+        if gang.alone is not None and self._placer.under_quota(first.pod, first.request).allowance is None:
+            return False
         return over_quota(self._ledger, gang.members, self._plans.quota_for(gang.members)) is not None
 
     def place(
-        self, gang: Gang, view: View, rows: Iterable[int], refunds: Iterable[Correction] = ()
+        self, gang: Gang, view: View, among: Rows | None = None, refunds: Iterable[Correction] = ()
     ) -> list[Allocation] | None:
-        """A single pod is tried on those rows. A group may also use room that it finds elsewhere."""
+        """A single pod is tried on those rows, or all. A group may also use room that it finds elsewhere."""
         if gang.alone is None:
             return self._plans.planner(gang, view, refunds=refunds).plan()
         (member,) = gang.members
         request = self._placer.under_quota(member.pod, member.request, refunds)
-        asked = np.fromiter(rows, np.intp)
-        rows = asked[member.candidates.mask(view)[asked]].tolist()
-        if rows and (rules := rules_for(view, member.pod)) is not None and not rules.unknown:
-            rows = list(compress(rows, rules.allowed(np.array(rows))))
+        rows = np.arange(len(view.nodes)) if among is None else among
+        rows = rows[member.candidates.mask(view)[rows]]
+        if len(rows) and (rules := rules_for(view, member.pod)) is not None and not rules.unknown:
+            rows = rows[rules.allowed(rows)]
         if len(rows) <= FEW_NODES:
-            rows = [row for row in rows if fits(view.nodes[row], request)]
+            rows = rows[[fits(view.nodes[row], request) for row in rows.tolist()]]
         if len(rows) > 1:
-            found = self._placer.place(view, request, gang.alone, np.array(rows))
-        elif rows and not isinstance(grants := self._placer.fit(view.nodes[rows[0]], request), Refusal):
+            found = self._placer.place(view, request, gang.alone, rows)
+        elif len(rows) and not isinstance(grants := self._placer.fit(view.nodes[rows[0]], request), Refusal):
             found = view.nodes[rows[0]].name, grants
         else:
             return None

@@ -14,7 +14,6 @@ from extender.engine.queue.order import size_class
 from extender.engine.queue.turns import Rank
 from extender.engine.reservations.long_waits import LongWait
 from extender.ledger.allocation import Allocation
-from extender.ledger.directory import Listing
 from extender.ledger.node_state import NodeState
 from extender.ledger.reservation import Reservation
 from extender.model import kube
@@ -69,10 +68,7 @@ class EngineView:
 
     def feasible_nodes(self, pod: kube.Pod) -> Sequence[str]:
         """What kube-scheduler would offer, until the nodes change."""
-        ledger, rows = self.ledger, as_offered(self.ledger, pod, read_pod(pod))
-        if len(ledger.directory.rows) == len(ledger.rows):
-            return Listing(ledger.directory, rows)
-        return [ledger.nodes[row].name for row in rows]
+        return self.ledger.names_of(as_offered(self.ledger, pod, read_pod(pod)))
 
     def lock_queue_of(self, uid: str) -> LockQueue | None:
         return self._parts.hand_overs.queue_of(uid)

@@ -99,7 +99,7 @@ class WhatIf:
     def filter(self, entry: PendingPod) -> Verdict:
         ledger = self.engine.ledger
         rows = as_offered(ledger, entry.pod, entry.facts, entry.withheld)
-        return self.engine.filter(entry.pod, [ledger.nodes[row].name for row in rows.tolist()], self._now)
+        return self.engine.filter(entry.pod, ledger.names_of(rows), self._now)
 
     def preempt(self) -> Evict | None:
         """What the refusals so far would have evicted. The nominations stay in the ledger."""
@@ -110,7 +110,8 @@ class WhatIf:
         """Hands out the free room as the queue does, and binds. Returns the pods that have started."""
         started, idle = list[PodFacts](), 0
         while idle < _IDLE_ROUNDS:
-            self._parts.queue.hand_out(self._now)
+            while self._parts.queue.hand_out(self._now):
+                yield None
             finish(self._parts.groups.tend(self._now), self._now)
             before, due = len(started), self._due()
             for entry in due:

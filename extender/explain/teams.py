@@ -14,6 +14,7 @@ from extender.engine.work import Work
 from extender.explain.privacy import Viewer
 from extender.explain.team_problems import team_problems
 from extender.explain.team_reports import IdlePod, ModelUse, TeamList, TeamReport
+from extender.explain.turns import queue_places
 from extender.ledger.usage import totals
 from extender.model import names
 from extender.model.quota import Charge
@@ -50,10 +51,11 @@ def list_teams(engine: EngineView, viewer: Viewer, idle_unknown: str | None, now
             tally.waiting[tuple(engine.ways_of(job))] += 1
     idle = yield from _idle_pods(engine, tallies, now)
     own = None if viewer.namespace is None else teams.of(viewer.namespace)
+    places = yield from queue_places(engine)
     past, reports = teams.past_use(now), []
     for team, tally in list(tallies.items()) if own is None else [(own, tallies[own])]:
         yield None
-        reports.append(_report(engine, team, tally, past.get(team.name, 0), viewer))
+        reports.append(_report(engine, team, tally, past.get(team.name, 0), places, viewer))
     problems = [
         each.text
         for each in (yield from team_problems(engine.ledger))
@@ -89,7 +91,9 @@ def _idle_pods(engine: EngineView, tallies: dict[Team, _Tally], now: float) -> W
     return sorted(found, key=lambda each: (-each.seconds, each.namespace, each.pod))
 
 
-def _report(engine: EngineView, team: Team, tally: _Tally, past: float, viewer: Viewer) -> TeamReport:
+def _report(
+    engine: EngineView, team: Team, tally: _Tally, past: float, places: dict[Job, int], viewer: Viewer
+) -> TeamReport:
     booked, guarantees, caps = engine.teams.booked(team), dict(team.guarantees), dict(team.caps)
     memory, borrowed = guarantees.pop(names.GUARANTEE, None), _borrowed(team, booked)
     given = engine.settings.teams[team.name].cards if team.name in engine.settings.teams else ()
@@ -121,7 +125,7 @@ def _report(engine: EngineView, team: Team, tally: _Tally, past: float, viewer: 
         in_cards(tally.idle),
         tally.jobs,
         None if first is None else str(first),
-        None if first is None else engine.place_of(first),
+        None if first is None else places.get(first),
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from extender.engine.view import EngineView, Job, PendingPod
+from extender.engine.work import Work, in_steps
 from extender.explain.latest_start import could_start
 from extender.explain.reports import Turn
 from extender.model.kube import format_time
@@ -12,6 +13,12 @@ from extender.model.words import counted, listed
 
 # While reservations are off, a job that has waited this long is told of them.
 _STARVED_SECONDS = 60
+
+
+def queue_places(engine: EngineView) -> Work[dict[Job, int]]:
+    """Every job's, from 1."""
+    ranked = yield from in_steps(lambda job: (engine.rank(job), job), engine.jobs)
+    return {job: place for place, (_, job) in enumerate(sorted(ranked), start=1)}
 
 
 def turn_of(engine: EngineView, entry: PendingPod, places: dict[Job, int] | None = None) -> Turn | None:

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -26,6 +26,9 @@ _EPOCH = date(1970, 1, 1)
 
 # A team, a namespace and a card model.
 Account = tuple[str, str, str]
+Row = dict[str, str | float]
+# By the value of the first column: the same for the next, or at the last the seconds.
+_Sums = dict[str, Any]
 _Seconds = Annotated[float, msgspec.Meta(ge=0)]
 
 
@@ -111,11 +114,13 @@ class DailyTotals:
 
     def report(
         self, first: int, last: int, by: Sequence[str], viewer: Viewer, now: float
-    ) -> Work[UsageReport]:
+    ) -> Work[tuple[UsageReport, Iterator[Row]]]:
+        """The rows come apart, and one by one: a year of many teams has hundreds of thousands."""
         if first > last:
             raise InputError("since is later than until, which is today unless it is given")
         first, last = max(first, int(now // DAY) - KEPT_DAYS), min(last, int(now // DAY))
-        places, sums = [COLUMNS.index(each) for each in by], defaultdict[tuple[str, ...], float](float)
+        *outer, inner = (COLUMNS.index(each) for each in by)
+        sums: _Sums = {}
         for day in range(first, last + 1):
             yield None
             if day == self.day:
@@ -124,11 +129,18 @@ class DailyTotals:
                 accounts = unpacked(self.closed[day], Day).by_account if day in self.closed else {}
             text = date_of(day)
             for account, seconds in accounts.items():
-                if viewer.sees(account[1]):
-                    sums[tuple([(*account, text)[at] for at in places])] += seconds
-        rows: list[dict[str, str | float]] = [
-            {**dict(zip(by, key, strict=True)), "cardHours": round(seconds / 3600, 6)}
-            for key, seconds in sorted(sums.items())
-            if seconds
-        ]
-        return UsageReport(date_of(first), date_of(max(first, last)), list(by), rows, self.note)
+                if seconds and viewer.sees(account[1]):
+                    key, level = (*account, text), sums
+                    for at in outer:
+                        level = level.setdefault(key[at], {})
+                    level[key[inner]] = level.get(key[inner], 0) + seconds
+        head = UsageReport(date_of(first), date_of(max(first, last)), list(by), [], self.note)
+        return head, _rows(sums, by, {})
+
+
+def _rows(sums: _Sums, by: Sequence[str], start: Row) -> Iterator[Row]:
+    for value in sorted(sums):
+        if len(by) > 1:
+            yield from _rows(sums.pop(value), by[1:], {**start, by[0]: value})
+        else:
+            yield {**start, by[0]: value, "cardHours": round(sums[value] / 3600, 6)}

@@ -9,7 +9,7 @@ from extender.engine.work import Work
 from extender.explain.groups import group_name, group_title
 from extender.explain.privacy import Viewer
 from extender.explain.reports import WaitingPod
-from extender.explain.turns import turn_of
+from extender.explain.turns import queue_places, turn_of
 from extender.model import kube
 
 
@@ -29,11 +29,7 @@ def find_waiting(
     `by_job` has one pod stand for all of a group or of a controller: the first, or one with a reservation.
     """
     found: list[tuple[float, int, PendingPod]] = []
-    ranks, search = {}, search.lower()
-    for job in list(engine.jobs):
-        yield None
-        ranks[job] = engine.rank(job)
-    places = {job: place for place, job in enumerate(sorted(ranks, key=ranks.__getitem__), start=1)}
+    places, search = (yield from queue_places(engine)), search.lower()
     for entry in list(engine.waiting.values()):
         yield None
         is_meant = viewer.sees(entry.facts.namespace) and owner in (None, _controller(entry).uid)

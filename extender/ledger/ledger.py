@@ -2,11 +2,12 @@
 
 import itertools
 import logging
+from collections.abc import Sequence
 from typing import Protocol
 
 from extender.ledger.allocation import Allocation, Kind
-from extender.ledger.columns import Columns
-from extender.ledger.directory import Directory
+from extender.ledger.columns import Columns, Rows
+from extender.ledger.directory import Directory, Listing
 from extender.ledger.domains import Domains
 from extender.ledger.neighbours import Neighbours
 from extender.ledger.node_state import Flow, NodeState
@@ -123,6 +124,12 @@ class Ledger(View):
         if self._directory is None:
             self._directory = Directory(self.rows)
         return self._directory
+
+    def names_of(self, rows: Rows) -> Sequence[str]:
+        """In the form that a filter call reads quickest. It is valid until the nodes change."""
+        if len(self.directory.rows) == len(self.rows):
+            return Listing(self.directory, rows)
+        return [self.nodes[row].name for row in rows.tolist()]
 
     def set_node(self, facts: NodeFacts) -> None:
         if self.node(facts.name).facts != facts:

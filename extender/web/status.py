@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import asdict
 
 from extender.explain.capacity.plan import make_plan
 from extender.explain.explain import explain
@@ -71,7 +72,7 @@ class _Listing(NamedTuple):
     """A report that is sent item by item."""
 
     key: str
-    total: int
+    head: dict[str, object]
     items: Iterable[object]
 
 
@@ -123,8 +124,10 @@ class _Api:
             return failure(HTTPStatus.NOT_FOUND, str(error))
         if not isinstance(told, _Listing):
             return json_reply(viewer.report(told))
-        head = {"stale": self._runtime.why_not_ready(), "total": told.total}
-        return await stream(request, JSON, json_listing(head, told.key, map(viewer.report, told.items)))
+        return await stream(request, JSON, json_listing(told.head, told.key, map(viewer.report, told.items)))
+
+    def _listing(self, key: str, total: int, items: Iterable[object]) -> _Listing:
+        return _Listing(key, {"stale": self._runtime.why_not_ready(), "total": total}, items)
 
     async def summary(self, request: web.Request, viewer: Viewer) -> object:
         query = _read_query(request, _DomainQuery)
@@ -140,7 +143,7 @@ class _Api:
         # Each is looked up when its turn comes, by which time it may be gone.
         nodes = (engine.ledger.node(name) for name in query.page(names))
         reports = (node_report(engine, node, self._driver.now()) for node in nodes if node.facts is not None)
-        return _Listing("nodes", len(names), reports)
+        return self._listing("nodes", len(names), reports)
 
     async def node(self, request: web.Request, viewer: Viewer) -> object:
         _read_query(request, _Query)
@@ -153,14 +156,14 @@ class _Api:
     async def holds(self, request: web.Request, viewer: Viewer) -> object:
         _read_query(request, _Query)
         holds = list(self._engine.ledger.holds.values())
-        return _Listing("holds", len(holds), map(hold_report, holds))
+        return self._listing("holds", len(holds), map(hold_report, holds))
 
     async def waiting(self, request: web.Request, viewer: Viewer) -> object:
         engine, query = self._engine, _read_query(request, _WaitingQuery)
         rows = await self._driver.run(
             find_waiting(engine, viewer, query.search, owner=query.owner, by_job=query.by_job)
         )
-        return _Listing("pods", len(rows), (waiting_report(engine, row) for row in query.page(rows)))
+        return self._listing("pods", len(rows), (waiting_report(engine, row) for row in query.page(rows)))
 
     async def plan(self, request: web.Request, viewer: Viewer) -> object:
         _read_query(request, _Query)
@@ -179,12 +182,13 @@ class _Api:
         query, now = _read_query(request, _UsageQuery), self._driver.now()
         first, last = read_day("since", query.since, now), read_day("until", query.until, now)
         totals = self._runtime.card_time.totals
-        return await self._driver.run(totals.report(first, last, read_columns(query.by), viewer, now))
+        report, rows = await self._driver.run(totals.report(first, last, read_columns(query.by), viewer, now))
+        return _Listing("rows", {key: each for key, each in asdict(report).items() if key != "rows"}, rows)
 
     async def evictions(self, request: web.Request, viewer: Viewer) -> object:
         query = _read_query(request, _PageQuery)
         found = self._runtime.history.find(query.search, viewer)
-        return _Listing("evictions", len(found), (each.report() for each in query.page(found)))
+        return self._listing("evictions", len(found), (each.report() for each in query.page(found)))
 
     async def shadow(self, request: web.Request, viewer: Viewer) -> object:
         _read_query(request, _Query)

@@ -14,6 +14,7 @@ from loadtest.bench.backlog import backlog
 from loadtest.bench.churn import churn
 from loadtest.bench.claims import claims
 from loadtest.bench.footprint import footprint
+from loadtest.bench.inputs import inputs
 from loadtest.bench.large_group import large_group
 from loadtest.bench.odd_pods import odd_pods
 from loadtest.bench.planning import planning
@@ -33,6 +34,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "odd": odd_pods,
     "backlog": backlog,
     "stalls": stalls,
+    "inputs": inputs,
     "churn": churn,
     "group": large_group,
     "readers": readers,

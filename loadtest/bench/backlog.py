@@ -18,7 +18,7 @@ from loadtest.serving import Caller, Server, bind_body, offer_body, pod_path, se
 from loadtest.workload import NAMESPACE
 
 _WAITING, _WAITING_PER_NODE = 5000, 25
-_SHAPES, _OUTRANKING_SHAPES = 100, 40
+_SHAPES, _OUTRANKING_SHARE = 100, 0.4
 _ENDS = 10
 _PLAIN_PER_END = 10
 # Longer than the rest between two reviews of the reservations, so that what is put off is counted.
@@ -55,15 +55,17 @@ def backlog(bench: Bench) -> Iterator[Row]:
             yield Row(measure, "ms", *times, Target(10))
 
 
-def waiting_pods(count: int, least_memory: int = 40000, namespace: str = NAMESPACE) -> list[Json]:
+def waiting_pods(
+    count: int, least_memory: int = 40000, namespace: str = NAMESPACE, shapes: int = _SHAPES
+) -> list[Json]:
     """Shape by shape. Some outrank the small pods of a `FullFleet`, whose end would not make room."""
     chance, now, pods = random.Random(1), datetime.now(UTC), []
-    outranking = chance.sample(range(_SHAPES), _OUTRANKING_SHAPES)
+    outranking = set(chance.sample(range(shapes), int(shapes * _OUTRANKING_SHARE)))
     for number in range(count):
-        shape = number * _SHAPES // count
+        shape = number * shapes // count
         pod = gpu_pod(
             f"waiting-{number}",
-            least_memory + 330 * shape,
+            least_memory + 33_000 * shape // shapes,
             gpus=(1, 1, 2, 4, 8)[shape % 5],
             cores=30,
             cpu=4,

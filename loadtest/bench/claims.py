@@ -20,7 +20,7 @@ class _Claiming(Demand):
         return Demand(0, 0, self.millicpus, self.mebibytes).as_pod(name, resourceClaims=claims, **spec)
 
 
-class _DraFleet(Fleet):
+class DraFleet(Fleet):
     def nodes(self) -> Iterator[Json]:
         yield dra.device_class(dra.HAMI)
         for each in super().nodes():
@@ -47,7 +47,7 @@ def claims(bench: Bench) -> Iterator[Row]:
         )
         for cards, percent in {(each.cards, each.percent) for each in mix.demands if each.cards}
     ]
-    dump = _DraFleet(*fleet).write_dump(bench.folder / "dra.json", *templates)
+    dump = DraFleet(*fleet).write_dump(bench.folder / "dra.json", *templates)
     for policy in bench.policies:
         with (
             serving(bench.folder, f"--cluster={dump}", policy) as server,

@@ -123,7 +123,7 @@ class Site:
     async def burst(self, *, stops_0_2=False):
         """GPU pods are bound and admitted throughout the body. None may be refused, and all must run.
 
-        A replica of 0.2.0 closes its webhook as soon as it is deleted, which can cut off the call of that moment.
+        A replica of 0.2.0 closes its webhook as soon as it is deleted, which can cut off a call.
         """
         refused, tried = [], 0
 

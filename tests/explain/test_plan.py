@@ -1,5 +1,6 @@
 """`plan`, checked by adding the nodes to the engine that made it."""
 
+import gc
 import json
 import os
 import random
@@ -13,6 +14,7 @@ from dev.objects import HOSTNAME, RACK, card, card_id, gpu_pod, in_group, node, 
 from dev.pod_rules import apart
 from extender.engine.work import finish
 from extender.explain.capacity.plan import make_plan
+from extender.ledger.ledger import Ledger
 from extender.model import kube
 from extender.model.settings import parse_settings
 from extender.simulation.driver import SimulatedCluster
@@ -237,3 +239,16 @@ async def test_the_command_prints_the_plan_and_books_nothing(serve):
     assert (option["like"], option["count"]) == ("n1", 2)
     assert await site.get("nodes") == before
     assert await run("plan", "--url", (await serve()).url) == "No pod is waiting.\n"
+
+
+def test_its_copies_of_the_cluster_go_without_the_garbage_collector():
+    pods = [gpu_pod(f"p{at}", 16000) for at in range(6)]
+    cluster = settled(node_like("small", 0), *pods[:3], *in_group(pods[3:], "train"))
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(isinstance(each, Ledger) for each in gc.get_objects())
+        assert plan_of(cluster).nodes
+        assert sum(isinstance(each, Ledger) for each in gc.get_objects()) == before
+    finally:
+        gc.enable()

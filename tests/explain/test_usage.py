@@ -47,8 +47,8 @@ class Replica:
         return self.meter.seconds.get(RED, 0)
 
     def seconds(self, by="team"):
-        report = finish(self.meter.totals.report(0, 10**6, [by], EVERYONE, self.now), self.now)
-        return {row[by]: round(row["cardHours"] * 3600, 2) for row in report.rows}
+        _, rows = finish(self.meter.totals.report(0, 10**6, [by], EVERYONE, self.now), self.now)
+        return {row[by]: round(row["cardHours"] * 3600, 2) for row in rows}
 
 
 def start_half_a_card(cluster, uid, at):

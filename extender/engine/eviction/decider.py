@@ -15,8 +15,9 @@ from extender.engine.eviction.search import Found, Tools
 from extender.engine.eviction.under_cap import UnderCap
 from extender.engine.job import Job
 from extender.engine.queue.order import Order
+from extender.engine.queue.turns import Rank
 from extender.engine.throttle import Throttle
-from extender.engine.work import Work, failure
+from extender.engine.work import Work, failure, in_steps
 
 _AGAIN_SECONDS = 30
 _REST_SECONDS = 1
@@ -59,10 +60,14 @@ class Decider(Part):
         def is_unserved(job: Job) -> bool:
             return job.first.uid not in holds and not self._means.scale_ups.awaits_node(job, now)
 
-        heads = (next(filter(is_unserved, line), None) for line in order.lines())
-        due = [job for job in heads if job is not None and job.next_try <= now]
-        # One that a pass had no time for goes first in the next.
-        for job in sorted(due, key=lambda job: (job.next_try > now - _AGAIN_SECONDS, order.rank(job))):
+        def turn_of(line: list[Job]) -> tuple[bool, Rank, Job] | None:
+            """One that a pass had no time for goes first in the next."""
+            job = next((each for each in line if each.pods and is_unserved(each)), None)
+            if job is None or job.next_try > now:
+                return None
+            return job.next_try > now - _AGAIN_SECONDS, order.rank(job), job
+
+        for _, _, job in sorted(filter(None, (yield from in_steps(turn_of, order.lines())))):
             if not self._throttle.allows(started := now):
                 return
             job.next_try = now + _AGAIN_SECONDS

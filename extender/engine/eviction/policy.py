@@ -131,7 +131,7 @@ class Policy(Part):
         if (gang := self.gang(now)) is None:
             return False
         view = as_seen_by(ledger, gang.pods, [*self.lifted, *leaving])
-        if choice.victims and self._means.jobs.place(gang, view, range(len(ledger.nodes))) is None:
+        if choice.victims and self._means.jobs.place(gang, view) is None:
             return True
         job.awaits_since = job.awaits_since or now
         if now >= job.awaits_since + patience:

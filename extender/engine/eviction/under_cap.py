@@ -40,7 +40,7 @@ class UnderCap(Part):
         if not policy.refunds or (gang := policy.gang(now)) is None:
             return None, now
         view = as_seen_by(ledger, gang.pods, policy.lifted)
-        free = self._jobs.place(gang, view, range(len(ledger.nodes)), policy.refunds)
+        free = self._jobs.place(gang, view, refunds=policy.refunds)
         choice = None if free is None else Choice([], free, [])
         # A pod of its own frees room and cap at once, so other teams' pods come last.
         for policy.takes_only_own in True, False:

@@ -147,4 +147,4 @@ class PreemptVerb(Part):
         gang = jobs.gang(job, now, lambda each: here if each is entry else each.candidates)
         if gang is None or all(member.pod.uid != entry.uid for member in gang.members):
             return None
-        return jobs.place(gang, as_seen_by(self._ledger, gang.pods, victims, outrank=False), ())
+        return jobs.place(gang, as_seen_by(self._ledger, gang.pods, victims, outrank=False))

@@ -78,12 +78,14 @@ class Order(Part):
 
     def teams_ahead(self, job: Job) -> frozenset[str]:
         rank, name_of = self.rank(job), self._ledger.usage.teams.name_of
-        heads = (line[0] for line in self.lines() if line[0].shape.namespace != job.shape.namespace)
-        return frozenset(
-            name_of(each.shape.namespace)
-            for each in heads
-            if self.rank(each) < rank and each.shape.priority == job.shape.priority
-        )
+        ahead = set[str]()
+        for first in (line[0] for line in self.lines()):
+            is_rival = (
+                first.shape.priority == job.shape.priority and first.shape.namespace != job.shape.namespace
+            )
+            if is_rival and (team := name_of(first.shape.namespace)) not in ahead and self.rank(first) < rank:
+                ahead.add(team)
+        return frozenset(ahead)
 
     def lines(self) -> Iterator[list[Job]]:
         """The jobs of each shape. A group has a shape of its own."""

@@ -94,30 +94,34 @@ class Queue(Part):
         self.hand_out(now)
         self._give_destination(entry, now)
 
-    def hand_out(self, now: float) -> None:
-        """Runs before any pod is placed, so that none takes what is due to another."""
+    def hand_out(self, now: float) -> bool:
+        """Runs before any pod is placed, so that none takes what is due to another. True if more is left."""
         self._store.follow_role(now)
         if self._store.in_term:
             self._means.long_waits.follow(now)
-            self._openings.hand_out(now)
+        return self._store.in_term and self._openings.hand_out(now)
 
-    def tend(self, now: float) -> None:
+    def hand_out_all(self, now: float) -> Work[float]:
+        """Returns the time at which it ended."""
+        while self.hand_out(now):
+            now = yield None
+        return (yield None)
+
+    def tend(self, now: float) -> Work[None]:
         if self._role.active and not self._role.stale:
             for job in self._offers.rested(now):
                 self._openings.try_everywhere(job)
-            self.hand_out(now)
+            yield from self.hand_out_all(now)
 
     def make_room(self, now: float) -> Work[None]:
         """Reserves, moves and reclaims. That can take long, so it is no part of a tick."""
         if not (self._order.jobs and self._role.active) or self._role.stale:
             return
         if self._reserver.is_due(now):
-            self.hand_out(now)
-            yield from self._reserver.review(now)
-            self.hand_out(now := (yield None))
+            yield from self._reserver.review((yield from self.hand_out_all(now)))
+            now = yield from self.hand_out_all((yield None))
         if self._decider.is_due(now):
-            self.hand_out(now)
-            yield from self._decider.make_room(now)
+            yield from self._decider.make_room((yield from self.hand_out_all(now)))
 
     def _join(self, entry: PendingPod, now: float) -> Job | None:
         before = self._order.by_uid.get(entry.uid)

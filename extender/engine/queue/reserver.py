@@ -11,10 +11,11 @@ from extender.engine.cache.cache import Part
 from extender.engine.expiring import Expiring
 from extender.engine.job import Job, Jobs
 from extender.engine.queue.order import Order
+from extender.engine.queue.turns import Rank
 from extender.engine.reservations.long_waits import LongWait, LongWaits
 from extender.engine.reservations.soonest import Soonest
 from extender.engine.throttle import Throttle
-from extender.engine.work import Work, failure
+from extender.engine.work import Work, failure, in_steps
 from extender.ledger.allocation import Kind
 from extender.placement.groups.gang import Gang
 
@@ -69,7 +70,7 @@ class Reserver(Part):
         self._holders = [each for each in dict.fromkeys(holders) if each.pods][: 2 * _MOST_JOBS]
         allowed = int(self._ledger.columns.card_count.sum()) * self._settings.queue.reserve_share / 100
         taken, passed_over, seen, kept = 0, 0, set[Job](), set[Job]()
-        while len(kept) + passed_over < _MOST_JOBS and (starved := self._starved(seen, now)):
+        while len(kept) + passed_over < _MOST_JOBS and (starved := (yield from self._starved(seen, now))):
             for job in self._with_holders(starved[: _MOST_JOBS - len(kept) - passed_over], seen):
                 yield from self._see_to(job, allowed - taken if taken else math.inf, now)
                 if job.key in reserved:
@@ -126,15 +127,22 @@ class Reserver(Part):
         )
         return is_like_one or job.key in self._unplaced
 
-    def _starved(self, seen: set[Job], now: float) -> list[Job]:
+    def _starved(self, seen: set[Job], now: float) -> Work[list[Job]]:
         """The next of those that have waited long enough, in order."""
-        lines = []
-        for line in self._order.lines():
+
+        def starved_of(line: list[Job]) -> Iterator[Job]:
             count = bisect_right(line, now, key=self._long_waits.eligible_at)
             if count < len(line):
                 self.review_at(self._long_waits.eligible_at(line[count]))
-            lines.append(job for job in islice(line, count) if job not in seen and not self._is_unplaced(job))
-        return list(islice(heapq.merge(*lines, key=self._order.rank), _MOST_JOBS))
+            return (job for job in islice(line, count) if job not in seen and not self._is_unplaced(job))
+
+        def ranked(line: list[Job]) -> tuple[Rank, list[Job]] | None:
+            first = next(starved_of(line), None)
+            return None if first is None else (self._order.rank(first), line)
+
+        lines = heapq.nsmallest(_MOST_JOBS, filter(None, (yield from in_steps(ranked, self._order.lines()))))
+        jobs = heapq.merge(*(starved_of(line) for _, line in lines), key=self._order.rank)
+        return list(islice(jobs, _MOST_JOBS))
 
     def _provide(self, job: Job, gang: Gang, now: float) -> Work[None]:
         long_waits, fault = self._long_waits, None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache
 
 from extender.engine.cache.cache import Part
-from extender.engine.job import Job
+from extender.engine.job import Claim, Job
 from extender.model.quota import Charge
 from extender.model.request import Request
 from extender.model.rules import NodeRules, node_rules
@@ -29,9 +29,7 @@ class Turns(Part):
         """The lowest goes first. A guarantee counts only for a job that could use its model."""
         teams = self._ledger.usage.teams
         team = teams.of(job.shape.namespace)
-        is_below = bool(team.guarantees) and any(
-            teams.unused(team, each) > 0 for way in self.ways(job) for each in team.guarantees_covering(way)
-        )
+        is_below = bool(team.guarantees) and self._claim(job, team).is_below
         return (
             -job.shape.priority,
             not is_below,
@@ -62,8 +60,18 @@ class Turns(Part):
         return was_ahead and self.rank(job) < self.rank(holder)
 
     def _is_owed(self, job: Job, team: Team) -> bool:
-        is_owed = self._ledger.usage.teams.is_owed
-        return bool(team.guarantees) and any(is_owed(team, way) for way in self.ways(job))
+        return bool(team.guarantees) and self._claim(job, team).is_owed
+
+    def _claim(self, job: Job, team: Team) -> Claim:
+        teams, known = self._ledger.usage.teams, job.claim
+        booked, ways = teams.booked(team), self.ways(job)
+        if known is None or known.team is not team or known.booked is not booked or known.ways is not ways:
+            covering = (each for way in ways for each in team.guarantees_covering(way))
+            is_below = any(teams.unused(team, each) > 0 for each in covering)
+            known = job.claim = Claim(
+                team, booked, ways, is_below, any(teams.is_owed(team, way) for way in ways)
+            )
+        return known
 
     def ways(self, job: Job) -> list[Charge]:
         """What it would book on each kind of node, if all of its GPU pods were of the commonest kind."""

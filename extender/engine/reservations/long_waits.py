@@ -63,9 +63,11 @@ class LongWaits(Purpose[LongWait]):
 
     def behind(self, job: Job) -> list[Allocation]:
         """What is reserved for jobs that come later in the order, and so does not stand in this one's way."""
-        jobs, passes = self._order.jobs, self._order.passes
-        later = (each for key, each in self.by_key.items() if key in jobs and passes(job, jobs[key]))
-        return [held for each in later for held in each.held]
+        return [held for each in self.by_key.values() if self.passes(job, each) for held in each.held]
+
+    def passes(self, job: Job, reservation: Reservation) -> bool:
+        holder = self._order.jobs.get(reservation.key) if reservation.kind is self.kind else None
+        return holder is not None and self._order.passes(job, holder)
 
     def lifted_for(self, job: Job) -> list[Allocation]:
         return [*(self.by_key[job.key].held if job.key in self.by_key else ()), *self.behind(job)]
@@ -86,10 +88,9 @@ class LongWaits(Purpose[LongWait]):
             made.since_on = {name: before.since_on.get(name, now) for name in made.since_on}
         self._store.make(made)
         self.refresh(made, now)
-        jobs = self._order.jobs
-        for key, other in self.by_key.items():
-            is_behind = key in jobs and self._order.passes(job, jobs[key])
-            if is_behind and not other.waits.keys().isdisjoint(made.waits) and self.refresh(other, now):
+        for other in self.by_key.values():
+            is_beside = not other.waits.keys().isdisjoint(made.waits)
+            if is_beside and self.passes(job, other) and self.refresh(other, now):
                 other.planned = -math.inf
         job.notes.pop("reservation", None)
         if before is None:
@@ -194,9 +195,15 @@ class LongWaits(Purpose[LongWait]):
     def _waits(
         self, job: Job, allocations: list[Allocation], requests: dict[str, Request], now: float
     ) -> dict[str, Wait | None]:
-        lifted = {each.pod.uid for each in self.lifted_for(job)}
-        nodes = _by_node(allocations).items()
-        return {name: self._soonest.wait(own, requests, lifted, now) for name, own in nodes}
+        nodes = _by_node(allocations)
+        here = (each for each in self.by_key.values() if any(held.node in nodes for held in each.held))
+        lifted = {
+            held.pod.uid
+            for each in here
+            if each.key == job.key or self.passes(job, each)
+            for held in each.held
+        }
+        return {name: self._soonest.wait(own, requests, lifted, now) for name, own in nodes.items()}
 
 
 def _some(reservation: LongWait) -> str:

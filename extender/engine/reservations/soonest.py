@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from extender.engine.cache.cache import Part
 from extender.engine.job import Job, Jobs
 from extender.engine.reservations.blockers import Cost, blockers, rank_nodes
@@ -118,9 +120,8 @@ class Soonest(Part):
             if (gang := self._jobs.gang(job, now)) is None:
                 return None
             gone = (ledger.allocations[uid] for uid in (*lifted, *going[:count]) if uid in ledger.allocations)
-            return self._jobs.place(
-                gang, Snapshot(ledger, gone), [ledger.rows[n] for n in names if n in ledger.rows]
-            )
+            rows = np.array([ledger.rows[name] for name in names if name in ledger.rows], np.intp)
+            return self._jobs.place(gang, Snapshot(ledger, gone), rows)
 
         if (plan := plan_after(len(going), now)) is None:
             return None

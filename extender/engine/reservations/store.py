@@ -1,6 +1,7 @@
 """The one store of reservations: it books their cards, ends them in time, and keeps their record."""
 
 import copy
+import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Generic, TypeVar
@@ -41,6 +42,8 @@ class Purpose(Part, Generic[R]):
         super().__post_init__()
         self.by_key: dict[Hashable, R] = {}
         self._store.purposes[self.kind] = self
+        # In a cycle, each fork's whole ledger would stay in memory until the collector's rare full round.
+        self._store = weakref.proxy(self._store)
 
     def review(self, reservation: R, now: float) -> None:
         """At each tick before it expires. It may release the reservation."""

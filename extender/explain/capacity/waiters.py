@@ -7,6 +7,7 @@ from extender.engine.view import EngineView, PendingPod
 from extender.engine.work import Work
 from extender.explain.causes import gate_verdict, group_verdict
 from extender.explain.trial import volume_trouble
+from extender.explain.turns import queue_places
 from extender.model.pod import PodFacts
 from extender.model.refusal import Refusal
 
@@ -25,12 +26,12 @@ class Waiters:
 
 
 def find_waiters(engine: EngineView, now: float) -> Work[Waiters]:
-    found, seen = Waiters(), set[str]()
+    found, seen, places = Waiters(), set[str](), (yield from queue_places(engine))
 
     def rank(entry: PendingPod) -> tuple[float, ...]:
         """A pod that has yet to be refused would join the end of the queue."""
         job = engine.job_of.get(entry.uid)
-        return engine.rank(job) if job else (-entry.facts.priority, math.inf)
+        return -(job.shape if job else entry.facts).priority, places.get(job, math.inf) if job else math.inf
 
     for entry in sorted(engine.waiting.values(), key=rank):
         yield None

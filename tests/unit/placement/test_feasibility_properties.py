@@ -15,6 +15,7 @@ from extender.model.settings import parse_settings
 from extender.placement.candidates import Candidates
 from extender.placement.feasibility import feasible, is_exact, outcome_keys
 from extender.placement.fit import fit
+from extender.placement.gaps import Gaps
 from extender.placement.placer import FULL_ACCOUNT, SHORTLIST
 from extender.placement.refusals import distinct
 from extender.web.wire import failed_nodes
@@ -191,3 +192,13 @@ def test_a_garbled_node_or_pod_closes_its_own_node_and_no_other(rng):
     request = request_of(asking)
     expected = {name for name in sound.rows if not isinstance(fit(sound.node(name), request), Refusal)}
     assert set(judge(garbled, asking).passed) == expected - ({"a", "b"} if request.asks else set())
+
+
+@settings(max_examples=15)
+@given(randoms)
+def test_the_gaps_rule_out_no_node_that_fits(rng):
+    scene = Scene(rng, 12)
+    gaps = [Gaps(scene.ledger.columns, np.array([row])) for row in range(len(scene.ledger.nodes))]
+    for request in (scene.request() for _ in range(10)):
+        for each, state in zip(gaps, scene.ledger.nodes, strict=True):
+            assert each.admit(request) or isinstance(fit(state, request), Refusal)

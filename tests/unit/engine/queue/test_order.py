@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from dev.objects import guarantee, in_group
-from extender.engine.queue import openings
+from extender.engine.queue import room
 from extender.model import kube
 from tests.unit.ledgers import decoded, quota
 from tests.unit.queueing import CARD, Busy, cards, job, on
@@ -97,13 +97,15 @@ def test_a_pod_that_only_kube_scheduler_refused_has_its_turn_and_cannot_stall_th
 
 
 @pytest.mark.parametrize("priority", [0, 1])
-def test_an_end_costs_a_look_at_one_node_for_each_request(priority):
+@pytest.mark.parametrize(("requests", "looks"), [(10, 10), (100, 0)])
+def test_an_end_costs_at_most_a_look_at_one_node_for_each_request(priority, requests, looks):
+    """Of many requests, those that are larger than the node's gaps get none."""
     nodes = [cards(f"n{at}", 1) for at in range(20)]
     running = [on(f"n{at}", 0, f"kept-{at}", CARD - 1000, priority=1) for at in range(20)]
-    backlog = [job(f"w{at}", 2000 + at % 10, priority=priority) for at in range(200)]
+    backlog = [job(f"w{at}", 2000 + at % requests, priority=priority) for at in range(200)]
     cluster = Busy(*nodes, *running, on("n3", 0, "ending", 500), on("n3", 0, "staying", 100), *backlog)
-    with patch.object(openings, "fits", wraps=openings.fits) as fits:
+    with patch.object(room, "fits", wraps=room.fits) as fits:
         cluster.delete(cluster.pod("ending").uid)
         cluster.engine._parts.queue.hand_out(cluster.now)
-    assert [call.args[0].name for call in fits.call_args_list] == ["n3"] * 10 * (1 + priority)
+    assert [call.args[0].name for call in fits.call_args_list] == ["n3"] * looks * (1 + priority)
     assert not cluster.engine.has_searches

@@ -86,3 +86,11 @@ def test_with_reservations_every_job_that_fits_an_empty_cluster_starts(seed):
 def test_without_them_the_same_stream_starves_a_job():
     cluster = flooded(0, {"reserveAfter": "never", "moves": "never"})
     assert set(cluster.large) - cluster.started.keys()
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_the_short_cuts_for_a_long_queue_change_no_start(seed, monkeypatch):
+    queue = {"reserveAfter": 60, "moves": "never"}
+    plain = flooded(seed, queue).started
+    monkeypatch.setattr("extender.engine.queue.room._MANY_REQUESTS", -1)
+    assert flooded(seed, queue).started == plain

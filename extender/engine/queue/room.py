@@ -1,0 +1,147 @@
+"""What some nodes that have opened could do for the jobs that wait. It rules most of them out cheaply."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from extender.engine.job import FEW_NODES, Job
+from extender.engine.work import failure
+from extender.ledger.allocation import Allocation, Kind
+from extender.ledger.columns import Rows
+from extender.ledger.ledger import Ledger
+from extender.ledger.node_state import NodeState
+from extender.ledger.reservation import Reservation
+from extender.ledger.views import Snapshot, vacated
+from extender.model.quota import Allowance, QuotaScope
+from extender.model.request import Request, total_asked
+from extender.placement.feasibility import feasible
+from extender.placement.fit import fits
+from extender.placement.gaps import Gaps
+
+# From here on, it pays to compare each request with the largest gaps before the fit rule is asked.
+_MANY_REQUESTS = 32
+
+
+class Room:
+    """Where on those nodes a request might fit: if every hold that yields to anyone were out of the way."""
+
+    def __init__(self, ledger: Ledger, rows: Iterable[int] | None, requests: int) -> None:
+        """`rows` is None for all. `requests` is about how many will be asked about."""
+        self.rows: Rows = np.arange(len(ledger.nodes)) if rows is None else np.fromiter(rows, np.intp)
+        self._ledger, self._is_few, self._sifts = (
+            ledger,
+            len(self.rows) <= FEW_NODES,
+            requests > _MANY_REQUESTS,
+        )
+        holds = self._allocations(self.rows.tolist()) if self._is_few else ledger.holds.values()
+        self.yielding = [each for each in holds if each.kind.is_reserved]
+        self._answers: dict[Request, Rows] = {}
+        self._outranked: dict[int, tuple[list[NodeState], Gaps | None]] = {}
+        self._allowances: dict[tuple[str, QuotaScope], Allowance | None] = {}
+        self._gaps: Gaps | None = None
+
+    def fitting(self, request: Request) -> Rows:
+        if not self.might_fit(request):
+            return self.rows[:0]
+        if (rows := self._answers.get(request)) is None:
+            try:
+                rows = self._find(request)
+            except Exception as error:
+                failure(request, error)
+                rows = self.rows[:0]
+            self._answers[request] = rows
+        return rows
+
+    def might_fit(self, request: Request) -> bool:
+        """Beside the offers that `shrink` was told of."""
+        if self._sifts and self._gaps is None:
+            self._gaps = self._gaps_without(self._in_the_way)
+        return self._gaps is None or self._gaps.admit(request)
+
+    def is_kept_from(self, job: Job, passes: Callable[[Job, Reservation], bool]) -> bool:
+        """Whether a single pod could fit only in place of holds, of which none gives way to it."""
+        if not self._sifts or self._free.admit(job.shape.request):
+            return False
+        ledger, pod = self._ledger, job.first.facts
+        return not (
+            pod.uid in ledger.holds
+            or pod.priority > self._lowest_held
+            or any(
+                pod.uid in each.owners or each.lends_to([pod], ledger.now) or passes(job, each)
+                for each in self._reservations
+            )
+        )
+
+    @cached_property
+    def _free(self) -> Gaps:
+        return Gaps(self._ledger.columns, self.rows)
+
+    @cached_property
+    def _lowest_held(self) -> float:
+        return min((each.pod.priority for each in self._in_the_way), default=math.inf)
+
+    @cached_property
+    def _reservations(self) -> list[Reservation]:
+        nodes = {each.node for each in self._in_the_way}
+        return [each for each in self._ledger.reservations if any(held.node in nodes for held in each.held)]
+
+    def shrink(self) -> None:
+        """An offer has been made, which no job that comes later in the order can take."""
+        self._gaps = None
+
+    def _find(self, request: Request) -> Rows:
+        if self._is_few:
+            return self.rows[[fits(node, request) for node in self._nodes]]
+        return self.rows[feasible(self._cleared, request)[self.rows]]
+
+    @cached_property
+    def _nodes(self) -> list[NodeState]:
+        return [vacated(self._ledger.nodes[row], self.yielding) for row in self.rows.tolist()]
+
+    @cached_property
+    def _in_the_way(self) -> list[Allocation]:
+        """A job that takes a hold which yields may take the node's other holds too."""
+        rows = {self._ledger.rows[each.node] for each in self.yielding}.intersection(self.rows.tolist())
+        return [each for each in self._allocations(rows) if each.kind is not Kind.BOUND]
+
+    @cached_property
+    def _cleared(self) -> Snapshot:
+        return self._without(self._in_the_way)
+
+    def _gaps_without(self, allocations: list[Allocation]) -> Gaps:
+        return Gaps(self._without(allocations).columns, self.rows)
+
+    def _without(self, allocations: list[Allocation]) -> Snapshot:
+        known = self._ledger.allocations
+        return Snapshot(self._ledger, (known[each.pod.uid] for each in allocations if each.pod.uid in known))
+
+    def is_over_quota(self, job: Job) -> bool:
+        """A quick look, for a single pod. A preemptor's own reservation would have to be refunded first."""
+        ledger, shape, pod = self._ledger, job.shape, job.first.facts
+        if job.group or not shape.request.asks:
+            return False
+        if (key := (pod.namespace, pod.scope)) not in self._allowances:
+            is_reserving = any(each.pod.namespace == pod.namespace for each in ledger.nominations.values())
+            self._allowances[key] = None if is_reserving else ledger.usage.allowance(pod)
+        allowance = self._allowances[key]
+        return bool(allowance and allowance.refusal(total_asked(shape.request, self._smallest_card)))
+
+    @cached_property
+    def _smallest_card(self) -> int:
+        return self._ledger.columns.smallest_card()
+
+    def eviction_might_help(self, priority: int, request: Request) -> bool:
+        if not self._is_few:
+            return True
+        if priority not in self._outranked:
+            # As they are now that the offers are made.
+            lower = [each for each in self._allocations(self.rows.tolist()) if each.pod.priority < priority]
+            nodes = [vacated(self._ledger.node(name), lower) for name in {each.node for each in lower}]
+            self._outranked[priority] = nodes, self._gaps_without(lower) if nodes and self._sifts else None
+        nodes, gaps = self._outranked[priority]
+        return (gaps is None or gaps.admit(request)) and any(fits(node, request) for node in nodes)
+
+    def _allocations(self, rows: Iterable[int]) -> Iterator[Allocation]:
+        return (each for row in rows for each in self._ledger.nodes[row].allocations.values())

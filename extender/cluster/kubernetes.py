@@ -276,10 +276,18 @@ class KubernetesCluster:
         for credential in (await self._configuration.auth_settings()).values():
             # The library keeps a token file's line ends, which no header may hold.
             headers[credential["key"]] = " ".join(credential["value"].split())
-        url = f"{self._configuration.host.rstrip('/')}/{path}"
         client = self._watch_client if query and "watch" in query else self._client
-        response: aiohttp.ClientResponse = await client.request(
-            method, url, query, headers, body, _preload_content=False, _request_timeout=timeout
+        # Straight to the library's session: its own `request` is slower to encode the body.
+        response: aiohttp.ClientResponse = await client.pool_manager.request(
+            method,
+            f"{self.host.rstrip('/')}/{path}",
+            params=query,
+            headers=headers,
+            data=None if body is None else msgspec.json.encode(body),
+            timeout=timeout,
+            proxy=client.proxy or None,
+            proxy_headers=client.proxy_headers,
+            server_hostname=client.server_hostname or None,
         )
         if response.status == HTTPStatus.UNAUTHORIZED:
             await self._reload_token()

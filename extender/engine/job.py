@@ -21,6 +21,7 @@ from extender.model.group import GroupKey
 from extender.model.quota import Charge
 from extender.model.refusal import Refusal
 from extender.model.request import Request
+from extender.model.rules import NodeRules
 from extender.model.team import Team
 from extender.placement.candidates import NodeSet
 from extender.placement.fit import fits
@@ -41,7 +42,8 @@ class Shape(NamedTuple):
     request: Request
     namespace: str
     priority: int
-    rules: Hashable
+    node_rules: NodeRules
+    rest: Hashable
 
 
 class Claim(NamedTuple):

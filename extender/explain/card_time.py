@@ -41,8 +41,8 @@ class CardTime:
         self.seconds: dict[Series, float] = {}
         self.totals = DailyTotals()
         self._booked = Counter[Series]()
-        # By the ledger's row: the node's part of `_booked`, and its generation at the time.
-        self._parts: dict[int, Counter[Series]] = {}
+        # By the ledger's row: the node with the allocations that `_booked` counts, and its generation then.
+        self._parts: dict[int, tuple[NodeState, list[Allocation]]] = {}
         self._generations = np.zeros(0, np.int64)
         self._measured_to: float | None = None
         # What has been measured since this replica last tried to claim, and when that was.
@@ -126,12 +126,18 @@ class CardTime:
         if len(known) < len(generations):
             self._generations = known = np.pad(known, (0, len(generations) - len(known)))
         for row in np.flatnonzero(generations != known).tolist():
-            node = ledger.nodes[row]
-            self._booked.subtract(self._parts.get(row, {}))
-            self._parts[row], known[row] = _shares(node, node.allocations.values()), node.generation
-            self._booked.update(self._parts[row])
+            known[row] = ledger.nodes[row].generation
+            self._read(row, ledger.nodes[row])
             yield None
         self._booked, self._measured_to = +self._booked, now
+
+    def _read(self, row: int, node: NodeState) -> None:
+        before, counted = self._parts.get(row, (node, []))
+        current = list(node.allocations.values())
+        kept = set(map(id, counted)).intersection(map(id, current)) if before.facts is node.facts else set()
+        self._booked.subtract(_shares(before, (each for each in counted if id(each) not in kept)))
+        self._booked.update(_shares(node, (each for each in current if id(each) not in kept)))
+        self._parts[row] = node, current
 
 
 def _shares(node: NodeState, allocations: Iterable[Allocation]) -> Counter[Series]:

@@ -49,6 +49,7 @@ class Columns:
         # By row: a hash of the kinds of its cards, and the least that one has of `whole_memory`.
         self._cards: dict[int, tuple[int, int]] = {}
         self._share_needs: dict[int, CardColumn] = {}
+        self._largest: int | None = None
         # Numbers for each (model, mode), in the order first seen.
         self.models: dict[tuple[str, str], int] = {}
         # Numbers, from 1, for the sets of `PreferNoSchedule` taints that nodes have now.
@@ -145,6 +146,11 @@ class Columns:
         """Its MiB; more than any card can have if there is none."""
         return int(self.smallest_memory.min(initial=2**31, where=self.card_count > 0))
 
+    def largest_card(self) -> int:
+        if self._largest is None:
+            self._largest = int(self.memory.max(initial=0))
+        return self._largest
+
     def share_of_memory(self, percent: int) -> CardColumn:
         if percent not in self._share_needs:
             need = np.maximum(1, self.memory.astype(np.int64) * percent // 100)
@@ -231,7 +237,7 @@ class Columns:
         self._count_taints(_soft_taints(old), _soft_taints(node.facts))
         kinds = hash((node.facts and node.facts.links, *(card.kind for card in node.cards)))
         self._cards[row] = kinds, min([card.whole_memory for card in node.cards], default=0)
-        self._share_needs = {}
+        self._share_needs, self._largest = {}, None
         self._registered[:, :, row] = 0
         self._booked[:, :, row] = 0
         numa_numbers: dict[int, int] = {}

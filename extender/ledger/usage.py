@@ -67,6 +67,13 @@ class NamespaceUsage:
         teams = self.teams
         return namespace in self.quotas or (namespace in teams.claims and bool(teams.of(namespace).caps))
 
+    def is_far_from_caps(self, namespace: str, share: int) -> bool:
+        """Whether it has no quota, and each of its team's caps has that much left."""
+        booked = self.teams.booked(team := self.teams.of(namespace))
+        return namespace not in self.quotas and all(
+            booked.under(key) + share <= cap for key, cap in team.caps
+        )
+
     def count(self, allocation: Allocation, node: NodeState, sign: int, now: float) -> None:
         if not allocation.uses or allocation.kind.is_stand_in:
             return
@@ -85,9 +92,6 @@ class NamespaceUsage:
 
     def booked(self, namespace: str) -> Charge:
         return sum_of(self._booked.get(namespace, {}).values())
-
-    def memory(self, namespace: str) -> int:
-        return sum(each.memory for each in self._booked.get(namespace, {}).values())
 
     def used(self, quota: Quota, corrections: Iterable[Correction] = ()) -> Charge:
         """What counts against the quota, holds included."""

@@ -1,6 +1,7 @@
 """The little that is kept about every pod."""
 
 import enum
+import sys
 
 import msgspec
 
@@ -65,7 +66,7 @@ def why_unschedulable(pod: Pod) -> str | None:
 def controller_of(pod: Pod) -> str | None:
     """The UID of what would make another pod in its stead, on any node."""
     owners = (each for each in pod.metadata.owner_references if each.kind not in ("DaemonSet", "Node"))
-    return next((each.uid for each in owners if each.controller), None)
+    return next((sys.intern(each.uid) for each in owners if each.controller), None)
 
 
 class Health(enum.Enum):

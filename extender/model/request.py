@@ -208,6 +208,7 @@ def _whole_cores(request: Request) -> int:
     return WHOLE_CARD_CORES * max(whole, default=0)
 
 
+@lru_cache(maxsize=1024)
 def most_asked(request: Request, card_memory: int) -> Charge:
     """The most, on shared cards up to that size: no two containers share one, and any may fill its card."""
     return sum_of(

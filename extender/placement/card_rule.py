@@ -70,7 +70,7 @@ def passing_cards(view: View, request: Request, ask: Ask, at: Rows | slice = _EV
         passing[:] = False
     if columns.card_states:
         states = columns.card_state[:, at]
-        by_state = _device_table(columns, request, ask)[states] > 0
+        by_state = (_device_table(columns, request, ask) > 0).take(states)
         if (copies := _copies_by_amounts(columns, ask, at)) is not None:
             by_state &= copies > 0
         passing = np.where(states > 0, by_state, passing)

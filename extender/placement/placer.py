@@ -75,15 +75,17 @@ class Placer:
         usage = self.ledger.usage
         if not request.asks or not usage.is_capped(pod.namespace):
             return request
-        own = self.ledger.allocations.get(pod.uid)
-        allowance = usage.allowance(pod, [*corrections, *self.refunds([own] if own else [])])
-        if allowance is None:
-            return request
-        largest = int(self.ledger.columns.memory.max(initial=0))
+        largest = self.ledger.columns.largest_card()
         most = most_asked(request, largest)
         if self.ledger.columns.card_states:
             # A container may be given a larger device than it asks for.
             most = Charge(max(most.memory, most.cards * largest), most.cards * WHOLE_CARD_CORES, most.cards)
+        if not corrections and usage.is_far_from_caps(pod.namespace, most.cards * CARD):
+            return request
+        own = self.ledger.allocations.get(pod.uid)
+        allowance = usage.allowance(pod, [*corrections, *self.refunds([own] if own else [])])
+        if allowance is None:
+            return request
         near = tuple(cap for cap in allowance.team_caps if cap.left < most.cards * CARD)
         if not near and allowance.refusal(most) is None:
             return request

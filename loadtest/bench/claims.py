@@ -1,16 +1,14 @@
 """The cost of a call on DRA's nodes, beside HAMi's with the same bookings and the same requests."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any
 
 from dev import dra
 from dev.objects import Json, name_of
 from loadtest.bench.calls import compare
-from loadtest.bench.driver import Driver, driving
+from loadtest.bench.driver import driving
 from loadtest.bench.rows import Bench, Row
 from loadtest.clusters import CARD_MEMORY, CARDS, Fleet
-from loadtest.serving import Caller, serving
 from loadtest.workload import NAMESPACE, Demand, Mix
 
 
@@ -47,12 +45,10 @@ def claims(bench: Bench) -> Iterator[Row]:
         )
         for cards, percent in {(each.cards, each.percent) for each in mix.demands if each.cards}
     ]
-    dump = DraFleet(*fleet).write_dump(bench.folder / "dra.json", *templates)
     for policy in bench.policies:
         with (
-            serving(bench.folder, f"--cluster={dump}", policy) as server,
-            closing(Caller(server.url)) as caller,
+            driving(bench, DraFleet(*fleet), policy, *templates, mix=mix) as subject,
             driving(bench, fleet, policy) as baseline,
         ):
             measure = f"{fleet.size:,} DRA nodes, beside HAMi's: {policy}"
-            yield from compare(bench, measure, Driver(caller, fleet, mix).place, baseline.place, 2)
+            yield from compare(bench, measure, subject.place, baseline.place, 2)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dev.objects import Json
 from loadtest.answers import read_filter, read_top, require_success
+from loadtest.bench.busy import backlog, with_teams
 from loadtest.bench.rows import Bench
 from loadtest.clusters import Fleet
 from loadtest.serving import Caller, Reply, bind_body, offer_body, pod_path, serving
@@ -55,9 +56,14 @@ class Driver:
 
 
 @contextmanager
-def driving(bench: Bench, fleet: Fleet, policy: str) -> Iterator[Driver]:
-    with serving(bench.folder, bench.source(fleet), policy) as server, closing(Caller(server.url)) as caller:
-        yield Driver(caller, fleet, bench.mix)
+def driving(bench: Bench, fleet: Fleet, policy: str, *more: Json, mix: Mix | None = None) -> Iterator[Driver]:
+    """On a cluster that has teams and a backlog, and any `more` objects."""
+    dump = fleet.write_dump(bench.folder / "driven.json", *backlog(), *more)
+    with (
+        serving(bench.folder, f"--cluster={dump}", policy, **with_teams(fleet.size)) as server,
+        closing(Caller(server.url)) as caller,
+    ):
+        yield Driver(caller, fleet, mix or bench.mix)
 
 
 def in_turns(samples: int, *timers: Callable[[], float]) -> list[list[float]]:

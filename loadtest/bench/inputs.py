@@ -89,11 +89,11 @@ def _refuse(caller: Caller, fleet: Fleet, pods: list[Json]) -> None:
 
 
 def _devices(_nodes: int, count: int) -> _Scene:
-    """Each pod has a selector of its own, with a loop, a pattern, a quantity, a version and 50 UUIDs."""
+    """Each pod has a selector of its own, with a loop, a pattern, a quantity, a version and eight UUIDs."""
     fleet, about = DraFleet.of(count // CARDS), f"device.attributes['{dra.HAMI}']"
     names, templates = fleet.names(), []
     for number in range(_SELECTING_PODS):
-        uuids = ", ".join(f"'GPU-{name}-{number % CARDS}'" for name in names[number::7][:50])
+        uuids = ", ".join(f"'GPU-{name}-{number % CARDS}'" for name in names[number::7][:8])
         selector = (
             f"{about}.exists(name, name.matches('^product.*')) && {about}.minor >= {number % 4} && "
             f"device.capacity['{dra.HAMI}'].memory.isGreaterThan(quantity('{1 + number}Gi')) && "

@@ -34,9 +34,11 @@ class Schedulers(NamedTuple):
 
 
 @asynccontextmanager
-async def with_cardledger(plane: ControlPlane, kubeconfig: Path) -> AsyncIterator[Schedulers]:
+async def with_cardledger(
+    plane: ControlPlane, kubeconfig: Path, settings: Json | None = None
+) -> AsyncIterator[Schedulers]:
     """On the printed profile. `kubeconfig` is the service's."""
-    service = Service(plane.folder, kubeconfig)
+    service = Service(plane.folder, kubeconfig, settings)
     both = Schedulers(service.process, kube_scheduler(service, plane.kubeconfig))
     try:
         await service.start()

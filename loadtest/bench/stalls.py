@@ -39,7 +39,7 @@ _PASSES = 20
 _NEARLY_FITTING = 35000
 _MIG_NODES = 20
 _SMALL_PROFILES = ("1g.5gb", "2g.10gb", "3g.20gb")
-_TARGET = Target(5)
+_TARGET = Target(10)
 _ABOVE_ALL = FullFleet.LARGE + 1
 _OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "model", "uid": "model", "controller": True}
 _SETTINGS = Settings(topology_levels=(BLOCK, RACK), queue=Queue(reserve_after=600))

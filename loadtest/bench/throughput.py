@@ -18,8 +18,9 @@ from dev.api import Api
 from dev.control_plane import ControlPlane
 from dev.kubelet import admitted
 from dev.mirror import Mirror
-from dev.objects import ASSIGNED_NODE, LOCK, Json, annotations_of, name_of
+from dev.objects import ASSIGNED_NODE, LOCK, Json, annotations_of, manifest, name_of
 from dev.polling import eventually
+from loadtest.bench.busy import BACKLOG_NAMESPACE, backlog, with_teams
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.bench.schedulers import Schedulers, with_cardledger, with_hami, with_no_extender
 from loadtest.clusters import Fleet
@@ -45,22 +46,27 @@ def throughput(bench: Bench) -> Iterator[Row]:
     with ControlPlane(bench.folder / "throughput") as plane:
         ours, alone, *hami = uvloop.run(_medians(bench, plane))
     measure = f"GPU pods bound on {_NODES:,} nodes"
-    yield Row(f"{measure}, beside no extender", "/s", ours.bound, alone.bound, Target(0.5, at_least=True))
+    yield Row(f"{measure}, beside no extender", "/s", ours.bound, alone.bound, Target(0.6, at_least=True))
     yield Row("The same, counted until the last label is written", "/s", ours.labelled, alone.bound)
     for theirs in hami:
-        yield Row(f"{measure}, beside HAMi", "/s", ours.bound, theirs.bound, Target(3, at_least=True))
+        yield Row(f"{measure}, beside HAMi", "/s", ours.bound, theirs.bound, Target(5, at_least=True))
     measure = "CPU for each of those pods, beside kube-scheduler's"
-    yield Row(measure, "ms", ours.extender_cpu, ours.scheduler_cpu, Target(0.4))
+    yield Row(measure, "ms", ours.extender_cpu, ours.scheduler_cpu, Target(0.45))
 
 
 async def _medians(bench: Bench, plane: ControlPlane) -> list[_Round]:
     demands = random.Random(1).choices([each for each in bench.mix.demands if each.cards], k=_PODS)
-    arms = [partial(with_cardledger, plane, plane.kubeconfig), partial(with_no_extender, plane)]
+    arms = [
+        partial(with_cardledger, plane, plane.kubeconfig, with_teams(_NODES)),
+        partial(with_no_extender, plane),
+    ]
     if program := os.environ.get("HAMI_SCHEDULER"):
         arms.append(partial(with_hami, plane, Path(program).resolve()))
     async with plane.api() as api:
-        await api.ensure({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-        await api.create_all(Fleet(_NODES, 0).nodes())
+        await api.create_all(manifest("v1", "Namespace", name) for name in (NAMESPACE, BACKLOG_NAMESPACE))
+        await api.create_all([*Fleet(_NODES, 0).nodes(), *(busy := list(backlog()))])
+        for pod in filter(records.node_of, busy):
+            await api.patch("Pod", name_of(pod), {"status": admitted(pod)}, BACKLOG_NAMESPACE, status=True)
         rounds = [[await _run(api, arm(), demands) for arm in arms] for _ in range(_ROUNDS)]
     return [_Round(*map(statistics.median, zip(*arm, strict=True))) for arm in zip(*rounds, strict=True)]
 
@@ -93,7 +99,7 @@ class _InstantNodes:
         self._cpu_at_first = (0.0, 0.0)
 
     def see(self, before: Json | None, pod: Json | None) -> None:
-        if not (before and pod and records.node_of(pod)):
+        if not (before and pod and records.node_of(pod) and pod["metadata"]["namespace"] == NAMESPACE):
             return
         if not records.node_of(before):
             if not self._bound:

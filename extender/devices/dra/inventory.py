@@ -63,7 +63,7 @@ class Inventory:
         # By extended resource, the class that maps it.
         self.mapping: dict[str, str] = {}
         self._slices, self._classes = Slices(self._drivers), dict[str, DeviceClass]()
-        self._reader = Reader(self._drivers, self._classes, self._slices.devices)
+        self._reader = Reader(self._drivers, self._classes, self._slices.devices, LRUCache(1024))
         self._in_pool: dict[PoolKey, set[Key]] = {}
         self._mapped: dict[str, Want] = {}
         self._wanted = LRUCache[bytes, Wanted | str](1024)
@@ -111,6 +111,7 @@ class Inventory:
     def _read_anew(self) -> None:
         self._version = self._slices.version
         self._wanted.clear()
+        self._reader.selections.clear()
         self._map_resources()
 
     def published(self, node: str) -> Published | None:

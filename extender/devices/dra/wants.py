@@ -1,6 +1,6 @@
 """From a claim's requests to what they want of cards."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -26,11 +26,21 @@ class Wanted(NamedTuple):
     is_complete: bool
 
 
+class _Selection(NamedTuple):
+    # The selectors up to the first that cannot be judged, and why that cannot.
+    judged: tuple[str, ...]
+    doubt: str | None
+    # One of each size among the devices that those select. Each UUID that is named makes another kind.
+    sizes: list[Device]
+
+
 class Reader(NamedTuple):
     drivers: Collection[str]
     classes: Mapping[str, DeviceClass]
     # Every kind of device that those drivers offer.
     devices: Collection[Device]
+    # By selectors. It must be cleared when the devices change.
+    selections: MutableMapping[tuple[str, ...], _Selection]
     minor_version: int | None = None
 
     def read(self, claim: Requests) -> Wanted:
@@ -57,7 +67,7 @@ class Reader(NamedTuple):
                 option = replace(option, selectors=of_class, count=option.count or 1)
             if not self._is_for_cards(option):
                 return None
-            known, cause = self._judgeable(option)
+            known, cause, _ = self._selection(option.selectors)
             judged.append(replace(option, selectors=known, count=option.count or 1) if cause else option)
             doubt = doubt or cause
         return Want(tuple(judged), *self._least(judged), doubt) if judged else None
@@ -98,21 +108,26 @@ class Reader(NamedTuple):
         names = {option.device_class, *(name for each in option.selectors for name in literals(each))}
         return not names.isdisjoint(self.drivers) or any(is_selected(option, each) for each in self.devices)
 
-    def _judgeable(self, option: Option) -> tuple[tuple[str, ...], str | None]:
-        """Its selectors up to the first that cannot be judged, and the cause."""
-        left = list(self.devices)
-        for done, text in enumerate(option.selectors):
-            outcomes = [judge(text, device) for device in left]
-            if cause := next((each for each in (compiled(text), *outcomes) if isinstance(each, str)), None):
-                return option.selectors[:done], cause
-            left = [device for device, outcome in zip(left, outcomes, strict=True) if outcome]
-        return option.selectors, None
+    def _selection(self, selectors: tuple[str, ...]) -> _Selection:
+        if selectors not in self.selections:
+            left, judged, cause = list(self.devices), selectors, None
+            for done, text in enumerate(selectors):
+                outcomes = [judge(text, device) for device in left]
+                if cause := next(
+                    (each for each in (compiled(text), *outcomes) if isinstance(each, str)), None
+                ):
+                    judged = selectors[:done]
+                    break
+                left = [device for device, outcome in zip(left, outcomes, strict=True) if outcome]
+            sizes = {(each.capacity, each.is_shared, each.memory, each.cores): each for each in left}
+            self.selections[selectors] = _Selection(judged, cause, list(sizes.values()))
+        return self.selections[selectors]
 
     def _least(self, options: Sequence[Option]) -> tuple[int | None, int]:
         sizes, is_whole = [], True
         for option in options:
-            for device in self.devices:
-                if is_selected(option, device) and not isinstance(taken := demand(option, device), Reason):
+            for device in self._selection(option.selectors).sizes:
+                if not isinstance(taken := demand(option, device), Reason):
                     sizes.append(size := amounts(device, taken))
                     is_whole &= size[0] == device.memory and device.cores == WHOLE_CARD_CORES
         if not sizes:

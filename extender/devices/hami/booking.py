@@ -1,6 +1,7 @@
 """The annotations that record which cards each container has."""
 
 import sys
+from functools import lru_cache
 
 from extender.devices import hami
 from extender.devices.hami.mig import record as mig
@@ -30,13 +31,15 @@ def format_devices(grants: Grants, containers: int) -> str:
     return "".join(f"{entry};" for entry in entries)
 
 
-def parse_devices(text: str) -> list[tuple[CardUse, ...]]:
+# Each pod's record is read again at every change to the pod, and those come in a burst as it starts.
+@lru_cache(maxsize=256)
+def parse_devices(text: str) -> tuple[tuple[CardUse, ...], ...]:
     """The non-empty entries of a device list. Versions disagree on the empty ones."""
     entries = (
         tuple(_parse_card(card) for card in entry.split(":") if card and card != ",,0,0")
         for entry in text.strip().split(";")
     )
-    return [entry for entry in entries if entry]
+    return tuple([entry for entry in entries if entry])
 
 
 def _parse_card(text: str) -> CardUse:

@@ -40,6 +40,8 @@ class Searches(Part):
         self.request(job, now, delay=_CALL_SECONDS if self.adopted_for_others(job, entry) else 0)
 
     def request(self, job: Job, now: float, *, just_offered: bool = True, delay: float = 0) -> None:
+        if job in self.queued and not (just_offered or delay or self.queued[job].not_before):
+            return
         if (
             self._role.active
             and self._settings.preemption != "never"

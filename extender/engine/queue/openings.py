@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from extender.engine.work import failure
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Rows
 from extender.ledger.views import as_seen_by
-from extender.model.request import Request
 from extender.placement.groups.gang import Gang
 
 # Bounds one call's work, in offers on one node. The rest is handed out by the next calls, or the next tick.
@@ -89,10 +89,12 @@ class Openings(Part):
             return False
         if before != self._seen or not self._is_unfinished:
             returning |= self._watching
-        rows = None if everywhere else sorted(ledger.rows[name] for name in opened if name in ledger.rows)
-        room = Room(ledger, rows, len(self._order.by_request))
-        lines = list(self._lines(room, refunded, before)) if before != self._seen or len(room.rows) else []
         all_rows = np.arange(len(ledger.nodes))
+        rows = np.array(sorted(ledger.rows[name] for name in opened if name in ledger.rows), np.intp)
+        anywhere = Room(ledger, self._order, all_rows)
+        room = anywhere if everywhere else Room(ledger, self._order, rows)
+        has_opened = before != self._seen or len(room.rows)
+        lines = list(self._lines(room, anywhere, refunded, before)) if has_opened else []
         lines += [_Line(iter([job]), all_rows) for job in returning if job.pods]
         self._is_unfinished = not self._serve(lines, returning, now)
         if self._is_unfinished:
@@ -104,18 +106,17 @@ class Openings(Part):
             self._ask_for_victims(room, now, everyone=everywhere)
         return self._is_unfinished
 
-    def _lines(self, room: Room, refunded: set[str], before: int) -> Iterator[_Line]:
-        order, may_borrow = self._order, any(each.kind.is_stand_in for each in room.yielding)
-        # What is freed of a cap on one node can be used on any.
-        team_of = self._ledger.usage.teams.name_of
-        anywhere = Room(self._ledger, None, len(order.by_request)) if refunded else room
-        for request, shapes in order.by_request.items():
-            for shape, jobs in shapes.items() if refunded or room.might_fit(request) else ():
-                where = anywhere if refunded and team_of(shape.namespace) in refunded else room
-                if not where.might_fit(request) or (where is not room and room.is_over_quota(jobs[0])):
-                    continue
-                if len(rows := where.fitting(request)):
-                    yield _Line(iter(jobs), rows, where, may_borrow or where is not room)
+    def _lines(self, room: Room, anywhere: Room, refunded: set[str], before: int) -> Iterator[_Line]:
+        order, team_of = self._order, self._ledger.usage.teams.name_of
+        for (namespace, rules), shapes in order.singles.items():
+            # What is freed of a cap on one node can be used on any.
+            is_refunded = bool(refunded) and team_of(namespace) in refunded
+            if (where := (anywhere if is_refunded else room).suiting(rules)) is None:
+                continue
+            may_borrow = is_refunded or any(each.kind.is_stand_in for each in where.yielding)
+            for jobs in shapes.values():
+                if where.is_of_use(jobs[0]) and len(rows := where.fitting(jobs[0].shape.request)):
+                    yield _Line(iter(jobs), rows, where, may_borrow)
         for job in order.groups.values():
             assert job.group is not None
             if team_of(job.shape.namespace) in refunded or _fits_any(room, job):
@@ -124,7 +125,7 @@ class Openings(Part):
                 job.group.pass_over_openings(before)
         # Room that is kept for a pod is of use to it, though not to the older ones of its shape.
         owners = {each.pod.uid for each in room.yielding if each.kind is Kind.NOMINATED}
-        owners.update(*(each.owners for each in self._ledger.reservations))
+        owners.update(*(each.owners for each in room.reservations))
         for job in filter(None, map(order.by_uid.get, owners)):
             if job.group is None and len(rows := room.fitting(job.shape.request)):
                 yield _Line(iter([job]), rows, room)
@@ -143,7 +144,7 @@ class Openings(Part):
         while heap and work < _OFFERS_AT_ONCE:
             rank, number, job = heapq.heappop(heap)
             line, offers = lines[number], len(self._offers.by_key)
-            if line.room and job.group is None and not line.room.might_fit(job.shape.request):
+            if line.room and job.group is None and not line.room.is_of_use(job):
                 continue
             if (current := self._order.rank(job)) != rank:
                 # An earlier offer has changed its team's turn.
@@ -211,18 +212,17 @@ class Openings(Part):
     def _ask_for_victims(self, room: Room, now: float, *, everyone: bool) -> None:
         """One pod of a shape searches. Its victims' end is the opening that sends the next."""
         holds, lowest = self._ledger.holds, int(self._ledger.columns.lowest_priority.min())
-        helps: dict[tuple[int, Request], bool] = {}
-
-        def might_help(priority: int, request: Request) -> bool:
-            if (question := (priority, request)) not in helps:
-                helps[question] = room.eviction_might_help(priority, request)
-            return helps[question]
-
-        for jobs in self._order.lines():
+        singles = (
+            (where, jobs)
+            for (_, rules), shapes in self._order.singles.items()
+            if (where := room.suiting(rules))
+            for jobs in shapes.values()
+        )
+        for where, jobs in chain(singles, ((room, [job]) for job in self._order.groups.values())):
             if (priority := (first := jobs[0]).shape.priority) <= lowest:
                 continue
+            is_worth_it = any(where.eviction_might_help(priority, each) for each in first.requests)
             # Free room for one member can make it worth evicting for the others.
-            is_worth_it = any(might_help(priority, each) for each in first.requests)
             if (is_worth_it or (first.group and _fits_any(room, first))) and not room.is_over_quota(first):
                 for job in jobs:
                     if job.first.uid not in holds and job.first.sleep is not None:

@@ -16,7 +16,7 @@ from extender.engine.queue.turns import Turns
 from extender.model.kube import parse_time
 from extender.model.pod import has_hidden_needs
 from extender.model.request import Request
-from extender.model.rules import node_rules
+from extender.model.rules import NodeRules, node_rules
 from extender.placement.rules import is_concerned
 
 _BY_AGE = attrgetter("since", "number")
@@ -30,14 +30,15 @@ class Order(Part):
     _turns: Turns
     jobs: dict[Hashable, Job] = field(default_factory=dict)
     by_uid: dict[str, Job] = field(default_factory=dict)
-    # Single pods, oldest first.
-    by_request: dict[Request, dict[Shape, list[Job]]] = field(default_factory=dict)
+    # Single pods, oldest first, under what decides whether an opening concerns them; and their shapes' count.
+    singles: dict[tuple[str, NodeRules], dict[Shape, list[Job]]] = field(default_factory=dict)
+    shapes: int = 0
     groups: dict[Hashable, Job] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.rank, self.passes = self._turns.rank, self._turns.passes
+        self.rank, self.passes, self.ways = self._turns.rank, self._turns.passes, self._turns.ways
 
     def group_of(self, entry: PendingPod, now: float) -> Group | None:
         return self._groups.group_of(entry, now)
@@ -89,7 +90,7 @@ class Order(Part):
 
     def lines(self) -> Iterator[list[Job]]:
         """The jobs of each shape. A group has a shape of its own."""
-        for shapes in self.by_request.values():
+        for shapes in self.singles.values():
             yield from shapes.values()
         yield from ([job] for job in self.groups.values())
 
@@ -103,28 +104,28 @@ class Order(Part):
         if has_hidden_needs(pod):
             note_withheld(self._ledger, entry)
         neighbourly = (facts.rules, *facts.labels.items()) if is_concerned(self._ledger, facts) else None
-        nodes = node_rules(pod.spec), neighbourly, entry.withheld
-        rest = facts.scope, facts.time_limit is None, pod.spec.preemption_policy
-        return Shape(entry.asked, facts.namespace, facts.priority, (*nodes, *rest))
+        rest = neighbourly, entry.withheld, facts.scope, facts.time_limit is None, pod.spec.preemption_policy
+        return Shape(entry.asked, facts.namespace, facts.priority, node_rules(pod.spec), rest)
 
     def _file(self, job: Job) -> None:
         if job.group is not None:
             self.groups[job.key] = job
         else:
-            insort(
-                self.by_request.setdefault(job.shape.request, {}).setdefault(job.shape, []), job, key=_BY_AGE
-            )
+            shapes = self.singles.setdefault((job.shape.namespace, job.shape.node_rules), {})
+            self.shapes += job.shape not in shapes
+            insort(shapes.setdefault(job.shape, []), job, key=_BY_AGE)
 
     def _unfile(self, job: Job) -> None:
         if self.groups.pop(job.key, None) is not None:
             return
-        shapes = self.by_request[job.shape.request]
+        shapes = self.singles[key := (job.shape.namespace, job.shape.node_rules)]
         line = shapes[job.shape]
         del line[bisect_left(line, _BY_AGE(job), key=_BY_AGE)]
         if not line:
             del shapes[job.shape]
+            self.shapes -= 1
         if not shapes:
-            del self.by_request[job.shape.request]
+            del self.singles[key]
 
 
 def size_class(cards: int) -> str:

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-import numpy as np
-
 from extender.engine.job import FEW_NODES, Job
+from extender.engine.queue.order import Order
 from extender.engine.work import failure
 from extender.ledger.allocation import Allocation, Kind
 from extender.ledger.columns import Rows
@@ -16,31 +15,47 @@ from extender.ledger.reservation import Reservation
 from extender.ledger.views import Snapshot, vacated
 from extender.model.quota import Allowance, QuotaScope
 from extender.model.request import Request, total_asked
+from extender.model.rules import NodeRules
 from extender.placement.feasibility import feasible
 from extender.placement.fit import fits
 from extender.placement.gaps import Gaps
+from extender.placement.rules import admits, admitting
 
 # From here on, it pays to compare each request with the largest gaps before the fit rule is asked.
-_MANY_REQUESTS = 32
+_MANY_SHAPES = 32
 
 
 class Room:
     """Where on those nodes a request might fit: if every hold that yields to anyone were out of the way."""
 
-    def __init__(self, ledger: Ledger, rows: Iterable[int] | None, requests: int) -> None:
-        """`rows` is None for all. `requests` is about how many will be asked about."""
-        self.rows: Rows = np.arange(len(ledger.nodes)) if rows is None else np.fromiter(rows, np.intp)
-        self._ledger, self._is_few, self._sifts = (
-            ledger,
-            len(self.rows) <= FEW_NODES,
-            requests > _MANY_REQUESTS,
-        )
-        holds = self._allocations(self.rows.tolist()) if self._is_few else ledger.holds.values()
-        self.yielding = [each for each in holds if each.kind.is_reserved]
+    def __init__(self, ledger: Ledger, order: Order, rows: Rows) -> None:
+        self._ledger, self._order, self.rows = ledger, order, rows
+        self._is_few, self._sifts = len(rows) <= FEW_NODES, order.shapes > _MANY_SHAPES
+        self._parts: dict[NodeRules, Room | None] = {}
         self._answers: dict[Request, Rows] = {}
         self._outranked: dict[int, tuple[list[NodeState], Gaps | None]] = {}
         self._allowances: dict[tuple[str, QuotaScope], Allowance | None] = {}
         self._gaps: Gaps | None = None
+
+    @cached_property
+    def yielding(self) -> list[Allocation]:
+        holds = self._allocations(self.rows.tolist()) if self._is_few else self._ledger.holds.values()
+        return [each for each in holds if each.kind.is_reserved]
+
+    def suiting(self, rules: NodeRules) -> "Room | None":
+        """Those of its nodes that suit the rules, if any do."""
+        if rules not in self._parts:
+            if self._is_few:
+                nodes = (self._ledger.nodes[row].facts for row in self.rows.tolist())
+                rows = self.rows[[each is not None and admits(each, rules) for each in nodes]]
+            else:
+                rows = self.rows[admitting(self._ledger, rules)[self.rows]]
+            self._parts[rules] = Room(self._ledger, self._order, rows) if len(rows) else None
+        return self._parts[rules]
+
+    def is_of_use(self, job: Job) -> bool:
+        """A quick look, for a single pod."""
+        return self.might_fit(job.shape.request) and not self.is_over_quota(job)
 
     def fitting(self, request: Request) -> Rows:
         if not self.might_fit(request):
@@ -70,7 +85,7 @@ class Room:
             or pod.priority > self._lowest_held
             or any(
                 pod.uid in each.owners or each.lends_to([pod], ledger.now) or passes(job, each)
-                for each in self._reservations
+                for each in self.reservations
             )
         )
 
@@ -83,13 +98,15 @@ class Room:
         return min((each.pod.priority for each in self._in_the_way), default=math.inf)
 
     @cached_property
-    def _reservations(self) -> list[Reservation]:
+    def reservations(self) -> list[Reservation]:
+        """Those that have cards there."""
         nodes = {each.node for each in self._in_the_way}
-        return [each for each in self._ledger.reservations if any(held.node in nodes for held in each.held)]
+        everywhere = self._ledger.reservations if nodes else ()
+        return [each for each in everywhere if any(held.node in nodes for held in each.held)]
 
     def shrink(self) -> None:
         """An offer has been made, which no job that comes later in the order can take."""
-        self._gaps = None
+        self._gaps, self._allowances = None, {}
 
     def _find(self, request: Request) -> Rows:
         if self._is_few:
@@ -125,8 +142,13 @@ class Room:
         if (key := (pod.namespace, pod.scope)) not in self._allowances:
             is_reserving = any(each.pod.namespace == pod.namespace for each in ledger.nominations.values())
             self._allowances[key] = None if is_reserving else ledger.usage.allowance(pod)
-        allowance = self._allowances[key]
-        return bool(allowance and allowance.refusal(total_asked(shape.request, self._smallest_card)))
+        if (allowance := self._allowances[key]) is None:
+            return False
+        if allowance.team_caps and (ways := self._order.ways(job)) and all(map(allowance.team_refusal, ways)):
+            return True
+        return any(allowance.caps) and bool(
+            allowance.refusal(total_asked(shape.request, self._smallest_card))
+        )
 
     @cached_property
     def _smallest_card(self) -> int:

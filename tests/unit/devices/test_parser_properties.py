@@ -64,7 +64,7 @@ def test_allocations_round_trip(containers):
         Grant(position, ContainerRole.APP, tuple(uses)) for position, uses in enumerate(containers) if uses
     )
     text = format_devices(grants, len(containers))
-    assert (parse_devices(text), text.count(";")) == ([grant.cards for grant in grants], len(containers))
+    assert (parse_devices(text), text.count(";")) == (tuple(grant.cards for grant in grants), len(containers))
 
 
 @given(NAMES, NAMES, st.integers(0, 2**33))

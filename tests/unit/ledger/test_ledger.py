@@ -197,7 +197,7 @@ def test_a_ledger_and_its_fork_go_their_own_ways():
     def state(ledger):
         loads = [each.loads.copy() for each in ledger.nodes]
         labelled = set(ledger.neighbours.maybe_selected((Requirement("app", "Exists"),)))
-        return loads, ledger.columns.free_memory.tolist(), ledger.usage.memory("default"), labelled
+        return loads, ledger.columns.free_memory.tolist(), ledger.usage.booked("default").memory, labelled
 
     labels = {"app": "web"}
     pair = [ledger_of(node("n1", 8000), running("first", "n1", 1000, labels=labels))]

@@ -16,6 +16,7 @@ from extender.ledger.node_state import NodeState
 from extender.model import kube
 from extender.model.pod import PodFacts
 from extender.model.request import Request
+from extender.model.rules import NodeRules
 from extender.model.selectors import has_labels
 from extender.placement.candidates import NodeSet
 
@@ -28,7 +29,13 @@ def nobody(now: float) -> Job:
     pod = kube.Pod(kube.Metadata("nobody", ""), kube.PodSpec(tolerations=(kube.Toleration("", "Exists"),)))
     entry = PendingPod(pod, PodFacts(pod.uid, "", "nobody", HIGHEST_PRIORITY), Request(), now)
     return Job(
-        pod.uid, None, Shape(Request(), "", HIGHEST_PRIORITY, None), now, 0, now, pods={pod.uid: entry}
+        pod.uid,
+        None,
+        Shape(Request(), "", HIGHEST_PRIORITY, NodeRules(), None),
+        now,
+        0,
+        now,
+        pods={pod.uid: entry},
     )
 
 

@@ -92,5 +92,5 @@ def test_without_them_the_same_stream_starves_a_job():
 def test_the_short_cuts_for_a_long_queue_change_no_start(seed, monkeypatch):
     queue = {"reserveAfter": 60, "moves": "never"}
     plain = flooded(seed, queue).started
-    monkeypatch.setattr("extender.engine.queue.room._MANY_REQUESTS", -1)
+    monkeypatch.setattr("extender.engine.queue.room._MANY_SHAPES", -1)
     assert flooded(seed, queue).started == plain

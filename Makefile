@@ -22,17 +22,17 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The linters run beside the tests. The tests left out start other programs, or replay a whole trace.
+# The linters run beside the tests. The tests left out start other programs, replay a whole trace, or are `long`.
 quick: $(VENV)/.dev
 	$(MAKE) --jobs 2 --no-print-directory --output-sync lint quick-tests
 
 .PHONY: quick-tests
 
 quick-tests: $(VENV)/.dev
-	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal \
+	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal -m 'not long' \
 		tests/unit tests/simulation tests/explain tests/compatibility/test_stored.py \
-		--ignore tests/explain/test_dashboard.py --ignore tests/explain/test_alerts.py \
-		--ignore tests/simulation/test_published.py
+		--ignore-glob 'tests/explain/test_dashboard*' --ignore tests/explain/test_teams_page.py \
+		--ignore tests/explain/test_alerts.py --ignore tests/simulation/test_published.py
 
 e2e: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 tests/e2e

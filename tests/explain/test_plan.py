@@ -83,6 +83,7 @@ def waiting_after(objects, new, policy, *, together):
     return waiting(cluster)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("policy", ["binpack", "spread", "pack"])
 def test_the_nodes_let_all_pods_bind_however_they_join_and_one_fewer_may_not(policy):
     """`PLAN_QUEUES=100` tries that many queues for each policy."""

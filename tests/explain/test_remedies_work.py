@@ -40,6 +40,7 @@ def passes(objects, ask):
     return judge(placer_of(*objects), gpu_pod("p", **ask)).passed
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(4))
 async def test_advice_holds(seed):
     chance, followed = random.Random(seed), 0

@@ -8,6 +8,7 @@ import logging
 import os
 from collections import Counter
 
+import pytest
 from msgspec.structs import replace
 
 from dev.objects import RACK, container, gpu_pod, in_group, manifest, name_of, pod, with_metadata
@@ -264,6 +265,7 @@ def run(seed, faults):
     return world.seen
 
 
+@pytest.mark.long
 def test_the_promises_hold_through_every_fault(caplog):
     seen = Counter()
     for seed, done in enumerate(range(0, FAULTS, FAULTS_PER_SEED)):

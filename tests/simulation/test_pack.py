@@ -148,6 +148,7 @@ async def test_a_restarted_service_learns_from_the_bound_pods(usual, chosen):
         assert (await site.filter(gpu_pod("new", 2000, uid="new"), "n0", "n1"))[0] == chosen
 
 
+@pytest.mark.long
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(randoms)
 def test_scores_kept_up_node_by_node_equal_scores_made_afresh(rng):

@@ -5,6 +5,7 @@ import pytest
 from loadtest.churn_packing import gain
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("cluster", "workload"),
     [("small", "percent"), ("alike", "MiB"), ("four sizes", "cores"), ("MIG", "percent")],
@@ -15,6 +16,7 @@ def test_a_nearly_empty_cluster_keeps_its_nodes_free(cluster, workload):
     assert lead.allocation > -0.5
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("cluster", "workload"),
     [
@@ -30,5 +32,6 @@ def test_it_serves_more_on_a_full_cluster(cluster, workload):
     assert gain(cluster, workload, 1.2, seeds=1).allocation > 0
 
 
+@pytest.mark.long
 def test_it_serves_as_much_on_full_mig_cards():
     assert gain("MIG", "cores", 1.2, seeds=3).allocation > -0.5

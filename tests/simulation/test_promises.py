@@ -190,6 +190,7 @@ CALM = {World.add_pod: 6, World.add_preemptor: 2, World.add_group: 2, World.end_
 ROUGH = CALM | {World.change_node: 2, World.bind_as_another_scheduler: 3, World.call_late: 3}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold_after_every_event(seed, caplog):
     world = World(seed)

@@ -146,6 +146,7 @@ def test_bad_input_is_named(tmp_path, row, more, cause):
         run(*flags(tmp_path, {"n": 1}, [row]), *more)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not (TRACES / "busy_nodes.csv").exists(), reason=f"{TRACES} has no busy trace")
 def test_the_plain_queue_gives_the_known_figures():
     nodes = trace.parse_nodes((TRACES / "busy_nodes.csv").read_bytes())

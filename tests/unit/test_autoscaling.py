@@ -190,6 +190,7 @@ async def test_a_pool_at_its_limit_leaves_the_rest_to_the_next_and_says_so(story
     assert not placeholders(story)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dud", [False, True], ids=["no node", "a node that never has cards"])
 @told
 async def test_a_pool_that_gives_nothing_is_given_up_on_time_across_a_restart(story, dud):

@@ -204,6 +204,7 @@ async def test_cards_drain_for_a_large_pod_that_small_ones_would_starve(story, k
     assert story.placements == {"large": "m"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 @told
 async def test_after_random_pods_groups_and_restarts_nothing_waits_that_would_fit(story, seed):

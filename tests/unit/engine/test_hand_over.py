@@ -181,6 +181,7 @@ async def test_a_card_that_the_register_names_first_pauses_nothing(story):
     assert story.placements == {"p": "n"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("as_group", [False, True])
 @told
 async def test_a_long_line_moves_at_the_plugins_pace_and_nothing_fails(story, as_group):

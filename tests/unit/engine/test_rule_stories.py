@@ -140,6 +140,7 @@ async def test_a_namespace_selector_is_refused_until_the_namespace_is_known(stor
     assert sorted(story.nodes_of(group)) == ["a1", "a2"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize("count", [4, 8])
 @each_rule

@@ -102,6 +102,7 @@ async def one_preemptor(story, rng, outcomes):
     outcomes[len(party) > 1, bool(story.evicted), possible] += 1
 
 
+@pytest.mark.long
 def test_every_eviction_is_followed_by_a_fit_and_no_victim_could_have_been_spared():
     outcomes = Counter()
     for seed in range(60):
@@ -140,6 +141,7 @@ async def many_parties(story, rng):
             )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(20))
 def test_groups_bind_whole_or_hold_nothing_and_whatever_could_run_does(seed):
     tell(many_parties, random.Random(seed))

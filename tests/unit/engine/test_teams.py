@@ -158,6 +158,7 @@ def test_a_reclaim_spares_a_pod_with_no_card():
     assert not cluster.evicted
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(8))
 def test_evictions_never_go_in_circles_and_each_team_gets_what_it_is_owed(seed):
     chance, owed = random.Random(seed), {"a": 4, "b": 3, "c": 1}

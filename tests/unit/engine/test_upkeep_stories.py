@@ -245,6 +245,7 @@ async def test_a_member_whose_requests_overflow_stops_nothing_else_at_a_start(st
     assert "add up to more than any node can have" in str(story.filter("huge").refused["n1"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("obstacle", ["report", "never", "budget", "refused eviction", "denied"])
 @pod_or_group
 @told
@@ -338,6 +339,7 @@ async def test_a_started_group_gets_a_node_that_is_uncordoned_before_a_later_pod
     assert (story.placements.get("job-2"), "a-later" in story.placements) == (drained, False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", ["in the background", "in the foreground", "while we are down"])
 @told
 async def test_the_pods_of_a_deleted_job_neither_evict_nor_bind(story, how):

@@ -39,6 +39,7 @@ def uneven(count, cards):
             yield running(f"t{number}-{at}", f"n{number}", chance.randrange(1, 2000), card=at)
 
 
+@pytest.mark.long
 @given(randoms)
 @settings(max_examples=25)
 def test_the_bounds_enclose_fit(rng):
@@ -201,6 +202,7 @@ def test_a_search_for_victims_pauses_and_forgets_what_it_knew_of_a_node_that_has
     assert NodeEviction(state, request, {}, trials).cheapest(victims[2:]) == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("sizes", "nodes"), [((9000,), 30), ((9000, 9000), 1)], ids=["one container", "two"])
 @told
 async def test_only_a_pod_of_several_containers_has_its_nodes_compared_within_a_budget(story, sizes, nodes):

@@ -90,6 +90,7 @@ def refusals_by_row(view, request):
     return [outcome if isinstance(outcome, Refusal) else None for outcome in outcomes]
 
 
+@pytest.mark.long
 @given(randoms)
 @settings(max_examples=25)
 def test_candidates_and_outcome_keys_follow_fit(rng):
@@ -157,6 +158,7 @@ def check_verdict(placer, view, request, names):
     assert (best is None) == all(refusals)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [20, 45, 130])
 @given(rng=randoms)
 @settings(max_examples=8)

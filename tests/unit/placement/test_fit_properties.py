@@ -3,6 +3,7 @@
 from collections import Counter, namedtuple
 from itertools import combinations, product
 
+import pytest
 from hypothesis import given, settings
 
 from dev.objects import (
@@ -139,6 +140,7 @@ class Recount:
             self.mutex_cards.update(*choice)
 
 
+@pytest.mark.long
 @given(randoms)
 @settings(max_examples=300)
 def test_fit_grants_exactly_where_brute_force_finds_room_and_never_over_books(rng):

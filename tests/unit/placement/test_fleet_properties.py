@@ -73,6 +73,7 @@ def random_pod(chance, name):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(12))
 def test_the_arrays_the_search_and_the_recount_agree(seed):
     chance = random.Random(seed)

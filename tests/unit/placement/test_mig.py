@@ -199,6 +199,7 @@ def test_an_edited_reservation_gets_no_instances_but_the_pods_own(names):
     assert named_grants(state, request, names) is None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("cards", "churn"), [(1, 0), (2, 0)])
 def test_the_rule_places_more_than_hamis_and_no_more_than_is_possible(cards, churn):
     sequences = [mig_placement.sequence(seed, churn) for seed in range(40)]

@@ -3,6 +3,8 @@
 import random
 from collections import Counter
 
+import pytest
+
 from dev.objects import HOSTNAME, RACK, already_bound, container, gpu_pod, name_of, pod
 from dev.pod_rules import Judge, apart, near, on_port, spread
 from extender.ledger.allocation import Kind
@@ -54,6 +56,7 @@ def can_all_bind(members, nodes, tenants, placed, topology):
     )
 
 
+@pytest.mark.long
 def test_a_plan_is_found_if_one_exists_and_kube_scheduler_would_pass_it():
     outcomes = Counter()
     for seed in range(1000):

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 
+import pytest
 from hypothesis import given, note, settings
 
 from dev import records, recount
@@ -230,6 +231,7 @@ class Failures(logging.Handler):
         self.seen.append(self.format(record))
 
 
+@pytest.mark.long
 @given(randoms)
 @settings(max_examples=25)
 def test_no_order_of_events_over_books_a_card_or_leaves_the_ledger_astray(rng):

@@ -101,6 +101,7 @@ def change(racks, chance):
         racks.put_node(node(moved, CARD, CARD, block="east", rack=chance.choice("abc")))
 
 
+@pytest.mark.long
 def test_the_victims_and_the_plan_are_right_for_the_cluster_as_it_is_at_the_end():
     outcomes = Counter()
     for seed in range(80):

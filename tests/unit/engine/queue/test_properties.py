@@ -88,6 +88,7 @@ def test_without_them_the_same_stream_starves_a_job():
     assert set(cluster.large) - cluster.started.keys()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS[::3])
 def test_the_short_cuts_for_a_long_queue_change_no_start(seed, monkeypatch):
     queue = {"reserveAfter": 60, "moves": "never"}

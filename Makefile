@@ -100,7 +100,7 @@ autoscaling: $(VENV)/.dev
 
 .PHONY: cluster-test
 
-cluster-test: $(VENV)/.dev
+cluster-test: browser
 	$(BIN)/python -m dev.pods $(BIN)/pytest tests/cluster $(ARGS)
 
 .PHONY: chart-kinds chart-schema controller-test

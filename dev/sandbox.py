@@ -18,7 +18,7 @@ from dev.chart.release import Release, until_routed
 from dev.control_plane import CONTROLLERS, ControlPlane
 from dev.fleet import STOCK, mig_card, mig_node, stock_node
 from dev.kubelet import Kubelet
-from dev.objects import BLOCK, RACK, SCHEDULER_NAME, Json, card, node
+from dev.objects import BLOCK, RACK, SCHEDULER_NAME, Json, card, manifest, node
 from dev.processes import LOOPBACK, Process, free_port
 from dev.service import CARDLEDGER
 
@@ -30,9 +30,9 @@ RACKS = {
 NODES_PER_RACK = 2
 DRA_NODES = ("gpu-dra1", "gpu-dra2")
 POLL_SECONDS = 0.5
+TEAM_NAMESPACES = ("research", "research-dev", "serving")
 SETTINGS = {
     "topologyLevels": [BLOCK, RACK],
-    "queue": {"reserveAfter": 1800},
     "stockNodeSelector": STOCK,
     "teams": {
         "research": {
@@ -145,7 +145,7 @@ async def run_until_interrupted(plane: ControlPlane, environment: Path) -> None:
             await api.create_all(
                 [dra.device_class(dra.NVIDIA), *(dra.nvidia_slice(name, 4) for name in DRA_NODES)]
             )
-        await api.create_all(nodes)
+        await api.create_all([*nodes, *(manifest("v1", "Namespace", name) for name in TEAM_NAMESPACES)])
         plane.start_controllers(SANDBOX_CONTROLLERS)
         stack.callback(default_scheduler(plane).start().kill)
         release = await Release(plane, api, plane.folder, namespace="cardledger").install(

@@ -5,16 +5,22 @@ import json
 import subprocess
 from contextlib import asynccontextmanager
 
+from playwright.async_api import async_playwright
+
 from dev import records, recount
 from dev.api import ApiError
 from dev.binaries import REPOSITORY
+from dev.browser import launch
 from dev.chart.release import dry_run, users_gpu_pod
 from dev.device_plugin import environment
 from dev.node.parts import CARD_MEMORY, CARDS
 from dev.objects import manifest, name_of, with_metadata
 from dev.pods.images import BASE, IMAGE
 from dev.polling import eventually
+from dev.processes import LOOPBACK, Process, free_port
 from dev.sandbox import shell_settings
+from dev.service import CARDLEDGER
+from tests.explain.browsing import PHONE
 from tests.manual.pages import steps
 
 NAMESPACE = "cardledger"
@@ -120,6 +126,22 @@ class Site:
         await eventually(check)
 
     @asynccontextmanager
+    async def dashboards(self):
+        """`cardledger dashboard`, open on a desktop and on a phone."""
+        port, env = free_port(), {"KUBECONFIG": str(self.plane.kubeconfig)}
+        relay = Process([*CARDLEDGER, "dashboard", f"--port={port}"], self.folder / "dashboard.log", env=env)
+        relay.start()
+        try:
+            await eventually(lambda: "until Ctrl-C" in relay.log.read_text())
+            async with async_playwright() as playwright, await launch(playwright) as browser:
+                pages = [await browser.new_page(), await browser.new_page(viewport=PHONE)]
+                for page in pages:
+                    await page.goto(f"http://{LOOPBACK}:{port}/")
+                yield pages
+        finally:
+            relay.kill()
+
+    @asynccontextmanager
     async def burst(self, *, stops_0_2=False):
         """GPU pods are bound and admitted throughout the body. None may be refused, and all must run.
 
@@ -155,7 +177,6 @@ class Site:
             asking.cancel()
         print(f"{tried} admissions were tried, and {await waiting()} of {BURST} pods still waited at the end")
         cut_off = [each for each in refused if stops_0_2 and "failed to call webhook" in str(each)]
-        print(f"{len(cut_off)} were cut off by a replica of 0.2.0")
         assert refused == cut_off[:2], refused
         assert await self.leader() != first
         await self.gpu_pods_run_as_booked(BURST)

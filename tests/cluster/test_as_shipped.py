@@ -5,14 +5,16 @@ import json
 
 import aiohttp
 import pytest
+from playwright.async_api import expect
 
 from dev import records
 from dev.accounts import account_token
 from dev.chart.release import DEFAULT_SCHEDULER, dry_run, until_routed, users_gpu_pod, users_pod
+from dev.node.parts import CARDS
 from dev.objects import container, in_group, manifest, name_of
 from dev.pods.images import LAST_RELEASE, check_out
 from dev.polling import eventually
-from tests.cluster.site import NAMESPACE, documented, printing
+from tests.cluster.site import NAMESPACE, PATIENCE, documented, printing
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -74,12 +76,19 @@ async def test_the_leaders_pod_is_deleted_during_a_burst(site):
             roles.append(json.loads(await site.run(f"kubectl get --raw {path} || echo {{}}")).get("role"))
 
     await eventually(lambda: site.run("cardledger settings"))
-    async with site.burst():
+    async with site.dashboards() as pages, site.burst():
         asking = asyncio.create_task(keep_asking())
         await site.run(f"kubectl -n {NAMESPACE} delete pod {await site.leader()}")
         await site.until_rolled_out()
         assert not asking.done(), asking.exception()
         asking.cancel()
+        for page in pages:
+            await expect(page.locator("#waiting")).to_contain_text(
+                "No pod is waiting", timeout=1000 * PATIENCE
+            )
+            await expect(page.locator(".cell")).to_have_class(["cell full"] * CARDS)
+            await expect(page.locator("#identity")).to_contain_text("leader")
+            await expect(page.locator("#problem")).to_be_hidden()
     assert "leader" in roles and "standby" not in roles
     await site.ledger_agrees()
 

@@ -9,7 +9,17 @@ from typing import Any
 import msgspec
 import orjson
 
-from extender.cluster.api import EVENTS, NODES, PODS, SPEC_IS_FIXED, ApiError, Json, Page, WatchEvent
+from extender.cluster.api import (
+    EVENTS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    SPEC_IS_FIXED,
+    ApiError,
+    Json,
+    Page,
+    WatchEvent,
+)
 from extender.cluster.store import Key, Store, Stores, merged
 from extender.devices import hami
 from extender.devices.dra import objects as dra
@@ -35,7 +45,9 @@ class EmbeddedCluster:
     def put(self, body: dict[str, Any]) -> bytes:
         """Creates or replaces an object, filling in what an API server would."""
         metadata = body["metadata"]
-        namespace = None if body["kind"] == NODES.kind else metadata.get("namespace", "default")
+        namespace = (
+            None if body["kind"] in (NODES.kind, NAMESPACES.kind) else metadata.get("namespace", "default")
+        )
         key = (namespace, metadata["name"])
         defaults = {"uid": metadata.get("uid") or "/".join(filter(None, key))}
         if body["kind"] == PODS.kind and (node := body.get("spec", {}).get("nodeName")):

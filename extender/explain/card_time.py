@@ -17,6 +17,7 @@ from extender.model.shares import CARD
 
 # Fewer seconds are what rounding leaves of a subtraction.
 _NOTHING = 0.001
+_SWEEP_SECONDS = 300
 
 # A namespace and a card model.
 Series = tuple[str, str]
@@ -52,6 +53,8 @@ class CardTime:
         # By UID, the starts of the pods that are younger than the record.
         self._starts: dict[str, float] = {}
         self._shown: set[Series] = set()
+        self._gone: set[Series] = set()
+        self._swept = 0.0
 
     def for_scrape(self) -> dict[Series, float]:
         """An account is first shown at 0, since Prometheus takes no series' first value for a rise."""
@@ -113,7 +116,7 @@ class CardTime:
         """Measures the time since the last call, then reads the nodes that have changed."""
         elapsed = 0 if self._measured_to is None else now - self._measured_to
         measured, counts = self._over(elapsed, self._booked), self._engine.role.active and not self._on_record
-        for account, more in measured.items():
+        for account, more in measured.items() if self._on_record else ():
             self._unclaimed[account] = self._unclaimed.get(account, 0) + more
         # A standby lists its accounts at 0, so that Prometheus sees them rise from there.
         self.add(measured if counts else dict.fromkeys(measured, 0))
@@ -130,6 +133,16 @@ class CardTime:
             self._read(row, ledger.nodes[row])
             yield None
         self._booked, self._measured_to = +self._booked, now
+        if now >= self._swept + _SWEEP_SECONDS:
+            self._sweep(now)
+
+    def _sweep(self, now: float) -> None:
+        """Drops the series of namespaces that were gone at the last sweep too, and so have been scraped."""
+        existing = self._engine.ledger.neighbours.namespaces
+        gone = {each for each in self.seconds if existing and each[0] not in existing} - self._booked.keys()
+        for each in gone & self._gone:
+            del self.seconds[each]
+        self._gone, self._swept = gone - self._gone, now
 
     def _read(self, row: int, node: NodeState) -> None:
         before, counted = self._parts.get(row, (node, []))

@@ -74,10 +74,13 @@ class Teams:
             # A namespace is gone only after its pods, whose end we have yet to see.
             return
         self.claims.pop(namespace, None)
+        if labels is None and before not in self.configured:
+            # It was a team by itself, and its past would take months to fade.
+            self._accounts.pop(before, None)
         if claims := teams_claiming(self._given, namespace, labels):
             self.claims[namespace] = tuple(claims)
         self._settle_guarantee(namespace)
-        if (after := self.name_of(namespace)) != before:
+        if (after := self.name_of(namespace)) != before and any(booked):
             self._count(before, booked.times(-1), now)
             self._count(after, booked, now)
 

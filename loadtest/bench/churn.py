@@ -14,9 +14,9 @@ from concurrent.futures import ProcessPoolExecutor
 import orjson
 import uvloop
 
-from dev.objects import name_of, node, with_metadata
+from dev.objects import manifest, name_of, node, with_metadata
 from extender.cluster import store
-from extender.cluster.api import NODES, PODS
+from extender.cluster.api import NAMESPACES, NODES, PODS
 from extender.cluster.embedded import EmbeddedCluster
 from extender.devices.lock import Holder
 from extender.model import kube
@@ -28,7 +28,7 @@ from loadtest.clusters import CARD_MEMORY, CARDS, Fleet
 from loadtest.serving import memory
 from loadtest.workload import NAMESPACE
 
-# For each of the fleet's nodes: 100,000 pods and 3,000 nodes come and go on a fleet of 5,000.
+# For each of the fleet's nodes: 100,000 pods, 3,000 nodes and 3,000 namespaces come and go on a fleet of 5,000.
 _PODS_PER_NODE = 20
 _BRIEF_NODES_PER_NODE = 0.6
 _LIVING_PODS = 200
@@ -48,7 +48,13 @@ class _Service:
             random.Random(1),
         )
         self._numbers = itertools.count()
-        self._pods, self._nodes = deque[str](), deque[str]()
+        self._pods, self._nodes = deque[Holder](), deque[str]()
+        self.open_namespace(NAMESPACE)
+
+    def open_namespace(self, name: str) -> None:
+        """The next pods go there. The one before goes with its last pod."""
+        self._cluster.put(manifest("v1", "Namespace", name))
+        self._namespace = name
 
     async def warm_up(self) -> None:
         await self._runtime.ready.wait()
@@ -60,17 +66,22 @@ class _Service:
         number, runtime, engine = next(self._numbers), self._runtime, self._runtime.engine
         built = self._chance.choice(self._demands).as_pod(name := f"brief-{number}")
         built = with_metadata(built, labels={"app": f"brief-{number // _REPLICAS}"})
+        built["metadata"]["namespace"] = namespace = self._namespace
         started, pod = time.process_time(), kube.decode_pod(self._cluster.put(built))
         with runtime.driver.step() as now:
             passed = engine.filter(
                 pod, runtime.engine.ledger.directory.look_up(self._names) or (), now
             ).passed
             engine.prioritize(pod, passed, now)
-        if passed and (error := await runtime.binder.bind(Holder(NAMESPACE, name), pod.uid, passed[0])):
+        if passed and (error := await runtime.binder.bind(Holder(namespace, name), pod.uid, passed[0])):
             raise WrongAnswerError("a bind failed", error)
-        self._pods.append(name)
+        self._pods.append(Holder(namespace, name))
         if len(self._pods) > _LIVING_PODS:
-            self._cluster.delete(PODS, NAMESPACE, self._pods.popleft())
+            ended = self._pods.popleft()
+            self._cluster.delete(PODS, ended.namespace, ended.name)
+            if ended.namespace != self._pods[0].namespace:
+                await _let_watches_run()
+                self._cluster.delete(NAMESPACES, None, ended.namespace)
         await _let_watches_run()
         return 1000 * (time.process_time() - started)
 
@@ -116,6 +127,7 @@ async def _age(bench: Bench) -> list[Row]:
     at_start = memory(os.getpid(), "VmRSS")
     for stamp in range(nodes):
         await aged.replace_a_node(stamp)
+        aged.open_namespace(f"brief-{stamp}")
         for _ in range(pods * stamp // nodes, pods * (stamp + 1) // nodes):
             await aged.place()
     await aged.remove_nodes(down_to=0)
@@ -123,7 +135,7 @@ async def _age(bench: Bench) -> list[Row]:
     await (fresh := _Service(bench)).warm_up()
     turns = [(await aged.place(), await fresh.place()) for _ in range(bench.samples)]
     after, before = map(statistics.median, zip(*turns, strict=True))
-    past = f"after {pods:,} pods and {nodes:,} tainted nodes have come and gone, beside a fresh start"
+    past = f"after {pods:,} pods, and {nodes:,} tainted nodes and namespaces, have come and gone, beside a fresh start"
     return [
         Row(f"A pod {past}", "ms", after, before, Target(1.1)),
         Row(f"Resident memory {past}", "MiB", at_end, at_start, Target(1.1)),

@@ -10,7 +10,7 @@ from extender.engine.work import finish
 from extender.explain.card_time import CardTime
 from extender.model import kube
 from extender.model.settings import Settings
-from extender.simulation.driver import SimulatedCluster
+from extender.simulation.driver import SimulatedCluster, key_of
 from tests.simulation.commands import arm_flags, compared, dump_flag
 from tests.unit.ledgers import decoded, running
 
@@ -38,6 +38,21 @@ def test_a_share_counts_as_the_larger_of_its_memory_and_cores_until_its_pod_ends
     assert counted(meter, 100, 1000) == pytest.approx(
         {("red", "NVIDIA L4"): 50, ("blue", "NVIDIA L4"): 500, ("blue", "NVIDIA H100"): 100}
     )
+
+
+def test_a_deleted_namespace_leaves_no_series_and_no_past_use(cluster):
+    for name in ("red", "blue"):
+        cluster.put(kube.Namespace(kube.Metadata(name)))
+    meter = CardTime(cluster.engine)
+    counted(meter, 0, 60)
+    cluster.run(60)
+    cluster.delete("a")
+    assert cluster.engine.teams.past_use(60).keys() == {"red", "blue"}
+    assert ("red", "NVIDIA L4") in counted(meter, 1000, 2000)
+    cluster.delete(key_of(kube.Namespace(kube.Metadata("red"))))
+    assert cluster.engine.teams.past_use(60).keys() == {"blue"}
+    assert ("red", "NVIDIA L4") in counted(meter, 3000)
+    assert {namespace for namespace, _ in counted(meter, 4000)} == {"blue"}
 
 
 async def test_mig_instances_and_a_stock_nodes_cards_count_too(serve):

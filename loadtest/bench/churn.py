@@ -28,7 +28,7 @@ from loadtest.clusters import CARD_MEMORY, CARDS, Fleet
 from loadtest.serving import memory
 from loadtest.workload import NAMESPACE
 
-# For each of the fleet's nodes: 100,000 pods, 3,000 nodes and 3,000 namespaces come and go on a fleet of 5,000.
+# For each of the fleet's nodes. On 5,000, 100,000 pods come and go, and 3,000 nodes and namespaces.
 _PODS_PER_NODE = 20
 _BRIEF_NODES_PER_NODE = 0.6
 _LIVING_PODS = 200
@@ -135,8 +135,8 @@ async def _age(bench: Bench) -> list[Row]:
     await (fresh := _Service(bench)).warm_up()
     turns = [(await aged.place(), await fresh.place()) for _ in range(bench.samples)]
     after, before = map(statistics.median, zip(*turns, strict=True))
-    past = f"after {pods:,} pods, and {nodes:,} tainted nodes and namespaces, have come and gone, beside a fresh start"
+    past = f"after {pods:,} pods, and {nodes:,} tainted nodes and namespaces, came and went"
     return [
-        Row(f"A pod {past}", "ms", after, before, Target(1.1)),
-        Row(f"Resident memory {past}", "MiB", at_end, at_start, Target(1.1)),
+        Row(f"A pod {past}, beside a fresh start", "ms", after, before, Target(1.1)),
+        Row("Resident memory then, beside that after warming up", "MiB", at_end, at_start, Target(1.1)),
     ]

@@ -56,7 +56,9 @@ class Openings(Part):
     _seen: int = 0
     _seen_elsewhere: int = 0
     _everywhere: bool = False
+    # Whether the last call stopped before the end, and whether more has opened since that round began.
     _is_unfinished: bool = False
+    _is_overtaken: bool = False
     # Jobs to try on all nodes, whatever has opened.
     _returning: set[Job] = field(default_factory=set)
     _watching: set[Job] = field(default_factory=set)
@@ -87,8 +89,10 @@ class Openings(Part):
         ledger.opened, ledger.refunded, self._returning = set(), set(), set()
         if not self._order.jobs:
             return False
-        if before != self._seen or not self._is_unfinished:
+        # To start over at each opening, a round of many such jobs would never end on a busy cluster.
+        if not self._is_unfinished:
             returning |= self._watching
+        self._is_overtaken = self._is_unfinished and (self._is_overtaken or before != self._seen)
         all_rows = np.arange(len(ledger.nodes))
         rows = np.array(sorted(ledger.rows[name] for name in opened if name in ledger.rows), np.intp)
         anywhere = Room(ledger, self._order, all_rows)
@@ -102,9 +106,12 @@ class Openings(Part):
             ledger.refunded |= refunded
             self._everywhere |= everywhere
             self._returning |= returning
-        elif len(room.rows):
+            return True
+        if self._is_overtaken:
+            self._returning |= self._watching
+        if len(room.rows):
             self._ask_for_victims(room, now, everyone=everywhere)
-        return self._is_unfinished
+        return False
 
     def _lines(self, room: Room, anywhere: Room, refunded: set[str], before: int) -> Iterator[_Line]:
         order, team_of = self._order, self._ledger.usage.teams.name_of

@@ -55,7 +55,7 @@ class Room:
 
     def is_of_use(self, job: Job) -> bool:
         """A quick look, for a single pod."""
-        return self.might_fit(job.shape.request) and not self.is_over_quota(job)
+        return self.might_fit(job.shape.request) and not (self.is_over_quota(job) or self._is_over_cap(job))
 
     def fitting(self, request: Request) -> Rows:
         if not self.might_fit(request):
@@ -135,20 +135,26 @@ class Room:
         return Snapshot(self._ledger, (known[each.pod.uid] for each in allocations if each.pod.uid in known))
 
     def is_over_quota(self, job: Job) -> bool:
-        """A quick look, for a single pod. A preemptor's own reservation would have to be refunded first."""
-        ledger, shape, pod = self._ledger, job.shape, job.first.facts
-        if job.group or not shape.request.asks:
+        """A quick look, for a single pod."""
+        if (allowance := self._allowance(job)) is None or not any(allowance.caps):
             return False
+        return allowance.refusal(total_asked(job.shape.request, self._smallest_card)) is not None
+
+    def _is_over_cap(self, job: Job) -> bool:
+        """Its team's, on every model that it could take. Unlike a quota, that may still be evicted for."""
+        if (allowance := self._allowance(job)) is None or not allowance.team_caps:
+            return False
+        return bool(ways := self._order.ways(job)) and all(map(allowance.team_refusal, ways))
+
+    def _allowance(self, job: Job) -> Allowance | None:
+        """None where it tells nothing: a preemptor's own reservation would have to be refunded first."""
+        ledger, pod = self._ledger, job.first.facts
+        if job.group or not job.shape.request.asks or not ledger.usage.is_capped(pod.namespace):
+            return None
         if (key := (pod.namespace, pod.scope)) not in self._allowances:
             is_reserving = any(each.pod.namespace == pod.namespace for each in ledger.nominations.values())
             self._allowances[key] = None if is_reserving else ledger.usage.allowance(pod)
-        if (allowance := self._allowances[key]) is None:
-            return False
-        if allowance.team_caps and (ways := self._order.ways(job)) and all(map(allowance.team_refusal, ways)):
-            return True
-        return any(allowance.caps) and bool(
-            allowance.refusal(total_asked(shape.request, self._smallest_card))
-        )
+        return self._allowances[key]
 
     @cached_property
     def _smallest_card(self) -> int:

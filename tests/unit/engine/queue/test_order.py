@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 from msgspec.structs import replace
 
-from dev.objects import guarantee, in_group
+from dev.objects import HOSTNAME, guarantee, in_group
 from extender.engine.queue import room
 from extender.model import kube
 from tests.unit.ledgers import decoded, quota
@@ -109,3 +109,28 @@ def test_an_end_costs_at_most_a_look_at_one_node_for_each_request(priority, requ
         cluster.engine._parts.queue.hand_out(cluster.now)
     assert [call.args[0].name for call in fits.call_args_list] == ["n3"] * looks * (1 + priority)
     assert not cluster.engine.has_searches
+
+
+def test_a_round_of_jobs_that_watch_every_node_ends_while_room_keeps_opening():
+    running = [on(f"n{at}", 0, f"small-{at}", 100) for at in range(20)]
+    cluster = Busy(
+        *(cards(f"n{at}", 1) for at in range(20)), *running, *(job(f"w{at}", 2 * CARD) for at in range(40))
+    )
+    queue = cluster.engine._parts.queue
+    for each in cluster.engine.jobs:
+        queue._openings.watch_all_nodes(each, True)
+    is_unfinished = []
+    for at in range(6):
+        cluster.delete(cluster.pod(f"small-{at}").uid)
+        is_unfinished.append(queue.hand_out(cluster.now))
+    assert is_unfinished == [True, True, True, True, False, True]
+
+
+def test_an_end_on_a_node_that_does_not_suit_the_backlog_costs_no_look():
+    backlog = [job(f"w{at}", 2000 + at, nodeSelector={HOSTNAME: "full"}) for at in range(10)]
+    cluster = Busy(cards("full", 1), cards("n", 1), on("full", 0, "kept"), on("n", 0, "ending"), *backlog)
+    with patch.object(room, "fits", wraps=room.fits) as fits:
+        cluster.end("ending")
+        assert not fits.called
+        cluster.end("kept")
+    assert fits.called and cluster.node_of("w0") == "full"

@@ -5,6 +5,8 @@ metadata:
   {{- include "cardledger.metadata" (list . "") | nindent 2 }}
 spec:
   replicas: {{ if .Values.shadow }}1{{ else }}{{ .Values.replicas }}{{ end }}
+  # Time for kube-proxy to route to a new replica, before the rollout ends or an old replica goes.
+  minReadySeconds: 5
   strategy:
     type: RollingUpdate
     rollingUpdate:

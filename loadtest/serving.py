@@ -92,6 +92,11 @@ def cpu_seconds(pid: int) -> float:
     return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
 
+def bytes_read(pid: int) -> int:
+    """From files and sockets, by Linux's count."""
+    return int(Path(f"/proc/{pid}/io").read_text().split()[1])
+
+
 def offer_body(pod: Json, names: list[str]) -> bytes:
     """The body of a filter or prioritize call."""
     return orjson.dumps({"Pod": pod, "Nodes": None, "NodeNames": names})

@@ -24,7 +24,7 @@ from loadtest.bench.busy import BACKLOG_NAMESPACE, backlog, with_teams
 from loadtest.bench.rows import Bench, Row, Target
 from loadtest.bench.schedulers import Schedulers, with_cardledger, with_hami, with_no_extender
 from loadtest.clusters import Fleet
-from loadtest.serving import cpu_seconds
+from loadtest.serving import bytes_read, cpu_seconds
 from loadtest.workload import NAMESPACE, Demand
 
 _NODES = 1000
@@ -37,9 +37,10 @@ class _Round(NamedTuple):
     # Pods a second from the first Binding to the last, and to the last label.
     bound: float
     labelled: float
-    # Milliseconds for each pod, from the first Binding to the last label.
+    # For each pod, from the first Binding to the last label: milliseconds, and kB.
     extender_cpu: float
     scheduler_cpu: float
+    extender_read: float
 
 
 def throughput(bench: Bench) -> Iterator[Row]:
@@ -52,6 +53,7 @@ def throughput(bench: Bench) -> Iterator[Row]:
         yield Row(f"{measure}, beside HAMi", "/s", ours.bound, theirs.bound, Target(5, at_least=True))
     measure = "CPU for each of those pods, beside kube-scheduler's"
     yield Row(measure, "ms", ours.extender_cpu, ours.scheduler_cpu, Target(0.45))
+    yield Row("Calls, replies and watches read for each of those pods", "kB", ours.extender_read)
 
 
 async def _medians(bench: Bench, plane: ControlPlane) -> list[_Round]:
@@ -96,14 +98,14 @@ class _InstantNodes:
         self._bound: list[float] = []
         self._unlabelled: set[str] = set()
         self._last_label = 0.0
-        self._cpu_at_first = (0.0, 0.0)
+        self._spent_at_first = (0.0, 0.0, 0.0)
 
     def see(self, before: Json | None, pod: Json | None) -> None:
         if not (before and pod and records.node_of(pod) and pod["metadata"]["namespace"] == NAMESPACE):
             return
         if not records.node_of(before):
             if not self._bound:
-                self._cpu_at_first = self._cpu()
+                self._spent_at_first = self._spent()
             self._bound.append(time.monotonic())
             self._tasks.create_task(self._admit(pod))
             if self._schedulers.extender:
@@ -118,12 +120,13 @@ class _InstantNodes:
     def result(self) -> _Round:
         first, last = self._bound[0], self._bound[-1]
         rates = ((_PODS - 1) / (end - first) for end in (last, max(last, self._last_label)))
-        spent = (now - then for now, then in zip(self._cpu(), self._cpu_at_first, strict=True))
-        return _Round(*rates, *(1000 * seconds / _PODS for seconds in spent))
+        spent = (now - then for now, then in zip(self._spent(), self._spent_at_first, strict=True))
+        return _Round(*rates, *(amount / _PODS for amount in spent))
 
-    def _cpu(self) -> tuple[float, float]:
+    def _spent(self) -> tuple[float, float, float]:
         extender, kube_scheduler = self._schedulers
-        return cpu_seconds(extender.pid) if extender else 0, cpu_seconds(kube_scheduler.pid)
+        cpu, read = (cpu_seconds(extender.pid), bytes_read(extender.pid)) if extender else (0, 0)
+        return 1000 * cpu, 1000 * cpu_seconds(kube_scheduler.pid), read / 1000
 
     async def _admit(self, pod: Json) -> None:
         if locked := annotations_of(pod).get(ASSIGNED_NODE):

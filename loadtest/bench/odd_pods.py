@@ -95,6 +95,8 @@ def _outranking(bench: Bench) -> Iterator[Row]:
     ):
         driver = Driver(caller, fleet, SMALL_SHARES)
         server.cpu_milliseconds(driver.place, _PLAIN_PER_POD * pods)
+        # Its first round of chores is no part of the first search.
+        server.wait_until_idle(_REFUSED_SECONDS)
         for name, case in _OUTRANKING.items():
             schedule = partial(_schedule, server, caller, fleet, case)
             (first, *odd), plain = _beside_plain(server, driver, [schedule] * (1 + pods))

@@ -11,7 +11,7 @@ import numpy as np
 from extender.engine.cache.cache import Part
 from extender.engine.eviction.searches import Searches
 from extender.engine.groups.group import Group
-from extender.engine.job import Job, Jobs
+from extender.engine.job import FEW_NODES, Job, Jobs
 from extender.engine.queue.order import Order
 from extender.engine.queue.room import Room
 from extender.engine.queue.turns import Rank
@@ -23,10 +23,10 @@ from extender.ledger.columns import Rows
 from extender.ledger.views import as_seen_by
 from extender.placement.groups.gang import Gang
 
-# Bounds one call's work, in offers on one node. The rest is handed out by the next calls, or the next tick.
-_OFFERS_AT_ONCE = 32
-# A choice among nodes costs as much as this many of those.
-_CHOICE = 4
+# Bounds one call's work, in glances at a job. The rest is handed out by the next calls, or the next tick.
+_WORK_AT_ONCE = 1024
+# What it costs to try a job on one node, and on several.
+_TRY, _CHOICE = 32, 128
 # More would lapse before kube-scheduler got to them.
 _MOST_OPEN = 256
 
@@ -45,6 +45,21 @@ class _Line:
     too_late: float | None = None
 
 
+@dataclass(slots=True)
+class _Round:
+    """What has opened, and how far it has been handed out. The next opening starts it anew."""
+
+    opened: set[str] = field(default_factory=set)
+    refunded: set[str] = field(default_factory=set)
+    is_everywhere: bool = False
+    # Those of the jobs to try on all nodes that are left; and whether more has opened since they were listed.
+    returning: set[Job] = field(default_factory=set)
+    is_overtaken: bool = False
+    room: Room | None = None
+    lines: list[_Line] = field(default_factory=list)
+    heap: list[tuple[Rank, int, Job]] = field(default_factory=list)
+
+
 @dataclass
 class Openings(Part):
     _order: Order
@@ -55,10 +70,7 @@ class Openings(Part):
     # The ledger's `openings` that have been handed out, and how many of them were on no node of their own.
     _seen: int = 0
     _seen_elsewhere: int = 0
-    _everywhere: bool = False
-    # Whether the last call stopped before the end, and whether more has opened since that round began.
-    _is_unfinished: bool = False
-    _is_overtaken: bool = False
+    _round: _Round | None = None
     # Jobs to try on all nodes, whatever has opened.
     _returning: set[Job] = field(default_factory=set)
     _watching: set[Job] = field(default_factory=set)
@@ -77,41 +89,43 @@ class Openings(Part):
     def hand_out(self, now: float) -> bool:
         """Returns whether it stopped before the end."""
         ledger = self._ledger
-        if ledger.openings == self._seen and not (self._returning or ledger.opened or self._everywhere):
+        has_news = ledger.openings != self._seen or self._returning or ledger.opened
+        if not (has_news or self._round) or len(self._offers.by_key) >= _MOST_OPEN:
             return False
-        if len(self._offers.by_key) >= _MOST_OPEN:
-            return False
-        elsewhere = ledger.openings - ledger.node_openings
-        everywhere = self._everywhere or elsewhere != self._seen_elsewhere
-        before, self._seen = self._seen, ledger.openings
-        self._seen_elsewhere, self._everywhere = elsewhere, False
-        opened, refunded, returning = ledger.opened, ledger.refunded, self._returning
+        if has_news:
+            self._round = self._begin(now)
+        if (current := self._round) is None or not self._serve(current, now):
+            return current is not None
+        self._round = None
+        if current.is_overtaken:
+            self._returning |= self._watching
+        if current.room and len(current.room.rows):
+            self._ask_for_victims(current.room, now, everyone=current.is_everywhere)
+        return False
+
+    def _begin(self, now: float) -> _Round | None:
+        ledger, elsewhere = self._ledger, self._ledger.openings - self._ledger.node_openings
+        # To try all that watch anew at each opening, a round would never end on a busy cluster.
+        new = self._round or _Round(returning=self._watching.copy())
+        new.is_overtaken |= new is self._round and ledger.openings != self._seen
+        new.is_everywhere |= elsewhere != self._seen_elsewhere
+        new.opened |= ledger.opened
+        new.refunded |= ledger.refunded
+        new.returning |= self._returning
+        before, self._seen, self._seen_elsewhere = self._seen, ledger.openings, elsewhere
         ledger.opened, ledger.refunded, self._returning = set(), set(), set()
         if not self._order.jobs:
-            return False
-        # To start over at each opening, a round of many such jobs would never end on a busy cluster.
-        if not self._is_unfinished:
-            returning |= self._watching
-        self._is_overtaken = self._is_unfinished and (self._is_overtaken or before != self._seen)
-        all_rows = np.arange(len(ledger.nodes))
-        rows = np.array(sorted(ledger.rows[name] for name in opened if name in ledger.rows), np.intp)
-        anywhere = Room(ledger, self._order, all_rows)
-        room = anywhere if everywhere else Room(ledger, self._order, rows)
+            return None
+        anywhere = Room(ledger, self._order, np.arange(len(ledger.nodes)))
+        rows = np.array(sorted(ledger.rows[name] for name in new.opened if name in ledger.rows), np.intp)
+        room = new.room = anywhere if new.is_everywhere else Room(ledger, self._order, rows)
         has_opened = before != self._seen or len(room.rows)
-        lines = list(self._lines(room, anywhere, refunded, before)) if has_opened else []
-        lines += [_Line(iter([job]), all_rows) for job in returning if job.pods]
-        self._is_unfinished = not self._serve(lines, returning, now)
-        if self._is_unfinished:
-            ledger.opened |= opened
-            ledger.refunded |= refunded
-            self._everywhere |= everywhere
-            self._returning |= returning
-            return True
-        if self._is_overtaken:
-            self._returning |= self._watching
-        if len(room.rows):
-            self._ask_for_victims(room, now, everyone=everywhere)
-        return False
+        new.lines = list(self._lines(room, anywhere, new.refunded, before)) if has_opened else []
+        new.lines += [_Line(iter([job]), anywhere.rows) for job in new.returning]
+        new.heap = []
+        for number in range(len(new.lines)):
+            self._advance(new, number, now)
+        return new
 
     def _lines(self, room: Room, anywhere: Room, refunded: set[str], before: int) -> Iterator[_Line]:
         order, team_of = self._order, self._ledger.usage.teams.name_of
@@ -123,7 +137,7 @@ class Openings(Part):
             may_borrow = is_refunded or any(each.kind.is_stand_in for each in where.yielding)
             for jobs in shapes.values():
                 if where.is_of_use(jobs[0]) and len(rows := where.fitting(jobs[0].shape.request)):
-                    yield _Line(iter(jobs), rows, where, may_borrow)
+                    yield _Line(iter(jobs.copy()), rows, where, may_borrow)
         for job in order.groups.values():
             assert job.group is not None
             if team_of(job.shape.namespace) in refunded or _fits_any(room, job):
@@ -137,58 +151,51 @@ class Openings(Part):
             if job.group is None and len(rows := room.fitting(job.shape.request)):
                 yield _Line(iter([job]), rows, room)
 
-    def _serve(self, lines: list[_Line], returning: set[Job], now: float) -> bool:
-        """False if it stopped before the end. Each of the `returning` is taken out as it is tried."""
-        heap: list[tuple[Rank, int, Job]] = []
-
-        def advance(number: int) -> None:
-            if (job := self._next_of(lines[number], now)) is not None:
-                heapq.heappush(heap, (self._order.rank(job), number, job))
-
-        for number in range(len(lines)):
-            advance(number)
-        rooms, work = {line.room for line in lines if line.room}, 0
-        while heap and work < _OFFERS_AT_ONCE:
+    def _serve(self, current: _Round, now: float) -> bool:
+        """False if it stopped before the end."""
+        heap, rooms, work = current.heap, {line.room for line in current.lines if line.room}, 0
+        while heap and work < _WORK_AT_ONCE:
             rank, number, job = heapq.heappop(heap)
-            line, offers = lines[number], len(self._offers.by_key)
-            if line.room and job.group is None and not line.room.is_of_use(job):
+            line, offers, work = current.lines[number], len(self._offers.by_key), work + 1
+            if job.pods and line.room and job.group is None and not line.room.is_of_use(job):
                 continue
-            if (current := self._order.rank(job)) != rank:
+            if job.pods and (latest := self._order.rank(job)) != rank:
                 # An earlier offer has changed its team's turn.
-                heapq.heappush(heap, (current, number, job))
+                heapq.heappush(heap, (latest, number, job))
                 continue
             try:
-                self._try(job, line, now)
+                work += self._try(job, line, now) if job.pods else 0
             except Exception as error:
                 failure(job, error)
-            is_offered = len(self._offers.by_key) > offers
-            for room in rooms if is_offered else ():
-                room.shrink()
+            if len(self._offers.by_key) > offers:
+                work += sum(_CHOICE for room in rooms if len(room.rows) > FEW_NODES)
+                for room in rooms:
+                    room.shrink()
             if line.room is None:
-                returning.discard(job)
-            if is_offered or line.room is None:
-                work += 1 if len(line.rows) == 1 else _CHOICE
-            advance(number)
+                current.returning.discard(job)
+            self._advance(current, number, now)
         return not heap
 
-    def _next_of(self, line: _Line, now: float) -> Job | None:
+    def _advance(self, current: _Round, number: int, now: float) -> None:
+        line = current.lines[number]
         if line.too_late is not None and not line.may_borrow:
-            return None
-        for job in line.jobs:
+            return
+        for job in (each for each in line.jobs if each.pods):
             if line.too_late is None or _end(job, now) < line.too_late:
-                return job
+                heapq.heappush(current.heap, (self._order.rank(job), number, job))
+                return
             if job.first.facts.time_limit is None:
-                break
-        return None
+                return
 
-    def _try(self, job: Job, line: _Line, now: float) -> None:
-        held = self._ledger.holds.get(job.first.uid)
+    def _try(self, job: Job, line: _Line, now: float) -> int:
+        """Returns the work that it was."""
+        held, work = self._ledger.holds.get(job.first.uid), _TRY if len(line.rows) == 1 else _CHOICE
         if job in self._offers.resting or (held and (job.group or held.kind is not Kind.NOMINATED)):
-            return
+            return 0
         if job.group is None and line.room and line.room.is_kept_from(job, self._long_waits.passes):
-            allocations = None
+            allocations, work = None, 0
         elif (job.group and not _takes_offers(job.group)) or (gang := self._jobs.gang(job, now)) is None:
-            return
+            return 0
         else:
             allocations = None if self._jobs.is_over_quota(gang) else self._place(job, gang, line.rows)
         if allocations is None:
@@ -198,6 +205,7 @@ class Openings(Part):
             self._offers.wake(job.first, now)
         elif not any(each.pod.uid in self._ledger.holds for each in allocations):
             self._offers.make(job, allocations, now)
+        return work
 
     def _place(self, job: Job, gang: Gang, rows: Rows) -> list[Allocation] | None:
         """Others' reservations are taken only where nothing else will do."""

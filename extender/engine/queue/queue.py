@@ -24,6 +24,8 @@ from extender.placement.rules import is_concerned
 
 # How kube-scheduler says that a node lacks something which it counts.
 _LACKS_ROOM = ("Insufficient", "Too many pods")
+# New openings can keep a long round going, and must not hold up the other chores.
+_MOST_STEPS = 64
 _POD_RULES = (Reason.POD_ANTI_AFFINITY, Reason.POD_AFFINITY, Reason.POD_SPREAD)
 
 
@@ -103,7 +105,9 @@ class Queue(Part):
 
     def hand_out_all(self, now: float) -> Work[float]:
         """Returns the time at which it ended."""
-        while self.hand_out(now):
+        for _ in range(_MOST_STEPS):
+            if not self.hand_out(now):
+                break
             now = yield None
         return (yield None)
 

@@ -1,7 +1,7 @@
 """What some nodes that have opened could do for the jobs that wait. It rules most of them out cheaply."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 
 from extender.engine.job import FEW_NODES, Job
@@ -16,6 +16,7 @@ from extender.ledger.views import Snapshot, vacated
 from extender.model.quota import Allowance, QuotaScope
 from extender.model.request import Request, total_asked
 from extender.model.rules import NodeRules
+from extender.model.shares import CARD
 from extender.placement.feasibility import feasible
 from extender.placement.fit import fits
 from extender.placement.gaps import Gaps
@@ -55,7 +56,13 @@ class Room:
 
     def is_of_use(self, job: Job) -> bool:
         """A quick look, for a single pod."""
-        return self.might_fit(job.shape.request) and not (self.is_over_quota(job) or self._is_over_cap(job))
+        if not self.might_fit(request := job.shape.request):
+            return False
+        usage, namespace = self._ledger.usage, job.shape.namespace
+        most = sum([ask.count for ask in request.asks]) * CARD
+        if not usage.is_capped(namespace) or usage.is_far_from_caps(namespace, most):
+            return True
+        return not (self.is_over_quota(job) or self._is_over_cap(job))
 
     def fitting(self, request: Request) -> Rows:
         if not self.might_fit(request):
@@ -77,25 +84,32 @@ class Room:
 
     def is_kept_from(self, job: Job, passes: Callable[[Job, Reservation], bool]) -> bool:
         """Whether a single pod could fit only in place of holds, of which none gives way to it."""
-        if not self._sifts or self._free.admit(job.shape.request):
-            return False
         ledger, pod = self._ledger, job.first.facts
-        return not (
-            pod.uid in ledger.holds
-            or pod.priority > self._lowest_held
-            or any(
+        if not self._sifts or pod.uid in ledger.holds or self._free.admit(job.shape.request):
+            return False
+        for row in self.fitting(job.shape.request).tolist():
+            lowest, reservations = self._holds_by_row.get(row, (math.inf, ()))
+            if pod.priority > lowest or any(
                 pod.uid in each.owners or each.lends_to([pod], ledger.now) or passes(job, each)
-                for each in self.reservations
-            )
-        )
+                for each in reservations
+            ):
+                return False
+        return True
 
     @cached_property
     def _free(self) -> Gaps:
         return Gaps(self._ledger.columns, self.rows)
 
     @cached_property
-    def _lowest_held(self) -> float:
-        return min((each.pod.priority for each in self._in_the_way), default=math.inf)
+    def _holds_by_row(self) -> dict[int, tuple[float, Collection[Reservation]]]:
+        """Their lowest priority, and the reservations among them."""
+        found: dict[int, tuple[float, Collection[Reservation]]] = {}
+        whose = {held.pod.uid: each for each in self.reservations for held in each.held}
+        for held in self._in_the_way:
+            lowest, reservations = found.get(row := self._ledger.rows[held.node], (math.inf, ()))
+            more = [whose[held.pod.uid]] if held.pod.uid in whose else []
+            found[row] = min(lowest, held.pod.priority), {*reservations, *more}
+        return found
 
     @cached_property
     def reservations(self) -> list[Reservation]:

@@ -65,7 +65,7 @@ class Turns(Part):
     def _claim(self, job: Job, team: Team) -> Claim:
         teams, known = self._ledger.usage.teams, job.claim
         booked, ways = teams.booked(team), self.ways(job)
-        if known is None or known.team is not team or known.booked is not booked or known.ways is not ways:
+        if known is None or known.team is not team or known.booked is not booked or known.ways != ways:
             covering = (each for way in ways for each in team.guarantees_covering(way))
             is_below = any(teams.unused(team, each) > 0 for each in covering)
             known = job.claim = Claim(
@@ -77,15 +77,25 @@ class Turns(Part):
         """What it would book on each kind of node, if all of its GPU pods were of the commonest kind."""
         ledger = self._ledger
         if job.ways_as_of != (stamp := (ledger.registrations, len(job.pods), id(job.shape))):
-            kinds = Counter(
-                (ledger.registrations, each.request, node_rules(each.pod.spec))
-                for each in job.pods.values()
-                if isinstance(each.request, Request) and each.request.asks
-            )
-            job.ways, job.ways_as_of = [], stamp
-            for kind, _ in kinds.most_common(1):
-                if kind not in self._alone:
-                    found = when_empty(ledger, kind[1]).by_charge(admitting(ledger, kind[2]))
-                    self._alone[kind] = [charge for charge, _ in found]
-                job.ways = [each.times(kinds.total()) for each in self._alone[kind]]
+            job.ways, job.ways_as_of = self._find_ways(job), stamp
         return job.ways
+
+    def _find_ways(self, job: Job) -> list[Charge]:
+        if job.group is None:
+            return self._ways_alone(job.shape.request, job.shape.node_rules) if job.shape.request.asks else []
+        kinds = Counter(
+            (each.request, node_rules(each.pod.spec))
+            for each in job.pods.values()
+            if isinstance(each.request, Request) and each.request.asks
+        )
+        return [
+            way.times(kinds.total()) for kind, _ in kinds.most_common(1) for way in self._ways_alone(*kind)
+        ]
+
+    def _ways_alone(self, request: Request, rules: NodeRules) -> list[Charge]:
+        ledger = self._ledger
+        if (kind := (ledger.registrations, request, rules)) not in self._alone:
+            self._alone[kind] = [
+                way for way, _ in when_empty(ledger, request).by_charge(admitting(ledger, rules))
+            ]
+        return self._alone[kind]

@@ -79,7 +79,9 @@ def count_demand(
     for lack in lacks:
         if not (left := [each for each in left if each.uid not in cluster.engine.ledger.allocations]):
             break
-        cluster = yield from cluster.fork(left)
+        # Only to bring back the pods that the last pool left out: a fork keeps all those before it alive.
+        if {each.uid for each in left} != cluster.engine.waiting.keys():
+            cluster = yield from cluster.fork(left)
         yield from _leave_out(cluster, lack.pool, objection, causes)
         yield from _buy(cluster, lack, causes)
     for lack in lacks:

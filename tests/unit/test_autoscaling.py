@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+import weakref
 
 import msgspec
 import pytest
@@ -26,6 +27,7 @@ from dev.pod_rules import Judge
 from dev.records import node_of
 from extender.cluster.api import NODES, ApiError
 from extender.explain.capacity.plan import make_plan
+from extender.ledger.ledger import Ledger
 from extender.model.errors import InputError
 from extender.model.guards import NODE_GUARDS, POD_GUARDS
 from extender.model.kube import format_time
@@ -370,3 +372,20 @@ async def test_a_new_node_is_guarded_until_kube_scheduler_brings_its_pod(story):
 def test_a_bad_pool_is_named(pools, complaint):
     with pytest.raises(InputError, match=complaint):
         parse_settings(json.dumps({"nodePools": pools}))
+
+
+@told
+async def test_a_count_keeps_no_copy_of_the_cluster_for_each_pool(story, monkeypatch):
+    alive, counts, fork = weakref.WeakSet(), [], Ledger.fork
+
+    def counting(ledger):
+        alive.add(made := fork(ledger))
+        counts.append(len(alive))
+        return made
+
+    monkeypatch.setattr(Ledger, "fork", counting)
+    await story.start(node_pools=(*(pool(f"full-{at}", maxNodes=1) for at in range(10)), pool()))
+    await story.add(*(each for at in range(10) for each in full(f"n{at}", pool=f"full-{at}")))
+    await story.add(*shares(2), wait=6)
+    assert bought(story) == 1
+    assert max(counts) <= 3

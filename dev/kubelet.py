@@ -182,7 +182,9 @@ class Kubelet:
 
 def _conditions(pod: Json, *, ready: bool) -> list[Json]:
     scheduled = [each for each in pod["status"].get("conditions", []) if each["type"] == "PodScheduled"]
-    return [*scheduled, {"type": "Ready", "status": str(ready)}]
+    # A Deployment's minReadySeconds count from this time.
+    since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return [*scheduled, {"type": "Ready", "status": str(ready), "lastTransitionTime": since}]
 
 
 def admitted(pod: Json) -> Json:

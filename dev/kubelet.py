@@ -180,11 +180,14 @@ class Kubelet:
             await persistently(lambda: self._api.patch("Pod", name_of(pod), patch, namespace, status=True))
 
 
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def _conditions(pod: Json, *, ready: bool) -> list[Json]:
     scheduled = [each for each in pod["status"].get("conditions", []) if each["type"] == "PodScheduled"]
-    # A Deployment's minReadySeconds count from this time.
-    since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return [*scheduled, {"type": "Ready", "status": str(ready), "lastTransitionTime": since}]
+    # A Deployment's minReadySeconds count from the transition.
+    return [*scheduled, {"type": "Ready", "status": str(ready), "lastTransitionTime": _now()}]
 
 
 def admitted(pod: Json) -> Json:
@@ -198,7 +201,7 @@ def admitted(pod: Json) -> Json:
 
 
 def _running(pod: Json) -> Json:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = _now()
     common = {"image": "pause", "imageID": "", "restartCount": 0, "ready": True}
     running = {**common, "state": {"running": {"startedAt": now}}}
     done = {**common, "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}}

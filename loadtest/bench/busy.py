@@ -1,9 +1,10 @@
 """What a cluster in use has besides its nodes and pods: teams, and a backlog."""
 
+import time
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 
 from dev.objects import Json, already_bound, gpu_pod, node
+from extender.model.kube import format_time
 from loadtest.clusters import CARD_MEMORY, CARDS, team_settings
 from loadtest.workload import NAMESPACE
 
@@ -37,8 +38,7 @@ def backlog() -> Iterator[Json]:
         shape = number % _SHAPES
         waiting = _for_the_pool(f"waiting-{number}", 10_000 + 500 * shape, (1, 1, 2, 4, 8)[shape % 5])
         # An API server sets both anew. Without one, half of them have waited long enough for a reservation.
-        created = datetime.now(UTC) - timedelta(hours=number / _WAITING)
-        waiting["metadata"]["creationTimestamp"] = created.strftime("%Y-%m-%dT%H:%M:%SZ")
+        waiting["metadata"]["creationTimestamp"] = format_time(time.time() - 3600 * number / _WAITING)
         yield waiting | {"status": {"conditions": [_REFUSED]}}
 
 
